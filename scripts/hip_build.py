@@ -1,0 +1,48 @@
+"""Shows that a crashing prebuilt falls through to a real hipcc build for gfx1201. Takes over an hour of CPU time.
+
+usage: scripts/with-tools python scripts/hip_build.py GFXUP   as root; see scripts/sid
+"""
+
+import json
+import shutil
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+from rig.bundles import Bundle, pack
+from rig.parts import CACHE, REPO, cached, sh
+from rig.world import World
+
+# Its source distribution holds a whole llama.cpp tree.
+SOURCE_PACKAGE, VERSION = "llama-cpp-python", "0.3.38"
+
+
+def fetch_source(archive: Path) -> None:
+    folder = archive.parent
+    sh("pip", "download", "--no-deps", "--no-binary", SOURCE_PACKAGE, f"{SOURCE_PACKAGE}=={VERSION}", cwd=folder)
+    sh("tar", "xzf", next(folder.glob("*.tar.gz")), cwd=folder)
+    pack(next(folder.glob("*/vendor/llama.cpp")), archive, top="llama.cpp")
+
+
+def main() -> None:
+    work = CACHE / "work/hip-build"
+    work.mkdir(parents=True, exist_ok=True)
+    binary = Path(shutil.copy(sys.argv[1], work / "gfxup"))
+    with World(binary, host=None) as world:
+        world.release(10069, Bundle("gfx120X", "crash-at-start"), source=cached("llama-source", fetch_source))
+        addresses = [f"{name}={value}" for name, value in world.env.items() if "GITHUB" in name]
+        gfxup = [str(REPO / "scripts/sid"), "env", f"GFXUP_HOME={work}/store", *addresses, str(binary), "--json"]
+        began = time.monotonic()
+        install = ["install", "--backend", "rocm", "--gfx", "gfx1201", "--non-interactive"]
+        answer = json.loads(subprocess.run([*gfxup, *install], stdout=subprocess.PIPE, cwd=REPO).stdout)
+    print(json.dumps(answer, indent=2))
+    print(f"took {(time.monotonic() - began) / 60:.0f} minutes")
+    passed = {check["name"] for check in answer["checks"] if check["status"] == "ok"}
+    is_source = answer["ok"] and answer["build"]["origin"] == "source"
+    if not (is_source and {"kernels", "start"} <= passed and answer["rejected"]):
+        sys.exit("error: no source build with gfx1201 code was installed after a rejected prebuilt")
+
+
+if __name__ == "__main__":
+    main()

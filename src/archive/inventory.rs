@@ -1,0 +1,75 @@
+//! What a folder holds, file by file, and how it differs from that today.
+
+use std::collections::{BTreeMap, HashMap};
+use std::io;
+use std::os::unix::fs::MetadataExt;
+use std::path::{Path, PathBuf};
+
+use serde::{Deserialize, Serialize};
+
+use crate::digest::Sha256;
+use crate::pipe::map_parallel;
+
+/// Keyed by relative path.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Inventory(pub BTreeMap<PathBuf, Content>);
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[serde(untagged)]
+pub enum Content {
+    File { sha256: Sha256, size: u64, executable: bool },
+    Link { target: PathBuf },
+}
+
+impl Inventory {
+    /// Hashes every file below `root`, on all cores. Hard links are read once.
+    pub fn scan(root: &Path) -> io::Result<Self> {
+        let (mut entries, mut inodes) = (BTreeMap::new(), HashMap::<_, (_, Vec<PathBuf>)>::new());
+        let mut folders = vec![PathBuf::new()];
+        while let Some(folder) = folders.pop() {
+            for entry in fs_err::read_dir(root.join(&folder))? {
+                let entry = entry?;
+                let (name, metadata) = (folder.join(entry.file_name()), entry.metadata()?);
+                if metadata.is_dir() {
+                    folders.push(name);
+                } else if metadata.is_symlink() {
+                    entries.insert(name, Content::Link { target: fs_err::read_link(entry.path())? });
+                } else if metadata.is_file() {
+                    inodes.entry((metadata.dev(), metadata.ino())).or_insert((metadata, Vec::new())).1.push(name);
+                }
+            }
+        }
+        let mut files: Vec<_> = inodes.into_values().collect();
+        files.sort_by_key(|(metadata, _)| std::cmp::Reverse(metadata.len()));
+        let hashes = map_parallel(&files, |(_, names)| Sha256::of_file(&root.join(&names[0])));
+        for ((metadata, names), sha256) in files.into_iter().zip(hashes) {
+            let file =
+                Content::File { sha256: sha256?, size: metadata.len(), executable: metadata.mode() & 0o100 != 0 };
+            entries.extend(names.into_iter().map(|name| (name, file.clone())));
+        }
+        Ok(Self(entries))
+    }
+
+    /// How `now` departs from this inventory, in words. An added library counts, as the loader may take it.
+    pub fn differences(&self, now: &Self) -> Vec<String> {
+        let changed = self.0.iter().filter_map(|(name, content)| match now.0.get(name) {
+            None => Some(format!("`{}` is missing", name.display())),
+            Some(found) if found != content => Some(format!("`{}` has changed", name.display())),
+            Some(_) => None,
+        });
+        let is_library = |name: &Path| name.file_name().is_some_and(|name| name.to_string_lossy().contains(".so"));
+        let added = now.0.keys().filter(|name| !self.0.contains_key(*name) && is_library(name));
+        changed.chain(added.map(|name| format!("`{}` was added", name.display()))).collect()
+    }
+
+    /// A hash of the whole tree, which stands in for an archive's where there is none.
+    pub fn digest(&self) -> Sha256 {
+        Sha256::of(crate::text::join(
+            self.0.iter().map(|(name, content)| match content {
+                Content::File { sha256, executable, .. } => format!("{}\0{sha256} {executable}", name.display()),
+                Content::Link { target } => format!("{}\0-> {}", name.display(), target.display()),
+            }),
+            "\0",
+        ))
+    }
+}

@@ -1,0 +1,77 @@
+//! The stable id of a kind of failure, as it appears in JSON.
+
+use std::borrow::Cow;
+use std::fmt;
+
+use serde::{Deserialize, Serialize};
+
+/// Open-ended because `manifests/failures.toml` may add kinds. The constants are those the code itself raises or tests.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(transparent)]
+pub struct Cause(Cow<'static, str>);
+
+macro_rules! causes {
+    ($($name:ident = $id:literal,)*) => {
+        impl Cause {
+            $(pub const $name: Self = Self(Cow::Borrowed($id));)*
+        }
+    };
+}
+
+causes! {
+    BAD_ARCHIVE = "bad-archive",
+    BAD_INPUT = "bad-input",
+    BUILD_FAILED = "build-failed",
+    CHECKSUM_MISMATCH = "checksum-mismatch",
+    CORRUPT_BINARY = "corrupt-binary",
+    CORRUPT_MODEL = "corrupt-model",
+    DAMAGED_RECEIPT = "damaged-receipt",
+    DEVICE_PERMISSION = "device-permission",
+    DISK_FULL = "disk-full",
+    FILESYSTEM = "filesystem",
+    GARBAGE_OUTPUT = "garbage-output",
+    GLIBC_TOO_OLD = "glibc-too-old",
+    GPU_HANG = "gpu-hang",
+    IGPU_VISIBLE = "igpu-visible",
+    ILLEGAL_INSTRUCTION = "illegal-instruction",
+    INFERENCE_CRASH = "inference-crash",
+    MISSING_BLAS_KERNELS = "missing-blas-kernels",
+    MISSING_FEATURE = "missing-feature",
+    MISSING_GFX_KERNELS = "missing-gfx-kernels",
+    MISSING_INTERPRETER = "missing-interpreter",
+    MISSING_LAUNCHER = "missing-launcher",
+    MISSING_LIBRARY = "missing-library",
+    MISSING_TOOLCHAIN = "missing-toolchain",
+    MODIFIED_FILES = "modified-files",
+    NETWORK = "network",
+    NOEXEC = "noexec",
+    NOT_INSTALLED = "not-installed",
+    NO_CANDIDATE = "no-candidate",
+    NO_CHECKSUM = "no-checksum",
+    NO_ROCM_DEVICE = "no-rocm-device",
+    OUT_OF_VRAM = "out-of-vram",
+    PORT_IN_USE = "port-in-use",
+    PROBE_REFUSED = "probe-refused",
+    RPC_PEER_CRASHED = "rpc-peer-crashed",
+    RPC_UNREACHABLE = "rpc-unreachable",
+    RPC_VERSION_MISMATCH = "rpc-version-mismatch",
+    SHADOWED_LAUNCHER = "shadowed-launcher",
+    SILENT_CPU_FALLBACK = "silent-cpu-fallback",
+    STARTUP_CRASH = "startup-crash",
+    STORE_BUSY = "store-busy",
+    SYMBOL_MISMATCH = "symbol-mismatch",
+    UNKNOWN = "unknown",
+    UNKNOWN_FLAG = "unknown-flag",
+    UNKNOWN_MODEL_ARCHITECTURE = "unknown-model-architecture",
+    UNPROVEN = "unproven",
+    UNSAFE_ARCHIVE = "unsafe-archive",
+    UNSUPPORTED_FORMAT = "unsupported-format",
+    WRONG_GFX_OVERRIDE = "wrong-gfx-override",
+    WRONG_MACHINE = "wrong-machine",
+}
+
+impl fmt::Display for Cause {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(&self.0)
+    }
+}

@@ -1,0 +1,64 @@
+//! `detect` and `doctor`.
+
+use serde_json::json;
+
+use super::args::Doctor;
+use super::{Answer, App};
+use crate::diagnose::doctor::{self, Severity};
+use crate::diagnose::redact::Redactor;
+use crate::error::{Error, Result};
+use crate::host::{self, Host};
+use crate::install::{checkup, itself};
+use crate::launch::Inherited;
+use crate::store::Store;
+use crate::ui::{self, Page, builds};
+
+/// The variables that bear on a GPU run, by their start.
+const RELEVANT: [&str; 9] =
+    ["HSA_", "HIP_", "ROC", "CUDA_VISIBLE", "GGML_", "GPU_", "VK_", "LD_LIBRARY_PATH", "LD_PRELOAD"];
+
+pub fn detect() -> Result<Answer> {
+    let host = Host::detect()?;
+    let rows = ui::host::facts(&host).into_iter().map(|(label, fact)| vec![label, fact]);
+    Ok(Answer::new(Page::new().table(rows).finish(), ui::host::json(&host)))
+}
+
+pub fn doctor(app: &App, args: &Doctor) -> Result<Answer> {
+    let (store, host) = (Store::locate()?, Host::detect()?);
+    let gpus = store.choices().ok().flatten().unwrap_or_default().gpus;
+    let mut findings =
+        [doctor::examine(&host, &gpus, &Inherited::from_process()), checkup::examine(&store, &host)].concat();
+    findings.sort_by_key(|finding| finding.severity);
+    let mut facts = ui::host::facts(&host);
+    facts.extend(store.active().ok().map(|active| ("build".into(), builds::title(&active))));
+    let error = (findings.first().filter(|worst| worst.severity == Severity::Fault)).map(|worst| {
+        Error::failed(worst.cause.clone(), "this machine has a fault that keeps llama.cpp from working as it should")
+    });
+
+    let redactor = std::cell::LazyCell::new(|| Redactor::new(&host.root));
+    if let Some(folder) = &args.save_sysroot {
+        if folder.read_dir().is_ok_and(|mut entries| entries.next().is_some()) {
+            return Err(Error::usage(format!("`{}` is not empty", folder.display())).hint("name a new folder"));
+        }
+        host::snapshot(&host, folder, &|text| redactor.redact(text))?;
+        app.ui.note(&format!("saved this machine's facts in `{}`; `GFXUP_SYSROOT` replays them", folder.display()));
+    }
+    if args.report {
+        facts.push(("gfxup".into(), itself::VERSION.into()));
+        let variables = std::env::vars_os().map(|(name, value)| format!("{}={}", name.display(), value.display()));
+        let variables: Vec<_> = variables
+            .filter(|line| RELEVANT.iter().any(|start| line.starts_with(start)))
+            .map(|line| redactor.redact(&line))
+            .collect();
+        // Redacted before they are cut to length, or half a name could stay.
+        facts.iter_mut().for_each(|(_, fact)| *fact = redactor.redact(fact));
+        findings.iter_mut().for_each(|finding| finding.detail = redactor.redact(&finding.detail));
+        let report = ui::host::report(&facts, &findings, &variables);
+        return Ok(Answer { error, ..Answer::new(report.clone(), json!({"report": report})) });
+    }
+    let mut page = Page::new();
+    page.heading("this machine").table(facts.into_iter().map(|(label, fact)| vec![label, fact]));
+    page.heading(if findings.is_empty() { "no problem was found" } else { "findings" });
+    ui::host::findings(&mut page, &findings);
+    Ok(Answer { error, ..Answer::new(page.finish(), json!({"findings": findings, "host": ui::host::json(&host)})) })
+}

@@ -1,0 +1,175 @@
+//! `install` and `update`.
+
+use serde_json::{Value, json};
+
+use super::args::{Install, Update};
+use super::{Answer, App, values};
+use crate::cause::Cause;
+use crate::error::{Error, Result};
+use crate::host::Host;
+use crate::install::preview::Previewer;
+use crate::install::{self, Context, Outcome, checkup};
+use crate::launch::{self, Inherited};
+use crate::progress::Progress;
+use crate::resolve::{self, Choices, Provider, SourceChoice};
+use crate::store::Store;
+use crate::ui::{Page, builds, checks};
+
+pub fn install(app: &App, args: &Install) -> Result<Answer> {
+    let (store, host) = (Store::locate()?, Host::detect()?);
+    let choices = choices(args, &host)?;
+    let catalog = app.catalog(args.release.source.location(None)?)?;
+    if args.dry_run {
+        return dry_run(app, &Previewer { store: &store, catalog: &catalog, host: &host, choices: &choices });
+    }
+    let context = Context {
+        store: &store,
+        catalog: &catalog,
+        progress: &app.ui,
+        has_consent: app.global.yes,
+        retries_rejected: args.retry_rejected,
+    };
+    let outcome = install::install(&context, host, choices);
+    if let Some(finding) = checkup::path_problem(&store).filter(|_| outcome.error.is_none()) {
+        app.ui.note(&format!("{}; {}", finding.detail, finding.fix));
+    }
+    answer(app, &store, outcome)
+}
+
+pub fn update(app: &App, args: &Update) -> Result<Answer> {
+    let (store, host) = (Store::locate()?, Host::detect()?);
+    let choices = store.choices()?.unwrap_or_default();
+    let catalog = app.catalog(args.source.location(choices.mirror.as_deref())?)?;
+    if args.check {
+        return check(&Previewer { store: &store, catalog: &catalog, host: &host, choices: &choices });
+    }
+    let context = Context {
+        store: &store,
+        catalog: &catalog,
+        progress: &app.ui,
+        has_consent: app.global.yes,
+        retries_rejected: args.retry_rejected,
+    };
+    answer(app, &store, install::update(&context, host, args.verify))
+}
+
+/// The fields that `install`, `update` and `verify` always have, with `own` laid over them.
+pub fn document(own: Value) -> Value {
+    let mut document =
+        json!({"changed": false, "degraded": false, "build": null, "checks": [], "rejected": [], "repairs": []});
+    for (key, value) in own.as_object().into_iter().flatten() {
+        document[key] = value.clone();
+    }
+    document
+}
+
+pub fn unstarted(error: Error) -> Result<Answer> {
+    Ok(Answer { json: document(json!({})), ..error.into() })
+}
+
+fn choices(args: &Install, host: &Host) -> Result<Choices> {
+    let choices = Choices {
+        gpus: host.topology.pin(&args.demands.gpu)?,
+        require: args.demands.require.clone(),
+        proof: args.proof,
+        source: match &args.compile {
+            Some(source) => values::source(source.as_deref())?,
+            None if args.no_source => SourceChoice::Never,
+            None => SourceChoice::Fallback,
+        },
+        cmake_args: args.cmake_arg.clone(),
+        jobs: args.jobs.map(usize::from),
+        locked: args.locked.as_deref().map(values::lock_file).transpose()?,
+        ..args.release.choices(&args.hardware)?
+    };
+    let has_own_source = matches!(choices.source, SourceChoice::Path(_) | SourceChoice::Git { .. });
+    match &choices.from {
+        Some(Provider::Path(_)) if args.compile.is_some() || choices.tag.is_some() => {
+            Err(Error::usage("`--from` with a path adopts that build, so `--source` and `--tag` do not apply")
+                .hint("to compile a tree, use `--source PATH` alone"))
+        }
+        from if has_own_source && (from.is_some() || choices.tag.is_some()) => {
+            Err(Error::usage("`--from` and `--tag` name a release, which your own source is not")
+                .hint("name a git ref as `--source URL#REF`"))
+        }
+        _ => Ok(choices),
+    }
+}
+
+fn answer(app: &App, store: &Store, outcome: Outcome) -> Result<Answer> {
+    let mut page = Page::new();
+    match (&outcome.active, &outcome.error) {
+        (Some(active), None) => {
+            let state = if outcome.changed { "is now active" } else { "stays active" };
+            page.heading(format!("{} {state}", builds::title(active)));
+            checks::list(&mut page, &outcome.checks, &active.plan.label());
+            page.line(builds::proof(active.proof, active.plan.backend));
+            if active.proof < active.wanted {
+                page.line("its first launch on a machine with that GPU finishes the proof");
+            }
+            page.literal(format!("launchers: {}", store.bin().display()));
+            if outcome.degraded {
+                app.ui.warn(&format!(
+                    "this install is degraded: it uses {}, not ROCm",
+                    active.plan.backend.device_prefix()
+                ));
+            }
+            let environment = launch::environment(
+                &active.plan,
+                &store.files(&active.build.id),
+                &Host::detect()?.topology,
+                &Inherited::from_process(),
+            );
+            environment.warnings.iter().for_each(|warning| app.ui.warn(&format!("in this shell, {warning}")));
+        }
+        (Some(active), Some(_)) => app.ui.note(&format!("build {} is still the active one", active.build.id)),
+        (None, _) => {}
+    }
+    let json = document(json!({
+        "changed": outcome.changed, "degraded": outcome.degraded, "build": outcome.active.map(|active| builds::json(store, &active)),
+        "checks": outcome.checks, "rejected": outcome.rejected, "repairs": outcome.repairs,
+    }));
+    Ok(Answer { text: page.finish(), json, error: outcome.error, instructions: outcome.instructions })
+}
+
+fn dry_run(app: &App, previewer: &Previewer) -> Result<Answer> {
+    let own = match previewer.choices.without_secrets().source {
+        SourceChoice::Git { url, .. } => Some(url),
+        _ => previewer.choices.own_files().map(|path| path.display().to_string()),
+    };
+    if let Some(own) = own {
+        resolve::backends(previewer.host, previewer.choices)?;
+        return Ok(Answer::new(
+            Page::new().line(format!("`{own}` is the only candidate")).finish(),
+            document(json!({"candidates": []})),
+        ));
+    }
+    let (prospects, mut troubles) = previewer.ladder()?;
+    let none = || {
+        Error::failed(Cause::NO_CANDIDATE, "no publisher has a build that fits")
+            .hint("`gfxup install --source URL#REF` compiles one")
+    };
+    let error = prospects.is_empty().then(|| if troubles.is_empty() { none() } else { troubles.remove(0) });
+    troubles.iter().for_each(|trouble| app.ui.warn(&trouble.message));
+    let mut page = Page::new();
+    builds::prospects(&mut page, &prospects);
+    Ok(Answer { error, ..Answer::new(page.finish(), document(json!({"candidates": prospects}))) })
+}
+
+fn check(previewer: &Previewer) -> Result<Answer> {
+    let active = previewer.store.active()?;
+    let available = previewer.upgrade(&active)?;
+    let text = match &available {
+        Some(next) => format!(
+            "{} {} ({}) is available; `gfxup update` proves it and switches",
+            next.publisher, next.tag, next.backend
+        ),
+        None if matches!(previewer.choices.source, SourceChoice::Git { .. }) => {
+            "this build follows a git ref, which only `gfxup update` fetches".into()
+        }
+        None => format!("there is nothing newer to try than {}", builds::title(&active)),
+    };
+    let degraded = resolve::is_degraded(previewer.host, previewer.choices, active.plan.backend);
+    let json = json!({"build": builds::json(previewer.store, &active), "degraded": degraded, "available": available});
+    Ok(Answer::new(Page::new().line(text).finish(), document(json)))
+}

@@ -1,0 +1,74 @@
+//! `self update`, `self uninstall` and `completions`.
+
+use serde_json::json;
+
+use super::args::Source;
+use super::{Answer, App};
+use crate::cause::Cause;
+use crate::error::{Error, Result};
+use crate::fetch::{Client, Location};
+use crate::install::itself::{self, FOLDER_IN_MIRROR, VERSION};
+use crate::progress::Progress;
+use crate::store::{self, OWN_NAME, Store};
+use crate::ui::Page;
+
+const RELEASE_URL: &str = "GFXUP_RELEASE_URL";
+
+pub fn update(app: &App, source: &Source) -> Result<Answer> {
+    let store = Store::locate()?;
+    // The very store that needs a newer gfxup may be one that this gfxup cannot read.
+    let remembered = store.choices().ok().flatten().and_then(|choices| choices.mirror);
+    let parse = |address: &str| Location::parse(address, RELEASE_URL);
+    let named =
+        std::env::var(RELEASE_URL).ok().filter(|address| !address.is_empty()).as_deref().map(parse).transpose()?;
+    let in_mirror = source.location(remembered.as_deref())?.map(|mirror| mirror.join(FOLDER_IN_MIRROR));
+    let release =
+        named.or(in_mirror).or(option_env!("GFXUP_RELEASE_URL").map(parse).transpose()?).ok_or_else(|| {
+            Error::needs_user(
+                Cause::NO_CANDIDATE,
+                "this gfxup was built from source, and knows no place to update from",
+            )
+            .hint(format!("build it again with cargo, or name a release with `--mirror` or `{RELEASE_URL}`"))
+        })?;
+    if release.is_exposed() {
+        app.ui.warn(&format!("`{release}` is plain http, so its checksums could be altered on the way"));
+    }
+    let newer = itself::update(&store, &Client::new(app.global.offline, None), &release, &app.ui)?
+        .map(|version| version.to_string());
+    let text = newer.as_ref().map_or(format!("gfxup {VERSION} is the newest there"), |version| {
+        format!("updated gfxup from {VERSION} to {version}")
+    });
+    Ok(Answer::new(
+        Page::new().line(text).finish(),
+        json!({"changed": newer.is_some(), "version": newer.unwrap_or(VERSION.into())}),
+    ))
+}
+
+pub fn uninstall(app: &App) -> Result<Answer> {
+    let (store, own) = (Store::locate()?, store::own_path()?);
+    let home = store.home().display();
+    let unchanged = |why: String| Ok(Answer::new(Page::new().line(why).finish(), json!({"changed": false})));
+    if !store.exists() && !own.starts_with(store.bin()) {
+        return unchanged(format!("nothing is installed in `{home}`"));
+    }
+    if !app.global.yes
+        && app.ui.confirm(&format!("This removes the builds and launchers in `{home}`.\nGo on?")) == Some(false)
+    {
+        return unchanged("nothing was removed".into());
+    }
+    store.uninstall(store.lock(&app.ui)?)?;
+    if own.exists() {
+        app.ui.note(&format!("`{}` stays, as gfxup did not put it there", own.display()));
+    }
+    Ok(Answer::new(
+        Page::new().line(format!("removed the builds and launchers in `{home}`")).finish(),
+        json!({"changed": true}),
+    ))
+}
+
+pub fn completions(shell: clap_complete::Shell) -> Answer {
+    let mut script = Vec::new();
+    clap_complete::generate(shell, &mut super::command(), OWN_NAME, &mut script);
+    let script = String::from_utf8_lossy(&script).into_owned();
+    Answer::new(script.clone(), json!({"script": script}))
+}

@@ -1,0 +1,157 @@
+//! Flags in, an answer and an exit code out.
+
+mod args;
+mod builds;
+mod fleet;
+mod host;
+mod install;
+mod itself;
+mod run;
+mod values;
+mod verify;
+
+use std::process::ExitCode;
+
+use clap::{ColorChoice, CommandFactory, Parser};
+use serde_json::{Value, json};
+
+use crate::error::{Error, Exit, Result};
+use crate::fetch::Location;
+use crate::process;
+use crate::progress::Progress;
+use crate::publisher::Catalog;
+use crate::ui::{self, Ui, Volume};
+use args::{Cli, Command, Global, Itself};
+
+const SCHEMA: u32 = 1;
+
+/// Runs gfxup on this process's arguments, or acts as a launcher if it was started as one.
+pub fn main() -> ExitCode {
+    if let Some(exit) = run::as_launcher() {
+        return exit;
+    }
+    let Cli { command, global } = match Cli::try_parse() {
+        Ok(cli) => cli,
+        Err(error) => return refuse(&error),
+    };
+    ui::choose_colours((global.color != ColorChoice::Auto).then_some(global.color == ColorChoice::Always));
+    let volume = match (global.quiet, global.verbose) {
+        (true, _) => Volume::Quiet,
+        (false, 0) => Volume::Normal,
+        (false, _) => Volume::Verbose,
+    };
+    let app = App { ui: Ui { volume, may_prompt: !global.non_interactive, is_beside_tool: false }, global };
+    if !matches!(command, Command::Run { .. }) {
+        process::clean_up_on_signals(ui::restore_terminal);
+    }
+    let answer = match command {
+        Command::Install(args) => install::install(&app, &args).or_else(install::unstarted),
+        Command::Update(args) => install::update(&app, &args).or_else(install::unstarted),
+        Command::Verify(args) => verify::verify(&app, &args).or_else(install::unstarted),
+        Command::Detect => host::detect(),
+        Command::Doctor(args) => host::doctor(&app, &args),
+        Command::Run { command } => return run::run(&app, &command),
+        Command::Explain { log, exit_code } => run::explain(log.as_deref(), exit_code),
+        Command::List => builds::list(),
+        Command::Use { build } => builds::choose(&app, &build),
+        Command::Rollback => builds::rollback(&app),
+        Command::Prune { keep } => builds::prune(&app, keep),
+        Command::Env { format } => builds::env(&app, format),
+        Command::Mirror(args) => fleet::mirror(&app, &args),
+        Command::Lock(args) => fleet::lock(&app, &args),
+        Command::Pack { file, mirror } => fleet::pack(&app, file.as_deref(), mirror.as_deref()),
+        Command::Itself(Itself::Update(source)) => itself::update(&app, &source),
+        Command::Itself(Itself::Uninstall) => itself::uninstall(&app),
+        Command::Completions { shell } => Ok(itself::completions(shell)),
+    };
+    app.deliver(answer.unwrap_or_else(Answer::from))
+}
+
+/// The definition of the command line, from which the man page is made.
+pub fn command() -> clap::Command {
+    Cli::command()
+}
+
+struct App {
+    ui: Ui,
+    global: Global,
+}
+
+/// What a command has to say, in both forms.
+struct Answer {
+    text: String,
+    json: Value,
+    error: Option<Error>,
+    /// Next steps, besides the error's own.
+    instructions: Vec<String>,
+}
+
+impl Answer {
+    fn new(text: String, json: Value) -> Self {
+        Self { text, json, error: None, instructions: Vec::new() }
+    }
+
+    /// The error's steps come last, as they are the most general.
+    fn steps(&self) -> Vec<String> {
+        let own =
+            self.error.iter().flat_map(|error| &error.instructions).filter(|step| !self.instructions.contains(step));
+        self.instructions.iter().chain(own).cloned().collect()
+    }
+
+    fn document(&self) -> String {
+        let mut document = json!({"schema": SCHEMA, "ok": self.error.is_none()});
+        for (key, value) in self.json.as_object().into_iter().flatten() {
+            document[key] = value.clone();
+        }
+        document["error"] =
+            json!(self.error.as_ref().map(|error| json!({"cause": error.cause, "message": error.message})));
+        document["instructions"] = json!(self.steps());
+        // JSON lets these controls through as they are, and a terminal would obey them.
+        let inert = |c: char| if crate::text::is_printable(c) { c.to_string() } else { format!("\\u{:04x}", c as u32) };
+        format!("{document:#}\n").chars().map(inert).collect()
+    }
+}
+
+impl From<Error> for Answer {
+    fn from(error: Error) -> Self {
+        Self { error: Some(error), ..Self::new(String::new(), json!({})) }
+    }
+}
+
+impl App {
+    fn catalog(&self, mirror: Option<Location>) -> Result<Catalog> {
+        if let Some(mirror) = mirror.as_ref().filter(|mirror| mirror.is_exposed()) {
+            self.ui.warn(&format!(
+                "`{mirror}` is plain http, so its index could be altered on the way; `--locked` or https prevents that"
+            ));
+        }
+        Catalog::new(mirror, self.global.offline)
+    }
+
+    fn deliver(&self, answer: Answer) -> ExitCode {
+        let printed = if self.global.json { ui::print(&answer.document()) } else { ui::print(&answer.text) };
+        let unprinted = printed.err().map(|error| {
+            Error::needs_user(crate::cause::Cause::FILESYSTEM, format!("could not write the answer: {error}"))
+        });
+        let steps = answer.steps();
+        let error = answer.error.or(unprinted);
+        match &error {
+            Some(error) => self.ui.error(&Error { instructions: steps, ..error.clone() }),
+            None => self.ui.hints(&steps),
+        }
+        ExitCode::from(error.map_or(Exit::Done, |error| error.exit) as u8)
+    }
+}
+
+/// Help and wrong usage. A script that asked for JSON gets it here too.
+fn refuse(error: &clap::Error) -> ExitCode {
+    let _ = error.print();
+    if error.use_stderr() && std::env::args_os().any(|argument| argument == "--json") {
+        let message = error.to_string();
+        let first_paragraph = message.trim_start_matches("error: ").split("\n\n").next().unwrap_or_default();
+        let _ = ui::print(
+            &Answer::from(Error::usage(crate::text::excerpt(first_paragraph)).hint("see `gfxup --help`")).document(),
+        );
+    }
+    ExitCode::from(if error.use_stderr() { Exit::Usage } else { Exit::Done } as u8)
+}

@@ -1,0 +1,171 @@
+//! The launchers, `run` and `explain`.
+
+use std::ffi::OsString;
+use std::io::{IsTerminal, Read};
+use std::os::unix::process::CommandExt;
+use std::path::{Path, PathBuf};
+use std::process::{Command, ExitCode};
+
+use serde_json::json;
+
+use super::{Answer, App};
+use crate::cause::Cause;
+use crate::diagnose::Scanner;
+use crate::error::{Error, Result};
+use crate::host::{Sysroot, Topology};
+use crate::install::drift::{self, Ready};
+use crate::install::watch::Watch;
+use crate::launch::{self, Environment, Inherited, guards};
+use crate::process::{self, Ending};
+use crate::progress::Progress;
+use crate::store::{self, OWN_NAME, Store};
+use crate::text;
+use crate::ui::{self, Page, Ui, diagnosis};
+use crate::validate::is_llama_tool;
+
+/// As a shell exits when it cannot run a command.
+const NOT_FOUND: u8 = 127;
+
+struct Launch {
+    ready: Ready,
+    program: PathBuf,
+    arguments: Vec<OsString>,
+    environment: Environment,
+    wants_gpu: bool,
+}
+
+/// Becomes the tool that this binary is named after. `None` if it is gfxup itself.
+pub fn as_launcher() -> Option<ExitCode> {
+    let path = store::own_path().ok()?;
+    let tool = path.file_name()?.to_str().filter(|name| !name.starts_with(OWN_NAME))?;
+    let store = Store::around(&path).map(Ok).or_else(|| is_llama_tool(tool).then(Store::locate))?;
+    ui::choose_colours(None);
+    let ui = Ui { is_beside_tool: true, ..Ui::default() };
+    let error = match store.and_then(|store| prepare(&store, tool, std::env::args_os().skip(1).collect(), &ui)) {
+        Ok(launch) => {
+            // The tool inherits the lock that keeps `prune` away.
+            let _ = launch.ready.hold.as_ref().map(|hold| rustix::io::fcntl_setfd(hold, rustix::io::FdFlags::empty()));
+            let mut command = Command::new(&launch.program);
+            launch.environment.apply(command.args(&launch.arguments));
+            unstartable(&launch.program, &command.exec()).hint("run `gfxup update --verify`")
+        }
+        Err(error) => error,
+    };
+    ui.error(&error);
+    Some(ExitCode::from(NOT_FOUND))
+}
+
+pub fn run(app: &App, command: &[OsString]) -> ExitCode {
+    match watch(app, command) {
+        Ok(Ending::Exited(code)) => ExitCode::from(code as u8),
+        // Dying of a crash signal ourselves would add a second, misleading core dump.
+        Ok(Ending::Killed(signal)) if signal.is_crash() || signal.0 == libc::SIGQUIT => {
+            ExitCode::from(128 + signal.0 as u8)
+        }
+        Ok(Ending::Killed(signal)) => process::end_by(signal),
+        Ok(Ending::TimedOut(_)) => ExitCode::FAILURE,
+        Err(error) => app.deliver(error.into()),
+    }
+}
+
+pub fn explain(log: Option<&Path>, ending: Option<Ending>) -> Result<Answer> {
+    let unreadable = |error: std::io::Error| Error::usage(error.to_string()).hint("name a log file, or pipe one in");
+    let mut source: Box<dyn Read> = match log {
+        Some(path) if path != Path::new("-") => Box::new(fs_err::File::open(path).map_err(unreadable)?),
+        None if std::io::stdin().is_terminal() => match ending {
+            Some(_) => Box::new(std::io::empty()),
+            None => {
+                return Err(Error::usage("there is no log to explain")
+                    .hint("name a file, pipe one in, or give `-` and paste it"));
+            }
+        },
+        _ => Box::new(std::io::stdin()),
+    };
+    let (mut scanner, mut buffer) = (Scanner::default(), vec![0; 64 << 10]);
+    while let count @ 1.. = source.read(&mut buffer).map_err(unreadable)? {
+        scanner.feed(&buffer[..count]);
+    }
+    let (found, mut page) = (scanner.conclude(ending), Page::new());
+    diagnosis::render(&mut page, &found);
+    Ok(Answer::new(page.finish(), json!(found)))
+}
+
+fn watch(app: &App, command: &[OsString]) -> Result<Ending> {
+    let (ui, root) = (Ui { is_beside_tool: true, ..app.ui.clone() }, Sysroot::from_env()?);
+    let (tool, arguments) = command.split_first().ok_or_else(|| Error::usage("there is no tool to run"))?;
+    let arguments = arguments.strip_prefix(&["--".into()]).unwrap_or(arguments);
+    let run = |watch: Watch| watch.run(&root, &ui).map_err(|error| unstartable(watch.program, &error));
+    let (ending, found) = if tool.as_encoded_bytes().contains(&b'/') {
+        let (environment, topology) = (Environment::default(), Topology::read(&root));
+        run(Watch {
+            program: tool.as_ref(),
+            arguments,
+            environment: &environment,
+            topology: &topology,
+            backend: None,
+            wants_gpu: true,
+        })?
+    } else {
+        let Launch { ready, program, arguments, environment, wants_gpu } =
+            prepare(&Store::locate()?, &tool.to_string_lossy(), arguments.into(), &ui)?;
+        let backend = Some(ready.record.plan.backend);
+        run(Watch {
+            program: &program,
+            arguments: &arguments,
+            environment: &environment,
+            topology: &ready.topology,
+            backend,
+            wants_gpu,
+        })?
+    };
+    match found {
+        // Standard output is the tool's.
+        Some(found) if app.global.json => {
+            ui.tell(&format!("\n{}", Answer::new(String::new(), json!(found)).document()))
+        }
+        Some(found) => {
+            let mut page = Page::for_stderr();
+            page.line(format!("\ngfxup: {} {ending}", tool.display()));
+            if found.cause.is_some() {
+                diagnosis::render(&mut page, &found);
+            }
+            ui.tell(&page.finish());
+        }
+        None => {}
+    }
+    Ok(ending)
+}
+
+fn prepare(store: &Store, tool: &str, mut arguments: Vec<OsString>, ui: &Ui) -> Result<Launch> {
+    let (ready, user) = (drift::ready(store, ui)?, Inherited::from_process());
+    let (build, plan, facts) = (&ready.record.build, &ready.record.plan, &ready.record.facts);
+    if !facts.tools.iter().any(|known| known == tool) {
+        return Err(Error::usage(format!("build {} has no `{tool}`", build.id))
+            .hint(format!("it has {}", text::list(&facts.tools))));
+    }
+    let environment = launch::environment(plan, &store.files(&build.id), &ready.topology, &user);
+    environment.warnings.iter().for_each(|warning| ui.warn(warning));
+    let run = guards::Run {
+        tool,
+        arguments: &arguments,
+        user: &user,
+        backend: plan.backend,
+        build_number: build.number(facts),
+        known_flags: &facts.flags,
+        gpus: ready.topology.select(&plan.gpus).len(),
+    };
+    let (guards, wants_gpu) = (run.guards(), run.wants_gpu());
+    for guard in guards {
+        if guard.add.is_empty() {
+            ui.warn(&guard.message)
+        } else {
+            ui.step(&guard.message)
+        }
+        arguments.extend(guard.add.iter().map(Into::into));
+    }
+    Ok(Launch { program: store.tools(build).join(tool), ready, arguments, environment, wants_gpu })
+}
+
+fn unstartable(program: &Path, error: &std::io::Error) -> Error {
+    Error::failed(Cause::FILESYSTEM, format!("could not start `{}`: {error}", program.display()))
+}

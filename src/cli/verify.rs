@@ -1,0 +1,101 @@
+//! `verify`.
+
+use serde_json::{Value, json};
+
+use super::args::Verify;
+use super::{Answer, App, install, values};
+use crate::error::{Error, Result};
+use crate::host::Host;
+use crate::install::verify::{self, Request, UNPACKED, Verification};
+use crate::launch::Environment;
+use crate::resolve;
+use crate::store::Store;
+use crate::ui::environment::{self, Format};
+use crate::ui::{Page, Volume, builds, checks};
+
+pub fn verify(app: &App, args: &Verify) -> Result<Answer> {
+    let host = Host::detect()?;
+    if app.global.offline && !args.rpc.is_empty() {
+        return Err(Error::usage("`--rpc` needs the network, but `--offline` was given"));
+    }
+    let request = Request {
+        backend: args.hardware.backend.named(),
+        gfx: args.hardware.targets(),
+        gpus: host.topology.pin(&args.demands.gpu)?,
+        require: args.demands.require.clone(),
+        is_static: args.is_static,
+        sha256: args.sha256,
+        glibc: args.glibc.clone(),
+        model: args
+            .model
+            .as_deref()
+            .map(|model| values::existing(model, "the model"))
+            .transpose()?
+            .map(|model| (model, args.flags.clone())),
+        rpc: args.rpc.clone(),
+    };
+    let (verification, mut json) = match &args.path {
+        Some(path) => {
+            let verification = verify::foreign(&values::existing(path, "the build")?, &host, &request, &app.ui)?;
+            let json = json!({"build": foreign_build(&verification), "environment": verification.environment.as_ref().map(|found| &found.changes)});
+            (verification, json)
+        }
+        None => {
+            let store = Store::locate()?;
+            let verification = verify::active(&store, &host, &request, &app.ui)?;
+            let choices = store.choices()?.unwrap_or_default();
+            let degraded = verification.backend.is_some_and(|backend| resolve::is_degraded(&host, &choices, backend));
+            let json = json!({"build": verification.record.as_ref().map(|record| builds::json(&store, record)), "degraded": degraded});
+            (verification, json)
+        }
+    };
+    let report = &verification.report;
+    json["checks"] = json!(report.checks);
+
+    let mut page = Page::new();
+    checks::matrix(&mut page, &report.checks);
+    if app.ui.volume == Volume::Verbose {
+        page.heading("dependency tree").literal(report.tree.join("\n"));
+    }
+    if let Some(proven) = report.proven.as_ref().filter(|_| verification.is_ok) {
+        page.heading(format!("passed: {}", builds::proof(proven.proof(), proven.plan().backend)));
+    }
+    if let Some(found) = verification.environment.as_ref().filter(|found| !found.changes.is_empty()) {
+        launch_lines(&mut page, found)?;
+    }
+    let verdict =
+        if report.undecided().is_some() { "the build could not be proven" } else { "the build does not pass" };
+    let error = (!verification.is_ok).then(|| Error::failed(report.cause(), format!("{verdict} ({})", report.cause())));
+    Ok(Answer { text: page.finish(), json: install::document(json), error, instructions: verification.instructions })
+}
+
+fn foreign_build(verification: &Verification) -> Value {
+    let proven = verification.report.proven.as_ref();
+    let facts = proven.map(|proven| proven.facts().clone()).unwrap_or_default();
+    json!({
+        "id": null, "publisher": null, "origin": null, "tag": facts.number.map(|number| format!("b{number}")), "commit": facts.commit,
+        "backend": verification.backend, "ordering": proven.map(|proven| proven.plan().ordering), "proof": proven.map(|proven| proven.proof()),
+        "gfx_override": proven.and_then(|proven| proven.plan().gfx_override),
+        "path": verification.path.to_string_lossy(), "features": facts.features, "tools": facts.tools,
+    })
+}
+
+fn launch_lines(page: &mut Page, found: &Environment) -> Result<()> {
+    let lines = environment::render(found, Format::Shell)?;
+    let place = if lines.contains(UNPACKED) {
+        format!(", where {UNPACKED} is the folder that you unpack it into")
+    } else {
+        String::new()
+    };
+    page.line(format!("launch it in this environment{place}:"));
+    for line in lines.lines() {
+        // It stands inside single quotes, and must expand.
+        let line = if place.is_empty() {
+            line.into()
+        } else {
+            line.replace(UNPACKED, &format!("'\"{UNPACKED}\"'")).replace("=''\"", "=\"")
+        };
+        page.literal(format!("  {}", line.strip_suffix("\"''").map_or(line.clone(), |rest| format!("{rest}\""))));
+    }
+    Ok(())
+}

@@ -1,0 +1,109 @@
+//! From a missing library or tool to this distribution's command for it. Runs nothing.
+
+use crate::host::Host;
+use crate::manifests::packages::{Manager, Need, PACKAGES};
+use crate::text;
+
+pub const VULKAN_DRIVER: &str = "vulkan-driver";
+pub const VULKAN_SDK: &str = "vulkan-sdk";
+pub const HIP_SDK: &str = "hip-sdk";
+pub const COMPILER: &str = "c++";
+pub const CMAKE: &str = "cmake";
+pub const GIT: &str = "git";
+
+pub struct Remedy {
+    /// What to paste or do, in order.
+    pub instructions: Vec<String>,
+    /// Commands that do it unattended as root, of which only the last must succeed. Empty if the user has to act.
+    pub commands: Vec<Vec<String>>,
+}
+
+/// `None` if a package cannot supply all of `missing`, which are sonames and the tool sets above.
+pub fn remedy(host: &Host, missing: &[String]) -> Option<Remedy> {
+    let needs: Vec<_> =
+        missing.iter().map(|name| lookup(name)).collect::<Option<_>>().filter(|_| !missing.is_empty())?;
+    let advice = |text: String| Some(Remedy { instructions: vec![text], commands: Vec::new() });
+    let os = &host.os;
+    let manager = std::iter::once(&os.id)
+        .chain(&os.id_like)
+        .find_map(|id| PACKAGES.managers.iter().find(|manager| manager.distros.contains(id)));
+    let source = manager.map_or(RocmSource::Distro, |manager| RocmSource::of(host, manager));
+    let mut packages: Vec<String> = Vec::new();
+    for (need, number) in &needs {
+        let own = manager.and_then(|manager| need.packages.get(&manager.name));
+        let names = need.amd.as_ref().filter(|_| source != RocmSource::Distro).or(own);
+        for name in names.iter().flat_map(|names| names.split(' ')).map(|name| name.replace("{N}", number)) {
+            if !packages.contains(&name) {
+                packages.push(name);
+            }
+        }
+    }
+
+    let is_host = |id: &String| *id == os.id || *id == os.variant || (id == "ostree" && os.immutable);
+    if let Some(immutable) = PACKAGES.immutable.iter().find(|immutable| immutable.ids.iter().any(is_host)) {
+        return advice(
+            immutable.advice.replace("{needs}", &missing.join(", ")).replace("{packages}", &packages.join(" ")),
+        );
+    }
+    let Some(manager) = manager else {
+        return advice(format!("install what provides {} with this system's package manager", missing.join(", ")));
+    };
+    let command = |flags: &[String]| [&manager.install, flags, &packages].concat();
+    let to_paste = as_root(&text::shell_line(command(&[])));
+    if source == RocmSource::AmdOnceAdded && needs.iter().any(|(need, _)| need.amd.is_some()) {
+        let first = format!(
+            "add AMD's ROCm repository (see rocm.docs.amd.com), since {} has no recent ROCm of its own",
+            os.name
+        );
+        return Some(Remedy { instructions: vec![first, to_paste], commands: Vec::new() });
+    }
+    let commands = manager.refresh.iter().cloned().chain([command(std::slice::from_ref(&manager.yes))]).collect();
+    Some(Remedy { instructions: vec![to_paste], commands })
+}
+
+/// The program that gives this user root; `None` for root itself, or if there is none.
+pub fn escalator() -> Option<&'static str> {
+    ["sudo", "doas"].into_iter().find(|program| !is_root() && which::which(program).is_ok())
+}
+
+pub fn is_root() -> bool {
+    rustix::process::geteuid().is_root()
+}
+
+/// `command` as this user would paste it.
+pub fn as_root(command: &str) -> String {
+    if is_root() && std::env::var_os("SUDO_USER").is_none() && which::which("sudo").is_err() {
+        command.into()
+    } else {
+        format!("{} {command}", escalator().unwrap_or("sudo"))
+    }
+}
+
+/// The entry for a soname or tool set, and the soname's number. That came out of a binary, so it must be just a number.
+fn lookup(name: &str) -> Option<(&'static Need, &str)> {
+    PACKAGES.needs.iter().find_map(|need| {
+        let number = name.strip_prefix(&need.provides)?.trim_start_matches('.');
+        number.bytes().all(|byte| byte.is_ascii_digit() || byte == b'.').then_some((need, number))
+    })
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum RocmSource {
+    Distro,
+    Amd,
+    AmdOnceAdded,
+}
+
+impl RocmSource {
+    fn of(host: &Host, manager: &Manager) -> Self {
+        let release = format!("{} {}", host.os.id, host.os.version.as_deref().unwrap_or_default());
+        let has_amds_layout = !manager.amd_repository.is_empty() && !host.root.glob("/opt/rocm-*").is_empty();
+        if has_amds_layout || manager.amd_repository.iter().any(|pattern| !host.root.glob(pattern).is_empty()) {
+            Self::Amd
+        } else if manager.old_rocm.iter().any(|old| release.starts_with(old)) {
+            Self::AmdOnceAdded
+        } else {
+            Self::Distro
+        }
+    }
+}

@@ -1,0 +1,260 @@
+//! What is wrong with the host itself, and the exact fix for each thing.
+
+use std::os::unix::fs::MetadataExt;
+
+use serde::Serialize;
+
+use crate::cause::Cause;
+use crate::gfx::Gfx;
+use crate::host::{Access, Gpu, GpuChoice, Host, Obstacle, Rocm};
+use crate::launch::{self, Inherited, masks};
+use crate::manifests::hazards::{HAZARDS, Hazard};
+use crate::manifests::targets;
+use crate::{deps, text};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Severity {
+    Fault,
+    Warning,
+    Note,
+}
+
+#[derive(Clone, Debug, Serialize)]
+pub struct Finding {
+    pub severity: Severity,
+    pub cause: Cause,
+    pub detail: String,
+    pub fix: String,
+}
+
+impl Finding {
+    pub fn new(severity: Severity, cause: Cause, detail: impl Into<String>, fix: impl Into<String>) -> Self {
+        Self { severity, cause, detail: detail.into(), fix: fix.into() }
+    }
+}
+
+pub fn examine(host: &Host, choices: &[GpuChoice], user: &Inherited) -> Vec<Finding> {
+    let selected = host.topology.select(choices);
+    let gpus: Vec<_> = selected.iter().map(|place| &host.topology.gpus[*place]).collect();
+    let mut findings = access(host);
+    findings.extend(overrides(&gpus, user));
+    findings.extend(visibility(host, &selected, user));
+    findings.extend(host.rocm.iter().filter_map(mixed_rocm));
+    findings.extend(rocm_on_library_path(host, user));
+    findings.extend(HAZARDS.hazards.iter().filter(|hazard| applies(hazard, host, &gpus)).map(|hazard| {
+        let severity = if hazard.fault { Severity::Fault } else { Severity::Warning };
+        Finding::new(severity, hazard.cause.clone(), &hazard.detail, &hazard.fix)
+    }));
+    if host.os.glibc.is_none() {
+        let detail = "this system has no glibc, which every prebuilt llama.cpp needs";
+        findings.push(Finding::new(
+            Severity::Warning,
+            Cause::MISSING_INTERPRETER,
+            detail,
+            "use a glibc container, or `gfxup install --source`",
+        ));
+    }
+    findings
+}
+
+/// Why GPUs, or ROCm on them, are out of reach.
+pub fn access(host: &Host) -> Vec<Finding> {
+    const PASS_DEVICES: &str = "start the container with `--device /dev/kfd --device /dev/dri`";
+    let topology = &host.topology;
+    let mut findings = Vec::new();
+    let denied = topology.denied_devices();
+    if !denied.is_empty() {
+        let detail = format!("this user may not open {}", text::list(&denied));
+        findings.push(Finding::new(Severity::Fault, Cause::DEVICE_PERMISSION, detail, permission_fix(host, &denied)));
+    }
+    if topology.is_wsl && topology.gpus.is_empty() {
+        let fix = "for an AMD GPU, install ROCm for WSL (see rocm.docs.amd.com) so that `rocminfo` lists it";
+        findings.push(Finding::new(
+            Severity::Warning,
+            Cause::NO_ROCM_DEVICE,
+            "this is WSL2, and `rocminfo` names no GPU",
+            fix,
+        ));
+    } else if !topology.is_wsl && !topology.gpus.is_empty() && !topology.is_rocm_usable() && denied.is_empty() {
+        let has_nodes = topology.gpus.iter().any(|gpu| gpu.rocm_index.is_some());
+        findings.push(match (topology.kfd, has_nodes || host.os.container) {
+            (Access::Ok, _) => {
+                let fix = "see why with `sudo dmesg | grep kfd`; Vulkan does not need it";
+                Finding::new(
+                    Severity::Warning,
+                    Cause::NO_ROCM_DEVICE,
+                    "the kernel's compute driver did not take the GPU",
+                    fix,
+                )
+            }
+            (_, true) => Finding::new(
+                Severity::Fault,
+                Cause::NO_ROCM_DEVICE,
+                "/dev/kfd is not available here, so ROCm cannot start",
+                PASS_DEVICES,
+            ),
+            (_, false) => {
+                let fix = "for ROCm, boot a kernel built with CONFIG_HSA_AMD; Vulkan does not need it";
+                Finding::new(
+                    Severity::Warning,
+                    Cause::NO_ROCM_DEVICE,
+                    "this kernel has no /dev/kfd, so ROCm cannot start",
+                    fix,
+                )
+            }
+        });
+    }
+    for card in &topology.unreachable {
+        let fix = match card.obstacle {
+            Obstacle::Withheld => PASS_DEVICES,
+            Obstacle::OtherDriver => {
+                "bind it to amdgpu; `sudo dmesg | grep amdgpu` shows a missing firmware or `nomodeset`"
+            }
+            Obstacle::NoKfdNode => "see why with `sudo dmesg | grep kfd`; a newer kernel may know the card",
+        };
+        let severity =
+            if topology.gpus.is_empty() && topology.other_gpus.is_empty() { Severity::Fault } else { Severity::Note };
+        findings.push(Finding::new(
+            severity,
+            Cause::NO_ROCM_DEVICE,
+            format!("{} is out of reach: {}", card.gpu.name, card.reason),
+            fix,
+        ));
+    }
+    findings
+}
+
+fn permission_fix(host: &Host, denied: &[&str]) -> String {
+    let mut groups: Vec<_> =
+        denied.iter().filter_map(|device| host.root.locate(device).metadata().ok()).map(|file| file.gid()).collect();
+    groups.dedup();
+    groups.retain(|group| *group != 0);
+    if host.os.container && !groups.is_empty() {
+        let flags = text::join(groups.iter().map(|group| format!("--group-add {group}")), " ");
+        return format!("start the container with `{flags}` (rootless Podman: `--group-add keep-groups`)");
+    }
+    let table = host.root.read("/etc/group").unwrap_or_default();
+    let name =
+        |group: &u32| table.lines().find(|row| row.split(':').nth(2) == Some(&group.to_string()))?.split(':').next();
+    let names: Option<Vec<_>> = groups.iter().map(name).collect();
+    let names = names.filter(|names| !names.is_empty()).map_or("render,video".into(), |names| names.join(","));
+    format!("run `{} \"$USER\"`, then log in again", deps::as_root(&text::shell_line(["usermod", "-aG", &names])))
+}
+
+fn overrides(gpus: &[&Gpu], user: &Inherited) -> Option<Finding> {
+    let value = user.get(launch::OVERRIDE).filter(|_| !gpus.is_empty())?;
+    let setting = format!("`{}={}`", launch::OVERRIDE, text::excerpt(&value));
+    let fix = format!("run `unset {}`, and remove it from your shell profile and service files", launch::OVERRIDE);
+    let real: Vec<_> = gpus.iter().filter_map(|gpu| gpu.gfx).collect();
+    let (severity, detail) = match Gfx::from_override(&value) {
+        None => (Severity::Fault, format!("{setting} is not of the form x.y.z, so ROCm cannot start")),
+        Some(posed) => match real.iter().find(|gfx| !targets::may_pose_as(**gfx, posed)) {
+            Some(gfx) => (Severity::Fault, format!("{setting} makes ROCm run {posed} code on a {gfx}")),
+            None => {
+                (Severity::Note, format!("{setting} suits this GPU, but the launchers set it themselves where needed"))
+            }
+        },
+    };
+    Some(Finding::new(severity, Cause::WRONG_GFX_OVERRIDE, detail, fix))
+}
+
+fn visibility(host: &Host, selected: &[usize], user: &Inherited) -> Option<Finding> {
+    let topology = Some(&host.topology).filter(|topology| topology.gpus.iter().any(|gpu| gpu.rocm_index.is_some()))?;
+    let (set, visible) = (masks::describe(user), masks::visible(topology, user));
+    let unset =
+        || format!("run `unset {}`", text::join(masks::VARIABLES.iter().filter(|name| user.get(name).is_some()), " "));
+    let integrated = visible.iter().find(|place| !selected.contains(place) && topology.gpus[**place].integrated);
+    match integrated.map(|place| topology.gpus[*place].target_name()) {
+        _ if visible.is_empty() => {
+            Some(Finding::new(Severity::Fault, Cause::NO_ROCM_DEVICE, format!("{set} hides every GPU"), unset()))
+        }
+        Some(target) if set.is_empty() => Some(Finding::new(
+            Severity::Note,
+            Cause::IGPU_VISIBLE,
+            format!(
+                "an integrated GPU ({target}) sits beside the discrete card and can crash ROCm builds; the launchers hide it"
+            ),
+            format!("for other builds, run `export {}={}`", masks::ROCR, masks::selecting(topology, selected)),
+        )),
+        Some(target) => Some(Finding::new(
+            Severity::Fault,
+            Cause::IGPU_VISIBLE,
+            format!("{set} exposes the integrated GPU ({target})"),
+            unset(),
+        )),
+        None if selected.iter().any(|place| !visible.contains(place)) => Some(Finding::new(
+            Severity::Note,
+            Cause::NO_ROCM_DEVICE,
+            format!("{set} hides some of the GPUs"),
+            format!("to use them all, {}", unset()),
+        )),
+        None => None,
+    }
+}
+
+/// The sonames of HIP, rocBLAS and hipBLAS move together: 6 with 4 and 2, 7 with 5 and 3.
+fn mixed_rocm(rocm: &Rocm) -> Option<Finding> {
+    let hip = *text::numbers(rocm.hip_soname.as_ref()?).last().filter(|hip| (6..=7).contains(*hip))?;
+    let has = |name: &str, number: u64| rocm.lib.join(format!("{name}.so.{number}")).exists();
+    let (name, _) = [("librocblas", hip - 2), ("libhipblas", hip - 4)]
+        .into_iter()
+        .find(|(name, expected)| !has(name, *expected) && (0..10).any(|number| has(name, number)))?;
+    let detail = format!("`{}` mixes ROCm releases: its {name} does not belong with HIP {hip}", rocm.lib.display());
+    Some(Finding::new(
+        Severity::Warning,
+        Cause::SYMBOL_MISMATCH,
+        detail,
+        "reinstall all ROCm packages from one release",
+    ))
+}
+
+/// The loader pairs any HIP with any ROCr, as the latter never changes its soname.
+fn rocm_on_library_path(host: &Host, user: &Inherited) -> Option<Finding> {
+    let path = user.get(launch::LIBRARY_PATH).unwrap_or_default();
+    let first = |stem: &str| {
+        let has_it = |folder: &&str| {
+            std::fs::read_dir(folder)
+                .into_iter()
+                .flatten()
+                .flatten()
+                .any(|file| file.file_name().to_string_lossy().starts_with(stem))
+        };
+        std::fs::canonicalize(path.split(':').find(has_it)?).ok()
+    };
+    let (detail, fix) = match (first("libhsa-runtime64.so"), first("libamdhip64.so")) {
+        (Some(rocr), hip) if hip.as_ref() != Some(&rocr) => (
+            format!("`LD_LIBRARY_PATH` puts the ROCr in `{}` under another origin's HIP", rocr.display()),
+            "remove that folder from `LD_LIBRARY_PATH`",
+        ),
+        _ if host.rocm.len() > 1 => {
+            let installs = host.rocm.iter().map(|rocm| format!("`{}`", rocm.lib.display()));
+            (
+                format!("several ROCm installs can be mixed by the loader: {}", text::list(installs)),
+                "remove those you do not use; gfxup tries each on its own",
+            )
+        }
+        _ => return None,
+    };
+    Some(Finding::new(Severity::Warning, Cause::SYMBOL_MISMATCH, detail, fix))
+}
+
+fn applies(hazard: &Hazard, host: &Host, gpus: &[&Gpu]) -> bool {
+    let any_exists = |patterns: &[String]| patterns.iter().any(|pattern| !host.root.glob(pattern).is_empty());
+    let has_version = |rocm: &Rocm, bad: &[String]| {
+        let stated =
+            std::fs::read(rocm.prefix.join(".info/version")).map(|bytes| text::decode(&bytes)).unwrap_or_default();
+        bad.iter().any(|version| stated.trim().starts_with(version))
+    };
+    let is_affected = |gpu: &&Gpu| {
+        let card_file = |name: &str| host.root.read(format!("/sys/bus/pci/devices/{}/{name}", gpu.pci.as_ref()?));
+        hazard.gfx.is_none_or(|gfx| gpu.gfx == Some(gfx))
+            && hazard.card_file.as_ref().is_none_or(|(name, bad)| card_file(name).as_ref() == Some(bad))
+            && (!hazard.lacks_cwsr || (gpu.rocm_index.is_some() && !gpu.has_cwsr_sizes && !host.topology.is_wsl))
+    };
+    gpus.iter().any(is_affected)
+        && hazard.distro.as_ref().is_none_or(|distro| host.os.id == *distro || host.os.id_like.contains(distro))
+        && hazard.rocm.as_ref().is_none_or(|bad| host.rocm.iter().any(|rocm| has_version(rocm, bad)))
+        && hazard.any_file.as_deref().is_none_or(any_exists)
+        && !any_exists(&hazard.no_file)
+}

@@ -1,0 +1,145 @@
+//! From evidence to cause: one engine for `explain`, `run` and the ladder's rejections.
+
+mod clues;
+pub mod doctor;
+mod kernel_log;
+mod lines;
+pub mod redact;
+mod signs;
+
+#[cfg(test)]
+mod tests;
+
+use serde::Serialize;
+
+use crate::cause::Cause;
+use crate::manifests::failures::{self, FAILURES, Rule};
+use crate::process::{Ending, Signal};
+pub use kernel_log::KernelLog;
+use lines::Lines;
+use signs::Signs;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Confidence {
+    Certain,
+    Probable,
+}
+
+#[derive(Debug, Default, Serialize)]
+pub struct Diagnosis {
+    /// `None` when the log shows no failure.
+    pub cause: Option<Cause>,
+    pub confidence: Option<Confidence>,
+    pub summary: Option<&'static str>,
+    pub signal: Option<String>,
+    /// The deciding lines.
+    pub evidence: Vec<String>,
+    pub red_herrings: Vec<RedHerring>,
+    pub remedy: Option<&'static str>,
+}
+
+#[derive(Debug, Serialize)]
+pub struct RedHerring {
+    pub line: String,
+    pub why: &'static str,
+}
+
+impl Diagnosis {
+    /// The cause, unless it only says that something crashed or failed.
+    pub fn root_cause(&self) -> Option<Cause> {
+        self.cause
+            .clone()
+            .filter(|cause| ![Cause::STARTUP_CRASH, Cause::INFERENCE_CRASH, Cause::UNKNOWN].contains(cause))
+    }
+}
+
+/// What a live run knows and a log lacks.
+#[derive(Clone, Copy)]
+pub enum Observation {
+    IntegratedBesideDiscrete,
+    DeviceDenied,
+    VersionCrashes,
+    CpuWanted,
+}
+
+/// Reads a log of any length in bounded memory.
+#[derive(Default)]
+pub struct Scanner {
+    lines: Lines,
+    signs: Signs,
+}
+
+pub fn diagnose(log: &str, ending: Option<Ending>) -> Diagnosis {
+    let mut scanner = Scanner::default();
+    scanner.feed(log.as_bytes());
+    scanner.conclude(ending)
+}
+
+impl Scanner {
+    pub fn feed(&mut self, bytes: &[u8]) {
+        self.lines.feed(bytes, &mut |line| self.signs.read(line));
+    }
+
+    /// Whether the log so far has shown a sign of `manifests/failures.toml`.
+    pub fn has_seen(&self, sign: &str) -> bool {
+        self.signs.seen(sign).is_some()
+    }
+
+    pub fn observe(&mut self, observation: Observation, evidence: &str) {
+        let sign = match observation {
+            Observation::IntegratedBesideDiscrete => "integrated-beside-discrete",
+            Observation::DeviceDenied => "kfd-denied",
+            Observation::VersionCrashes => "version-crashes",
+            Observation::CpuWanted => "cpu-wanted",
+        };
+        self.signs.raise(sign, evidence);
+    }
+
+    pub fn conclude(mut self, ending: Option<Ending>) -> Diagnosis {
+        self.lines.finish(&mut |line| self.signs.read(line));
+        let mut signs = self.signs.finish();
+        let ending = ending.or(signs.reported_ending());
+        match ending {
+            Some(ending @ Ending::Killed(signal)) => signs.raise(&signal.to_string(), &format!("the process {ending}")),
+            Some(ending @ Ending::Exited(code)) if code != 0 => {
+                signs.raise("failing-exit", &format!("the process {ending}"))
+            }
+            _ => {}
+        }
+        let logged =
+            ["SIGSEGV", "SIGILL", "SIGBUS", "SIGABRT", "SIGKILL"].into_iter().find(|name| signs.seen(name).is_some());
+        let signal = ending.and_then(Ending::signal).or_else(|| Signal::from_name(logged?));
+        let undecided = Diagnosis {
+            signal: signal.map(|signal| signal.to_string()),
+            red_herrings: signs.herrings(),
+            ..Diagnosis::default()
+        };
+        let Some((rule, evidence)) = FAILURES.rules.iter().find_map(|rule| Some((rule, evidence(rule, &signs)?)))
+        else {
+            return undecided;
+        };
+        let advice = failures::advice(&rule.cause);
+        Diagnosis {
+            cause: Some(rule.cause.clone()),
+            confidence: Some(if rule.certain { Confidence::Certain } else { Confidence::Probable }),
+            summary: advice.map(|advice| advice.summary.as_str()),
+            remedy: advice.map(|advice| advice.remedy.as_str()),
+            evidence,
+            ..undecided
+        }
+    }
+}
+
+/// The lines by which `rule` holds, if it does.
+fn evidence(rule: &Rule, signs: &Signs) -> Option<Vec<String>> {
+    let seen: Vec<_> =
+        rule.when.iter().map(|any| any.split('|').find_map(|sign| signs.seen(sign))).collect::<Option<_>>()?;
+    let first = seen.first()?;
+    let is_excused = rule.unless.iter().any(|sign| signs.seen(sign).is_some())
+        || rule.unless_later.iter().any(|sign| signs.seen(sign).is_some_and(|later| later.last_line > first.last_line));
+    let mut lines: Vec<_> =
+        seen.iter().chain(&signs.seen("version-crashes")).map(|sighting| sighting.text.clone()).collect();
+    lines.dedup();
+    (!is_excused).then_some(lines)
+}

@@ -1,0 +1,113 @@
+//! SHA-256 values and the files that list them.
+
+use std::fmt;
+use std::io::{self, Read};
+use std::path::Path;
+use std::str::FromStr;
+
+use serde::{Deserialize, Serialize};
+use sha2::Digest;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(try_from = "String", into = "String")]
+pub struct Sha256([u8; 32]);
+
+#[derive(Debug, thiserror::Error)]
+#[error("`{0}` is not a SHA-256, which has 64 hex digits")]
+pub struct NotSha256(String);
+
+#[derive(Default)]
+pub struct Hasher(sha2::Sha256);
+
+impl Hasher {
+    pub fn update(&mut self, bytes: &[u8]) {
+        self.0.update(bytes);
+    }
+
+    pub fn finish(self) -> Sha256 {
+        Sha256(self.0.finalize().into())
+    }
+}
+
+impl Sha256 {
+    pub fn of(bytes: impl AsRef<[u8]>) -> Self {
+        Self(sha2::Sha256::digest(bytes).into())
+    }
+
+    pub fn of_reader(mut reader: impl Read) -> io::Result<Self> {
+        let (mut hasher, mut buffer) = (Hasher::default(), vec![0; 128 << 10]);
+        loop {
+            match reader.read(&mut buffer)? {
+                0 => return Ok(hasher.finish()),
+                count => hasher.update(&buffer[..count]),
+            }
+        }
+    }
+
+    pub fn of_file(path: &Path) -> io::Result<Self> {
+        Self::of_reader(fs_err::File::open(path)?)
+    }
+
+    pub fn short(&self) -> String {
+        self.to_string()[..8].to_owned()
+    }
+}
+
+/// Reads `sha256sum` output, also in its `*name` and BSD forms, as pairs of file name and hash.
+pub fn parse_checksums(text: &str) -> Vec<(String, Sha256)> {
+    let entry = |line: &str| {
+        let (name, hash) = match line.strip_prefix("SHA256 (") {
+            Some(rest) => rest.rsplit_once(") = ")?,
+            None => line.split_once(char::is_whitespace).map(|(hash, name)| (name, hash))?,
+        };
+        let name = name.trim().trim_start_matches('*').rsplit('/').next()?;
+        Some((name.to_owned(), hash.parse().ok()?))
+    };
+    text.lines().filter_map(|line| entry(line.trim())).collect()
+}
+
+impl FromStr for Sha256 {
+    type Err = NotSha256;
+
+    fn from_str(text: &str) -> Result<Self, NotSha256> {
+        let lower = text.trim().to_ascii_lowercase();
+        let hex = lower.strip_prefix("sha256:").unwrap_or(&lower);
+        let digits: Option<Vec<u32>> = hex.chars().map(|c| c.to_digit(16)).collect();
+        let digits = digits.filter(|digits| digits.len() == 64).ok_or_else(|| NotSha256(text.to_owned()))?;
+        Ok(Self(std::array::from_fn(|i| (digits[2 * i] << 4 | digits[2 * i + 1]) as u8)))
+    }
+}
+
+impl fmt::Display for Sha256 {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.0.iter().try_for_each(|byte| write!(f, "{byte:02x}"))
+    }
+}
+
+impl TryFrom<String> for Sha256 {
+    type Error = NotSha256;
+
+    fn try_from(text: String) -> Result<Self, NotSha256> {
+        text.parse()
+    }
+}
+
+impl From<Sha256> for String {
+    fn from(hash: Sha256) -> Self {
+        hash.to_string()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn every_form_of_checksum_line_is_read() {
+        let hash = Sha256::of("abc");
+        assert!(hash.to_string().starts_with("ba7816bf"));
+        let upper = hash.to_string().to_uppercase();
+        let text = format!("{hash}  a.zip\r\n\n# note\n{upper} *./a.zip\nSHA256 (a.zip) = {hash}\nbeef  b.zip\n");
+        assert_eq!(parse_checksums(&text), vec![("a.zip".to_owned(), hash); 3]);
+    }
+}

@@ -1,0 +1,188 @@
+//! Requests with retries, hand-followed redirects and a token that goes to one origin only.
+
+use std::collections::HashMap;
+use std::io::{self, Read};
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Mutex, OnceLock, PoisonError};
+use std::time::{Duration, Instant};
+
+use backon::{BlockingRetryable, ExponentialBuilder};
+use reqwest::blocking::{ClientBuilder, Response};
+use reqwest::header::{ACCEPT, ACCEPT_ENCODING, CONTENT_LENGTH, HeaderMap, LOCATION};
+use reqwest::{Certificate, Method, StatusCode};
+
+use super::{Failure, Location, Url, is_loopback};
+
+const CONNECT_LIMIT: Duration = Duration::from_secs(8);
+/// Applies to each read, so it bounds silence and not a download's length.
+const SILENCE_LIMIT: Duration = Duration::from_secs(20);
+const LARGEST_DOCUMENT: u64 = 32 << 20;
+
+#[derive(Default)]
+pub struct Client {
+    pub is_offline: bool,
+    /// The API's address and the token for it.
+    token: Option<(Url, String)>,
+    is_token_refused: AtomicBool,
+    http: OnceLock<reqwest::Result<reqwest::blocking::Client>>,
+    /// Origins that are not asked again in this run.
+    given_up: Mutex<HashMap<String, Failure>>,
+}
+
+impl Client {
+    pub fn new(is_offline: bool, token: Option<(Url, String)>) -> Self {
+        Self { is_offline, token, ..Self::default() }
+    }
+
+    pub fn document(&self, location: &Location) -> Result<Vec<u8>, Failure> {
+        let mut body = Vec::new();
+        match location {
+            Location::File(path) => match fs_err::File::open(path) {
+                Err(error) if error.kind() == io::ErrorKind::NotFound => {
+                    return Err(Failure::NotFound(location.to_string()));
+                }
+                file => file?.take(LARGEST_DOCUMENT).read_to_end(&mut body)?,
+            },
+            Location::Web(url) => self.persist(url, || {
+                body.clear();
+                let response = self.send(Method::GET, url, &HeaderMap::new())?;
+                response.take(LARGEST_DOCUMENT).read_to_end(&mut body).map_err(|error| Failure::of_body(url, &error))
+            })?,
+        };
+        Ok(body)
+    }
+
+    /// Where `url` redirects to, without going there.
+    pub fn redirect(&self, url: &Url) -> Result<Option<Url>, Failure> {
+        self.persist(url, || self.hop(Method::HEAD, url, &HeaderMap::new()).map(|response| redirect(url, &response)))
+    }
+
+    pub fn size(&self, location: &Location) -> Option<u64> {
+        match location {
+            Location::File(path) => path.metadata().ok().map(|file| file.len()),
+            Location::Web(url) => {
+                let response = self.send(Method::HEAD, url, &HeaderMap::new()).ok()?;
+                response.headers().get(CONTENT_LENGTH)?.to_str().ok()?.parse().ok()
+            }
+        }
+    }
+
+    /// One try, following redirects. reqwest's own following would hand the token to a second host on a longer chain.
+    pub(super) fn send(&self, method: Method, url: &Url, headers: &HeaderMap) -> Result<Response, Failure> {
+        let mut current = url.clone();
+        for _ in 0..10 {
+            let response = self.hop(method.clone(), &current, headers)?;
+            let Some(next) = redirect(&current, &response) else { return Ok(response) };
+            let stays_as_safe = match next.scheme() {
+                "https" => true,
+                "http" => current.scheme() == "http" && (is_loopback(&next) || !is_loopback(&current)),
+                _ => false,
+            };
+            if !stays_as_safe {
+                return Err(Failure::refused(&current, "it redirects to an address that is not HTTPS"));
+            }
+            current = next;
+        }
+        Err(Failure::refused(url, "it redirects too often"))
+    }
+
+    pub(super) fn give_up(&self, url: &Url, failure: &Failure) {
+        // A proxy may serve the API and the downloads from one origin, and one may be down without the other.
+        if matches!(
+            failure,
+            Failure::Passing { .. }
+                | Failure::Silent { .. }
+                | Failure::Certificate { .. }
+                | Failure::RateLimited { .. }
+        ) {
+            self.given_up.lock().unwrap_or_else(PoisonError::into_inner).insert(service(url), failure.clone());
+        }
+    }
+
+    fn persist<T>(&self, url: &Url, attempt: impl FnMut() -> Result<T, Failure>) -> Result<T, Failure> {
+        if let Some(failure) = self.given_up.lock().unwrap_or_else(PoisonError::into_inner).get(&service(url)) {
+            return Err(failure.clone());
+        }
+        let start = Instant::now();
+        attempt
+            .retry(ExponentialBuilder::new().with_min_delay(Duration::from_millis(150)).with_max_times(3).with_jitter())
+            .when(|failure| failure.is_passing() && start.elapsed() < SILENCE_LIMIT)
+            .notify(|failure, backoff| std::thread::sleep(failure.delay(backoff) - backoff))
+            .call()
+            .inspect_err(|failure| self.give_up(url, failure))
+    }
+
+    fn hop(&self, method: Method, url: &Url, headers: &HeaderMap) -> Result<Response, Failure> {
+        if self.is_offline {
+            return Err(Failure::Offline(Location::Web(url.clone()).to_string()));
+        }
+        let http = self.http.get_or_init(internet_client).as_ref();
+        let http = http.map_err(|error| Failure::refused(url, format!("the HTTP client could not start: {error}")))?;
+        let mut request =
+            http.request(method.clone(), url.clone()).headers(headers.clone()).header(ACCEPT_ENCODING, "identity");
+        let token = self.token.as_ref().filter(|(api, _)| {
+            url.origin() == api.origin()
+                && url.path().starts_with(api.path())
+                && !self.is_token_refused.load(Ordering::Relaxed)
+        });
+        if let Some((_, token)) = token {
+            request = request.bearer_auth(token);
+        }
+        if is_api(url) {
+            request = request.header(ACCEPT, "application/vnd.github+json");
+        }
+        let response = request.send().map_err(|error| Failure::of_request(url, error))?;
+        match response.status() {
+            // GitHub refuses an expired token even for public data.
+            StatusCode::UNAUTHORIZED if token.is_some() => {
+                self.is_token_refused.store(true, Ordering::Relaxed);
+                self.hop(method, url, headers)
+            }
+            status if status.is_success() || status == StatusCode::RANGE_NOT_SATISFIABLE && !headers.is_empty() => {
+                Ok(response)
+            }
+            _ if redirect(url, &response).is_some() => Ok(response),
+            _ => Err(Failure::of_status(url, &response)),
+        }
+    }
+}
+
+fn is_api(url: &Url) -> bool {
+    url.path().contains("/repos/")
+}
+
+fn service(url: &Url) -> String {
+    format!("{} {}", url.origin().ascii_serialization(), is_api(url))
+}
+
+fn redirect(from: &Url, response: &Response) -> Option<Url> {
+    let location = response.headers().get(LOCATION).filter(|_| response.status().is_redirection())?;
+    from.join(location.to_str().ok()?).ok()
+}
+
+fn builder() -> ClientBuilder {
+    // Fails only if a provider is installed already.
+    #[allow(
+        deprecated,
+        reason = "ring lacks post-quantum key exchange, but only public files are fetched and it builds quickly"
+    )]
+    let _ = rustls::crypto::ring::default_provider().install_default();
+    ClientBuilder::new()
+        .user_agent(concat!("gfxup/", env!("CARGO_PKG_VERSION")))
+        .redirect(reqwest::redirect::Policy::none())
+}
+
+fn internet_client() -> reqwest::Result<reqwest::blocking::Client> {
+    let limited = || builder().connect_timeout(CONNECT_LIMIT).timeout(SILENCE_LIMIT);
+    // A bare container has no system roots.
+    limited().build().or_else(|_| {
+        let bundled =
+            webpki_root_certs::TLS_SERVER_ROOT_CERTS.iter().filter_map(|root| Certificate::from_der(root).ok());
+        limited().tls_certs_only(bundled).build()
+    })
+}
+
+/// For a server that we started ourselves: no proxy, no certificates, and the caller's own deadline.
+pub fn loopback_client() -> reqwest::Result<reqwest::blocking::Client> {
+    builder().no_proxy().tls_certs_only([]).timeout(None).pool_max_idle_per_host(0).build()
+}

@@ -1,0 +1,49 @@
+//! The one detector: what this machine has, read from files under `GFXUP_SYSROOT`.
+
+mod fingerprint;
+mod gpu;
+mod kfd;
+mod names;
+mod os;
+mod pci;
+mod rocm;
+mod selection;
+mod snapshot;
+mod sysroot;
+mod topology;
+mod wsl;
+
+pub use fingerprint::stamp;
+pub use gpu::{Access, Gpu, Obstacle, Unreachable};
+pub use os::{Os, cpu_features, kernel, memory_available};
+pub use rocm::Rocm;
+pub use selection::GpuChoice;
+pub use snapshot::snapshot;
+pub use sysroot::Sysroot;
+pub use topology::Topology;
+
+pub struct Host {
+    pub root: Sysroot,
+    pub topology: Topology,
+    pub rocm: Vec<Rocm>,
+    pub os: Os,
+}
+
+impl Host {
+    pub fn detect() -> crate::error::Result<Self> {
+        let root = Sysroot::from_env()?;
+        Ok(Self::around(Topology::read(&root), root))
+    }
+
+    /// Adds to a topology what the launchers' fast path does without.
+    pub fn around(mut topology: Topology, root: Sysroot) -> Self {
+        topology.open_devices(&root);
+        names::fill_in(&root, &mut topology);
+        Self { rocm: rocm::find(&root), os: Os::read(&root), topology, root }
+    }
+
+    /// The manifests of the Vulkan drivers that are installed.
+    pub fn vulkan_drivers(&self) -> Vec<std::path::PathBuf> {
+        fingerprint::vulkan_drivers(&self.root)
+    }
+}

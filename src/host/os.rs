@@ -1,0 +1,84 @@
+//! The distribution, kernel, CPU and memory.
+
+use serde::Serialize;
+
+use super::Sysroot;
+use crate::elf::platform::platform;
+use crate::manifests::name_matches;
+use crate::manifests::rocm::ROCM;
+use crate::text;
+
+#[derive(Clone, Default, Serialize)]
+pub struct Os {
+    pub id: String,
+    pub id_like: Vec<String>,
+    pub version: Option<String>,
+    pub name: String,
+    pub kernel: Option<String>,
+    /// Of the loader that really runs programs here; `None` on musl.
+    pub glibc: Option<String>,
+    pub container: bool,
+    /// Whether `/usr` is an image that no package manager changes in place.
+    pub immutable: bool,
+    #[serde(skip)]
+    pub variant: String,
+}
+
+impl Os {
+    pub(super) fn read(root: &Sysroot) -> Self {
+        let release = root.read("/etc/os-release").or_else(|| root.read("/usr/lib/os-release")).unwrap_or_default();
+        let field = |key: &str| {
+            let pairs = release.lines().rev().filter_map(|line| line.split_once('='));
+            let (_, value) = pairs.into_iter().find(|(name, _)| name.trim().eq_ignore_ascii_case(key))?;
+            Some(text::excerpt(value.trim().trim_matches(['"', '\''])))
+        };
+        let word = |key| field(key).unwrap_or_default().to_lowercase();
+        let cgroup = root.read("/proc/1/cgroup").unwrap_or_default();
+        Self {
+            id: word("ID"),
+            id_like: word("ID_LIKE").split_whitespace().map(str::to_owned).collect(),
+            version: field("VERSION_ID"),
+            name: field("PRETTY_NAME").or_else(|| field("NAME")).unwrap_or_else(|| "Linux".into()),
+            kernel: kernel(root),
+            glibc: platform().glibc.clone(),
+            container: [
+                "/.dockerenv",
+                "/run/.containerenv",
+                "/run/systemd/container",
+                "/.flatpak-info",
+                "/.singularity.d",
+            ]
+            .iter()
+            .any(|marker| root.exists(marker))
+                || ["/docker", "kubepods", "/lxc", "libpod"].iter().any(|engine| cgroup.contains(engine)),
+            immutable: root.exists("/run/ostree-booted"),
+            variant: word("VARIANT_ID"),
+        }
+    }
+}
+
+pub fn kernel(root: &Sysroot) -> Option<String> {
+    root.read("/proc/sys/kernel/osrelease").map(|release| text::excerpt(&release))
+}
+
+/// The instruction-set extensions that a native build may use here; `None` if the CPU does not say.
+pub fn cpu_features(root: &Sysroot) -> Option<Vec<String>> {
+    let info = root.read("/proc/cpuinfo")?;
+    let line = info.lines().find(|line| line.starts_with("flags") || line.starts_with("Features"))?;
+    let flags = line.split_once(':')?.1.split_whitespace();
+    Some(
+        flags
+            .filter(|flag| ROCM.cpu_features.iter().any(|known| name_matches(known, flag)))
+            .map(str::to_owned)
+            .collect(),
+    )
+}
+
+/// Bytes that a build can count on, within a container's limit.
+pub fn memory_available(root: &Sysroot) -> Option<u64> {
+    let info = root.read("/proc/meminfo").unwrap_or_default();
+    let free =
+        info.lines().find_map(|line| text::numbers(line.strip_prefix("MemAvailable:")?).first()?.checked_mul(1024));
+    let limits = ["/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes"];
+    limits.iter().filter_map(|limit| root.read(limit)?.parse().ok()).chain(free).min()
+}

@@ -1,0 +1,76 @@
+//! `manifests/failures.toml`.
+
+use std::collections::BTreeMap;
+
+use serde::Deserialize;
+
+use crate::cause::Cause;
+use crate::gfx::Gfx;
+
+super::embed!(FAILURES: Failures = "failures.toml");
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Failures {
+    pub signs: BTreeMap<String, Vec<String>>,
+    #[serde(rename = "rule")]
+    pub rules: Vec<Rule>,
+    causes: BTreeMap<String, Advice>,
+    #[serde(rename = "herring")]
+    pub herrings: Vec<Herring>,
+    #[serde(rename = "product")]
+    pub products: Vec<Product>,
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Rule {
+    pub cause: Cause,
+    pub when: Vec<String>,
+    #[serde(default)]
+    pub unless: Vec<String>,
+    #[serde(default)]
+    pub unless_later: Vec<String>,
+    #[serde(default)]
+    pub certain: bool,
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Advice {
+    pub summary: String,
+    pub remedy: String,
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Herring {
+    pub pattern: String,
+    pub why: String,
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Product {
+    pub pattern: String,
+    pub gfx: Gfx,
+}
+
+pub fn advice(cause: &Cause) -> Option<&'static Advice> {
+    FAILURES.causes.get(&cause.to_string())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn rules_name_only_signs_and_causes_that_exist() {
+        for rule in &FAILURES.rules {
+            assert!(advice(&rule.cause).is_some(), "{}", rule.cause);
+            for sign in rule.when.iter().chain(&rule.unless).chain(&rule.unless_later).flat_map(|any| any.split('|')) {
+                assert!(FAILURES.signs.contains_key(sign), "{sign}");
+            }
+        }
+    }
+}

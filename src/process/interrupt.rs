@@ -1,0 +1,61 @@
+//! Tidies up on Ctrl-C, SIGTERM and SIGHUP. Correctness never depends on it, as SIGKILL skips it.
+
+use std::collections::BTreeSet;
+use std::path::PathBuf;
+use std::sync::{Mutex, MutexGuard, PoisonError};
+
+use rustix::process::{Pid, WaitOptions, kill_process_group, waitpgid};
+use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM};
+
+use super::Signal;
+
+pub(super) struct Leftovers {
+    pub groups: BTreeSet<i32>,
+    pub folders: BTreeSet<PathBuf>,
+}
+
+static LEFTOVERS: Mutex<Leftovers> = Mutex::new(Leftovers { groups: BTreeSet::new(), folders: BTreeSet::new() });
+
+pub(super) fn leftovers() -> MutexGuard<'static, Leftovers> {
+    LEFTOVERS.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
+/// From now on these signals kill our children, remove our scratch folders, call `last_words` and end the process.
+pub fn clean_up_on_signals(last_words: fn()) {
+    let heeded = [SIGINT, SIGTERM, SIGHUP].into_iter().filter(|signal| !is_ignored(*signal));
+    let Ok(mut signals) = signal_hook::iterator::Signals::new(heeded) else { return };
+    std::thread::spawn(move || {
+        let Some(signal) = signals.forever().next() else { return };
+        // Held to the end, so that no other thread starts a child or takes a killed one for a verdict.
+        let leftovers = leftovers();
+        for group in leftovers.groups.iter().filter_map(|group| Pid::from_raw(*group)) {
+            let _ = kill_process_group(group, rustix::process::Signal::KILL);
+            for _ in 0..200 {
+                if waitpgid(group, WaitOptions::NOHANG).is_err() {
+                    break;
+                }
+                std::thread::sleep(std::time::Duration::from_millis(5));
+            }
+        }
+        for folder in &leftovers.folders {
+            let _ = std::fs::remove_dir_all(folder);
+        }
+        last_words();
+        end_by(Signal(signal));
+    });
+}
+
+/// Ends this process as `signal` would, so that a calling shell or systemd sees the truth.
+pub fn end_by(signal: Signal) -> ! {
+    let _ = signal_hook::low_level::emulate_default_handler(signal.0);
+    std::process::exit(128 + signal.0)
+}
+
+/// True under `nohup`, for one.
+pub(super) fn is_ignored(signal: i32) -> bool {
+    // SAFETY: all zeros is a valid `sigaction`, and with a null new action the call only reads the current one.
+    unsafe {
+        let mut current: libc::sigaction = std::mem::zeroed();
+        libc::sigaction(signal, std::ptr::null(), &raw mut current) == 0 && current.sa_sigaction == libc::SIG_IGN
+    }
+}

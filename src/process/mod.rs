@@ -1,0 +1,43 @@
+//! Child processes that end when they should: by a deadline, by a signal to gfxup, or with gfxup's death.
+
+mod ending;
+mod interrupt;
+mod relay;
+mod scratch;
+mod supervised;
+
+use std::ffi::OsStr;
+use std::process::Command;
+use std::time::Duration;
+
+pub use ending::{Ending, Signal};
+pub use interrupt::{clean_up_on_signals, end_by};
+pub use relay::relay;
+pub use scratch::{PREFIX as SCRATCH_PREFIX, Scratch, is_noexec};
+pub use supervised::{Deadline, Output, Supervised};
+
+/// Runs a short helper to its end, and returns its output if it succeeded.
+pub fn output_of(command: &mut Command) -> Option<String> {
+    let output = Supervised::spawn(command).ok()?.wait(Deadline::total(Duration::from_secs(30)));
+    output.ending.is_success().then_some(output.stdout)
+}
+
+/// A command for a program that is not to see this user's credentials.
+pub fn without_secrets(program: impl AsRef<OsStr>) -> Command {
+    let mut command = Command::new(program);
+    for (name, value) in std::env::vars_os() {
+        if is_secret(&name.to_string_lossy(), &value.to_string_lossy()) {
+            command.env_remove(name);
+        }
+    }
+    command
+}
+
+pub fn is_secret(name: &str, value: &str) -> bool {
+    let name = name.to_ascii_uppercase();
+    let has_login = value.split_once("://").is_some_and(|(_, rest)| rest.contains('@'));
+    has_login
+        || ["TOKEN", "SECRET", "PASSW", "CREDENTIAL", "APIKEY"].iter().any(|word| name.contains(word))
+        || name.split('_').any(|word| ["KEY", "PAT", "AUTH", "PASS"].contains(&word))
+        || (name.ends_with("_PROXY") && value.contains('@'))
+}

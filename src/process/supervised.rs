@@ -1,0 +1,195 @@
+//! A child in a process group of its own, with no input, bounded output and a deadline.
+
+use std::io::{self, Read};
+use std::os::unix::process::CommandExt;
+use std::process::{Child, Command, Stdio};
+use std::sync::{Arc, Mutex, PoisonError};
+use std::thread::sleep;
+use std::time::{Duration, Instant};
+
+use backon::{BlockingRetryable, ConstantBuilder};
+use rustix::process::{Pid, Resource, Rlimit, Signal, kill_process_group, set_parent_process_death_signal, setrlimit};
+
+use super::Ending;
+use super::interrupt::leftovers;
+
+/// Of each stream, the start and the end are kept.
+const KEPT_BYTES: usize = 4 << 20;
+const POLL: Duration = Duration::from_millis(4);
+
+#[derive(Clone, Copy)]
+pub struct Deadline {
+    pub total: Duration,
+    /// Gives up sooner on a process that uses neither the CPU nor the disk for this long.
+    pub idle: Duration,
+}
+
+impl Deadline {
+    pub fn total(total: Duration) -> Self {
+        Self { total, idle: total }
+    }
+}
+
+pub struct Output {
+    pub ending: Ending,
+    pub stdout: String,
+    pub stderr: String,
+}
+
+impl Output {
+    pub fn log(&self) -> String {
+        format!("{}\n{}", self.stdout, self.stderr)
+    }
+}
+
+pub struct Supervised {
+    child: Child,
+    streams: [Arc<Mutex<Vec<u8>>>; 2],
+    started: Instant,
+    /// When the child was last seen at work, and its activity count then.
+    last_active: (Instant, u64),
+    watchdog: Option<Child>,
+}
+
+impl Supervised {
+    /// Must be called on a thread that outlives the child, which the kernel kills when that thread ends.
+    pub fn spawn(command: &mut Command) -> io::Result<Self> {
+        command.stdin(Stdio::null()).stdout(Stdio::piped()).stderr(Stdio::piped()).process_group(0);
+        // SAFETY: the closure makes only system calls, which are safe between fork and exec.
+        unsafe {
+            command.pre_exec(|| {
+                // A piped core handler ignores a limit of 0, but takes 1 to mean no dump.
+                let _ = setrlimit(Resource::Core, Rlimit { current: Some(1), maximum: Some(1) });
+                Ok(set_parent_process_death_signal(Some(Signal::KILL))?)
+            });
+        }
+        let mut registry = leftovers();
+        let mut child = (|| command.spawn())
+            .retry(ConstantBuilder::new().with_delay(Duration::from_millis(50)).with_max_times(20))
+            .when(|error| error.kind() == io::ErrorKind::ExecutableFileBusy)
+            .call()?;
+        registry.groups.insert(child.id().cast_signed());
+        let streams = [drain(child.stdout.take()), drain(child.stderr.take())];
+        let started = Instant::now();
+        Ok(Self { child, streams, started, last_active: (started, 0), watchdog: None })
+    }
+
+    /// For a child with children of its own, which the kernel would not kill along with gfxup. A shell in the same
+    /// group waits for our end of a pipe to close, and then kills the group.
+    pub fn spawn_tree(command: &mut Command) -> io::Result<Self> {
+        let mut supervised = Self::spawn(command)?;
+        supervised.watchdog = Command::new("/bin/sh")
+            .args(["-c", "read -r _; kill -KILL 0"])
+            .process_group(supervised.child.id().cast_signed())
+            .stdin(Stdio::piped())
+            .stdout(Stdio::null())
+            .stderr(Stdio::null())
+            .spawn()
+            .ok();
+        Ok(supervised)
+    }
+
+    /// How the child ended, if it has or if it is past `deadline`. Sleeps briefly otherwise.
+    pub fn poll(&mut self, deadline: Deadline) -> Option<Ending> {
+        let status = {
+            let _not_while_interrupted = leftovers();
+            self.child.try_wait()
+        };
+        if let Ok(Some(status)) = status {
+            return Some(status.into());
+        }
+        if self.last_active.0.elapsed() > Duration::from_secs(1) {
+            // A blocked server still answers health checks, so a trickle of work does not count.
+            let trickle = self.last_active.1 + 3 * self.last_active.0.elapsed().as_secs();
+            match activity(self.child.id()) {
+                Some(count) if count <= trickle => {}
+                count => self.last_active = (Instant::now(), count.unwrap_or(0)),
+            }
+        }
+        if self.started.elapsed() > deadline.total || self.last_active.0.elapsed() > deadline.idle {
+            return Some(Ending::TimedOut(self.started.elapsed()));
+        }
+        sleep(POLL);
+        None
+    }
+
+    pub fn wait(mut self, deadline: Deadline) -> Output {
+        loop {
+            if let Some(ending) = self.poll(deadline) {
+                return self.finish(ending);
+            }
+        }
+    }
+
+    /// What has been printed since the last call, standard output first.
+    pub fn take_output(&self) -> [Vec<u8>; 2] {
+        self.streams
+            .each_ref()
+            .map(|stream| std::mem::take(&mut *stream.lock().unwrap_or_else(PoisonError::into_inner)))
+    }
+
+    /// Stops whatever is left of the group, and collects what it printed.
+    pub fn finish(mut self, ending: Ending) -> Output {
+        self.stop();
+        // A grandchild that left the group may hold the pipes open for ever.
+        within(Duration::from_secs(2), || self.streams.iter().all(|stream| Arc::strong_count(stream) == 1));
+        let [stdout, stderr] = self.take_output().map(|bytes| String::from_utf8_lossy(&bytes).into_owned());
+        Output { ending, stdout, stderr }
+    }
+
+    fn stop(&mut self) {
+        let group = Pid::from_child(&self.child);
+        if !leftovers().groups.contains(&group.as_raw_nonzero().get()) {
+            return;
+        }
+        // The last wait is bounded too: a task stuck in the GPU driver ignores KILL.
+        for (signal, patience) in [(Signal::TERM, 3), (Signal::KILL, 5)] {
+            let _ = kill_process_group(group, signal);
+            within(Duration::from_secs(patience), || !matches!(self.child.try_wait(), Ok(None)));
+        }
+        if let Some(mut watchdog) = self.watchdog.take() {
+            let _ = watchdog.wait();
+        }
+        leftovers().groups.remove(&group.as_raw_nonzero().get());
+    }
+}
+
+impl Drop for Supervised {
+    fn drop(&mut self) {
+        self.stop();
+    }
+}
+
+fn within(limit: Duration, mut is_done: impl FnMut() -> bool) {
+    let start = Instant::now();
+    while !is_done() && start.elapsed() < limit {
+        sleep(Duration::from_millis(1));
+    }
+}
+
+fn drain(pipe: Option<impl Read + Send + 'static>) -> Arc<Mutex<Vec<u8>>> {
+    let kept = Arc::new(Mutex::new(Vec::new()));
+    let sink = Arc::clone(&kept);
+    std::thread::spawn(move || {
+        let (mut pipe, mut buffer) = (pipe?, [0; 16 << 10]);
+        while let Ok(count @ 1..) = pipe.read(&mut buffer) {
+            let mut kept = sink.lock().ok()?;
+            kept.extend_from_slice(&buffer[..count]);
+            if kept.len() > KEPT_BYTES {
+                kept.drain(KEPT_BYTES / 4..KEPT_BYTES * 3 / 4);
+            }
+        }
+        Some(())
+    });
+    kept
+}
+
+/// Major page faults plus CPU ticks, of the process and the children it has waited for. `None` if it is running or
+/// has children, whose work cannot be seen here.
+fn activity(pid: u32) -> Option<u64> {
+    let children = std::fs::read_to_string(format!("/proc/{pid}/task/{pid}/children")).unwrap_or_default();
+    let stat = std::fs::read_to_string(format!("/proc/{pid}/stat")).ok().filter(|_| children.is_empty())?;
+    let fields: Vec<_> = stat.rsplit_once(") ")?.1.split(' ').collect();
+    let counts = fields.get(9..15).filter(|_| fields[0] == "S")?;
+    counts.iter().map(|count| count.parse::<u64>().ok()).sum()
+}

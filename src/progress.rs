@@ -1,0 +1,44 @@
+//! How the library tells its story and asks for consent, without printing anything itself.
+
+pub trait Progress: Sync {
+    /// A step that is starting or has ended.
+    fn step(&self, text: &str);
+    fn warn(&self, text: &str);
+    /// Shown only under `--verbose`.
+    fn detail(&self, text: &str);
+    /// Follows long work until dropped.
+    fn meter(&self, label: &str, unit: Unit) -> Box<dyn Meter>;
+    /// Asks a yes-or-no question. `None` means that there is nobody to ask.
+    fn confirm(&self, question: &str) -> Option<bool>;
+}
+
+pub trait Meter: Send + Sync {
+    fn set(&self, done: u64, total: Option<u64>);
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Unit {
+    Bytes,
+    Steps,
+}
+
+/// Tells nothing and consents to nothing.
+pub struct Silent;
+
+impl Progress for Silent {
+    fn step(&self, _: &str) {}
+    fn warn(&self, _: &str) {}
+    fn detail(&self, _: &str) {}
+
+    fn meter(&self, _: &str, _: Unit) -> Box<dyn Meter> {
+        Box::new(Self)
+    }
+
+    fn confirm(&self, _: &str) -> Option<bool> {
+        None
+    }
+}
+
+impl Meter for Silent {
+    fn set(&self, _: u64, _: Option<u64>) {}
+}

@@ -1,0 +1,107 @@
+//! The launchers: hard links to a copy of gfxup, which knows the tool and the store from its own path. So they need no
+//! environment and no shell, and can be linked to from anywhere.
+
+use std::os::unix::fs::{MetadataExt, PermissionsExt};
+use std::path::{Path, PathBuf};
+
+use super::{Store, StoreLock, atomic, default_home, names, resolve};
+use crate::cause::Cause;
+use crate::digest::Sha256;
+use crate::error::{Error, Result};
+use crate::validate::is_llama_tool;
+
+pub const OWN_NAME: &str = "gfxup";
+
+impl Store {
+    /// The tools whose launcher is missing or damaged.
+    pub fn broken_launchers(&self, tools: &[String]) -> Result<Vec<String>> {
+        let mut is_sound = soundness(self.state()?.launcher_sha256);
+        Ok(tools.iter().filter(|tool| !is_sound(&self.bin().join(tool))).cloned().collect())
+    }
+
+    /// Gives each tool a launcher made from the running gfxup. Returns whether any was missing or damaged.
+    pub(super) fn write_launchers(&self, lock: &StoreLock, tools: &[String]) -> Result<bool> {
+        let were_broken = !self.broken_launchers(tools)?.is_empty();
+        self.install_launchers(lock, "/proc/self/exe".as_ref(), tools)?;
+        Ok(were_broken)
+    }
+
+    /// Makes `bin/gfxup` and the launchers of `tools` copies of `program`.
+    pub fn install_launchers(&self, lock: &StoreLock, program: &Path, tools: &[String]) -> Result<()> {
+        let known = self.state()?.launchers;
+        let is_foreign = |tool: &&String| {
+            !known.is_empty() && !known.contains(tool) && self.bin().join(tool).symlink_metadata().is_ok()
+        };
+        // `GFXUP_HOME` may be a folder with a `bin` of its own, such as `~/.local`.
+        let is_first = known.is_empty() && self.active_id().is_none();
+        if let Some(tool) = tools.iter().find(|tool| is_foreign(tool) || (is_first && self.bin().join(tool).exists())) {
+            return Err(Error::needs_user(
+                Cause::FILESYSTEM,
+                format!("`{}` is not gfxup's, and is in the way of a launcher", self.bin().join(tool).display()),
+            )
+            .hint("move it away, or point `GFXUP_HOME` at a folder of its own"));
+        }
+        self.change_state(lock, |state| {
+            state.launchers.extend(tools.iter().filter(|tool| !known.contains(tool)).cloned())
+        })?;
+
+        let (own, sha256) = (self.bin().join(OWN_NAME), Sha256::of_file(program)?);
+        let mut is_sound = soundness(Some(sha256));
+        let copy = |to: &Path| atomic::copy(program, to, 0o755);
+        if !is_sound(&own) {
+            copy(&own)?;
+        }
+        for launcher in tools.iter().map(|tool| self.bin().join(tool)).filter(|launcher| !is_sound(launcher)) {
+            atomic::link(&launcher, |temporary| std::fs::hard_link(&own, temporary)).or_else(|_| copy(&launcher))?;
+        }
+        self.change_state(lock, |state| state.launcher_sha256 = Some(sha256))?;
+        if let Some(folder) = self.link_folder() {
+            let _ = std::fs::create_dir_all(&folder);
+            for name in tools.iter().map(String::as_str).filter(|tool| is_llama_tool(tool)).chain([OWN_NAME]) {
+                // Fails, as it should, where someone else's file has the name.
+                let _ = std::os::unix::fs::symlink(self.bin().join(name), folder.join(name));
+            }
+        }
+        Ok(())
+    }
+
+    /// Removes the launchers of all tools but `wanted`, and the links to them.
+    pub(super) fn remove_launchers(&self, lock: &StoreLock, wanted: &[String]) -> Result<()> {
+        for tool in self.state()?.launchers.iter().filter(|tool| !wanted.contains(tool)) {
+            let _ = std::fs::remove_file(self.bin().join(tool));
+        }
+        self.remove_dead_links();
+        self.change_state(lock, |state| state.launchers.retain(|tool| wanted.contains(tool)))
+    }
+
+    pub(super) fn remove_dead_links(&self) {
+        for folder in self.link_folder().iter() {
+            for link in names(folder).iter().map(|name| folder.join(name)) {
+                if link.read_link().is_ok_and(|target| target.starts_with(self.bin())) && !link.exists() {
+                    let _ = std::fs::remove_file(link);
+                }
+            }
+        }
+    }
+
+    /// `~/.local/bin`, for the default store only.
+    pub fn link_folder(&self) -> Option<PathBuf> {
+        (resolve(&default_home()?).ok()? == self.home).then(|| Some(std::env::home_dir()?.join(".local/bin")))?
+    }
+}
+
+/// Tells whether a file is an executable with the `expected` hash, reading each inode once.
+fn soundness(expected: Option<Sha256>) -> impl FnMut(&Path) -> bool {
+    let mut sound = Vec::new();
+    move |path| {
+        let Some(file) = path.metadata().ok().filter(|file| file.is_file() && file.permissions().mode() & 0o100 != 0)
+        else {
+            return false;
+        };
+        if !sound.contains(&file.ino()) && expected.is_none_or(|expected| Sha256::of_file(path).ok() == Some(expected))
+        {
+            sound.push(file.ino());
+        }
+        sound.contains(&file.ino())
+    }
+}

@@ -1,0 +1,144 @@
+//! All that deletes from the store. It goes by gfxup's own names, as the store's folder may hold other things too.
+
+use std::fs::{File, TryLockError};
+use std::num::NonZeroUsize;
+use std::path::Path;
+
+use super::{CURRENT, LOCK, OWN_NAME, Store, StoreLock, atomic, names};
+use crate::cause::Cause;
+use crate::digest::Sha256;
+use crate::error::{Error, Result};
+use crate::process::{SCRATCH_PREFIX, Scratch};
+use crate::text;
+
+/// The active build and the one before.
+pub const KEPT_BY_DEFAULT: NonZeroUsize = NonZeroUsize::new(2).unwrap();
+
+#[derive(Default)]
+pub struct Pruned {
+    pub removed: Vec<String>,
+    pub in_use: Vec<String>,
+}
+
+impl Store {
+    /// Removes all but the `keep` most recently active builds, sparing any that is running.
+    pub fn prune(&self, lock: &StoreLock, keep: NonZeroUsize) -> Result<Pruned> {
+        let mut pruned = Pruned::default();
+        for id in self.ids().into_iter().skip(keep.get()) {
+            if self.remove(lock, &id)? { pruned.removed.push(id) } else { pruned.in_use.push(id) }
+        }
+        Ok(pruned)
+    }
+
+    /// Removes a build unless it is running, and tells whether it did.
+    pub fn remove(&self, lock: &StoreLock, id: &str) -> Result<bool> {
+        self.change_state(lock, |state| state.history.retain(|known| known != id)).ok();
+        if let Ok(folder) = File::open(self.folder(id)) {
+            if self.is_in_use(id, &folder) {
+                return Ok(false);
+            }
+            // One rename, so that no half-deleted build is ever seen. A full disk may have no room even for that.
+            match Scratch::inside(&self.home.join("staging")) {
+                Ok(bin) => fs_err::rename(self.folder(id), bin.path().join("removed"))?,
+                Err(_) => fs_err::remove_dir_all(self.folder(id))?,
+            }
+        }
+        [self.record_path(id), self.spare_path(id)].iter().for_each(|path| delete(path));
+        Ok(true)
+    }
+
+    pub fn is_running(&self, id: &str) -> bool {
+        File::open(self.folder(id)).is_ok_and(|folder| self.is_in_use(id, &folder))
+    }
+
+    /// Removes partial and finished downloads, except those of `wanted`.
+    pub fn clear_downloads(&self, _: &StoreLock, wanted: &[Sha256]) {
+        delete_where(&self.downloads(), |name| {
+            name.split('.').next().and_then(|stem| stem.parse().ok()).is_some_and(|hash| !wanted.contains(&hash))
+        });
+    }
+
+    /// Removes unfinished source builds, except that of `wanted`.
+    pub fn clear_workshop(&self, _: &StoreLock, wanted: Option<Sha256>) {
+        delete_where(&self.workshop(), |name| name.parse::<Sha256>().is_ok_and(|hash| Some(hash) != wanted));
+    }
+
+    pub fn clear_caches(&self, lock: &StoreLock) {
+        self.clear_downloads(lock, &[]);
+        self.clear_workshop(lock, None);
+        delete(&self.conda_cache());
+    }
+
+    pub fn uninstall(&self, lock: StoreLock) -> Result<()> {
+        let ids = self.ids();
+        let running: Vec<_> = ids.iter().filter(|id| self.is_running(id)).collect();
+        if !running.is_empty() {
+            return Err(Error::needs_user(
+                Cause::STORE_BUSY,
+                format!("a program from build {} is still running", text::list(running)),
+            )
+            .hint("stop it, then run `gfxup self uninstall` again"));
+        }
+        let tools = self.active().map(|active| active.facts.tools).unwrap_or_default();
+        self.state()?.launchers.iter().chain(&tools).for_each(|tool| delete(&self.bin().join(tool)));
+        delete(&self.home.join(CURRENT));
+        for id in &ids {
+            self.remove(&lock, id)?;
+        }
+        self.clear_caches(&lock);
+        let files = [
+            self.bin().join(OWN_NAME),
+            self.proof_lock(),
+            self.build_log(),
+            self.home.join("state.json"),
+            self.home.join(LOCK),
+        ];
+        files.iter().for_each(|path| delete(path));
+        self.remove_dead_links();
+        for folder in ["bin", "builds", "records", "downloads", "staging", "source", ""] {
+            // Stays if anything that is not ours is left in it.
+            let _ = std::fs::remove_dir(self.home.join(folder));
+        }
+        Ok(())
+    }
+
+    /// Clears what a killed run left behind.
+    pub(super) fn sweep(&self, _: &StoreLock) {
+        delete_where(&self.home.join("staging"), |name| name.starts_with(SCRATCH_PREFIX));
+        for folder in [&self.home, &self.bin()] {
+            delete_where(folder, |name| name.starts_with(atomic::TEMPORARY));
+        }
+        // The active build's record outlives its folder, as it says where to get a fresh copy.
+        let active = self.active_id();
+        let records = self.home.join("records");
+        for id in names(&records).iter().filter_map(|name| name.strip_suffix(".spare")) {
+            if !self.folder(id).exists() && active.as_deref() != Some(id) {
+                [self.record_path(id), self.spare_path(id)].iter().for_each(|path| delete(path));
+            }
+        }
+        // A launcher may be writing a record, but not without this lock.
+        if let Ok(_proof) = super::lock_file(&self.proof_lock(), std::time::Duration::ZERO, &|| {}) {
+            delete_where(&records, |name| name.starts_with(atomic::TEMPORARY));
+        }
+    }
+
+    /// A launcher's tool holds a lock, which shows across users and containers. One started directly shows in `/proc`.
+    fn is_in_use(&self, id: &str, folder: &File) -> bool {
+        let inside = format!("{}/", self.folder(id).display());
+        let maps_it = |pid: &String| {
+            std::fs::read(format!("/proc/{pid}/maps"))
+                .is_ok_and(|maps| String::from_utf8_lossy(&maps).contains(&inside))
+        };
+        matches!(folder.try_lock(), Err(TryLockError::WouldBlock))
+            || names("/proc".as_ref()).iter().filter(|name| name.parse::<u32>().is_ok()).any(maps_it)
+    }
+}
+
+fn delete_where(folder: &Path, is_ours: impl Fn(&str) -> bool) {
+    names(folder).iter().filter(|name| is_ours(name)).for_each(|name| delete(&folder.join(name)));
+}
+
+/// What cannot be deleted now is tried again by the next run.
+fn delete(path: &Path) {
+    let _ = std::fs::remove_file(path).or_else(|_| std::fs::remove_dir_all(path));
+}

@@ -1,0 +1,138 @@
+//! Text from outside: decoding it as people save it, and keeping it inert in a terminal or a shell line.
+
+use std::ffi::OsStr;
+
+/// Decodes UTF-8 or UTF-16, with or without a byte-order mark, and makes every line end in LF.
+pub fn decode(bytes: &[u8]) -> String {
+    let text = match Encoding::sniff(bytes) {
+        (Encoding::Utf8, mark) => String::from_utf8_lossy(&bytes[mark..]).into_owned(),
+        (Encoding::Utf16 { big_endian }, mark) => utf16(&bytes[mark..], big_endian),
+    };
+    text.replace("\r\n", "\n").replace('\r', "\n")
+}
+
+#[derive(Clone, Copy)]
+pub enum Encoding {
+    Utf8,
+    Utf16 { big_endian: bool },
+}
+
+impl Encoding {
+    /// The encoding of a text that starts with `head`, and the length of its byte-order mark.
+    pub fn sniff(head: &[u8]) -> (Self, usize) {
+        let head = &head[..head.len().min(512)];
+        let mostly_zero =
+            |parity| head.iter().skip(parity).step_by(2).filter(|byte| **byte == 0).count() * 4 > head.len();
+        match head {
+            [0xEF, 0xBB, 0xBF, ..] => (Self::Utf8, 3),
+            [0xFF, 0xFE, ..] => (Self::Utf16 { big_endian: false }, 2),
+            [0xFE, 0xFF, ..] => (Self::Utf16 { big_endian: true }, 2),
+            _ if mostly_zero(0) != mostly_zero(1) => (Self::Utf16 { big_endian: mostly_zero(0) }, 0),
+            _ => (Self::Utf8, 0),
+        }
+    }
+}
+
+pub fn utf16(bytes: &[u8], big_endian: bool) -> String {
+    let unit = if big_endian { u16::from_be_bytes } else { u16::from_le_bytes };
+    let units = bytes.as_chunks::<2>().0.iter().copied().map(unit);
+    char::decode_utf16(units).map(|decoded| decoded.unwrap_or(char::REPLACEMENT_CHARACTER)).collect()
+}
+
+/// Drops escape sequences, control characters and direction overrides. Line breaks stay.
+pub fn printable(text: &str) -> String {
+    console::strip_ansi_codes(text)
+        .chars()
+        .map(|c| if c == '\t' { ' ' } else { c })
+        .filter(|c| is_printable(*c))
+        .collect()
+}
+
+pub fn is_printable(c: char) -> bool {
+    c == '\n' || !(c.is_control() || matches!(c, '\u{202A}'..='\u{202E}' | '\u{2066}'..='\u{2069}' | '\u{FEFF}'))
+}
+
+/// One printable line of bounded length, for quoting outside text in a message.
+pub fn excerpt(text: &str) -> String {
+    const LONGEST: usize = 300;
+    let line = printable(text).split_whitespace().collect::<Vec<_>>().join(" ");
+    match line.char_indices().nth(LONGEST) {
+        Some((end, _)) => format!("{}...", &line[..end]),
+        None => line,
+    }
+}
+
+/// `word` as one word of a POSIX shell line.
+pub fn shell_word(word: impl AsRef<OsStr>) -> String {
+    let word = word.as_ref().to_string_lossy();
+    let plain = |c: char| c.is_ascii_alphanumeric() || "_-+./:,=@%".contains(c);
+    if !word.is_empty() && word.chars().all(plain) { word.into() } else { format!("'{}'", word.replace('\'', r"'\''")) }
+}
+
+pub fn shell_line<T: AsRef<OsStr>>(words: impl IntoIterator<Item = T>) -> String {
+    join(words.into_iter().map(shell_word), " ")
+}
+
+pub fn join<T: ToString>(items: impl IntoIterator<Item = T>, separator: &str) -> String {
+    items.into_iter().map(|item| item.to_string()).collect::<Vec<_>>().join(separator)
+}
+
+pub fn list<T: ToString>(items: impl IntoIterator<Item = T>) -> String {
+    join(items, ", ")
+}
+
+/// The first few of `items`, and how many more there are.
+pub fn first_few(items: &[String], separator: &str) -> String {
+    const SHOWN: usize = 3;
+    match items.len().saturating_sub(SHOWN) {
+        0 => items.join(separator),
+        more => format!("{}{separator}and {more} more", items[..SHOWN].join(separator)),
+    }
+}
+
+pub fn size(bytes: u64) -> String {
+    indicatif::HumanBytes(bytes).to_string()
+}
+
+/// The runs of digits in `text`, so that versions and numbered names compare as numbers.
+pub fn numbers(text: &str) -> Vec<u64> {
+    text.split(|c: char| !c.is_ascii_digit()).filter_map(|run| run.parse().ok()).collect()
+}
+
+/// Whether `name` is safe as one component of a path and of a URL.
+pub fn is_plain_name(name: &str) -> bool {
+    name.len() <= 200
+        && name.starts_with(|c: char| c.is_ascii_alphanumeric())
+        && name.chars().all(|c| c.is_ascii_alphanumeric() || "._-+".contains(c))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn saved_forms_decode_alike() {
+        let wide = |unit: fn(u16) -> [u8; 2], text: &str| text.encode_utf16().flat_map(unit).collect::<Vec<_>>();
+        for bytes in [
+            b"\xEF\xBB\xBFab\r\ncd".to_vec(),
+            b"ab\rcd".to_vec(),
+            wide(u16::to_le_bytes, "\u{FEFF}ab\r\ncd"),
+            wide(u16::to_be_bytes, "ab\ncd"),
+        ] {
+            assert_eq!(decode(&bytes), "ab\ncd");
+        }
+    }
+
+    #[test]
+    fn escapes_do_not_reach_the_terminal() {
+        assert_eq!(printable("\x1b[31mred\x1b[0m\x07\u{202E}\r\n"), "red\n");
+    }
+
+    #[test]
+    fn a_shell_reads_quoted_words_back() {
+        let words = ["it's", "$(id)", "a b", "", "*", "~", "x\ny"];
+        let script = format!("printf '%s|' {}", shell_line(words));
+        let output = std::process::Command::new("sh").args(["-c", &script]).output().unwrap();
+        assert_eq!(String::from_utf8(output.stdout).unwrap(), words.join("|") + "|");
+    }
+}

@@ -1,0 +1,81 @@
+//! Builds and candidates, in words and in JSON.
+
+use serde_json::{Value, json};
+
+use super::Page;
+use super::page::word;
+use crate::gfx::Backend;
+use crate::install::preview::Prospect;
+use crate::publisher::Asset;
+use crate::store::{Origin, Record, Store};
+use crate::text;
+use crate::validate::Proof;
+
+pub fn json(store: &Store, record: &Record) -> Value {
+    let Record { build, plan, facts, proof, .. } = record;
+    json!({
+        "id": build.id, "publisher": build.publisher, "tag": build.tag, "commit": build.commit, "origin": build.origin,
+        "backend": plan.backend, "ordering": plan.ordering, "proof": proof, "gfx_override": plan.gfx_override,
+        "path": store.tools(build).to_string_lossy(), "features": facts.features, "tools": facts.tools,
+    })
+}
+
+/// Such as `llama.cpp b10069 (unsloth, rocm, bundled libraries)`.
+pub fn title(record: &Record) -> String {
+    let (build, plan) = (&record.build, &record.plan);
+    let origin = if build.origin == Origin::Source { " source" } else { "" };
+    let libraries =
+        if plan.backend == Backend::Rocm { format!(", {} libraries", plan.ordering) } else { String::new() };
+    let substitute = plan.gfx_override.map(|gfx| format!(", as {gfx}")).unwrap_or_default();
+    format!("llama.cpp {} ({}{origin}, {}{libraries}{substitute})", build.tag, build.publisher, plan.backend)
+}
+
+pub fn proof(proof: Proof, backend: Backend) -> &'static str {
+    match (proof, backend) {
+        (Proof::Inference, Backend::Cpu) => "it generated the right tokens on this machine's CPU",
+        (Proof::Inference, _) => "it generated the right tokens on this machine's GPU",
+        (Proof::Start, _) => "it starts, but has not generated here (proof: start)",
+        (Proof::Static, _) => "its files pass, but it has not been run (proof: static)",
+    }
+}
+
+pub fn list(page: &mut Page, records: &[Record], active: Option<&str>) {
+    page.table(records.iter().map(|record| {
+        let state = if Some(&*record.build.id) == active { "active" } else { "kept" };
+        let failure = if record.failure.is_some() { ", failing here" } else { "" };
+        let about =
+            format!("{}, {}, proof: {}{failure}", record.build.publisher, record.plan.ordering, word(record.proof));
+        vec![state.into(), record.build.id.clone(), about]
+    }));
+}
+
+pub fn prospects(page: &mut Page, prospects: &[Prospect]) {
+    for (index, prospect) in prospects.iter().enumerate() {
+        let size = prospect.size.map_or("size unknown".into(), text::size);
+        page.heading(format!(
+            "{}. {} {} ({} {}, {size})",
+            index + 1,
+            prospect.publisher,
+            prospect.tag,
+            prospect.backend,
+            word(prospect.origin)
+        ));
+        let mut rows = vec![vec!["file".into(), prospect.asset.clone()], vec!["why".into(), prospect.reason.clone()]];
+        rows.extend(
+            prospect.rejected.iter().map(|cause| vec!["note".into(), format!("it was rejected here before ({cause})")]),
+        );
+        rows.extend(
+            prospect
+                .sha256
+                .is_none()
+                .then(|| vec!["note".into(), "it has no published SHA-256, so it will be refused".into()]),
+        );
+        page.table(rows);
+    }
+}
+
+pub fn assets(page: &mut Page, assets: &[Asset]) {
+    page.table(assets.iter().map(|asset| {
+        vec![asset.publisher.clone(), asset.tag.to_string(), format!("{} {}", asset.kind, text::list(&asset.targets))]
+    }));
+}

@@ -1,0 +1,54 @@
+//! Checks as a list, or as a table of check against ordering.
+
+use super::Page;
+use super::page::word;
+use crate::validate::{Check, Status};
+
+/// The checks of one ordering and those that belong to none, with their details.
+pub fn list(page: &mut Page, checks: &[Check], variant: &str) {
+    rows(page, checks.iter().filter(|check| check.variant.as_deref().is_none_or(|own| own == variant)));
+}
+
+pub fn matrix(page: &mut Page, checks: &[Check]) {
+    let mut columns: Vec<_> =
+        checks.iter().filter_map(|check| Some((check.variant.as_deref()?, check.ordering?))).collect();
+    columns.dedup();
+    if columns.len() < 2 {
+        page.heading(
+            columns.first().map_or("checks".into(), |(variant, _)| format!("checks with the {variant} libraries")),
+        );
+        return rows(page, checks.iter());
+    }
+    let is_ambiguous = |ordering| columns.iter().filter(|(_, other)| *other == ordering).count() > 1;
+    let number = |index: usize| if is_ambiguous(columns[index].1) { format!("{}. ", index + 1) } else { String::new() };
+    let mut names: Vec<_> = checks.iter().map(|check| check.name).collect();
+    names.sort();
+    names.dedup();
+    let header = columns.iter().enumerate().map(|(index, (_, ordering))| format!("{}{ordering}", number(index)));
+    let body = names.iter().map(|name| {
+        let status = |variant: &str| {
+            let own = checks
+                .iter()
+                .filter(|check| check.name == *name && check.variant.as_deref().is_none_or(|own| own == variant));
+            word(own.map(|check| check.status).max().unwrap_or(Status::Skipped))
+        };
+        [word(name)].into_iter().chain(columns.iter().map(|(variant, _)| status(variant))).collect()
+    });
+    page.heading("checks").table([[String::new()].into_iter().chain(header).collect()].into_iter().chain(body));
+
+    let has_run = |check: &&Check| check.status != Status::Skipped;
+    if checks.iter().filter(has_run).any(|check| check.variant.is_none()) {
+        rows(page.heading("files"), checks.iter().filter(|check| check.variant.is_none()));
+    }
+    for (index, (variant, _)) in columns.iter().enumerate() {
+        page.heading(format!("{}{variant}", number(index)));
+        rows(page, checks.iter().filter(has_run).filter(|check| check.variant.as_deref() == Some(variant)));
+    }
+}
+
+fn rows<'a>(page: &mut Page, checks: impl Iterator<Item = &'a Check>) {
+    page.table(checks.map(|check| {
+        let cause = check.cause.as_ref().map(|cause| format!(" [{cause}]")).unwrap_or_default();
+        vec![word(check.name), word(check.status), format!("{}{cause}", check.detail)]
+    }));
+}

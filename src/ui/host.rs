@@ -1,0 +1,106 @@
+//! The host and what is wrong with it, in words and in JSON.
+
+use serde_json::{Value, json};
+
+use super::Page;
+use super::page::word;
+use crate::diagnose::doctor::Finding;
+use crate::host::{Access, Gpu, Host};
+use crate::text;
+
+pub fn json(host: &Host) -> Value {
+    let (topology, selected) = (&host.topology, host.topology.select(&[]));
+    let gpus = topology.gpus.iter().enumerate().map(|(index, gpu)| {
+        let mut row = json!(gpu);
+        row["selected"] = selected.contains(&index).into();
+        row
+    });
+    let rocm = host.rocm.iter().map(|rocm| {
+        json!({"version": rocm.version, "path": rocm.prefix.to_string_lossy(), "lib": rocm.lib.to_string_lossy(), "hip_soname": rocm.hip_soname})
+    });
+    json!({
+        "gpus": gpus.collect::<Vec<_>>(), "unreachable": topology.unreachable, "other_gpus": topology.other_gpus,
+        "rocm": rocm.collect::<Vec<_>>(), "kfd": topology.kfd, "wsl": topology.is_wsl, "os": host.os,
+    })
+}
+
+/// Each fact under its label.
+pub fn facts(host: &Host) -> Vec<(String, String)> {
+    let (topology, os, selected) = (&host.topology, &host.os, host.topology.select(&[]));
+    let gpus = topology.gpus.iter().enumerate().map(|(index, gpu)| {
+        let denied = if gpu.access == Access::Denied { ", permission denied" } else { "" };
+        (
+            format!("GPU {index}"),
+            format!("{}, {}{denied}", describe(gpu), if selected.contains(&index) { "selected" } else { "not used" }),
+        )
+    });
+    let mut facts: Vec<_> = gpus.collect();
+    facts.extend(
+        topology
+            .unreachable
+            .iter()
+            .map(|card| ("out of reach".into(), format!("{}: {}", describe(&card.gpu), card.reason))),
+    );
+    facts.extend(topology.other_gpus.iter().map(|vendor| ("other GPU".into(), format!("{vendor}, through Vulkan"))));
+    if facts.is_empty() {
+        facts.push(("GPU".into(), "none".into()));
+    }
+    facts.push(if topology.is_wsl {
+        ("driver".into(), "WSL2".into())
+    } else {
+        ("/dev/kfd".into(), word(topology.kfd))
+    });
+    facts.extend(host.rocm.iter().map(|rocm| {
+        (
+            "ROCm".into(),
+            format!(
+                "{} in {}",
+                rocm.version.as_ref().map_or("unknown version".into(), ToString::to_string),
+                rocm.lib.display()
+            ),
+        )
+    }));
+    facts.extend(host.rocm.is_empty().then(|| ("ROCm".into(), "none installed (prebuilts bring their own)".into())));
+    let parts = [
+        Some(os.name.clone()),
+        os.kernel.as_ref().map(|kernel| format!("kernel {kernel}")),
+        Some(os.glibc.as_ref().map_or("no glibc".into(), |glibc| format!("glibc {glibc}"))),
+        os.container.then(|| "in a container".into()),
+    ];
+    facts.push(("system".into(), text::list(parts.iter().flatten())));
+    facts
+}
+
+pub fn findings(page: &mut Page, findings: &[Finding]) {
+    page.table(findings.iter().flat_map(|finding| {
+        [
+            vec![word(finding.severity), format!("{} [{}]", finding.detail, finding.cause)],
+            vec!["fix".into(), finding.fix.clone()],
+        ]
+    }));
+}
+
+/// Markdown for a bug report, still to be redacted.
+pub fn report(facts: &[(String, String)], findings: &[Finding], variables: &[String]) -> String {
+    let cell = |text: &str| text::excerpt(text).replace('|', "\\|");
+    let facts = facts.iter().map(|(label, fact)| format!("| {label} | {} |", cell(fact)));
+    let findings = findings.iter().map(|finding| {
+        format!("- **{}** `{}`: {}", word(finding.severity), finding.cause, text::excerpt(&finding.detail))
+    });
+    let or_none = |lines: String| if lines.is_empty() { "None.".into() } else { lines };
+    format!(
+        "## gfxup report\n\n| Part | Found |\n|---|---|\n{}\n\n### Findings\n\n{}\n\n### Variables\n\n{}\n",
+        text::join(facts, "\n"),
+        or_none(text::join(findings, "\n")),
+        or_none(text::join(
+            variables.iter().map(|line| format!("    {}", text::printable(line).replace('\n', " "))),
+            "\n"
+        )),
+    )
+}
+
+fn describe(gpu: &Gpu) -> String {
+    let memory =
+        gpu.memory_bytes.map(|bytes| format!(", {:.1} GiB", bytes as f64 / f64::from(1 << 30))).unwrap_or_default();
+    format!("{} ({}, {}{memory})", gpu.name, gpu.target_name(), if gpu.integrated { "integrated" } else { "discrete" })
+}

@@ -1,0 +1,127 @@
+//! Words out. Standard output is the answer, and standard error is the story.
+
+pub mod builds;
+pub mod checks;
+pub mod diagnosis;
+pub mod environment;
+pub mod host;
+mod meter;
+mod page;
+mod prompt;
+
+use std::io::{IsTerminal, Write};
+
+use console::{Style, Term};
+
+pub use page::Page;
+pub use prompt::restore_terminal;
+
+use crate::error::Error;
+use crate::progress::{Meter, Progress, Silent, Unit};
+use crate::text;
+
+#[derive(Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Volume {
+    Quiet,
+    #[default]
+    Normal,
+    Verbose,
+}
+
+#[derive(Clone, Default)]
+pub struct Ui {
+    pub volume: Volume,
+    pub may_prompt: bool,
+    /// Whether a tool writes to the same stream, so that our lines must say whose they are.
+    pub is_beside_tool: bool,
+}
+
+/// `choice` is `--color`, where that is not `auto`.
+pub fn choose_colours(choice: Option<bool>) {
+    let variable = |name| std::env::var_os(name).filter(|value| !value.is_empty());
+    let forced = choice
+        .or(variable("NO_COLOR").map(|_| false))
+        .or(variable("CLICOLOR_FORCE").filter(|value| value != "0").map(|_| true));
+    console::set_colors_enabled(forced.unwrap_or(std::io::stdout().is_terminal() && !is_dumb()));
+    console::set_colors_enabled_stderr(forced.unwrap_or(std::io::stderr().is_terminal() && !is_dumb()));
+}
+
+fn is_dumb() -> bool {
+    std::env::var_os("TERM").is_some_and(|term| term == "dumb")
+}
+
+/// A reader that has gone away is no failure of ours.
+pub fn print(answer: &str) -> std::io::Result<()> {
+    let mut out = std::io::stdout().lock();
+    match out.write_all(answer.as_bytes()).and_then(|()| out.flush()) {
+        Err(error) if error.kind() == std::io::ErrorKind::BrokenPipe => Ok(()),
+        result => result,
+    }
+}
+
+impl Ui {
+    pub fn error(&self, error: &Error) {
+        self.say("error", Style::new().red(), &error.message);
+        self.hints(&error.instructions);
+    }
+
+    pub fn note(&self, text: &str) {
+        if self.volume > Volume::Quiet {
+            self.say("note", Style::new().cyan(), text);
+        }
+    }
+
+    /// Never wrapped, as they hold commands to paste.
+    pub fn hints(&self, instructions: &[String]) {
+        for instruction in instructions {
+            self.tell(&format!("{}{}\n", self.label("hint", Style::new().cyan()), text::printable(instruction)));
+        }
+    }
+
+    /// Writes text that is already printable to standard error.
+    pub fn tell(&self, text: &str) {
+        meter::hiding_bars(|| drop(std::io::stderr().write_all(text.as_bytes())));
+    }
+
+    fn say(&self, label: &str, style: Style, text: &str) {
+        let label = self.label(label, style);
+        let width = page::width(&Term::stderr()).filter(|_| !self.is_beside_tool);
+        self.tell(&page::hanging(&label, &text::printable(text), "  ", width));
+    }
+
+    fn label(&self, label: &str, style: Style) -> String {
+        let label =
+            if label.is_empty() { String::new() } else { format!("{}: ", style.bold().for_stderr().apply_to(label)) };
+        if self.is_beside_tool { format!("gfxup: {label}") } else { label }
+    }
+}
+
+impl Progress for Ui {
+    fn step(&self, text: &str) {
+        if self.volume > Volume::Quiet {
+            self.say("", Style::new(), text);
+        }
+    }
+
+    fn warn(&self, text: &str) {
+        self.say("warning", Style::new().yellow(), text);
+    }
+
+    fn detail(&self, text: &str) {
+        if self.volume == Volume::Verbose {
+            self.step(text);
+        }
+    }
+
+    fn meter(&self, label: &str, unit: Unit) -> Box<dyn Meter> {
+        match self.volume {
+            Volume::Quiet => Box::new(Silent),
+            Volume::Normal if std::io::stderr().is_terminal() && !is_dumb() => Box::new(meter::Bar::new(label, unit)),
+            _ => Box::new(meter::Heartbeat::new(self.clone(), label, unit)),
+        }
+    }
+
+    fn confirm(&self, question: &str) -> Option<bool> {
+        self.may_prompt.then(|| prompt::confirm(&text::printable(question))).flatten()
+    }
+}

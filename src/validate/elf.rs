@@ -1,0 +1,274 @@
+//! The `elf` check: would the loader start the server and its backend? It rejects only on certainty.
+
+use std::path::Path;
+
+use super::layout::{Layout, file_name};
+use super::orderings::{Process, serves};
+use super::{Check, Goal, Name, Status, provenance};
+use crate::cause::Cause;
+use crate::elf::link::{Gap, gaps};
+use crate::elf::loader::{Closure, Loaded, Loader, Miss, Via};
+use crate::elf::object::{Defect, Machine};
+use crate::elf::platform::platform;
+use crate::gfx::Backend;
+use crate::manifests::rocm::ROCM;
+use crate::text::{self, numbers};
+
+pub fn check(layout: &Layout, goal: &Goal, process: &Result<Process, Defect>, loader: &Loader) -> Check {
+    let name = file_name(&layout.server);
+    let process = match process {
+        Ok(process) => process,
+        Err(Defect::NotElf) if is_script(&layout.server) => return unknown(format!("`{name}` is a script")),
+        Err(defect @ Defect::Unreadable(_)) => return unknown(format!("`{name}` {defect}")),
+        Err(defect) => return failed(Cause::CORRUPT_BINARY, format!("`{name}` {defect}")),
+    };
+    if let Some(check) = can_execute(&process.server.objects[0]).or_else(|| provenance::check_cpu(layout, goal.host)) {
+        return check;
+    }
+    let inspector = Inspector { layout, goal };
+    let mut findings = inspector.inspect(&process.server, &|_| true);
+    let mut cpu_variants = Vec::new();
+    for (plugin, closure) in &process.plugins {
+        let found = inspector.inspect(closure, &|_| true);
+        if serves(plugin, Backend::Cpu) {
+            cpu_variants.push(found);
+        } else if serves(plugin, goal.backend) {
+            findings.extend(found);
+        } else {
+            findings.extend(found.into_iter().map(|finding| not_needed(finding, plugin)));
+        }
+    }
+    // ggml takes the best CPU variant that loads.
+    let has_cpu = cpu_variants.iter().any(|found| !found.iter().any(|finding| finding.blocks));
+    findings.extend(
+        cpu_variants
+            .into_iter()
+            .flatten()
+            .map(|finding| if has_cpu { not_needed(finding, "another CPU variant".as_ref()) } else { finding }),
+    );
+    for tool in layout.tools.iter().map(|tool| layout.bin().join(tool)).filter(|tool| *tool != layout.server) {
+        let found = match loader.load(&tool, &process.search) {
+            Ok(closure) => inspector
+                .inspect(&closure, &|loaded| process.server.objects.iter().all(|known| known.path != loaded.path)),
+            Err(Defect::Truncated) => {
+                vec![failed(Cause::CORRUPT_BINARY, format!("`{}` is truncated", file_name(&tool)))]
+            }
+            Err(_) => Vec::new(),
+        };
+        findings.extend(found.into_iter().map(|finding| not_needed(finding, &tool)));
+    }
+    let count = process.with(goal.backend).objects.len() - 1;
+    Check::merge(findings, Check::ok(Name::Elf, format!("{count} libraries and their symbols resolve")))
+}
+
+/// The dependency tree, with the rule that found each library and the places where a missing one was sought.
+pub fn tree(process: &Process, layout: &Layout) -> Vec<String> {
+    fn branch(closure: &Closure, layout: &Layout, index: usize, depth: usize, lines: &mut Vec<String>) {
+        let (loaded, indent) = (&closure.objects[index], "  ".repeat(depth));
+        let rule = match loaded.via {
+            Via::Path => "by path",
+            Via::Interpreter => "interpreter",
+            Via::Preload => "LD_PRELOAD",
+            Via::Rpath => "RPATH",
+            Via::LibraryPath => "LD_LIBRARY_PATH",
+            Via::Runpath => "RUNPATH",
+            Via::Cache => "ld.so.cache",
+            Via::Default => "default folder",
+        };
+        lines.push(format!("{indent}{} => {} ({rule})", loaded.file_name(), layout.relative(&loaded.path).display()));
+        for miss in closure.misses.iter().filter(|miss| miss.parent == index) {
+            lines.push(format!(
+                "{indent}  {} => not found; sought in {}",
+                miss.name,
+                text::list(miss.sought.iter().map(|place| place.display()))
+            ));
+        }
+        for child in (0..closure.objects.len()).filter(|child| closure.objects[*child].parent == Some(index)) {
+            branch(closure, layout, child, depth + 1, lines);
+        }
+    }
+    let mut lines = Vec::new();
+    for closure in std::iter::once(&process.server).chain(process.plugins.iter().map(|(_, closure)| closure)) {
+        if let Some(root) = Some(closure.plugin_start.unwrap_or(0)).filter(|root| *root < closure.objects.len()) {
+            branch(closure, layout, root, 1, &mut lines);
+        }
+    }
+    lines
+}
+
+fn can_execute(program: &Loaded) -> Option<Check> {
+    let (name, machine) = (program.file_name(), program.object.machine);
+    if machine != Machine::HOST {
+        return Some(failed(
+            Cause::WRONG_MACHINE,
+            format!("`{name}` is built for {}, and this host is {}", machine.name(), Machine::HOST.name()),
+        ));
+    }
+    let interpreter = program.object.interpreter.as_ref()?;
+    // NixOS puts a program there that only prints an error.
+    let is_usable = std::fs::canonicalize(interpreter).is_ok_and(|real| !real.to_string_lossy().contains("stub-ld"));
+    match (is_usable, interpreter.contains("musl")) {
+        (true, false) => None,
+        (true, true) => Some(unknown(format!("`{name}` uses musl, whose loader rules gfxup does not model"))),
+        (false, is_musl) => {
+            let why = if is_musl { "it was built for musl" } else { "musl systems lack it, and NixOS needs nix-ld" };
+            Some(failed(
+                Cause::MISSING_INTERPRETER,
+                format!("`{name}` needs the loader {}, which this host lacks: {why}", text::excerpt(interpreter)),
+            ))
+        }
+    }
+}
+
+struct Inspector<'a> {
+    layout: &'a Layout,
+    goal: &'a Goal<'a>,
+}
+
+impl Inspector<'_> {
+    fn inspect(&self, closure: &Closure, is_new: &dyn Fn(&Loaded) -> bool) -> Vec<Check> {
+        let mut findings: Vec<_> = closure
+            .misses
+            .iter()
+            .filter(|miss| closure.plugin_start.is_some() || is_new(&closure.objects[miss.parent]))
+            .map(|miss| describe_miss(closure, miss))
+            .collect();
+        let mut gaps = gaps(closure, is_new);
+        // The newest version that is lacking says it all.
+        gaps.sort_by_key(|gap| {
+            std::cmp::Reverse(if let Gap::Version { version, .. } = gap {
+                (version.starts_with("GLIBC_"), numbers(version))
+            } else {
+                (false, vec![])
+            })
+        });
+        gaps.dedup_by(|a, b| matches!((a, b), (Gap::Version { provider: a, .. }, Gap::Version { provider: b, .. }) if a.path == b.path));
+        findings.extend(gaps.iter().filter_map(|gap| self.describe_gap(closure, gap)));
+        let added = closure.objects[closure.plugin_start.unwrap_or(0)..].iter().filter(|loaded| is_new(loaded));
+        for loaded in added {
+            findings.extend(self.layout.owns(&loaded.path).then(|| self.above_floor(loaded)).flatten());
+            findings.extend(self.layout.owns(&loaded.path).then(|| searches_working_folder(loaded)).flatten());
+            let glibc = self.goal.glibc.clone().or(platform().glibc.clone());
+            if loaded.object.wants_executable_stack
+                && closure.plugin_start.is_some()
+                && glibc.is_some_and(|version| numbers(&version) >= vec![2, 41])
+            {
+                let detail = format!(
+                    "`{}` wants an executable stack, which glibc 2.41 and later refuse to a plugin",
+                    loaded.file_name()
+                );
+                findings.push(failed(Cause::CORRUPT_BINARY, detail));
+            }
+        }
+        findings
+    }
+
+    fn describe_gap(&self, closure: &Closure, gap: &Gap) -> Option<Check> {
+        Some(match gap {
+            Gap::Opaque(loaded) => {
+                unknown(format!("`{}` has no section headers, so its symbols were not checked", loaded.file_name()))
+            }
+            Gap::Version { version, .. } if self.goal.glibc.is_some() && version.starts_with("GLIBC_") => return None,
+            Gap::Version { needer, provider, version } => {
+                let (name, version) = (needer.file_name(), text::excerpt(version));
+                match (version.strip_prefix("GLIBC_2"), &platform().glibc) {
+                    (Some(rest), Some(here)) => {
+                        failed(Cause::GLIBC_TOO_OLD, format!("`{name}` needs glibc 2{rest}, this host has {here}"))
+                    }
+                    _ => {
+                        let is_toolchain = ["GLIBC", "CXXABI", "GCC_"].iter().any(|family| version.starts_with(family));
+                        let cause = if is_toolchain { Cause::GLIBC_TOO_OLD } else { Cause::SYMBOL_MISMATCH };
+                        failed(
+                            cause,
+                            format!(
+                                "`{name}` needs version {version}, which `{}` lacks",
+                                self.layout.relative(&provider.path).display()
+                            ),
+                        )
+                    }
+                }
+            }
+            Gap::Symbol { version: Some(need), .. }
+                if self.goal.glibc.is_some() && need.version.starts_with("GLIBC_") =>
+            {
+                return None;
+            }
+            Gap::Symbol { needer, name, version, is_lazy } => {
+                let lacking = version.and_then(|need| Some((need, closure.find(&need.library)?))).map_or(
+                    ", which no loaded library defines".into(),
+                    |(need, provider)| {
+                        format!(
+                            " (version {}), which `{}` lacks",
+                            need.version,
+                            self.layout.relative(&provider.path).display()
+                        )
+                    },
+                );
+                let detail = format!("`{}` needs the symbol {}{lacking}", needer.file_name(), text::excerpt(name));
+                // A lazy symbol that is never called does no harm.
+                let is_called =
+                    version.is_some() || ROCM.essential_symbols.iter().any(|prefix| name.starts_with(prefix));
+                let status = if !is_lazy || is_called { Status::Failed } else { Status::Warning };
+                Check::new(Name::Elf, status, detail).because(Cause::SYMBOL_MISMATCH)
+            }
+        })
+    }
+
+    fn above_floor(&self, loaded: &Loaded) -> Option<Check> {
+        let floor = self.goal.glibc.as_ref()?;
+        let needs = loaded.object.symbols.as_ref()?.needed_versions.iter().filter(|need| !need.is_weak);
+        let newest =
+            needs.filter_map(|need| need.version.strip_prefix("GLIBC_")).max_by_key(|version| numbers(version))?;
+        let detail =
+            format!("`{}` needs glibc {}, and the floor is {floor}", loaded.file_name(), text::excerpt(newest));
+        (numbers(newest) > numbers(floor)).then(|| failed(Cause::GLIBC_TOO_OLD, detail))
+    }
+}
+
+fn describe_miss(closure: &Closure, miss: &Miss) -> Check {
+    let (needer, name) = (closure.objects[miss.parent].file_name(), text::excerpt(&miss.name));
+    let check = match &miss.blocker {
+        Some((path, defect)) => failed(Cause::CORRUPT_BINARY, format!("`{}` {defect}", file_name(path))),
+        None if Path::new(&miss.name).is_absolute() && Path::new(&miss.name).exists() => {
+            failed(Cause::WRONG_MACHINE, format!("`{}` is built for another machine", file_name(miss.name.as_ref())))
+        }
+        None => Check {
+            missing: vec![miss.name.clone()],
+            ..failed(Cause::MISSING_LIBRARY, format!("`{needer}` needs `{name}`, which was not found"))
+        },
+    };
+    if miss.is_doubtful { unknown(check.detail) } else { check }
+}
+
+fn searches_working_folder(loaded: &Loaded) -> Option<Check> {
+    let list = loaded.object.runpath.as_ref().or(loaded.object.rpath.as_ref()).filter(|list| !list.is_empty())?;
+    let detail = format!(
+        "`{}` also looks for libraries in the working directory (run path `{}`)",
+        loaded.file_name(),
+        text::excerpt(list)
+    );
+    list.split(':').any(|entry| !entry.starts_with(['/', '$'])).then(|| Check::new(Name::Elf, Status::Warning, detail))
+}
+
+/// A defect in a part that the server does without is a warning.
+fn not_needed(finding: Check, part: &Path) -> Check {
+    if !finding.blocks {
+        return finding;
+    }
+    let detail = format!("{} (this affects only {})", finding.detail, file_name(part));
+    Check { status: Status::Warning, blocks: false, detail, ..finding }
+}
+
+fn is_script(path: &Path) -> bool {
+    let mut magic = [0; 2];
+    std::fs::File::open(path).and_then(|mut file| std::io::Read::read_exact(&mut file, &mut magic)).is_ok()
+        && magic == *b"#!"
+}
+
+fn failed(cause: Cause, detail: String) -> Check {
+    Check::failed(Name::Elf, cause, detail)
+}
+
+fn unknown(detail: String) -> Check {
+    Check::new(Name::Elf, Status::Unknown, detail)
+}

@@ -1,0 +1,212 @@
+//! The `inference` check, and the `model` check of the user's own model.
+
+use std::collections::BTreeMap;
+use std::ffi::OsString;
+use std::io;
+use std::path::Path;
+
+use serde::Deserialize;
+use serde_json::json;
+
+use super::devices::Device;
+use super::runner::{Generation, Request, Runner, failure};
+use super::{Check, Facts, Name, Status};
+use crate::cause::Cause;
+use crate::gfx::Backend;
+use crate::text;
+
+const MODEL: &[u8] = include_bytes!("../../assets/probe.gguf.zst");
+const QUESTION: &str = include_str!("../../assets/probe.json");
+
+#[derive(Deserialize)]
+struct Question {
+    prompt: String,
+    expected: String,
+}
+
+pub struct Probe<'a> {
+    runner: &'a Runner<'a>,
+    facts: &'a Facts,
+    question: Question,
+}
+
+impl<'a> Probe<'a> {
+    pub fn new(runner: &'a Runner<'a>, facts: &'a Facts) -> io::Result<Self> {
+        fs_err::write(runner.file("probe.gguf"), zstd::decode_all(MODEL)?)?;
+        Ok(Self { runner, facts, question: serde_json::from_str(QUESTION)? })
+    }
+
+    /// Proves each device alone, since a split by layer leaves the later ones next to nothing, and then all together.
+    pub fn check(&self, devices: &[Device]) -> io::Result<Check> {
+        let alone = devices.iter().map(std::slice::from_ref);
+        for group in alone.chain((devices.len() != 1).then_some(devices)) {
+            if let Some(failed) = self.attempt(Name::Inference, group, &[])? {
+                return Ok(failed);
+            }
+        }
+        let place = match devices {
+            [] => "the CPU".into(),
+            [only] => only.name.clone(),
+            _ => format!("each of {} GPUs and across them", devices.len()),
+        };
+        Ok(Check::ok(Name::Inference, format!("all {} tokens right on {place}", self.question.expected.len())))
+    }
+
+    /// Generates on `devices`, or with none on the CPU. `None` if the answer is right and came from there.
+    pub fn attempt(&self, name: Name, devices: &[Device], first_flags: &[&str]) -> io::Result<Option<Check>> {
+        let place = if devices.is_empty() {
+            "the CPU".into()
+        } else {
+            text::join(devices.iter().map(|device| &device.name), " and ")
+        };
+        let generation = self.generate(devices, first_flags)?;
+        let answer = match &generation.answer {
+            Ok(answer) => answer,
+            Err(what) => {
+                let check = failure(
+                    name,
+                    &format!("generating on {place}, llama-server {what}"),
+                    &generation.output,
+                    Cause::INFERENCE_CRASH,
+                );
+                return Ok(Some(if check.cause == Some(Cause::OUT_OF_VRAM) {
+                    Check::undecided(
+                        name,
+                        Cause::OUT_OF_VRAM,
+                        format!("{place} is too busy to hold the 1 MB probe model"),
+                    )
+                } else if is_turned_down(&generation)
+                    && (devices.is_empty() || is_turned_down(&self.generate(&[], &[])?))
+                {
+                    Check::undecided(
+                        name,
+                        Cause::PROBE_REFUSED,
+                        format!("it turns gfxup's probe down on the CPU too, so the GPU is untested; {}", check.detail),
+                    )
+                } else {
+                    check
+                }));
+            }
+        };
+        if *answer != self.question.expected {
+            let detail = format!(
+                "on {place} it answered `{}` where `{}` is right",
+                text::excerpt(answer),
+                self.question.expected
+            );
+            return Ok(Some(Check::failed(name, Cause::GARBAGE_OUTPUT, detail)));
+        }
+        let buffers = weights(&generation.output.log());
+        Ok(match devices {
+            [] => None,
+            _ if buffers.is_empty() => Some(Check::undecided(
+                name,
+                Cause::PROBE_REFUSED,
+                "the answer is right, but this build's log does not say where the weights were",
+            )),
+            _ if devices.iter().any(|device| holds_weights(&buffers, &device.name)) => None,
+            _ => Some(Check::failed(
+                name,
+                Cause::SILENT_CPU_FALLBACK,
+                format!("the answer came from the CPU: no weights were on {place}"),
+            )),
+        })
+    }
+
+    fn generate(&self, devices: &[Device], first_flags: &[&str]) -> io::Result<Generation> {
+        let mut arguments: Vec<OsString> = first_flags.iter().map(Into::into).collect();
+        arguments.extend(["-m".into(), self.runner.file("probe.gguf").into()]);
+        let names =
+            if devices.is_empty() { "none".into() } else { text::join(devices.iter().map(|device| &device.name), ",") };
+        let mut add = |long: &str, words: &[&str]| {
+            // With no `--help` to go by, all that can be done is to try.
+            if self.facts.has_flag(long) || (self.facts.flags.is_empty() && long != "--fit") {
+                arguments.extend(words.iter().map(Into::into));
+            }
+        };
+        add("--ctx-size", &["-c", "256"]);
+        add("--parallel", &["-np", "1"]);
+        add("--threads", &["-t", "1"]);
+        add("--n-gpu-layers", &["-ngl", if devices.is_empty() { "0" } else { "99" }]);
+        add("--device", &["--device", &names]);
+        add("--fit", &["--fit", "off"]);
+        if let ([only], false) = (devices, self.facts.has_flag("--device") || self.facts.flags.is_empty()) {
+            add("--main-gpu", &["-sm", "none", "-mg", only.name.trim_start_matches(char::is_alphabetic)]);
+        }
+        arguments.extend(verbosity(self.facts));
+        let body = json!({"prompt": self.question.prompt, "n_predict": self.question.expected.len(), "temperature": 0});
+        self.runner.generate(&Request { arguments, body, is_users: false })
+    }
+}
+
+pub fn check_model(
+    runner: &Runner,
+    facts: &Facts,
+    backend: Backend,
+    model: &Path,
+    flags: &[OsString],
+) -> io::Result<Check> {
+    let arguments = [&["-m".into(), model.into()], &verbosity(facts)[..], flags].concat();
+    let body = json!({"prompt": "Once upon a time", "n_predict": 32, "temperature": 0, "ignore_eos": true});
+    let generation = runner.generate(&Request { arguments, body, is_users: true })?;
+    let (name, buffers) = (super::layout::file_name(model), weights(&generation.output.log()));
+    Ok(match &generation.answer {
+        Err(what) => failure(
+            Name::Model,
+            &format!("with `{name}`, llama-server {what}"),
+            &generation.output,
+            Cause::INFERENCE_CRASH,
+        ),
+        Ok(answer) if answer.len() >= 32 && answer.bytes().all(|byte| byte.is_ascii_punctuation() || byte == b'G') => {
+            Check::new(
+                Name::Model,
+                Status::Warning,
+                format!("`{name}` generated `{}`, which looks corrupt", text::excerpt(answer)),
+            )
+            .because(Cause::GARBAGE_OUTPUT)
+        }
+        Ok(_)
+            if !buffers.is_empty()
+                && !buffers
+                    .keys()
+                    .any(|buffer| buffer.starts_with(backend.device_prefix()) && !buffer.ends_with("_Host")) =>
+        {
+            Check::new(Name::Model, Status::Warning, format!("`{name}` generated, but with no weights on the GPU"))
+                .because(Cause::SILENT_CPU_FALLBACK)
+        }
+        Ok(answer) => Check::ok(Name::Model, format!("`{name}` generated `{}`", text::excerpt(answer))),
+    })
+}
+
+/// Recent builds log where the weights are only from level 4.
+fn verbosity(facts: &Facts) -> Vec<OsString> {
+    if facts.has_flag("--log-verbosity") { vec!["-lv".into(), "4".into()] } else { vec!["--verbose".into()] }
+}
+
+/// Whether the build refused our flags or our model file in good order, which says nothing of the GPU.
+fn is_turned_down(generation: &Generation) -> bool {
+    let diagnosis = generation.diagnosis();
+    let is_ours = match diagnosis.root_cause() {
+        Some(cause) => [Cause::UNKNOWN_FLAG, Cause::CORRUPT_MODEL, Cause::UNKNOWN_MODEL_ARCHITECTURE].contains(&cause),
+        None => generation.output.ending.is_success() || generation.output.log().contains("error loading model"),
+    };
+    generation.answer.is_err() && generation.is_refusal && is_ours
+}
+
+/// MiB of weights in each buffer. A dry run logs zeros first, so later lines replace earlier ones. The line
+/// `offloaded N/N layers` is no use: it is printed with no GPU at all.
+fn weights(log: &str) -> BTreeMap<String, f64> {
+    let entry = |line: &str| {
+        let (head, size) = line
+            .split_once(" model buffer size =")
+            .or_else(|| line.split_once("llm_load_tensors:")?.1.split_once(" buffer size ="))?;
+        Some((head.split_whitespace().next_back()?.to_owned(), size.split_whitespace().next()?.parse().ok()?))
+    };
+    text::printable(log).lines().filter_map(entry).collect()
+}
+
+/// An RPC buffer's name has the worker's address in brackets after the device's.
+fn holds_weights(buffers: &BTreeMap<String, f64>, device: &str) -> bool {
+    let is_rpc = device.starts_with("RPC");
+    buffers.iter().any(|(buffer, size)| *size > 0.0 && (buffer == device || (is_rpc && buffer.starts_with("RPC"))))
+}

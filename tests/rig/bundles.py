@@ -1,0 +1,161 @@
+"""Builds llama.cpp bundles and ROCm trees: real llama.cpp over the simulated GPU in `sim/`."""
+
+import itertools
+import shutil
+import struct
+import tempfile
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from .parts import HERE, TOOLS, ggml_source, llama, llama_package, made, sh
+
+SIM = HERE / "sim"
+FAMILIES = {
+    "gfx120X": ("gfx1200", "gfx1201"),
+    "gfx110X": ("gfx1100", "gfx1101", "gfx1102", "gfx1103"),
+    "gfx103X": ("gfx1030", "gfx1031", "gfx1032", "gfx1034"),
+    "gfx1030": ("gfx1030",),
+    "gfx1151": ("gfx1151",),
+}
+ALL_TARGETS = tuple(sorted({gfx for family in FAMILIES.values() for gfx in family}))
+BACKENDS = {"rocm": ("ROCm", "hip"), "vulkan": ("Vulkan", "vulkan"), "cpu": ("", "none")}
+
+
+@dataclass(frozen=True)
+class Bundle:
+    """A flat bundle as Unsloth lays one out."""
+
+    kind: str
+    """A gfx family, `vulkan` or `cpu`."""
+    fault: str = "none"
+    """`crash-at-start`, `no-device`, `crash-at-compute`, `hang` or `wrong-<ggml op>`; `@129` confines it to one GPU."""
+    targets: tuple[str, ...] | None = None
+    """What it really holds code for, where that is not its family."""
+    mtp: bool = True
+    rpc: bool = False
+    tools: tuple[str, ...] = TOOLS
+    needs: str = ""
+    """A soname that its runtime needs and that it does not ship."""
+
+    @property
+    def backend(self) -> str:
+        return "rocm" if self.kind in FAMILIES else self.kind
+
+    def folder(self) -> Path:
+        """Shared between tests: use `copy` to change it."""
+        return made(self, self._write)
+
+    def copy(self, to: Path) -> Path:
+        return Path(shutil.copytree(self.folder(), to, symlinks=True))
+
+    def archive(self, suffix: str = ".tar.gz", top: str = ".") -> Path:
+        return made((self, suffix, top), lambda file: pack(self.folder(), file, suffix, top))
+
+    def _write(self, folder: Path) -> None:
+        shutil.copytree(llama(), folder, ignore=lambda _, names: set(names) & set(TOOLS) - set(self.tools))
+        family, stem = BACKENDS[self.backend]
+        soname, targets = f"libggml-{stem}.so.0", self.targets or FAMILIES.get(self.kind, ())
+        with tempfile.TemporaryDirectory() as scratch:
+            if self.backend == "rocm":
+                shutil.copytree(rocm(targets, self.fault), folder, symlinks=True, dirs_exist_ok=True)
+                assembly = Path(scratch, "fatbin.s")
+                assembly.write_text(fatbin_assembly(targets))
+                own = [str(assembly), "-lhipblas", "-lrocblas", "-lamdhip64"]
+            else:
+                own = [str(SIM / "runtime.c"), f'-DFAULT="{self.fault}"', "-DVULKAN=1"]
+            defines = [f'-DFAMILY="{family}"', f'-DTARGETS=" {" ".join(targets)} "']
+            library(folder, soname, SIM / "backend.c", *defines, *own, *ggml_flags())
+        sh("patchelf", "--replace-needed", "libggml-vulkan.so.0", soname, folder / "libggml.so.0")
+        if self.needs:
+            sh("patchelf", "--add-needed", self.needs, folder / soname)
+        if self.rpc:
+            shutil.copytree(rpc_parts(), folder, dirs_exist_ok=True)
+        if not self.mtp:
+            common = folder / "libllama-common.so.0"
+            common.write_bytes(common.read_bytes().replace(b"draft-mt", b"draft-no"))
+
+
+def pack(folder: Path, archive: Path, suffix: str = ".tar.gz", top: str = ".") -> Path:
+    if suffix == ".zip":
+        # As older releases were made: links are followed, and exec bits are lost.
+        with tempfile.TemporaryDirectory() as scratch:
+            shutil.copytree(folder, Path(scratch, "tree", top), copy_function=shutil.copyfile, dirs_exist_ok=True)
+            sh("zip", "-1qr", Path(scratch, "out.zip"), ".", cwd=Path(scratch, "tree"))
+            shutil.move(Path(scratch, "out.zip"), archive)
+    else:
+        compressor = {".tar.gz": "gzip -1", ".tar.zst": "zstd"}[suffix]
+        sh("tar", "-C", folder, "-I", compressor, f"--transform=s,^\\.,{top},S", "-cf", archive, ".")
+    return archive
+
+
+def ggml_flags() -> list[str]:
+    headers = [llama_package() / "include", ggml_source() / "src"]
+    return [*(f"-I{folder}" for folder in headers), "-l:libggml-base.so.0", "-l:libggml-cpu.so.0"]
+
+
+def library(folder: Path, soname: str, *arguments: object) -> None:
+    """Compiles `soname` into `folder`, with the usual development link."""
+    flags = ["-shared", "-fPIC", "-O1", f"-Wl,-soname,{soname},-rpath,$ORIGIN,--no-as-needed", f"-L{folder}"]
+    sh("gcc", *flags, "-o", folder / soname, *arguments)
+    link = folder / (soname.split(".so")[0] + ".so")
+    link.unlink(missing_ok=True)
+    link.symlink_to(soname)
+
+
+def fatbin_assembly(targets: Sequence[str]) -> str:
+    """A `.hip_fatbin` section with one plain offload bundle, whose code objects are bare ELF magic."""
+    entries = [(b"host-x86_64-unknown-linux-gnu-", b"")]
+    entries += [(f"hipv4-amdgcn-amd-amdhsa--{gfx}".encode(), b"\x7fELF") for gfx in targets]
+    head, body = b"__CLANG_OFFLOAD_BUNDLE__" + struct.pack("<Q", len(entries)), b""
+    for name, code in entries:
+        head += struct.pack("<QQQ", 4096 + len(body), len(code), len(name)) + name
+        body += code
+    data = ",".join(map(str, head.ljust(4096, b"\0") + body))
+    return f'.section .hip_fatbin,"a"\n.balign 4096\n.byte {data}\n.section .note.GNU-stack,""\n'
+
+
+def rocm(targets: Sequence[str], fault: str = "none") -> Path:
+    """The `lib` of a ROCm, bundled or system, whose HIP runtime has `fault`."""
+
+    def write(folder: Path) -> None:
+        kernels = folder / "rocblas/library"
+        kernels.mkdir(parents=True)
+        library(folder, "libhsa-runtime64.so.1", "-xc", "/dev/null")
+        library(folder, "libamdhip64.so.7", SIM / "runtime.c", f'-DFAULT="{fault}"', "-DVULKAN=0", "-lhsa-runtime64")
+        library(folder, "librocblas.so.5", SIM / "blas.c", "-lamdhip64")
+        library(folder, "libhipblas.so.3", "-xc", "/dev/null", "-xnone", "-lrocblas")
+        for gfx in targets:
+            (kernels / f"TensileLibrary_lazy_{gfx}.dat").write_bytes(b"\x80")
+            (kernels / f"Kernels.so-000-{gfx}.hsaco").write_text(gfx)
+
+    return made((tuple(targets), fault), write)
+
+
+def rpc_parts() -> Path:
+    """ggml's real RPC backend as a plugin, and a worker that serves the CPU through it."""
+
+    def write(folder: Path) -> None:
+        folder.mkdir()
+        common = ["-O1", "-Wl,-rpath,$ORIGIN", f"-L{llama()}", f"-L{folder}", f"-I{ggml_source()}/include"]
+        sources = sorted((ggml_source() / "src/ggml-rpc").glob("*.cpp"))
+        plugin = ["-std=c++17", "-shared", "-fPIC", "-DGGML_BACKEND_DL", "-o", folder / "libggml-rpc.so"]
+        sh("g++", *common, *plugin, *sources, *ggml_flags())
+        worker = ["-o", folder / "rpc-server", SIM / "worker.c", "-lggml-rpc", f"-Wl,-rpath-link,{llama()}"]
+        sh("gcc", *common, *worker, *ggml_flags())
+
+    return made("rpc", write)
+
+
+def pad(folder: Path, megabytes: int) -> Path:
+    """Grows a bundle to a real one's size with machine code from the Rust toolchain, in files that nothing loads."""
+    toolchain = Path(sh("rustc", "--print", "sysroot").strip(), "lib")
+    code = b"".join(file.read_bytes() for file in sorted(toolchain.glob("lib*.so*")))
+    kernels = folder / "hipblaslt/library/gfx1201"
+    kernels.mkdir(parents=True)
+    written, sizes = 0, itertools.cycle([128 << 20, 64 << 20] + [256 << 10] * 150)
+    while written < megabytes << 20:
+        size = next(sizes)
+        start = written % (len(code) - size)
+        written += (kernels / f"TensileLibrary_{written}_gfx1201.co").write_bytes(code[start : start + size])
+    return folder

@@ -1,0 +1,208 @@
+"""One simulated machine with its own home, GPUs and publishers."""
+
+import contextlib
+import json
+import os
+import shutil
+import socket
+import subprocess
+import tempfile
+import time
+import urllib.request
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Self
+
+from . import bundles
+from .bundles import Bundle
+from .github import GitHub, Release
+from .parts import FIXTURES, PROBE, probe_model
+from .publishers import Publishers
+
+NOBODY = 65534
+DIRECT = urllib.request.build_opener(urllib.request.ProxyHandler({}))
+
+
+def unpack_host(host: str, root: Path) -> None:
+    tree = json.loads((FIXTURES / "hosts" / host / "tree.json").read_text(encoding="utf-8"))
+    for name in [*tree["files"], *tree["links"]]:
+        (root / name).parent.mkdir(parents=True, exist_ok=True)
+    for name, text in tree["files"].items():
+        (root / name).write_bytes(text.encode())
+    for name, target in tree["links"].items():
+        (root / name).symlink_to(target)
+
+
+def free_port() -> int:
+    with socket.create_server(("127.0.0.1", 0)) as listener:
+        return int(listener.getsockname()[1])
+
+
+def wait_for(condition: Callable[[], object], seconds: float = 120) -> None:
+    deadline = time.monotonic() + seconds
+    while not condition():
+        if time.monotonic() > deadline:
+            raise TimeoutError(condition)
+        time.sleep(0.01)
+
+
+def is_listening(port: int) -> bool:
+    with contextlib.suppress(OSError), socket.create_connection(("127.0.0.1", port)):
+        return True
+    return False
+
+
+@dataclass
+class Server:
+    process: subprocess.Popen[bytes]
+    port: int
+    log_file: Path
+
+    @property
+    def log(self) -> str:
+        return self.log_file.read_text(errors="replace")
+
+    def is_ready(self) -> bool:
+        if self.process.poll() is not None:
+            raise RuntimeError(f"the server ended with {self.process.returncode}:\n{self.log[-3000:]}")
+        with contextlib.suppress(OSError), DIRECT.open(f"http://127.0.0.1:{self.port}/health"):
+            return True
+        return False
+
+    def answers(self) -> bool:
+        body = json.dumps({"prompt": PROBE["prompt"], "n_predict": len(PROBE["expected"]), "temperature": 0})
+        with DIRECT.open(f"http://127.0.0.1:{self.port}/completion", body.encode(), timeout=200) as response:
+            return bool(json.load(response)["content"] == PROBE["expected"])
+
+
+class World:
+    def __init__(self, binary: Path, host: str | None = "dual-r9700-igpu") -> None:
+        """With no `host`, the machine's own facts are read."""
+        self.binary, self.root = binary, Path(tempfile.mkdtemp(prefix="gfxup-rig-"))
+        self.root.chmod(0o755)
+        self.sysroot, self.home, self.tools = self.root / "sysroot", self.root / "home", self.root / "tools"
+        self.store = self.home / "gfxup"
+        for folder in (self.home, self.tools, self.root / "tmp"):
+            folder.mkdir()
+        self.model = Path(shutil.copyfile(probe_model(), self.root / "probe.gguf"))
+        self.user: int | None = None
+        self.github = GitHub()
+        self.publishers = Publishers(self.github, self.root / "releases")
+        self.env = {
+            "PATH": f"{self.tools}:{self.store}/bin:/usr/bin:/bin",
+            "HOME": str(self.home),
+            "TMPDIR": str(self.root / "tmp"),
+            "LANG": "C.UTF-8",
+            "GFXUP_HOME": str(self.store),
+            "GFXUP_GITHUB_URL": self.github.url,
+            "GFXUP_GITHUB_API_URL": f"{self.github.url}/api",
+        }
+        if host:
+            self.become(host)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.github.close()
+        shutil.rmtree(self.root, ignore_errors=True)
+
+    def become(self, host: str) -> None:
+        shutil.rmtree(self.sysroot, ignore_errors=True)
+        unpack_host(host, self.sysroot)
+        # A fixture's ROCm is only empty files; `system_rocm` puts a working one there.
+        shutil.rmtree(self.sysroot / "opt", ignore_errors=True)
+        self.env["GFXUP_SYSROOT"] = str(self.sysroot)
+
+    def system_rocm(self, fault: str = "none", version: str = "7.2.3", prefix: str = "opt/rocm") -> Path:
+        """Installs or replaces a ROCm, and returns its prefix."""
+        root = self.sysroot / prefix
+        shutil.rmtree(root / "lib", ignore_errors=True)
+        shutil.copytree(bundles.rocm(bundles.ALL_TARGETS, fault), root / "lib", symlinks=True)
+        (root / ".info").mkdir(exist_ok=True)
+        (root / ".info/version").write_text(version + "\n")
+        return root
+
+    def release(self, build: int, *contents: Bundle, source: Path | None = None) -> Release:
+        """Publishes an Unsloth release. Each build number gives other bytes."""
+        archives = {bundle.kind: bundle.archive(top=f"b{build % 8}") for bundle in contents}
+        return self.publishers.unsloth(build, archives, source)
+
+    def tool(self, name: str, script: str) -> Path:
+        """Puts a shell script first on `PATH`."""
+        path = self.tools / name
+        path.write_text(f"#!/bin/sh\n{script}\n")
+        path.chmod(0o755)
+        return path
+
+    def drop_privileges(self) -> None:
+        if os.geteuid() == 0:
+            self.user = NOBODY
+            subprocess.run(["chown", "-hR", f"{NOBODY}:{NOBODY}", self.root], check=True)
+
+    def spawn(self, *command: object, env: dict[str, str] | None = None, **options: Any) -> subprocess.Popen[Any]:
+        words = [str(self.binary) if command[0] == "gfxup" else str(command[0]), *map(str, command[1:])]
+        defaults = {"stdin": subprocess.DEVNULL, "cwd": self.home, "start_new_session": True}
+        identity = {"user": self.user, "group": self.user, "extra_groups": []} if self.user else {}
+        settings: dict[str, Any] = {**defaults, **identity, **options}
+        return subprocess.Popen(words, env={**self.env, **(env or {})}, **settings)
+
+    def run(self, *command: object, code: int | None = 0, stdin: bytes = b"", **options: Any) -> "Finished":
+        pipes = dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.PIPE)
+        with self.spawn(*command, **pipes, **options) as process:
+            try:
+                out, err = (stream.decode(errors="replace") for stream in process.communicate(stdin, timeout=600))
+            finally:
+                process.kill()
+        if code not in (None, process.returncode):
+            raise AssertionError(f"{command} exited {process.returncode}, not {code}:\n{out[-4000:]}\n{err[-4000:]}")
+        return Finished(process.returncode, out, err)
+
+    def json(self, *arguments: object, code: int | None = 0, **options: Any) -> Any:
+        done = self.run("gfxup", "--json", *arguments, code=code, **options)
+        document = json.loads(done.out)
+        if document["schema"] != 1 or document["ok"] != (done.code == 0):
+            raise AssertionError(f"exit {done.code} with {document}")
+        return document
+
+    @contextlib.contextmanager
+    def serve(self, *flags: object, command: tuple[object, ...] = (), **options: Any) -> Iterator[Server]:
+        """Starts the `llama-server` launcher on the probe model."""
+        port = free_port()
+        log = self.root / f"server-{port}.log"
+        words = [*(command or [self.store / "bin/llama-server"]), "-m", self.model, "-c", 256, "-np", 1, "-t", 1]
+        with log.open("wb") as file:
+            process = self.spawn(*words, "--port", port, "-lv", 4, *flags, stdout=file, stderr=file, **options)
+        try:
+            server = Server(process, port, log)
+            wait_for(server.is_ready, 240)
+            yield server
+        finally:
+            process.terminate()
+            process.wait()
+
+    def generates_on(self, device: str = "ROCm0", **options: Any) -> bool:
+        """Whether the launcher gives the probe's answer with weights on `device`."""
+        with self.serve(**options) as server:
+            is_right = server.answers()
+        sizes = [line.split()[-2] for line in server.log.splitlines() if f"{device} model buffer size" in line]
+        return is_right and any(float(size) > 0 for size in sizes)
+
+    def active(self) -> Any:
+        return next((build for build in self.json("list")["builds"] if build["active"]), None)
+
+    def processes(self) -> list[int]:
+        """Those that were started in this world and still run."""
+        mark, found = f"HOME={self.home}\0".encode(), []
+        for entry in Path("/proc").glob("[0-9]*"):
+            with contextlib.suppress(OSError):
+                found += [int(entry.name)] * (mark in (entry / "environ").read_bytes())
+        return found
+
+
+@dataclass
+class Finished:
+    code: int
+    out: str
+    err: str
