@@ -21,6 +21,8 @@ mod process;
 mod progress;
 mod publisher;
 mod resolve;
+#[cfg(test)]
+mod seeded;
 mod source;
 mod store;
 mod text;

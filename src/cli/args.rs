@@ -273,6 +273,9 @@ pub struct Doctor {
     /// Print Markdown for a bug report, without names, addresses, serials or tokens
     #[arg(long)]
     pub report: bool,
+    /// Add the end of this log to the report, redacted likewise
+    #[arg(long, value_name = "LOG", requires = "report")]
+    pub attach: Option<PathBuf>,
     /// Also save this machine's facts as a tree that GFXUP_SYSROOT replays
     #[arg(long, value_name = "DIR")]
     pub save_sysroot: Option<PathBuf>,

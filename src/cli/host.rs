@@ -1,5 +1,8 @@
 //! `detect` and `doctor`.
 
+use std::io::{Read, Seek, SeekFrom};
+use std::path::Path;
+
 use serde_json::json;
 
 use super::args::Doctor;
@@ -11,11 +14,15 @@ use crate::host::{self, Host};
 use crate::install::{checkup, itself};
 use crate::launch::Inherited;
 use crate::store::Store;
+use crate::text;
 use crate::ui::{self, Page, builds};
 
 /// The variables that bear on a GPU run, by their start.
 const RELEVANT: [&str; 9] =
     ["HSA_", "HIP_", "ROC", "CUDA_VISIBLE", "GGML_", "GPU_", "VK_", "LD_LIBRARY_PATH", "LD_PRELOAD"];
+
+/// What fits in an issue beside the rest of a report.
+const LONGEST_ATTACHMENT: u64 = 48 << 10;
 
 pub fn detect() -> Result<Answer> {
     let host = Host::detect()?;
@@ -53,7 +60,8 @@ pub fn doctor(app: &App, args: &Doctor) -> Result<Answer> {
         // Redacted before they are cut to length, or half a name could stay.
         facts.iter_mut().for_each(|(_, fact)| *fact = redactor.redact(fact));
         findings.iter_mut().for_each(|finding| finding.detail = redactor.redact(&finding.detail));
-        let report = ui::host::report(&facts, &findings, &variables);
+        let log = args.attach.as_deref().map(tail).transpose()?.map(|log| redactor.redact(&text::printable(&log)));
+        let report = ui::host::report(&facts, &findings, &variables, log.as_deref());
         return Ok(Answer { error, ..Answer::new(report.clone(), json!({"report": report})) });
     }
     let mut page = Page::new();
@@ -61,4 +69,13 @@ pub fn doctor(app: &App, args: &Doctor) -> Result<Answer> {
     page.heading(if findings.is_empty() { "no problem was found" } else { "findings" });
     ui::host::findings(&mut page, &findings);
     Ok(Answer { error, ..Answer::new(page.finish(), json!({"findings": findings, "host": ui::host::json(&host)})) })
+}
+
+/// The last whole lines of a log.
+fn tail(path: &Path) -> Result<String> {
+    let (mut file, mut bytes) = (fs_err::File::open(super::values::existing(path, "the log")?)?, Vec::new());
+    // An even offset keeps UTF-16 in step.
+    let skipped = file.seek(SeekFrom::Start(file.metadata()?.len().saturating_sub(LONGEST_ATTACHMENT) & !1))?;
+    file.read_to_end(&mut bytes)?;
+    Ok(text::join(text::decode(&bytes).lines().skip(usize::from(skipped > 0)), "\n"))
 }

@@ -2,6 +2,7 @@
 
 mod clues;
 pub mod doctor;
+pub mod gguf;
 mod kernel_log;
 mod lines;
 pub mod redact;
@@ -61,6 +62,9 @@ pub enum Observation {
     DeviceDenied,
     VersionCrashes,
     CpuWanted,
+    PortTaken,
+    ModelUnreadable,
+    ModelBroken,
 }
 
 /// Reads a log of any length in bounded memory.
@@ -77,6 +81,12 @@ pub fn diagnose(log: &str, ending: Option<Ending>) -> Diagnosis {
 }
 
 impl Scanner {
+    /// With its patterns compiled, so that this work does not compete with a tool that has just started.
+    pub fn warmed_up() -> Self {
+        signs::warm_up();
+        Self::default()
+    }
+
     pub fn feed(&mut self, bytes: &[u8]) {
         self.lines.feed(bytes, &mut |line| self.signs.read(line));
     }
@@ -92,6 +102,9 @@ impl Scanner {
             Observation::DeviceDenied => "kfd-denied",
             Observation::VersionCrashes => "version-crashes",
             Observation::CpuWanted => "cpu-wanted",
+            Observation::PortTaken => "port-found-taken",
+            Observation::ModelUnreadable => "model-found-unreadable",
+            Observation::ModelBroken => "model-found-broken",
         };
         self.signs.raise(sign, evidence);
     }

@@ -35,6 +35,10 @@ static PATTERNS: LazyLock<Patterns> = LazyLock::new(|| {
     Patterns { set: set.expect("the tests compile every pattern of failures.toml"), meanings }
 });
 
+pub fn warm_up() {
+    LazyLock::force(&PATTERNS);
+}
+
 pub fn compile(pattern: &str) -> Regex {
     RegexBuilder::new(pattern).case_insensitive(true).unicode(false).build().expect("the tests compile every pattern")
 }

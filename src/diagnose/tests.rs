@@ -1,1 +1,71 @@
-//! Tests of this module.
+use std::io::Cursor;
+
+use proptest::prelude::*;
+
+use super::*;
+use crate::seeded::{self, damaged, fixture};
+
+/// Each a cause and a short log.
+fn wordings() -> Vec<(String, String)> {
+    let table = String::from_utf8(fixture("logs/wordings.tsv")).unwrap();
+    table
+        .lines()
+        .map(|row| row.split_once('\t').unwrap())
+        .map(|(cause, log)| (cause.into(), log.replace("\\n", "\n")))
+        .collect()
+}
+
+fn name(diagnosis: &Diagnosis) -> String {
+    diagnosis.cause.as_ref().map_or("none".into(), Cause::to_string)
+}
+
+fn probe_model() -> Vec<u8> {
+    zstd::decode_all(&include_bytes!("../../assets/probe.gguf.zst")[..]).unwrap()
+}
+
+#[test]
+fn every_known_wording_gets_its_cause() {
+    let wrong: Vec<_> = wordings()
+        .into_iter()
+        .map(|(cause, log)| (name(&diagnose(&log, None)), cause, log))
+        .filter(|(found, cause, _)| found != cause)
+        .collect();
+    assert_eq!(wrong, []);
+}
+
+#[test]
+fn a_model_is_called_cut_only_when_it_is() {
+    let model = probe_model();
+    assert_eq!(gguf::defect(Cursor::new(&model)), None);
+    assert!((0..model.len() * 9 / 10).step_by(997).all(|length| gguf::defect(Cursor::new(&model[..length])).is_some()));
+}
+
+proptest! {
+    #![proptest_config(seeded::cases(300))]
+
+    #[test]
+    fn the_cause_does_not_depend_on_how_a_log_arrives(
+        (cause, log) in prop::sample::select(wordings()),
+        filler in 0..20_000usize,
+        chunk in 1..9000usize,
+        is_wide: bool,
+    ) {
+        let log = format!("{}\n{log}", "x ".repeat(filler));
+        let bytes = if is_wide { log.encode_utf16().flat_map(u16::to_le_bytes).collect() } else { log.into_bytes() };
+        let mut scanner = Scanner::default();
+        bytes.chunks(chunk).for_each(|piece| scanner.feed(piece));
+        prop_assert_eq!(name(&scanner.conclude(None)), cause);
+    }
+
+    #[test]
+    fn evidence_from_a_damaged_log_is_short_and_printable(bytes in damaged(fixture("logs/r9700-igpu-hip-fault/log.txt"))) {
+        let mut scanner = Scanner::default();
+        scanner.feed(&bytes);
+        prop_assert!(scanner.conclude(None).evidence.iter().all(|line| line.chars().count() < 310 && !line.contains(char::is_control)));
+    }
+
+    #[test]
+    fn a_damaged_model_without_its_magic_is_never_passed(bytes in damaged(probe_model()[..20_000].into())) {
+        prop_assert!(gguf::defect(Cursor::new(&bytes)).is_some() || bytes.starts_with(b"GGUF"));
+    }
+}

@@ -26,7 +26,10 @@ impl Location {
     /// Reads what the user gave for `setting`.
     pub fn parse(text: &str, setting: &str) -> Result<Self> {
         let text = text.trim();
-        let wrong = || Error::usage(format!("`{setting}` is neither a folder nor an http, https or file address"));
+        let wrong = || {
+            Error::usage(format!("`{setting}` is neither a folder nor an http, https or file address"))
+                .hint("correct that setting")
+        };
         if !text.contains("://") {
             return std::path::absolute(text).map(Self::File).map_err(|_| wrong());
         }

@@ -237,6 +237,8 @@ impl Session<'_> {
         // Gone before the flush, an archive need never reach the disk.
         self.context.store.clear_downloads(&self.lock, &self.wanted_downloads);
         let id = self.context.store.commit(&self.lock, staging, build, files, &proven, &self.host)?;
+        // A fresh copy of a deleted build gets the id that is active already.
+        self.outcome.changed |= self.context.store.active_id().as_ref() == Some(&id);
         self.activate(&id, &proven)
     }
 

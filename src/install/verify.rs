@@ -132,6 +132,9 @@ pub fn foreign(path: &Path, host: &Host, request: &Request, progress: &dyn Progr
     let goal = Goal { every_ordering: true, ..request.refine(goal_for(&layout, host, request)) };
     verification.report = validate::validate(&layout, &goal, progress)?;
     verification.report.checks.insert(0, checksum);
+    let unaided =
+        verification.report.proven.as_ref().and_then(|proven| validate::check_unaided(&layout, &goal, proven.plan()));
+    verification.report.checks.extend(unaided);
     verification.is_ok = verification.report.proven.is_some();
     verification.instructions = advice(&verification, host);
     let shown_root = if scratch.is_some() { Path::new(UNPACKED) } else { &layout.root };

@@ -2,16 +2,17 @@
 
 use std::ffi::OsString;
 use std::io;
+use std::net::TcpListener;
 use std::path::Path;
 use std::process::Command;
 use std::sync::mpsc::{Receiver, RecvTimeoutError, channel};
 use std::sync::{Arc, Mutex, PoisonError};
 use std::time::Duration;
 
-use crate::diagnose::{Diagnosis, KernelLog, Observation, Scanner};
+use crate::diagnose::{Diagnosis, KernelLog, Observation, Scanner, gguf};
 use crate::gfx::Backend;
 use crate::host::{Sysroot, Topology};
-use crate::launch::{Environment, Inherited, masks};
+use crate::launch::{Environment, Inherited, flag_value, masks};
 use crate::process::{self, Deadline, Ending, Output, Supervised};
 use crate::progress::Progress;
 use crate::validate::{self, SERVER};
@@ -33,7 +34,7 @@ pub struct Watch<'a> {
 impl Watch<'_> {
     /// The diagnosis is `None` if the tool ended well or was told to stop.
     pub fn run(&self, root: &Sysroot, progress: &dyn Progress) -> io::Result<(Ending, Option<Diagnosis>)> {
-        let (kernel_log, scanner) = (KernelLog::from_now(root), Arc::new(Mutex::new(Scanner::default())));
+        let (kernel_log, scanner) = (KernelLog::from_now(root), Arc::new(Mutex::new(Scanner::warmed_up())));
         let mut command = Command::new(self.program);
         self.environment.apply(command.args(self.arguments));
         let listener = Arc::clone(&scanner);
@@ -61,6 +62,9 @@ impl Watch<'_> {
         if !self.wants_gpu {
             scanner.observe(Observation::CpuWanted, "no GPU was asked for");
         }
+        if ending == Ending::Exited(1) && !scanner.has_seen("serving") {
+            self.observe_inputs(scanner);
+        }
         if !ending.signal().is_some_and(process::Signal::is_crash) {
             return;
         }
@@ -85,6 +89,24 @@ impl Watch<'_> {
             let evidence =
                 format!("the integrated GPU ({}) was visible beside a discrete one", integrated.target_name());
             scanner.observe(Observation::IntegratedBesideDiscrete, &evidence);
+        }
+    }
+
+    fn observe_inputs(&self, scanner: &mut Scanner) {
+        let user = Inherited::from_process();
+        let given = |flags: &[&str], variable| flag_value(self.arguments, flags).or_else(|| user.get(variable));
+        let host = given(&["--host"], "LLAMA_ARG_HOST").unwrap_or("127.0.0.1".into());
+        let port = given(&["--port"], "LLAMA_ARG_PORT").map_or(Some(8080), |port| port.parse::<u16>().ok());
+        if let Some(port) = port.filter(|_| self.program.ends_with(SERVER))
+            && TcpListener::bind((host.as_str(), port)).is_err_and(|error| error.kind() == io::ErrorKind::AddrInUse)
+        {
+            scanner.observe(Observation::PortTaken, &format!("another program listens on {host}:{port}"));
+        }
+        let Some(model) = given(&["-m", "--model"], "LLAMA_ARG_MODEL") else { return };
+        match fs_err::File::open(&model).map(gguf::defect) {
+            Err(error) => scanner.observe(Observation::ModelUnreadable, &error.to_string()),
+            Ok(Some(defect)) => scanner.observe(Observation::ModelBroken, &format!("`{model}` {defect}")),
+            Ok(None) => {}
         }
     }
 

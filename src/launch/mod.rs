@@ -10,6 +10,8 @@ use std::process::Command;
 
 use serde::{Deserialize, Serialize};
 
+pub use guards::flag_value;
+
 use crate::gfx::{Backend, Gfx};
 use crate::host::{GpuChoice, Topology};
 use crate::manifests::targets;

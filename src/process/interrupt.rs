@@ -4,10 +4,11 @@ use std::collections::BTreeSet;
 use std::path::PathBuf;
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
-use rustix::process::{Pid, WaitOptions, kill_process_group, waitpgid};
+use rustix::process::Pid;
 use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM};
 
 use super::Signal;
+use super::supervised::end_group;
 
 pub(super) struct Leftovers {
     pub groups: BTreeSet<i32>,
@@ -28,15 +29,7 @@ pub fn clean_up_on_signals(last_words: fn()) {
         let Some(signal) = signals.forever().next() else { return };
         // Held to the end, so that no other thread starts a child or takes a killed one for a verdict.
         let leftovers = leftovers();
-        for group in leftovers.groups.iter().filter_map(|group| Pid::from_raw(*group)) {
-            let _ = kill_process_group(group, rustix::process::Signal::KILL);
-            for _ in 0..200 {
-                if waitpgid(group, WaitOptions::NOHANG).is_err() {
-                    break;
-                }
-                std::thread::sleep(std::time::Duration::from_millis(5));
-            }
-        }
+        leftovers.groups.iter().filter_map(|group| Pid::from_raw(*group)).for_each(end_group);
         for folder in &leftovers.folders {
             let _ = std::fs::remove_dir_all(folder);
         }

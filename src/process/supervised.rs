@@ -8,7 +8,10 @@ use std::thread::sleep;
 use std::time::{Duration, Instant};
 
 use backon::{BlockingRetryable, ConstantBuilder};
-use rustix::process::{Pid, Resource, Rlimit, Signal, kill_process_group, set_parent_process_death_signal, setrlimit};
+use rustix::process::{
+    Pid, Resource, Rlimit, Signal, WaitOptions, kill_process_group, set_parent_process_death_signal, setrlimit,
+    test_kill_process_group, waitpgid,
+};
 
 use super::Ending;
 use super::interrupt::leftovers;
@@ -48,6 +51,7 @@ pub struct Supervised {
     started: Instant,
     /// When the child was last seen at work, and its activity count then.
     last_active: (Instant, u64),
+    /// Held for its input, whose closing sets it off.
     watchdog: Option<Child>,
 }
 
@@ -75,11 +79,11 @@ impl Supervised {
     }
 
     /// For a child with children of its own, which the kernel would not kill along with gfxup. A shell in the same
-    /// group waits for our end of a pipe to close, and then kills the group.
+    /// group waits for our end of a pipe to close, and then ends the group.
     pub fn spawn_tree(command: &mut Command) -> io::Result<Self> {
         let mut supervised = Self::spawn(command)?;
         supervised.watchdog = Command::new("/bin/sh")
-            .args(["-c", "read -r _; kill -KILL 0"])
+            .args(["-c", "read -r _; trap '' TERM; kill -TERM 0; sleep 1; kill -KILL 0"])
             .process_group(supervised.child.id().cast_signed())
             .stdin(Stdio::piped())
             .stdout(Stdio::null())
@@ -142,14 +146,7 @@ impl Supervised {
         if !leftovers().groups.contains(&group.as_raw_nonzero().get()) {
             return;
         }
-        // The last wait is bounded too: a task stuck in the GPU driver ignores KILL.
-        for (signal, patience) in [(Signal::TERM, 3), (Signal::KILL, 5)] {
-            let _ = kill_process_group(group, signal);
-            within(Duration::from_secs(patience), || !matches!(self.child.try_wait(), Ok(None)));
-        }
-        if let Some(mut watchdog) = self.watchdog.take() {
-            let _ = watchdog.wait();
-        }
+        end_group(group);
         leftovers().groups.remove(&group.as_raw_nonzero().get());
     }
 }
@@ -157,6 +154,20 @@ impl Supervised {
 impl Drop for Supervised {
     fn drop(&mut self) {
         self.stop();
+    }
+}
+
+/// Asks first, since Ninja keeps its compilers in groups of their own and stops them only when it is asked to. The last
+/// wait is bounded too: a task stuck in the GPU driver ignores KILL.
+pub(super) fn end_group(group: Pid) {
+    for (signal, patience) in [(Signal::TERM, 1), (Signal::KILL, 3)] {
+        if kill_process_group(group, signal).is_err() {
+            return;
+        }
+        within(Duration::from_secs(patience), || {
+            while let Ok(Some(_)) = waitpgid(group, WaitOptions::NOHANG) {}
+            test_kill_process_group(group).is_err()
+        });
     }
 }
 

@@ -84,6 +84,7 @@ impl Recipe<'_> {
         settings.extend(
             self.toolchain.hip.iter().filter_map(|hip| Some(format!("CMAKE_HIP_FLAGS={}", hip.flag.as_ref()?))),
         );
+        settings.extend(self.toolchain.hip.iter().map(|hip| format!("CMAKE_PREFIX_PATH={}", hip.prefix.display())));
         if which::which("ccache").is_ok() {
             settings.extend(["C", "CXX", "HIP"].map(|language| format!("CMAKE_{language}_COMPILER_LAUNCHER=ccache")));
             settings.push("GGML_CCACHE=OFF".into());
@@ -98,7 +99,7 @@ impl Recipe<'_> {
         command.env_remove("SOURCE_DATE_EPOCH").env("GIT_CEILING_DIRECTORIES", tree.parent().unwrap_or(tree));
         command.env_remove("NINJA_STATUS").env("LC_ALL", "C");
         if let Some(hip) = &self.toolchain.hip {
-            command.env("HIP_PATH", &hip.prefix).env("ROCM_PATH", &hip.prefix);
+            hip.announce_to(&mut command);
             // CMake refuses the hipcc wrapper, and finds the compiler behind it by itself.
             if !hip.compiler.ends_with("hipcc") {
                 command.env("HIPCXX", &hip.compiler);

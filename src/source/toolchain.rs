@@ -1,6 +1,7 @@
 //! Checks in seconds what would otherwise fail half an hour into a build.
 
 use std::path::{Path, PathBuf};
+use std::process::Command;
 use std::time::Duration;
 
 use semver::Version;
@@ -119,6 +120,17 @@ impl Hip {
         Some(Self { prefix, compiler, version, flag: None })
     }
 
+    /// Makes a compiler or CMake take this ROCm and no other.
+    pub(super) fn announce_to(&self, command: &mut Command) {
+        command.env("HIP_PATH", &self.prefix);
+        // A distribution's clang keeps its device library elsewhere, and stops looking there once this is set.
+        if self.prefix.ends_with("usr") {
+            command.env_remove("ROCM_PATH");
+        } else {
+            command.env("ROCM_PATH", &self.prefix);
+        }
+    }
+
     /// Returns the targets to build for.
     fn check(&mut self, host: &Host, wanted: &[Gfx], can_compile: bool) -> Result<Vec<Gfx>, Lack> {
         let floors = wanted.iter().filter_map(|gfx| targets::by_gfx(*gfx)?.min_rocm.as_ref());
@@ -165,7 +177,7 @@ impl Hip {
             command
                 .args(["-x", "hip", "-c", "kernel.hip", "-o", "kernel.o"])
                 .args(targets.iter().map(|gfx| format!("--offload-arch={gfx}")));
-            command.args(flag).env("HIP_PATH", &self.prefix).env("ROCM_PATH", &self.prefix).current_dir(scratch.path());
+            self.announce_to(command.args(flag).current_dir(scratch.path()));
             let output = Supervised::spawn_tree(&mut command)?.wait(Deadline::total(Duration::from_secs(300)));
             Ok((!output.ending.is_success())
                 .then(|| super::job::first_error(&output.log()).unwrap_or(format!("it {}", output.ending))))

@@ -121,6 +121,8 @@ impl Store {
         fs_err::create_dir_all(&self.home)?;
         let file =
             lock_file(&self.home.join(LOCK), LONGEST_WAIT, &|| progress.step("waiting for another gfxup to finish"))?;
+        // A store that a later release has written to is not ours to change.
+        self.state()?;
         for folder in ["bin", "builds", "records", "downloads", "staging"] {
             fs_err::create_dir_all(self.home.join(folder))?;
         }
@@ -254,7 +256,9 @@ pub fn lock_file(path: &Path, patience: Duration, announce: &dyn Fn()) -> Result
         match file.try_lock() {
             Ok(()) => return Ok(file),
             Err(TryLockError::Error(error)) => {
-                return Err(io::Error::new(error.kind(), format!("could not lock `{}`: {error}", path.display())).into());
+                return Err(
+                    io::Error::new(error.kind(), format!("could not lock `{}`: {error}", path.display())).into()
+                );
             }
             Err(TryLockError::WouldBlock) if start.elapsed() > patience => {
                 return Err(Error::needs_user(

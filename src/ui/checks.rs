@@ -38,7 +38,7 @@ pub fn matrix(page: &mut Page, checks: &[Check]) {
 
     let has_run = |check: &&Check| check.status != Status::Skipped;
     if checks.iter().filter(has_run).any(|check| check.variant.is_none()) {
-        rows(page.heading("files"), checks.iter().filter(|check| check.variant.is_none()));
+        rows(page.heading("under any ordering"), checks.iter().filter(has_run).filter(|check| check.variant.is_none()));
     }
     for (index, (variant, _)) in columns.iter().enumerate() {
         page.heading(format!("{}{variant}", number(index)));

@@ -81,7 +81,7 @@ pub fn findings(page: &mut Page, findings: &[Finding]) {
 }
 
 /// Markdown for a bug report, still to be redacted.
-pub fn report(facts: &[(String, String)], findings: &[Finding], variables: &[String]) -> String {
+pub fn report(facts: &[(String, String)], findings: &[Finding], variables: &[String], log: Option<&str>) -> String {
     let cell = |text: &str| text::excerpt(text).replace('|', "\\|");
     let facts = facts.iter().map(|(label, fact)| format!("| {label} | {} |", cell(fact)));
     let findings = findings.iter().map(|finding| {
@@ -89,13 +89,14 @@ pub fn report(facts: &[(String, String)], findings: &[Finding], variables: &[Str
     });
     let or_none = |lines: String| if lines.is_empty() { "None.".into() } else { lines };
     format!(
-        "## gfxup report\n\n| Part | Found |\n|---|---|\n{}\n\n### Findings\n\n{}\n\n### Variables\n\n{}\n",
+        "## gfxup report\n\n| Part | Found |\n|---|---|\n{}\n\n### Findings\n\n{}\n\n### Variables\n\n{}\n{}",
         text::join(facts, "\n"),
         or_none(text::join(findings, "\n")),
         or_none(text::join(
             variables.iter().map(|line| format!("    {}", text::printable(line).replace('\n', " "))),
             "\n"
         )),
+        log.map(|log| format!("\n### Log\n\n{}", textwrap::indent(log, "    ") + "\n")).unwrap_or_default(),
     )
 }
 

@@ -13,6 +13,7 @@ use super::runner::{Generation, Request, Runner, failure};
 use super::{Check, Facts, Name, Status};
 use crate::cause::Cause;
 use crate::gfx::Backend;
+use crate::process::Ending;
 use crate::text;
 
 const MODEL: &[u8] = include_bytes!("../../assets/probe.gguf.zst");
@@ -188,7 +189,8 @@ fn is_turned_down(generation: &Generation) -> bool {
     let diagnosis = generation.diagnosis();
     let is_ours = match diagnosis.root_cause() {
         Some(cause) => [Cause::UNKNOWN_FLAG, Cause::CORRUPT_MODEL, Cause::UNKNOWN_MODEL_ARCHITECTURE].contains(&cause),
-        None => generation.output.ending.is_success() || generation.output.log().contains("error loading model"),
+        // The line that says why may be lost, as llama.cpp can exit before its log is written.
+        None => matches!(generation.output.ending, Ending::Exited(0 | 1)),
     };
     generation.answer.is_err() && generation.is_refusal && is_ours
 }

@@ -29,7 +29,7 @@ use crate::elf::loader::Loader;
 use crate::error::Result;
 use crate::gfx::{Backend, Gfx};
 use crate::host::{GpuChoice, Host};
-use crate::launch::Plan;
+use crate::launch::{Inherited, Plan};
 use crate::manifests::targets;
 use crate::progress::Progress;
 use trial::Trial;
@@ -162,6 +162,15 @@ impl Report {
             ),
         }
     }
+}
+
+/// Warns if the build, which passes under `plan`, would not load when it is started as it is from this shell.
+pub fn check_unaided(layout: &Layout, goal: &Goal, plan: &Plan) -> Option<Check> {
+    let (loader, bare) = (Loader::default(), Plan { library_path: Vec::new(), preload: Vec::new(), ..plan.clone() });
+    let process = orderings::Process::load(layout, &bare, goal, &Inherited::for_proof(), &loader);
+    let found = Some(elf::check(layout, goal, &process, &loader)).filter(|check| check.blocks)?;
+    let detail = format!("started from this shell without the environment that gfxup sets, {}", found.detail);
+    Some(Check { cause: found.cause, ..Check::new(Name::Elf, Status::Warning, detail) })
 }
 
 pub fn validate(layout: &Layout, goal: &Goal, progress: &dyn Progress) -> Result<Report> {

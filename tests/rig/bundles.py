@@ -71,6 +71,7 @@ class Bundle:
             sh("patchelf", "--add-needed", self.needs, folder / soname)
         if self.rpc:
             shutil.copytree(rpc_parts(), folder, dirs_exist_ok=True)
+            sh("patchelf", "--add-needed", "libggml-rpc.so", folder / soname)
         if not self.mtp:
             common = folder / "libllama-common.so.0"
             common.write_bytes(common.read_bytes().replace(b"draft-mt", b"draft-no"))
@@ -133,14 +134,14 @@ def rocm(targets: Sequence[str], fault: str = "none") -> Path:
 
 
 def rpc_parts() -> Path:
-    """ggml's real RPC backend as a plugin, and a worker that serves the CPU through it."""
+    """ggml's real RPC backend, and a worker that serves the CPU through it."""
 
     def write(folder: Path) -> None:
         folder.mkdir()
         common = ["-O1", "-Wl,-rpath,$ORIGIN", f"-L{llama()}", f"-L{folder}", f"-I{ggml_source()}/include"]
         sources = sorted((ggml_source() / "src/ggml-rpc").glob("*.cpp"))
-        plugin = ["-std=c++17", "-shared", "-fPIC", "-DGGML_BACKEND_DL", "-o", folder / "libggml-rpc.so"]
-        sh("g++", *common, *plugin, *sources, *ggml_flags())
+        backend = ["-std=c++17", "-shared", "-fPIC", "-o", folder / "libggml-rpc.so"]
+        sh("g++", *common, *backend, *sources, *ggml_flags())
         worker = ["-o", folder / "rpc-server", SIM / "worker.c", "-lggml-rpc", f"-Wl,-rpath-link,{llama()}"]
         sh("gcc", *common, *worker, *ggml_flags())
 

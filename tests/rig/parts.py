@@ -19,7 +19,7 @@ PROBE: dict[str, str] = json.loads((REPO / "assets/probe.json").read_text())
 
 LLAMA_BUILD = "9222"
 # Its copy of ggml has this build's internal layout.
-SOURCE_CRATE = "llama-cpp-sys-2@0.1.146"
+SOURCE_CRATE = "llama-cpp-sys-4@0.2.56"
 TOOLS = ("llama-server", "llama-cli", "llama-bench", "llama-quantize")
 LIBRARIES = ("ggml", "ggml-base", "ggml-cpu", "llama", "llama-common", "mtmd")
 
@@ -74,7 +74,7 @@ def ggml_source() -> Path:
         registry = Path(os.environ.get("CARGO_HOME", Path.home() / ".cargo"), "registry/src")
         shutil.copytree(next(registry.glob("*/" + SOURCE_CRATE.replace("@", "-"))) / "llama.cpp/ggml", folder)
 
-    return cached("ggml-source", fetch)
+    return cached(SOURCE_CRATE, fetch)
 
 
 def llama() -> Path:

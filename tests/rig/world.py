@@ -149,7 +149,7 @@ class World:
         return subprocess.Popen(words, env={**self.env, **(env or {})}, **settings)
 
     def run(self, *command: object, code: int | None = 0, stdin: bytes = b"", **options: Any) -> "Finished":
-        pipes = dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.PIPE)
+        pipes: dict[str, Any] = dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.PIPE)
         with self.spawn(*command, **pipes, **options) as process:
             try:
                 out, err = (stream.decode(errors="replace") for stream in process.communicate(stdin, timeout=600))

@@ -1,0 +1,14 @@
+# A GitHub Actions job for a publisher: it fails if a bundle cannot load or lacks code for a target. No GPU is needed.
+# It expects two artifacts from earlier jobs: `bundle` with bundle.tar.gz, and `gfxup` with the binary.
+name: Verify the bundle
+on: workflow_call
+jobs:
+  verify:
+    runs-on: ubuntu-24.04
+    steps:
+      - uses: actions/download-artifact@v4
+        with:
+          merge-multiple: true
+      - run: |
+          chmod +x gfxup
+          ./gfxup verify --static --gfx gfx1200,gfx1201 --glibc 2.36 bundle.tar.gz

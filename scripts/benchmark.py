@@ -1,0 +1,179 @@
+"""Runs gfxup and its baselines side by side, and prints the table of docs/performance.md. Takes about 10 minutes.
+
+usage: scripts/with-tools python scripts/benchmark.py GFXUP [PART...]   PART is a name in `PARTS`
+"""
+
+import contextlib
+import os
+import shutil
+import statistics
+import subprocess
+import sys
+import time
+from collections.abc import Callable, Iterator
+from pathlib import Path
+
+from rig.bundles import Bundle, pack, pad
+from rig.parts import FIXTURES, made, sh
+from rig.publishers import UNSLOTH
+from rig.world import World
+
+Row = tuple[str, str, str, str]
+RUNS = 3
+SMALL = Bundle("gfx120X")
+
+
+def padded(megabytes: int, suffix: str = ".tar.gz") -> Path:
+    def write(archive: Path) -> None:
+        pack(pad(SMALL.copy(archive.with_name("tree")), megabytes), archive, suffix)
+
+    return made(("padded", megabytes, suffix), write)
+
+
+def seconds(world: World, *command: object, **options: object) -> float:
+    began = time.perf_counter()
+    process = world.spawn(*command, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL, env=None, **options)
+    if process.wait():
+        sys.exit(f"error: {command} failed")
+    return time.perf_counter() - began
+
+
+def side_by_side(*contenders: Callable[[], float], runs: int = RUNS) -> list[float]:
+    """The median of each, taken in turns so that a busy moment hits all alike."""
+    rounds = [[contender() for contender in contenders] for _ in range(runs)]
+    return [statistics.median(times) for times in zip(*rounds, strict=True)]
+
+
+def peak_megabytes(world: World, *command: object) -> float:
+    """Of gfxup itself: its probes are other processes."""
+    process, peak = world.spawn(*command, stdout=subprocess.DEVNULL), 0
+    while process.poll() is None:
+        with contextlib.suppress(OSError, IndexError):
+            peak = int(Path(f"/proc/{process.pid}/status").read_text().split("VmHWM:")[1].split()[0])
+        time.sleep(0.005)
+    if process.returncode:
+        sys.exit(f"error: {command} failed")
+    return peak * 1024 / 1e6
+
+
+def clear(world: World) -> None:
+    shutil.rmtree(world.store, ignore_errors=True)
+    os.sync()
+
+
+def cold_install(world: World, megabytes_per_second: int) -> Iterator[Row]:
+    release = world.publishers.unsloth(10069, {"gfx120X": padded(2000)})
+    url = f"{world.github.url}/{UNSLOTH}/releases/download/{release.tag}/{next(iter(release.files))}"
+    world.github.bytes_per_second = megabytes_per_second * 10**6
+
+    def cold(*command: object) -> Callable[[], float]:
+        def run() -> float:
+            clear(world)
+            return seconds(world, *command)
+
+        return run
+
+    unchecked = f"mkdir {world.store} && curl -fsSL {url} | tar xz -C {world.store} && sync"
+    ours, theirs = side_by_side(cold("gfxup", "install"), cold("sh", "-c", unchecked))
+    work = f"The same at {megabytes_per_second} MB/s a connection" if megabytes_per_second else "Cold `install`, 2 GB"
+    yield work, f"{ours:.1f} s", f"{theirs:.1f} s, `curl \\| tar xz; sync`", f"{ours / theirs:.2f} x"
+
+
+def verify(world: World) -> Iterator[Row]:
+    world.json("install", "--from", SMALL.archive())
+    (probes,) = side_by_side(lambda: seconds(world, "gfxup", "verify"))
+    folder = world.json("install", "--from", padded(2000))["build"]["path"]
+    digest = ("find", folder, "-type", "f", "-exec", "openssl", "dgst", "-sha256", "{}", "+")
+    ours, theirs = side_by_side(lambda: seconds(world, "gfxup", "verify"), lambda: seconds(world, *digest))
+    measured = f"{ours:.2f} s, of which {probes:.2f} s probes"
+    yield (
+        "`verify` of the installed 2 GB",
+        measured,
+        f"{theirs:.2f} s, `openssl dgst`",
+        f"{(ours - probes) / theirs:.2f} x",
+    )
+
+
+def quick_commands(world: World) -> Iterator[Row]:
+    world.release(10069, SMALL)
+    folder = world.json("install")["build"]["path"]
+    launched, bare, detect, nothing = side_by_side(
+        lambda: seconds(world, world.store / "bin/llama-bench", "--help"),
+        lambda: seconds(world, f"{folder}/llama-bench", "--help"),
+        lambda: seconds(world, "gfxup", "detect"),
+        lambda: seconds(world, "true"),
+        runs=300,
+    )
+    yield (
+        "Launcher",
+        f"{launched * 1e3:.1f} ms",
+        f"{bare * 1e3:.1f} ms, the bare tool",
+        f"{(launched - bare) * 1e3:+.1f} ms",
+    )
+    yield "`detect`", f"{detect * 1e3:.1f} ms", f"{nothing * 1e3:.1f} ms, `true`", ""
+    world.github.requests.clear()
+    world.github.archive_bytes = 0
+    world.json("update")
+    traffic = f"{len(world.github.requests)} request, {world.github.archive_bytes} archive bytes"
+    yield "`update` with nothing new", traffic, "", ""
+
+
+def memory(world: World) -> Iterator[Row]:
+    for suffix, publish in ((".tar.gz", world.publishers.unsloth), (".zip", world.publishers.lemonade)):
+        peaks = []
+        for megabytes in (150, 2000):
+            clear(world)
+            world.github.releases.clear()
+            publish(10069, {"gfx120X": padded(megabytes, suffix)})
+            peaks.append(peak_megabytes(world, "gfxup", "-q", "install"))
+        yield f"Peak memory, 2 GB {suffix[1:]}", f"{peaks[1]:.0f} MB", f"{peaks[0]:.0f} MB, a 200 MB bundle", ""
+
+
+def disk(world: World) -> Iterator[Row]:
+    def megabytes(folder: object) -> int:
+        return int(sh("du", "-sm", folder).split()[0])
+
+    folder = SMALL.copy(world.root / "thrice")
+    for library in folder.glob("*.so.?"):
+        for suffix in (".1", ".1.2"):
+            shutil.copy(library, f"{library}{suffix}")
+    ours = megabytes(world.json("install", "--from", pack(folder, world.root / "thrice.tar.gz"))["build"]["path"])
+    yield "Disk, each library under three names", f"{ours} MiB", f"{megabytes(folder)} MiB, as `tar` leaves it", ""
+
+
+def explain(world: World) -> Iterator[Row]:
+    text, log = b"".join(case.read_bytes() for case in sorted(FIXTURES.glob("logs/*/log.txt"))), world.root / "log"
+    line = text.replace(b"\n", b" ")
+    for name, unit, megabytes in (("100 MB log", text, 100), ("1 GB log", text, 1000), ("100 MB line", line, 100)):
+        with log.open("wb") as file:
+            file.writelines(unit for _ in range(megabytes * 10**6 // len(unit)))
+        began = time.perf_counter()
+        peak = peak_megabytes(world, "gfxup", "explain", log)
+        ours = time.perf_counter() - began
+        theirs = seconds(world, "sh", "-c", f"grep -ciE 'error|fault|failed' {log} | cat")
+        yield f"`explain`, {name}", f"{ours:.1f} s, {peak:.0f} MB", f"{theirs:.1f} s, `grep` for three words", ""
+
+
+PARTS: dict[str, Callable[[World], Iterator[Row]]] = {
+    "install": lambda world: cold_install(world, 0),
+    "throttled": lambda world: cold_install(world, 20),
+    "verify": verify,
+    "quick": quick_commands,
+    "memory": memory,
+    "disk": disk,
+    "explain": explain,
+}
+
+
+def main() -> None:
+    if len(sys.argv) < 2 or not set(sys.argv[2:]) <= set(PARTS):
+        sys.exit(__doc__)
+    print("| Work | gfxup | Baseline | Compared |\n|---|---|---|---|")
+    for part in sys.argv[2:] or PARTS:
+        with World(Path(sys.argv[1]).resolve()) as world:
+            for row in PARTS[part](world):
+                print(f"| {' | '.join(row)} |", flush=True)
+
+
+if __name__ == "__main__":
+    main()

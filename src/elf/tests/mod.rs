@@ -1,0 +1,2 @@
+mod against_loader;
+mod parsers;

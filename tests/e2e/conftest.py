@@ -1,0 +1,50 @@
+import os
+import shutil
+import subprocess
+import tempfile
+from pathlib import Path
+
+import pytest
+
+from rig.bundles import Bundle
+from rig.parts import REPO
+from rig.world import World
+
+
+@pytest.fixture(scope="session")
+def binary():
+    """A copy that an unprivileged user can reach. GFXUP_BINARY names another one to test."""
+    built = Path(os.environ.get("CARGO_TARGET_DIR", REPO / "target"), "debug/gfxup")
+    with tempfile.TemporaryDirectory() as folder:
+        os.chmod(folder, 0o755)
+        yield Path(shutil.copy(os.environ.get("GFXUP_BINARY", built), Path(folder, "gfxup")))
+
+
+@pytest.fixture
+def world(binary):
+    with World(binary) as world:
+        yield world
+
+
+@pytest.fixture
+def installed(world):
+    """Two R9700s and an iGPU, with a sound b10050 active."""
+    world.release(10050, Bundle("gfx120X"))
+    world.json("install")
+    return world
+
+
+@pytest.fixture
+def mount(world):
+    """Mounts a tmpfs, which takes root."""
+    mounted = []
+
+    def mount(folder, options):
+        folder.mkdir(parents=True, exist_ok=True)
+        if subprocess.run(["mount", "-t", "tmpfs", "-o", options, "tmpfs", folder], capture_output=True).returncode:
+            pytest.skip("a tmpfs cannot be mounted here")
+        mounted.append(folder)
+
+    yield mount
+    for folder in mounted:
+        subprocess.run(["umount", "-l", folder], check=True)

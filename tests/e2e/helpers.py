@@ -1,0 +1,32 @@
+import os
+from pathlib import Path
+
+
+def causes(answer):
+    return [rejection["cause"] for rejection in answer["rejected"]]
+
+
+def check(answer, name, ordering=None):
+    return next(row for row in answer["checks"] if row["name"] == name and ordering in (None, row["ordering"]))
+
+
+def build_number(answer):
+    return int(answer["build"]["tag"][1:].split("-")[0])
+
+
+def flip_bit(path):
+    """Keeps the size and the modification time."""
+    before, content = path.stat(), bytearray(path.read_bytes())
+    content[len(content) // 2] ^= 1
+    path.write_bytes(content)
+    os.utime(path, ns=(before.st_atime_ns, before.st_mtime_ns))
+
+
+def snapshot(folder):
+    files = (path for path in Path(folder).rglob("*") if not path.is_dir())
+    return {path: (path.lstat().st_size, path.lstat().st_ctime_ns) for path in files}
+
+
+def leftovers(world):
+    """What a finished run must not leave in the store."""
+    return [*world.store.glob("staging/*"), *world.store.glob("downloads/*"), *world.store.rglob(".gfxup-new-*")]

@@ -1,0 +1,72 @@
+"""`explain` on model-labelled logs, as they are and as people paste them."""
+
+import json
+import os
+import subprocess
+
+import pytest
+
+from rig.parts import FIXTURES
+
+CASES = sorted(path.parent for path in FIXTURES.glob("logs/*/expected.json"))
+
+
+def each_line(change):
+    return lambda text: "".join(change(line) + "\n" for line in text.splitlines()).encode()
+
+
+FORMS = {
+    "as it is": str.encode,
+    "Windows": lambda text: text.replace("\n", "\r\n\r\n").encode("utf-8-sig"),
+    "UTF-16": lambda text: text.encode("utf-16"),
+    "upper case": lambda text: text.upper().encode(),
+    "invalid UTF-8": lambda text: b"\xff\xc3(\n" + text.encode(),
+    "coloured and quoted": each_line(lambda line: f"> \x1b[1;31m{line}\x1b[0m"),
+    "journald": each_line(lambda line: f"Jul 20 03:00:01 box server[812]: {line}"),
+    "Docker": each_line(lambda line: json.dumps({"log": line + "\n", "stream": "stderr"}, ensure_ascii=False)),
+    "curly quotes": lambda text: text.replace("'", "\u2019").replace('"', "\u201d").encode(),
+}
+
+
+@pytest.mark.parametrize("form", FORMS)
+def test_every_log_gets_its_cause(world, form):
+    found, wanted = {}, {}
+    for case in CASES:
+        expected = json.loads((case / "expected.json").read_text())
+        code = [] if expected["exit_code"] is None else ["--exit-code", expected["exit_code"]]
+        answer = world.json("explain", "-", *code, stdin=FORMS[form]((case / "log.txt").read_text()))
+        found[case.name], wanted[case.name] = answer["cause"], expected["cause"]
+        assert answer["cause"] is None or (answer["evidence"] and answer["remedy"])
+    assert found == wanted and len(found) > 30
+
+
+@pytest.mark.parametrize("code", ["-11", "139", "SIGSEGV"])
+def test_an_empty_log_says_what_would_tell(world, code):
+    answer = world.json("explain", "--exit-code", code)
+    assert (answer["cause"], answer["signal"], answer["confidence"]) == ("startup-crash", "SIGSEGV", "probable")
+    assert "--version" in answer["remedy"]
+
+
+def test_red_herrings_are_set_aside_and_escapes_stay_text(world):
+    log = b"failed to mlock\nerror: invalid argument: --x \x1b]0;title\x07\x9b2J\n"
+    text = world.run("gfxup", "explain", stdin=log).out
+    assert text.startswith("unknown-flag (certain)") and "set aside" in text
+    assert not set(text) & set("\x1b\x07\x9b")
+    world.json("explain", "absent.log", code=2)
+
+
+def test_a_signature_is_found_at_the_end_of_a_huge_line_in_bounded_memory(world):
+    process = world.spawn("gfxup", "--json", "explain", stdin=subprocess.PIPE, stdout=subprocess.PIPE)
+    process.stdin.write(b"padding " * (1 << 20))
+    process.stdin.flush()
+
+    def peak():
+        with open(f"/proc/{process.pid}/status") as status:
+            return next(int(line.split()[1]) for line in status if line.startswith("VmHWM"))
+
+    early = peak()
+    process.stdin.write(b"padding " * (3 << 20))
+    process.stdin.flush()
+    assert peak() - early < 4096
+    answer = json.loads(process.communicate(b"cudaMalloc failed: out of memory" + os.linesep.encode())[0])
+    assert answer["cause"] == "out-of-vram" and "cudaMalloc" in answer["evidence"][0]

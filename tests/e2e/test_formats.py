@@ -1,0 +1,47 @@
+"""What an earlier release stored opens whole."""
+
+import json
+import shutil
+
+import pytest
+
+from helpers import snapshot
+from rig.parts import FIXTURES
+
+VERSIONS = sorted(path.name for path in (FIXTURES / "formats").iterdir() if path.is_dir())
+
+
+@pytest.fixture(params=VERSIONS)
+def saved(world, request):
+    return FIXTURES / "formats" / request.param
+
+
+def test_a_store_keeps_its_builds_choices_and_rollback(world, saved):
+    shutil.copytree(saved / "store", world.store, symlinks=True)
+    builds = [(build["tag"], build["active"], build["features"]) for build in world.json("list")["builds"]]
+    assert builds == [("b100", True, ["mtp"]), ("b200", False, ["mtp"])]
+    answer = world.json("update", "--verify", "--offline", "--mirror", saved / "mirror")
+    assert (answer["build"]["tag"], answer["checks"][0]["name"]) == ("b100", "checksum")
+    assert answer["repairs"] == ["restored the launcher of llama-server"]
+    world.json("use", "b200")
+    assert "version: 200" in world.run("llama-server", "--version").out
+
+
+def test_a_lock_file_installs_from_its_mirror(world, saved):
+    pinned = ("--mirror", saved / "mirror", "--locked", saved / "gfxup.lock")
+    assert world.json("install", "--backend", "cpu", "--proof", "start", *pinned)["build"]["tag"] == "b200"
+
+
+def test_a_pack_tells_its_tag(world, saved):
+    adopted = ("--from", next(saved.glob("mirror/files/*/llama-b200-*")), "--backend", "cpu", "--proof", "static")
+    assert world.json("install", *adopted)["build"]["tag"] == "b200"
+
+
+def test_a_store_of_a_later_release_is_left_alone(world):
+    shutil.copytree(FIXTURES / "formats/1/store", world.store, symlinks=True)
+    for file in [*world.store.rglob("*.json"), *world.store.rglob("*.spare")]:
+        file.write_text(json.dumps({"schema": 1000}))
+    before = snapshot(world.store)
+    for command in (["update", "--verify"], ["list"], ["prune", "--keep", "1"], ["rollback"]):
+        assert world.json(*command, code=3)["error"]["cause"] == "unsupported-format"
+    assert snapshot(world.store) == before

@@ -1,0 +1,126 @@
+"""Whatever stops a run, the build that worked still works and the next run finishes."""
+
+import contextlib
+import os
+import random
+import shutil
+import signal
+import subprocess
+import time
+from pathlib import Path
+
+import pytest
+
+from helpers import build_number, flip_bit, leftovers
+from rig.bundles import Bundle
+from rig.terminal import Terminal
+from rig.world import wait_for
+
+SMALL = Bundle("gfx110X", tools=("llama-server",))
+COMMANDS = {"install": ["install"], "update": ["update"], "repair": ["update", "--verify"]}
+
+
+class Scene:
+    """A working b10050, and a command that has real work to do each time it is set up."""
+
+    def __init__(self, world, kind):
+        self.world, self.kind, self.saved = world, kind, world.root / "saved"
+        world.become("rx7900xtx-arch")
+        world.release(10050, SMALL)
+        path = Path(world.json("install")["build"]["path"])
+        if kind == "repair":
+            flip_bit(path / "rocblas/library/Kernels.so-000-gfx1103.hsaco")
+        else:
+            world.release(10069, SMALL)
+        subprocess.run(["cp", "-a", world.store, self.saved], check=True)
+
+    def set_up(self, flags="-al"):
+        for entry in self.world.store.iterdir():
+            shutil.rmtree(entry) if entry.is_dir() and not entry.is_symlink() else entry.unlink()
+        subprocess.run(["cp", flags, f"{self.saved}/.", self.world.store], check=True)
+
+    def finish(self):
+        assert build_number(self.world.json(*COMMANDS[self.kind])) == (10050 if self.kind == "repair" else 10069)
+        assert not leftovers(self.world)
+
+
+@pytest.mark.parametrize("seed", range(4))
+@pytest.mark.parametrize("kind", COMMANDS)
+def test_sigkill_at_seeded_moments(world, kind, seed):
+    """12 cases of 17 kills each. A run that ends before its moment is not counted."""
+    scene, moments = Scene(world, kind), random.Random(f"{kind} {seed}")
+    scene.set_up()
+    began = time.monotonic()
+    scene.finish()
+    duration, kills = time.monotonic() - began, 0
+    while kills < 17:
+        scene.set_up()
+        process = world.spawn("gfxup", "-q", *COMMANDS[kind], stdout=subprocess.DEVNULL)
+        # The switch comes at the very end, so the later moments are drawn more often.
+        with contextlib.suppress(subprocess.TimeoutExpired):
+            process.wait(duration * moments.random() ** 0.6)
+            duration *= 0.9
+        process.kill()
+        if process.wait() == -signal.SIGKILL:
+            kills += 1
+            wait_for(lambda: not world.processes(), 20)
+            assert world.generates_on()
+            scene.finish()
+    world.json("verify")
+
+
+@pytest.mark.parametrize("kind", COMMANDS)
+def test_a_disk_that_fills_at_each_phase(world, mount, kind):
+    mount(world.store, "size=400m")
+    scene = Scene(world, kind)
+    filler = world.store / "filler"
+    # Each phase is known by what the run has made so far.
+    for phase in (
+        "current",
+        "downloads/*.part",
+        "staging/*/build/files/*/lib*",
+        "staging/*/build/files/*/llama-server",
+    ):
+        scene.set_up("-a")
+        world.github.bytes_per_second = 30 << 20
+        process = world.spawn("gfxup", "--json", *COMMANDS[kind], stdout=subprocess.PIPE, stderr=subprocess.DEVNULL)
+        wait_for(lambda: list(world.store.glob(phase)) or process.poll() is not None)  # noqa: B023
+        process.send_signal(signal.SIGSTOP)
+        subprocess.run(["dd", "if=/dev/zero", f"of={filler}", "bs=1M"], capture_output=True)
+        process.send_signal(signal.SIGCONT)
+        answer = process.communicate()[0]
+        assert process.returncode == 0 or (process.returncode == 3 and b"disk-full" in answer), answer
+        assert world.generates_on()
+        filler.unlink()
+        scene.finish()
+
+
+def test_eight_runs_at_once(installed):
+    installed.release(10069, Bundle("gfx120X"))
+    installed.github.archive_bytes = 0
+    commands = [*COMMANDS.values(), ["prune"]] * 2
+    runs = [installed.spawn("gfxup", "-q", *command, stdout=subprocess.DEVNULL) for command in commands]
+    while any(run.poll() is None for run in runs):
+        assert installed.generates_on()
+    assert [run.returncode for run in runs] == [0] * 8
+    assert installed.active()["tag"].startswith("b10069") and not leftovers(installed)
+    assert installed.github.archive_bytes == Bundle("gfx120X").archive(top="b5").stat().st_size
+
+
+def has_probe(world):
+    lines = []
+    for pid in world.processes():
+        with contextlib.suppress(OSError):
+            lines.append(Path(f"/proc/{pid}/cmdline").read_bytes())
+    return any(b"probe.gguf" in line for line in lines)
+
+
+@pytest.mark.parametrize("moment", ["download", "probe"])
+def test_ctrl_c_leaves_no_child_and_a_sane_terminal(world, moment):
+    world.release(10069, Bundle("gfx120X", "hang"))
+    world.github.bytes_per_second = 1 << 20 if moment == "download" else 0
+    terminal = Terminal(world, "gfxup", "install")
+    wait_for(lambda: "MiB/" in terminal.screen if moment == "download" else has_probe(world))
+    terminal.type("\x03")
+    assert terminal.finish() == -signal.SIGINT
+    assert not world.processes() and not os.listdir(world.root / "tmp") and "rejected" not in terminal.screen

@@ -1,0 +1,56 @@
+"""conda-forge's real llama.cpp on this machine as it is."""
+
+import os
+import re
+import shutil
+from pathlib import Path
+
+import pytest
+
+from helpers import check
+from rig import parts
+from rig.world import World
+
+LAVAPIPE = Path("/usr/share/vulkan/icd.d/lvp_icd.x86_64.json")
+
+
+@pytest.fixture
+def machine(binary):
+    with World(binary, host=None) as world:
+        (world.tools / "micromamba").symlink_to(shutil.which("micromamba"))
+        passed_on = re.compile("proxy|ssl|cert|ca_bundle|conda|mamba", re.IGNORECASE)
+        world.env |= {name: value for name, value in os.environ.items() if passed_on.search(name)}
+        for name in (".condarc", ".mambarc"):
+            if (Path.home() / name).exists():
+                shutil.copy(Path.home() / name, world.home)
+        world.github.is_down = True
+        yield world
+
+
+def test_with_github_down_conda_forge_serves(machine):
+    answer = machine.json("install", "--backend", "cpu")
+    assert (answer["build"]["publisher"], answer["build"]["proof"]) == ("conda-forge", "inference")
+    with machine.serve() as server:
+        assert server.answers()
+    assert machine.json("install", "--backend", "cpu")["changed"] is False
+
+
+def test_a_bundle_without_its_dlopened_mkl_is_refused(machine):
+    prefix, bundle = parts.conda("llama-whole", f"llama.cpp={parts.LLAMA_BUILD}=cpu_mkl*"), machine.root / "bundle"
+    for folder in ("bin", "lib"):
+        (bundle / folder).mkdir(parents=True)
+    shutil.copy(prefix / "bin/llama-server", bundle / "bin")
+    for library in re.findall(rf"=> ({prefix}\S+)", parts.sh("ldd", prefix / "bin/llama-server")):
+        shutil.copy(library, bundle / "lib")
+    answer = machine.json("install", "--backend", "cpu", "--from", bundle, code=1)
+    assert (check(answer, "start")["status"], check(answer, "inference")["cause"]) == ("ok", "missing-library")
+    assert "libmkl" in check(answer, "inference")["detail"]
+
+
+@pytest.mark.slow
+@pytest.mark.skipif(not LAVAPIPE.exists(), reason="needs mesa-vulkan-drivers")
+def test_the_same_build_passes_on_lavapipe(machine):
+    assert machine.json("install", "--backend", "vulkan", code=None)["ok"] is False
+    machine.env |= {"VK_DRIVER_FILES": str(LAVAPIPE), "GGML_VK_VISIBLE_DEVICES": "0"}
+    assert "llvmpipe" in check(machine.json("install", "--backend", "vulkan"), "devices")["detail"]
+    assert machine.generates_on("Vulkan0")
