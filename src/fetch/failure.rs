@@ -79,7 +79,8 @@ impl Failure {
         match (response.status().as_u16(), retry_after.or(quota_reset)) {
             (404 | 410, _) => Self::NotFound(place),
             (403 | 429 | 503, Some(wait)) if wait > LONGEST_WAIT => Self::RateLimited { place, wait },
-            (403, wait @ Some(_)) | (408 | 429 | 500 | 502..=504, wait) => {
+            // 618 is GitHub's for a download address that expired on the way to us.
+            (403, wait @ Some(_)) | (408 | 429 | 500 | 502..=504 | 618, wait) => {
                 Self::Passing { place, reason, wait: wait.map(|wait| wait.min(LONGEST_WAIT)) }
             }
             _ => Self::Refused { place, reason },

@@ -353,7 +353,7 @@ impl Session<'_> {
         let (goal, user) = (self.choices.goal(&self.host, draft.backend), Inherited::for_proof());
         let libraries =
             is_about_libraries.then(|| (stamp("/etc/ld.so.cache".as_ref()), user.get(launch::LIBRARY_PATH)));
-        let settings = [launch::VULKAN_MASK, "VK_DRIVER_FILES", "VK_ICD_FILENAMES"].map(|name| user.get(name));
+        let settings = (user.get(launch::VULKAN_MASK), launch::VULKAN_DRIVER_CHOICE.map(|name| user.get(name)));
         let asked = format!(
             "{:?} {:?} {:?} {:?} {:?}",
             goal.backend,

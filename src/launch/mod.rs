@@ -22,6 +22,14 @@ pub const BLAS_KERNELS: &str = "ROCBLAS_TENSILE_LIBPATH";
 pub const LIBRARY_PATH: &str = "LD_LIBRARY_PATH";
 pub const PRELOAD: &str = "LD_PRELOAD";
 pub const VULKAN_MASK: &str = "GGML_VK_VISIBLE_DEVICES";
+/// The variables by which the Vulkan loader takes other drivers than the system's.
+pub const VULKAN_DRIVER_CHOICE: [&str; 5] = [
+    "VK_DRIVER_FILES",
+    "VK_ICD_FILENAMES",
+    "VK_ADD_DRIVER_FILES",
+    "VK_LOADER_DRIVERS_SELECT",
+    "VK_LOADER_DRIVERS_DISABLE",
+];
 
 /// Whose ROCm libraries the loader takes.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]

@@ -60,6 +60,9 @@ impl Recipe<'_> {
         }
         configure.args(self.settings().iter().map(|setting| format!("-D{setting}"))).args(self.extra_flags);
         job::run("configuring", &mut configure, &mut log, progress)?;
+        if fs_err::read(self.log).is_ok_and(|log| text::decode(&log).contains("HTTPS support disabled")) {
+            progress.warn("OpenSSL's development files are missing, so this build will not download models with `-hf`");
+        }
         let mut compile = self.cmake(&tree);
         compile.arg("--build").arg(folder).args(["--parallel", &self.jobs.to_string()]);
         job::run("compiling", &mut compile, &mut log, progress)?;

@@ -11,8 +11,9 @@ use crate::archive::Inventory;
 use crate::cause::Cause;
 use crate::digest::Sha256;
 use crate::error::{Error, Result};
+use crate::gfx::Backend;
 use crate::host::{Sysroot, Topology, stamp};
-use crate::launch::Plan;
+use crate::launch::{Plan, VULKAN_DRIVER_CHOICE};
 use crate::publisher::{Asset, Tag};
 use crate::resolve::Choices;
 use crate::text;
@@ -100,8 +101,10 @@ impl Record {
     }
 
     pub fn fingerprint_of(&self, topology: &Topology, root: &Sysroot) -> Sha256 {
+        let drivers =
+            VULKAN_DRIVER_CHOICE.map(|name| std::env::var_os(name).filter(|_| self.plan.backend == Backend::Vulkan));
         Sha256::of(format!(
-            "{} {}",
+            "{} {drivers:?} {}",
             topology.fingerprint(root),
             text::list(self.watched.iter().map(|path| stamp(path)))
         ))

@@ -131,6 +131,11 @@ impl<'a> Probe<'a> {
         add("--n-gpu-layers", &["-ngl", if devices.is_empty() { "0" } else { "99" }]);
         add("--device", &["--device", &names]);
         add("--fit", &["--fit", "off"]);
+        if devices.len() > 1 {
+            // Left to go by free memory, a large GPU beside a small one would take every layer.
+            add("--split-mode", &["-sm", "layer"]);
+            add("--tensor-split", &["-ts", &vec!["1"; devices.len()].join(",")]);
+        }
         if let ([only], false) = (devices, self.facts.has_flag("--device") || self.facts.flags.is_empty()) {
             add("--main-gpu", &["-sm", "none", "-mg", only.name.trim_start_matches(char::is_alphabetic)]);
         }
@@ -170,7 +175,7 @@ pub fn check_model(
             if !buffers.is_empty()
                 && !buffers
                     .keys()
-                    .any(|buffer| buffer.starts_with(backend.device_prefix()) && !buffer.ends_with("_Host")) =>
+                    .any(|buffer| buffer.contains(backend.device_prefix()) && !buffer.ends_with("_Host")) =>
         {
             Check::new(Name::Model, Status::Warning, format!("`{name}` generated, but with no weights on the GPU"))
                 .because(Cause::SILENT_CPU_FALLBACK)

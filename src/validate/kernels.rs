@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 
-use super::layout::{Layout, file_name, names};
+use super::layout::{Layout, names};
 use super::{Check, Goal, Name, Status};
 use crate::cause::Cause;
 use crate::elf::kpack;
@@ -153,7 +153,7 @@ impl Kernels<'_> {
                 .is_none_or(|(demanded, actual)| demanded == actual)
     }
 
-    /// For a library whose code lives in kpack files.
+    /// For a library whose code lives in kpack files. The runtime looks nowhere else, and the probe may never need them.
     fn packed(&self, library: &Loaded, status: Status, cause: Cause) -> Vec<Check> {
         let name = library.file_name();
         let Some(own) = library.object.kpack_reference.as_deref().and_then(kpack::search_paths) else {
@@ -177,10 +177,7 @@ impl Kernels<'_> {
                 "`{name}` looks for its {gfx} code in `{}`, which is not there",
                 self.layout.relative(first).display()
             );
-            // The file was shipped, and this runtime may know another way to it.
-            let is_elsewhere =
-                [&folder, &self.layout.root].iter().any(|at| at.join(".kpack").join(file_name(first)).exists());
-            Some(finding(if is_elsewhere { Status::Warning } else { status }, Some(cause.clone()), detail))
+            Some(finding(status, Some(cause.clone()), detail))
         };
         self.targets.iter().filter_map(lacking).collect()
     }

@@ -29,7 +29,7 @@ pub struct Runner<'a> {
 pub struct Request {
     pub arguments: Vec<OsString>,
     pub body: serde_json::Value,
-    /// The user's own flags may name files relative to their working directory.
+    /// The user's own run keeps their working directory and their llama.cpp settings file.
     pub is_users: bool,
 }
 
@@ -77,11 +77,10 @@ impl<'a> Runner<'a> {
 
     fn generate_once(&self, request: &Request) -> io::Result<Generation> {
         let port = TcpListener::bind((Ipv4Addr::LOCALHOST, 0))?.local_addr()?.port();
-        let mut command = self.command();
+        let mut command = if request.is_users { self.users_command() } else { self.command() };
         command.args(&request.arguments).args(["--host", "127.0.0.1", "--port", &port.to_string()]);
         let mut deadline = self.deadline;
         if request.is_users {
-            command.current_dir(std::env::current_dir()?);
             deadline.total = deadline.total.max(Duration::from_secs(1800));
         }
         let mut server = Supervised::spawn(&mut command)?;
@@ -111,7 +110,14 @@ impl<'a> Runner<'a> {
         Ok(Generation { answer, is_refusal, output })
     }
 
+    /// Away from the user's `llama.cpp/config.ini`, which would apply before our flags.
     fn command(&self) -> Command {
+        let mut command = self.users_command();
+        command.env("XDG_CONFIG_HOME", self.scratch.path()).current_dir(self.scratch.path());
+        command
+    }
+
+    fn users_command(&self) -> Command {
         let mut command = process::without_secrets(&self.layout.server);
         for (name, _) in std::env::vars_os().filter(|(name, _)| Inherited::would_bias_a_proof(&name.to_string_lossy()))
         {
@@ -119,7 +125,7 @@ impl<'a> Runner<'a> {
         }
         self.environment.apply(&mut command);
         // On an assertion ggml would attach a debugger to itself, which looks like a hang.
-        command.env("GGML_NO_BACKTRACE", "1").current_dir(self.scratch.path());
+        command.env("GGML_NO_BACKTRACE", "1");
         command
     }
 }

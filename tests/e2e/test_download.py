@@ -5,10 +5,10 @@ import ssl
 import pytest
 
 from helpers import build_number, causes, leftovers
-from rig.bundles import Bundle
+from rig.bundles import Bundle, pack
 from rig.github import GitHub
 from rig.parts import sh
-from rig.publishers import UNSLOTH, Publishers
+from rig.publishers import UNSLOTH, UPSTREAM, Publishers
 from rig.world import wait_for
 
 RDNA4 = Bundle("gfx120X")
@@ -88,13 +88,8 @@ def test_offline_contacts_nothing(world):
 
 
 def test_the_token_goes_to_the_api_alone_and_is_never_stored(world):
-    folder = RDNA4.copy(world.root / "build")
-    (folder / "llama-server").rename(folder / "real")
-    (folder / "llama-server").write_text(f'#!/bin/sh\nenv >>{world.root}/seen\nexec "${{0%/*}}/real" "$@"\n')
-    sh("tar", "-C", folder, "-I", "gzip -1", "-cf", world.root / "spy.tar.gz", ".")
-    release = world.publishers.upstream(12500, [RDNA4])
-    world.publishers.hub.releases["ggml-org/llama.cpp"].remove(release)
-    world.publishers.publish("ggml-org/llama.cpp", "b12500", dict.fromkeys(release.files, world.root / "spy.tar.gz"))
+    spy = pack(RDNA4.wrapped(world.root / "build", f"env >>{world.root}/seen"), world.root / "spy.tar.gz")
+    world.publishers.publish(UPSTREAM, "b12500", {"llama-b12500-bin-ubuntu-rocm-7.2-x64.tar.gz": spy})
     done = world.run("gfxup", "-v", "install", env={"GITHUB_TOKEN": "ghp_planted"})
     with_token = {path.split("/")[1] for path, headers in world.github.requests if "authorization" in headers}
     assert with_token == {"api"}

@@ -183,6 +183,14 @@ def test_a_gpu_out_of_this_users_reach_costs_no_download(world):
     assert not world.github.requests
 
 
+def test_the_probe_splits_evenly_and_apart_from_the_users_settings(world):
+    spy = f'echo "$* config=$XDG_CONFIG_HOME key=$LLAMA_API_KEY" >>{world.root}/seen'
+    settings = {"XDG_CONFIG_HOME": "/mine", "LLAMA_API_KEY": "mine", "LLAMA_ARG_SPLIT_MODE": "tensor"}
+    world.json("install", "--from", RDNA4.wrapped(world.root / "build", spy), env=settings)
+    seen = (world.root / "seen").read_text()
+    assert "--device ROCm0,ROCm1" in seen and "-ts 1,1" in seen and "mine" not in seen
+
+
 def test_dry_run_ranks_the_candidates_and_changes_nothing(world):
     world.release(10050, RDNA4)
     world.release(10069, RDNA4, Bundle("vulkan"))

@@ -64,6 +64,13 @@ def test_the_launcher_switches_ordering_alone_and_once(world):
     assert world.generates_on() and not world.github.requests
 
 
+def test_another_choice_of_vulkan_driver_counts_as_a_change(world):
+    world.release(10069, Bundle("vulkan"))
+    world.json("install")
+    assert PROVING not in world.run("llama-server", "--version").err
+    assert PROVING in world.run("llama-server", "--version", env={"VK_DRIVER_FILES": "other.json"}).err
+
+
 def test_launches_at_the_same_time_share_one_proof(installed):
     change_kernel(installed)
     launches = [installed.spawn("llama-server", "--version", stderr=subprocess.PIPE, text=True) for _ in range(6)]
@@ -83,11 +90,8 @@ def test_a_read_only_store_is_fine(installed):
 
 
 def test_a_busy_gpu_puts_the_proof_off_without_a_verdict(world):
-    folder, busy = RDNA4.copy(world.root / "build"), world.root / "busy"
-    (folder / "llama-server").rename(folder / "real")
-    refusal = "echo 'cudaMalloc failed: out of memory' >&2; exit 1"
-    script = f'case "$*" in *gguf*) [ ! -e {busy} ] || {{ {refusal}; }} ;; esac\nexec "${{0%/*}}/real" "$@"'
-    world.tool("llama-server", script).rename(folder / "llama-server")
+    busy, refusal = world.root / "busy", "echo 'cudaMalloc failed: out of memory' >&2; exit 1"
+    folder = RDNA4.wrapped(world.root / "build", f'case "$*" in *gguf*) [ ! -e {busy} ] || {{ {refusal}; }} ;; esac')
     world.json("install", "--from", folder)
     busy.touch()
     change_kernel(world)

@@ -108,11 +108,10 @@ def test_an_unknown_tool_lists_the_known_ones(installed):
 
 
 def test_the_mtp_workaround_is_added_only_where_it_applies(world):
-    folder, flag = Bundle("gfx120X").copy(world.root / "build"), "--no-spec-draft-backend-sampling"
-    (folder / "llama-server").rename(folder / "real")
+    flag = "--no-spec-draft-backend-sampling"
     # This build is older than the flag, so a wrapper lists it and shows what it is given.
-    script = f'case "$1" in --help) echo {flag} ;; --spec-type) echo "$@"; exit ;; esac\nexec "${{0%/*}}/real" "$@"'
-    world.tool("llama-server", script).rename(folder / "llama-server")
+    script = f'case "$1" in --help) echo {flag} ;; --spec-type) echo "$@"; exit ;; esac'
+    folder = Bundle("gfx120X").wrapped(world.root / "build", script)
     mtp = ("llama-server", "--spec-type", "draft-mtp")
     world.json("install", "--from", folder)
     for command in (mtp, (*RUN, *mtp)):

@@ -120,13 +120,14 @@ def test_device_code_in_an_unknown_format_never_blocks(world, build):
 
 
 def test_kpack_files_must_be_within_reach(world, build):
-    path = b".kpack/hip_@GFXARCH@.kpack"
+    path = b"../.kpack/hip_@GFXARCH@.kpack"
     (world.root / "reference").write_bytes(b"\x81\xb2kpack_search_paths\x91" + bytes([0xA0 + len(path)]) + path)
     sections = ["--rename-section=.hip_fatbin=.unused", f"--add-section=.rocm_kpack_ref={world.root}/reference"]
     sh("objcopy", *sections, build / "libggml-hip.so.0")
-    assert "hip_gfx1201.kpack" in check(world.json("verify", "--static", build, code=1), "kernels")["detail"]
     (build / ".kpack").mkdir()
     (build / ".kpack/hip_gfx1201.kpack").touch()
+    assert "hip_gfx1201.kpack" in check(world.json("verify", "--static", build, code=1), "kernels")["detail"]
+    (build / ".kpack").rename(build.parent / ".kpack")
     assert check(world.json("verify", "--static", build), "kernels")["status"] == "ok"
 
 

@@ -49,6 +49,14 @@ class Bundle:
     def copy(self, to: Path) -> Path:
         return Path(shutil.copytree(self.folder(), to, symlinks=True))
 
+    def wrapped(self, to: Path, script: str) -> Path:
+        """A copy whose `llama-server` runs a shell script first."""
+        server = self.copy(to) / "llama-server"
+        server.rename(to / "real")
+        server.write_text(f'#!/bin/sh\n{script}\nexec "${{0%/*}}/real" "$@"\n')
+        server.chmod(0o755)
+        return to
+
     def archive(self, suffix: str = ".tar.gz", top: str = ".") -> Path:
         return made((self, suffix, top), lambda file: pack(self.folder(), file, suffix, top))
 
