@@ -11,6 +11,7 @@ use crate::install::preview::Previewer;
 use crate::install::{self, Context, Outcome, checkup};
 use crate::launch::{self, Inherited};
 use crate::progress::Progress;
+use crate::publisher::Catalog;
 use crate::resolve::{self, Choices, Provider, SourceChoice};
 use crate::store::Store;
 use crate::ui::{Page, builds, checks};
@@ -22,13 +23,7 @@ pub fn install(app: &App, args: &Install) -> Result<Answer> {
     if args.dry_run {
         return dry_run(app, &Previewer { store: &store, catalog: &catalog, host: &host, choices: &choices });
     }
-    let context = Context {
-        store: &store,
-        catalog: &catalog,
-        progress: &app.ui,
-        has_consent: app.global.yes,
-        retries_rejected: args.retry_rejected,
-    };
+    let context = context(app, &store, &catalog, args.retry_rejected);
     let outcome = install::install(&context, host, choices);
     if let Some(finding) = checkup::path_problem(&store).filter(|_| outcome.error.is_none()) {
         app.ui.note(&format!("{}; {}", finding.detail, finding.fix));
@@ -43,13 +38,7 @@ pub fn update(app: &App, args: &Update) -> Result<Answer> {
     if args.check {
         return check(&Previewer { store: &store, catalog: &catalog, host: &host, choices: &choices });
     }
-    let context = Context {
-        store: &store,
-        catalog: &catalog,
-        progress: &app.ui,
-        has_consent: app.global.yes,
-        retries_rejected: args.retry_rejected,
-    };
+    let context = context(app, &store, &catalog, args.retry_rejected);
     answer(app, &store, install::update(&context, host, args.verify))
 }
 
@@ -65,6 +54,10 @@ pub fn document(own: Value) -> Value {
 
 pub fn unstarted(error: Error) -> Result<Answer> {
     Ok(Answer { json: document(json!({})), ..error.into() })
+}
+
+fn context<'a>(app: &'a App, store: &'a Store, catalog: &'a Catalog, retries_rejected: bool) -> Context<'a> {
+    Context { store, catalog, progress: &app.ui, has_consent: app.global.yes, retries_rejected }
 }
 
 fn choices(args: &Install, host: &Host) -> Result<Choices> {

@@ -1,75 +1,26 @@
-//! One candidate's way from files to the active build, or to a remembered rejection.
+//! One candidate's way from files to the active build.
 
 use std::path::Path;
 
 use super::Session;
 use super::acquire::Acquirer;
+use super::draft::Draft;
 use super::verify;
 use crate::archive::{self, Inventory};
 use crate::cause::Cause;
-use crate::digest::Sha256;
-use crate::error::{Error, Exit, Result};
+use crate::error::{Error, Result};
 use crate::gfx::Backend;
-use crate::host::stamp;
-use crate::launch::{self, Inherited, Plan};
+use crate::launch::Plan;
 use crate::publisher::conda::{self, Conda};
-use crate::publisher::{Asset, LOCAL, Tag};
-use crate::resolve::{self, Provider, SourceChoice};
-use crate::store::{Build, Origin, Record, Rejection, Staging};
+use crate::publisher::{Asset, Tag};
+use crate::resolve::{self};
+use crate::store::{Build, Origin, Staging};
 use crate::validate::provenance::Provenance;
-use crate::validate::{self, Check, Goal, Layout, Name, Proven, Report, Status};
-
-/// A build before it has been proven.
-pub struct Draft {
-    pub publisher: String,
-    pub tag: Option<Tag>,
-    pub commit: Option<String>,
-    /// What to call it in a rejection.
-    pub name: String,
-    pub origin: Origin,
-    pub identity: Sha256,
-    pub asset: Option<Asset>,
-    pub backend: Backend,
-}
+use crate::validate::{self, Check, Goal, Layout, Name, Proven, Status};
 
 pub struct Verdict {
     pub is_installed: bool,
     pub has_downloaded: bool,
-}
-
-impl Draft {
-    pub fn of(asset: &Asset, backend: Backend) -> Self {
-        Self {
-            publisher: asset.publisher.clone(),
-            tag: Some(asset.tag.clone()),
-            commit: asset.commit.clone(),
-            name: asset.name.clone(),
-            origin: Origin::Prebuilt,
-            identity: asset.sha256.unwrap_or_else(|| Sha256::of(&asset.name)),
-            asset: Some(asset.clone()),
-            backend,
-        }
-    }
-
-    pub fn local(name: String, origin: Origin, identity: Sha256, backend: Backend) -> Self {
-        Self { publisher: LOCAL.into(), tag: None, commit: None, name, origin, identity, asset: None, backend }
-    }
-
-    pub fn of_kept(record: &Record) -> Self {
-        let Build { id, publisher, tag, commit, origin, identity, asset, .. } = record.build.clone();
-        let name = asset.as_ref().map_or(id, |asset| asset.name.clone());
-        Self { publisher, tag: Some(tag), commit, name, origin, identity, asset, backend: record.plan.backend }
-    }
-
-    pub fn rejection(&self, cause: Cause, detail: String) -> Rejection {
-        Rejection {
-            publisher: self.publisher.clone(),
-            tag: self.tag.clone().unwrap_or(Tag::of_build(None)),
-            asset: self.name.clone(),
-            cause,
-            detail,
-        }
-    }
 }
 
 impl Session<'_> {
@@ -144,73 +95,6 @@ impl Session<'_> {
         self.prove_and_activate(draft, staging, files, checksum)
     }
 
-    /// Decides by a kept copy or an earlier verdict. `None` means that the files are needed.
-    pub(super) fn settle_without_fetching(&mut self, draft: &Draft) -> Result<Option<bool>> {
-        if let Some(kept) = self.kept_copy(draft)
-            && self.reuse(&kept)?
-        {
-            return Ok(Some(true));
-        }
-        if self.failed.contains(&(draft.identity, draft.backend)) {
-            return Ok(Some(false));
-        }
-        let keys = [true, false].map(|is_about_libraries| self.rejection_key(draft, is_about_libraries));
-        let remembered = self.context.store.state()?.rejections.into_iter().find(|(key, _)| keys.contains(key));
-        let Some((_, rejection)) = remembered.filter(|_| !self.context.retries_rejected) else { return Ok(None) };
-        self.reject(Rejection {
-            detail: format!("{} (found earlier; `--retry-rejected` tries again)", rejection.detail),
-            ..rejection
-        });
-        Ok(Some(false))
-    }
-
-    /// Whether a kept build is one that the choices could have led to.
-    pub(super) fn suits(&self, record: &Record) -> bool {
-        let (choices, build) = (&self.choices, &record.build);
-        let is_of_source = match &choices.source {
-            SourceChoice::Fallback => true,
-            SourceChoice::Never => build.origin != Origin::Source,
-            _ => {
-                build.origin == Origin::Source
-                    && build.choices.source == choices.without_secrets().source
-                    && build.choices.cmake_args == choices.cmake_args
-            }
-        };
-        let is_of_provider = match &choices.from {
-            Some(Provider::Path(_)) => build.choices.from == choices.from,
-            _ => choices.allows_publisher(&build.publisher),
-        };
-        is_of_source
-            && is_of_provider
-            && resolve::backends(&self.host, choices).is_ok_and(|allowed| allowed.contains(&record.plan.backend))
-            && choices.tag.as_ref().is_none_or(|tag| *tag == build.tag)
-            && choices
-                .locked
-                .as_ref()
-                .is_none_or(|locked| locked.iter().any(|asset| asset.sha256 == Some(build.identity)))
-            && choices.require.iter().all(|wanted| record.facts.provides(wanted))
-    }
-
-    /// Rehashes and re-proves a kept build, and activates it if it passes.
-    pub(super) fn reuse(&mut self, record: &Record) -> Result<bool> {
-        let (store, id, draft) = (self.context.store, &record.build.id, Draft::of_kept(record));
-        if self.damaged.contains(id) || self.failed.contains(&(draft.identity, draft.backend)) {
-            return Ok(false);
-        }
-        self.context.progress.step(&format!("checking the kept build {id}"));
-        self.outcome.changed |= store.mend_receipt(&self.lock, id)?;
-        let checksum = verify::rehash(store, id)?;
-        if checksum.blocks {
-            self.context.progress.warn(&format!("build {id} is damaged: {}", checksum.detail));
-            self.damaged.push(id.clone());
-            return Ok(false);
-        }
-        let Some(proven) = self.prove(&draft, &Layout::inside(&store.files(id))?, Some(&record.plan), checksum)? else {
-            return Ok(false);
-        };
-        self.activate(id, &proven)
-    }
-
     pub(super) fn prove_and_activate(
         &mut self,
         draft: Draft,
@@ -272,111 +156,10 @@ impl Session<'_> {
         Ok(report.proven)
     }
 
-    fn condemn(&mut self, draft: &Draft, report: &Report, awaits_packages: bool) -> Result<()> {
-        if let Some(check) = report.undecided() {
-            // No verdict on the build, and no reason to think that another gigabyte would get one.
-            self.wanted_downloads.push(draft.identity);
-            let (cause, message) = (
-                check.cause.clone().unwrap_or(Cause::UNKNOWN),
-                format!("`{}` could not be proven: {}", draft.name, check.detail),
-            );
-            return Err(match check.name {
-                _ if cause == Cause::OUT_OF_VRAM => {
-                    Error::needs_user(cause, message).hint("free some GPU memory, then try again")
-                }
-                Name::Features => Error::failed(cause, message).hint("drop `--require` to take it as it is"),
-                _ => Error::failed(cause, message).hint("to accept it unproven, run `gfxup install --proof start`"),
-            });
-        }
-        self.failed.push((draft.identity, draft.backend));
-        let rejection = draft.rejection(report.cause(), report.detail());
-        if awaits_packages {
-            // The next run can try again without downloading.
-            self.wanted_downloads.push(draft.identity);
-            self.reject(rejection);
-            return Ok(());
-        }
-        self.reject_for_good(draft, rejection)
-    }
-
     pub(super) fn activate(&mut self, id: &str, proven: &Proven) -> Result<bool> {
         self.outcome.changed |= self.context.store.activate(&self.lock, id, proven, &self.host, &self.choices)?;
         self.outcome.active = self.context.store.active().ok();
         Ok(true)
-    }
-
-    /// Turns an error that is the candidate's own fault into a rejection.
-    pub(super) fn unless_refused<T>(&mut self, draft: &Draft, result: Result<T>) -> Result<Option<T>> {
-        let error = match result {
-            Ok(value) => return Ok(Some(value)),
-            Err(error) if error.exit != Exit::NotWorking => return Err(error),
-            Err(error) => error,
-        };
-        self.instruct(error.instructions);
-        let rejection = draft.rejection(error.cause.clone(), error.message);
-        // What went wrong on the way here says nothing of the published file.
-        if [Cause::CHECKSUM_MISMATCH, Cause::NO_CANDIDATE, Cause::NO_CHECKSUM].contains(&error.cause) {
-            self.reject(rejection);
-        } else {
-            self.reject_for_good(draft, rejection)?;
-        }
-        Ok(None)
-    }
-
-    pub(super) fn reject(&mut self, rejection: Rejection) {
-        let what = if rejection.asset.is_empty() || rejection.publisher == LOCAL {
-            &rejection.asset
-        } else {
-            rejection.tag.as_str()
-        };
-        self.context.progress.warn(&format!(
-            "rejected {} ({}): {}",
-            format!("{} {what}", rejection.publisher).trim(),
-            rejection.cause,
-            rejection.detail
-        ));
-        self.outcome.rejected.push(rejection);
-    }
-
-    fn reject_for_good(&mut self, draft: &Draft, rejection: Rejection) -> Result<()> {
-        let is_about_libraries =
-            [Cause::MISSING_LIBRARY, Cause::SYMBOL_MISMATCH, Cause::GLIBC_TOO_OLD, Cause::BUILD_FAILED]
-                .contains(&rejection.cause);
-        let key = self.rejection_key(draft, is_about_libraries);
-        self.reject(rejection.clone());
-        self.context.store.clear_downloads(&self.lock, &self.wanted_downloads);
-        self.context.store.change_state(&self.lock, |state| state.remember(key, rejection))
-    }
-
-    /// Covers all that bore on a verdict, so that a change in any of it earns another try.
-    fn rejection_key(&self, draft: &Draft, is_about_libraries: bool) -> Sha256 {
-        let (goal, user) = (self.choices.goal(&self.host, draft.backend), Inherited::for_proof());
-        let libraries =
-            is_about_libraries.then(|| (stamp("/etc/ld.so.cache".as_ref()), user.get(launch::LIBRARY_PATH)));
-        let settings = (user.get(launch::VULKAN_MASK), launch::VULKAN_DRIVER_CHOICE.map(|name| user.get(name)));
-        let asked = format!(
-            "{:?} {:?} {:?} {:?} {:?}",
-            goal.backend,
-            self.host.topology.select(&goal.gpus),
-            goal.targets,
-            goal.require,
-            goal.proof
-        );
-        Sha256::of(format!(
-            "{} {} {} {asked} {libraries:?} {settings:?}",
-            env!("CARGO_PKG_VERSION"),
-            draft.identity,
-            self.host.fingerprint()
-        ))
-    }
-
-    fn kept_copy(&self, draft: &Draft) -> Option<Record> {
-        let is_copy = |kept: &Record| {
-            kept.build.identity == draft.identity
-                && kept.plan.backend == draft.backend
-                && !self.damaged.contains(&kept.build.id)
-        };
-        self.context.store.kept().into_iter().find(is_copy)
     }
 
     fn unpack_with_conda(&self, asset: &Asset, staging: &Staging) -> Result<Inventory> {

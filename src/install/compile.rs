@@ -4,7 +4,7 @@ use std::path::{Path, PathBuf};
 
 use super::Session;
 use super::acquire::Acquirer;
-use super::attempt::Draft;
+use super::draft::Draft;
 use crate::archive;
 use crate::cause::Cause;
 use crate::digest::Sha256;

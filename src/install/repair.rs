@@ -1,7 +1,7 @@
 //! Re-proves the active build, and mends it by the cheapest step that works.
 
 use super::Session;
-use super::attempt::Draft;
+use super::draft::Draft;
 use super::verify;
 use crate::cause::Cause;
 use crate::error::Result;

@@ -29,12 +29,12 @@ impl Store {
     /// Makes `bin/gfxup` and the launchers of `tools` copies of `program`.
     pub fn install_launchers(&self, lock: &StoreLock, program: &Path, tools: &[String]) -> Result<()> {
         let known = self.state()?.launchers;
-        let is_foreign = |tool: &&String| {
-            !known.is_empty() && !known.contains(tool) && self.bin().join(tool).symlink_metadata().is_ok()
-        };
+        let inode = |name: &str| self.bin().join(name).symlink_metadata().map(|file| file.ino()).ok();
         // `GFXUP_HOME` may be a folder with a `bin` of its own, such as `~/.local`.
-        let is_first = known.is_empty() && self.active_id().is_none();
-        if let Some(tool) = tools.iter().find(|tool| is_foreign(tool) || (is_first && self.bin().join(tool).exists())) {
+        let is_list_lost = known.is_empty() && self.active_id().is_some();
+        let is_foreign =
+            |tool: &&String| !known.contains(tool) && inode(tool).is_some_and(|own| Some(own) != inode(OWN_NAME));
+        if let Some(tool) = tools.iter().find(is_foreign).filter(|_| !is_list_lost) {
             return Err(Error::needs_user(
                 Cause::FILESYSTEM,
                 format!("`{}` is not gfxup's, and is in the way of a launcher", self.bin().join(tool).display()),

@@ -40,6 +40,13 @@ def test_the_default_store_links_into_local_bin_but_never_over_a_file(world):
     assert (links / "llama-cli").read_text() == "mine"
 
 
+def test_a_file_of_the_users_in_the_stores_bin_is_never_replaced(world):
+    (world.store / "bin").mkdir(parents=True)
+    (world.store / "bin/llama-cli").write_text("mine")
+    assert "in the way" in world.json("install", "--from", RDNA4.folder(), code=3)["error"]["message"]
+    assert (world.store / "bin/llama-cli").read_text() == "mine"
+
+
 def test_the_users_masks_are_respected_with_a_warning(installed):
     listing = installed.run("llama-server", "--list-devices", env={"HIP_VISIBLE_DEVICES": "1"})
     assert listing.out.count("gfx1201") == 1 and "gfxup" not in listing.err

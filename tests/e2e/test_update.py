@@ -109,6 +109,7 @@ def test_damage_is_reported_and_mended(installed, kind):
 def test_every_note_of_the_store_can_be_lost_at_once(installed):
     for file in [*installed.store.glob("records/*"), *installed.store.rglob("*.json")]:
         file.write_text("{")
+    (installed.store / "current").unlink()
     installed.json("update", "--verify")
     installed.json("verify")
 
