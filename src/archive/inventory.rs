@@ -62,6 +62,17 @@ impl Inventory {
         changed.chain(added.map(|name| format!("`{}` was added", name.display()))).collect()
     }
 
+    /// The first file whose loss, size or mode shows a change without its being read.
+    pub fn first_visibly_changed(&self, root: &Path) -> Option<&Path> {
+        let is_changed = |(name, content): &(&PathBuf, &Content)| match (root.join(name).symlink_metadata(), content) {
+            (Ok(now), Content::File { size, executable, .. }) => {
+                now.len() != *size || (*executable && now.mode() & 0o100 == 0)
+            }
+            (now, _) => now.is_err(),
+        };
+        self.0.iter().find(is_changed).map(|(name, _)| name.as_path())
+    }
+
     /// A hash of the whole tree, which stands in for an archive's where there is none.
     pub fn digest(&self) -> Sha256 {
         Sha256::of(crate::text::join(

@@ -48,7 +48,7 @@ pub struct Global {
     /// Tell more, such as where each library comes from
     #[arg(short, long, global = true, action = clap::ArgAction::Count)]
     pub verbose: u8,
-    /// Tell only warnings and errors
+    /// Tell no steps or progress
     #[arg(short, long, global = true, conflicts_with = "verbose")]
     pub quiet: bool,
 }
@@ -91,7 +91,7 @@ pub enum Command {
     /// Remove old builds, partial downloads and unfinished source builds
     Prune {
         /// How many builds to keep, counting the active one
-        #[arg(long, value_name = "N", default_value_t = crate::store::KEPT_BY_DEFAULT)]
+        #[arg(long, value_name = "N", value_parser = values::count, default_value_t = crate::store::KEPT_BY_DEFAULT)]
         keep: NonZeroUsize,
     },
     /// Print the environment that the active build is launched in
@@ -211,7 +211,7 @@ pub struct Install {
     #[arg(long, value_name = "FLAG", allow_hyphen_values = true)]
     pub cmake_arg: Vec<String>,
     /// Compiler processes [default: what cores and memory allow]
-    #[arg(short, long, value_name = "N")]
+    #[arg(short, long, value_name = "N", value_parser = values::count)]
     pub jobs: Option<NonZeroUsize>,
     /// Install exactly what this lock file pins, or fail
     #[arg(long, value_name = "FILE", num_args = 0..=1, default_missing_value = "gfxup.lock", conflicts_with_all = ["from", "tag", "compile"])]
@@ -291,12 +291,12 @@ pub struct Mirror {
     #[command(flatten)]
     pub release: Release,
     /// How many ROCm builds to copy for each target, so that there is one to fall back on
-    #[arg(long, value_name = "N", default_value = "2")]
+    #[arg(long, value_name = "N", value_parser = values::count, default_value = "2")]
     pub releases: NonZeroUsize,
     /// Copy exactly what this lock file pins
     #[arg(long, value_name = "FILE", conflicts_with_all = ["from", "tag", "gfx"])]
     pub locked: Option<PathBuf>,
-    /// Remove what this run did not ask for, except packed builds
+    /// Remove the other archives of each kind that this run copies, except packed builds
     #[arg(long)]
     pub prune: bool,
 }

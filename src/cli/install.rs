@@ -13,7 +13,7 @@ use crate::launch::{self, Inherited};
 use crate::progress::Progress;
 use crate::publisher::Catalog;
 use crate::resolve::{self, Choices, Provider, SourceChoice};
-use crate::store::Store;
+use crate::store::{Record, Store};
 use crate::ui::{Page, builds, checks};
 
 pub fn install(app: &App, args: &Install) -> Result<Answer> {
@@ -23,18 +23,29 @@ pub fn install(app: &App, args: &Install) -> Result<Answer> {
     if args.dry_run {
         return dry_run(app, &Previewer { store: &store, catalog: &catalog, host: &host, choices: &choices });
     }
+    if choices.misses_gpus(&host) {
+        app.ui.warn("`--gfx` names none of this machine's GPUs, so this build may not run here");
+    }
     let context = context(app, &store, &catalog, args.retry_rejected);
     let outcome = install::install(&context, host, choices);
     if let Some(finding) = checkup::path_problem(&store).filter(|_| outcome.error.is_none()) {
-        app.ui.note(&format!("{}; {}", finding.detail, finding.fix));
+        app.ui.note(&finding.detail);
+        app.ui.hints(&[finding.fix]);
     }
     answer(app, &store, outcome)
 }
 
 pub fn update(app: &App, args: &Update) -> Result<Answer> {
     let (store, host) = (Store::locate()?, Host::detect()?);
-    let choices = store.choices()?.unwrap_or_default();
+    let choices = store.choices()?.unwrap_or_default().on(&host);
     let catalog = app.catalog(args.source.location(choices.mirror.as_deref())?)?;
+    if let Some(pin) = pin(&store, &choices)? {
+        app.ui.note(&format!("{pin}; a plain `gfxup install` lifts that"));
+    }
+    if let Some(mirror) = catalog.mirror() {
+        app.ui
+            .step(&format!("using the mirror `{mirror}`, until `--mirror` or a plain `gfxup install` says otherwise"));
+    }
     if args.check {
         return check(&Previewer { store: &store, catalog: &catalog, host: &host, choices: &choices });
     }
@@ -54,6 +65,23 @@ pub fn document(own: Value) -> Value {
 
 pub fn unstarted(error: Error) -> Result<Answer> {
     Ok(Answer { json: document(json!({})), ..error.into() })
+}
+
+/// What keeps `update` from the newest release.
+fn pin(store: &Store, choices: &Choices) -> Result<Option<String>> {
+    Ok(match (&choices.tag, choices.own_files(), store.state()?.held) {
+        _ if choices.locked.is_some() => Some("a lock file pins this build".into()),
+        (Some(tag), ..) => Some(format!("`--tag` pins {tag}")),
+        (_, Some(path), _) => Some(format!("this build came from `{}`, so no publisher is asked", path.display())),
+        (.., held) => held.map(|(_, _, tag)| format!("you stepped back from {tag}, so it is passed over")),
+    })
+}
+
+/// Masks and overrides never reach a proof, but they do reach the launchers.
+pub fn warn_about_shell(app: &App, store: &Store, active: &Record, host: &Host) {
+    let environment =
+        launch::environment(&active.plan, &store.files(&active.build.id), &host.topology, &Inherited::from_process());
+    environment.warnings.iter().for_each(|warning| app.ui.warn(&format!("in this shell, {warning}")));
 }
 
 fn context<'a>(app: &'a App, store: &'a Store, catalog: &'a Catalog, retries_rejected: bool) -> Context<'a> {
@@ -93,7 +121,11 @@ fn answer(app: &App, store: &Store, outcome: Outcome) -> Result<Answer> {
     let mut page = Page::new();
     match (&outcome.active, &outcome.error) {
         (Some(active), None) => {
-            let state = if outcome.changed { "is now active" } else { "stays active" };
+            let state = match (outcome.changed, outcome.repairs.is_empty()) {
+                (false, _) => "stays active",
+                (true, true) => "is now active",
+                (true, false) => "is active after the repair",
+            };
             page.heading(format!("{} {state}", builds::title(active)));
             checks::list(&mut page, &outcome.checks, &active.plan.label());
             page.line(builds::proof(active.proof, active.plan.backend));
@@ -107,13 +139,7 @@ fn answer(app: &App, store: &Store, outcome: Outcome) -> Result<Answer> {
                     active.plan.backend.device_prefix()
                 ));
             }
-            let environment = launch::environment(
-                &active.plan,
-                &store.files(&active.build.id),
-                &Host::detect()?.topology,
-                &Inherited::from_process(),
-            );
-            environment.warnings.iter().for_each(|warning| app.ui.warn(&format!("in this shell, {warning}")));
+            warn_about_shell(app, store, active, &Host::detect()?);
         }
         (Some(active), Some(_)) => app.ui.note(&format!("build {} is still the active one", active.build.id)),
         (None, _) => {}

@@ -106,17 +106,26 @@ fn watch(app: &App, command: &[OsString]) -> Result<Ending> {
             wants_gpu: true,
         })?
     } else {
+        let store = Store::locate()?;
         let Launch { ready, program, arguments, environment, wants_gpu } =
-            prepare(&Store::locate()?, &tool.to_string_lossy(), arguments.into(), &ui)?;
-        let backend = Some(ready.record.plan.backend);
-        run(Watch {
+            prepare(&store, &tool.to_string_lossy(), arguments.into(), &ui)?;
+        let (id, backend) = (&ready.record.build.id, Some(ready.record.plan.backend));
+        let (ending, mut found) = run(Watch {
             program: &program,
             arguments: &arguments,
             environment: &environment,
             topology: &ready.topology,
             backend,
             wants_gpu,
-        })?
+        })?;
+        if let Some(found) = &mut found
+            && let Ok(Some(listed)) = store.inventory(id)
+            && let Some(name) = listed.first_visibly_changed(&store.files(id))
+        {
+            found.evidence.push(format!("`{}` of the active build is missing or has changed", name.display()));
+            found.remedy = Some("run `gfxup update --verify`");
+        }
+        (ending, found)
     };
     match found {
         // Standard output is the tool's.

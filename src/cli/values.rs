@@ -22,6 +22,10 @@ pub fn ending(text: &str) -> Result<Ending, &'static str> {
         .ok_or("expected a number such as 139 or -11, or a signal's name")
 }
 
+pub fn count(text: &str) -> Result<std::num::NonZeroUsize, &'static str> {
+    text.trim().parse().map_err(|_| "expected a whole number from 1 up")
+}
+
 pub fn feature(text: &str) -> Result<String, &'static str> {
     let name = text.trim().to_ascii_lowercase();
     let is_known = ["mtp", "rpc"].contains(&name.as_str()) || (is_llama_tool(&name) && text::is_plain_name(&name));

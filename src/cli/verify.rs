@@ -12,6 +12,7 @@ use crate::resolve;
 use crate::store::Store;
 use crate::ui::environment::{self, Format};
 use crate::ui::{Page, Volume, builds, checks};
+use crate::validate::Name;
 
 pub fn verify(app: &App, args: &Verify) -> Result<Answer> {
     let host = Host::detect()?;
@@ -43,6 +44,7 @@ pub fn verify(app: &App, args: &Verify) -> Result<Answer> {
         None => {
             let store = Store::locate()?;
             let verification = verify::active(&store, &host, &request, &app.ui)?;
+            verification.record.iter().for_each(|active| install::warn_about_shell(app, &store, active, &host));
             let choices = store.choices()?.unwrap_or_default();
             let degraded = verification.backend.is_some_and(|backend| resolve::is_degraded(&host, &choices, backend));
             let json = json!({"build": verification.record.as_ref().map(|record| builds::json(&store, record)), "degraded": degraded});
@@ -63,8 +65,12 @@ pub fn verify(app: &App, args: &Verify) -> Result<Answer> {
     if let Some(found) = verification.environment.as_ref().filter(|found| !found.changes.is_empty()) {
         launch_lines(&mut page, found)?;
     }
-    let verdict =
-        if report.undecided().is_some() { "the build could not be proven" } else { "the build does not pass" };
+    let verdict = match report.obstacles().last().map(|check| check.name) {
+        Some(Name::Model) => "the build passes, but not with this model and these flags",
+        Some(Name::Rpc) => "the build passes, but not with these workers",
+        _ if report.undecided().is_some() => "the build could not be proven",
+        _ => "the build does not pass",
+    };
     let error = (!verification.is_ok).then(|| Error::failed(report.cause(), format!("{verdict} ({})", report.cause())));
     Ok(Answer { text: page.finish(), json: install::document(json), error, instructions: verification.instructions })
 }
@@ -77,6 +83,7 @@ fn foreign_build(verification: &Verification) -> Value {
         "backend": verification.backend, "ordering": proven.map(|proven| proven.plan().ordering), "proof": proven.map(|proven| proven.proof()),
         "gfx_override": proven.and_then(|proven| proven.plan().gfx_override),
         "path": verification.path.to_string_lossy(), "features": facts.features, "tools": facts.tools,
+        "failure": null,
     })
 }
 

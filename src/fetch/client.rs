@@ -38,7 +38,7 @@ impl Client {
         let mut body = Vec::new();
         match location {
             Location::File(path) => match fs_err::File::open(path) {
-                Err(error) if error.kind() == io::ErrorKind::NotFound => {
+                Err(error) if matches!(error.kind(), io::ErrorKind::NotFound | io::ErrorKind::NotADirectory) => {
                     return Err(Failure::NotFound(location.to_string()));
                 }
                 file => file?.take(LARGEST_DOCUMENT).read_to_end(&mut body)?,

@@ -13,7 +13,7 @@ pub fn fill_in(root: &Sysroot, topology: &mut Topology) {
     let gpus = topology.gpus.iter_mut().chain(topology.unreachable.iter_mut().map(|card| &mut card.gpu));
     for gpu in gpus.filter(|gpu| gpu.name.is_empty()) {
         let name = product(root, gpu, &products).or_else(|| family(gpu.pci_id?, &families));
-        gpu.name = name.map_or_else(|| format!("AMD GPU ({})", gpu.target_name()), text::excerpt);
+        gpu.name = name.map_or_else(|| format!("AMD {} GPU", gpu.target_name()), text::excerpt);
     }
 }
 

@@ -157,6 +157,13 @@ impl Session<'_> {
     }
 
     pub(super) fn activate(&mut self, id: &str, proven: &Proven) -> Result<bool> {
+        let mut lost = self.context.store.active().map(|before| before.facts.tools).unwrap_or_default();
+        lost.retain(|tool| !proven.facts().tools.contains(tool));
+        if !lost.is_empty() {
+            self.context
+                .progress
+                .warn(&format!("this build has no {}; `--require` keeps a tool", crate::text::first_few(&lost, ", ")));
+        }
         self.outcome.changed |= self.context.store.activate(&self.lock, id, proven, &self.host, &self.choices)?;
         self.outcome.active = self.context.store.active().ok();
         Ok(true)

@@ -1,6 +1,6 @@
 //! `doctor`'s findings about the store and the active build. Runs nothing and changes nothing.
 
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 
 use crate::cause::Cause;
 use crate::diagnose::doctor::{Finding, Severity};
@@ -75,9 +75,9 @@ fn active_build(store: &Store, host: &Host, active: &Record) -> Option<Finding> 
     let Some(listed) = store.inventory(id).ok().flatten() else {
         return fault(Cause::DAMAGED_RECEIPT, format!("the receipt of build {id} is damaged"));
     };
-    let is_gone = |name: &&PathBuf| store.files(id).join(name).symlink_metadata().is_err();
-    if let Some(name) = listed.0.keys().find(is_gone).map(PathBuf::as_path).map(Path::display) {
-        return fault(Cause::MODIFIED_FILES, format!("build {id} has lost `{name}`"));
+    let files = store.files(id);
+    if let Some(name) = listed.first_visibly_changed(&files) {
+        return fault(Cause::MODIFIED_FILES, format!("`{}` of build {id} is missing or has changed", name.display()));
     }
     if let Some(tool) = store.broken_launchers(&active.facts.tools).unwrap_or_default().first() {
         return fault(Cause::MISSING_LAUNCHER, format!("the launcher of {tool} is missing or damaged"));

@@ -33,12 +33,10 @@ pub fn ready(store: &Store, progress: &dyn Progress) -> Result<Ready> {
     }
     let root = Sysroot::from_env()?;
     let topology = Topology::read(&root);
-    if !record.is_current(&topology, &root) {
-        record = reprove(store, &record, &topology, &root, progress).unwrap_or_else(|error| {
-            progress.warn(&format!("the host has changed, and the build could not be checked: {error}"));
-            record
-        });
-    }
+    let record = up_to_date(store, &record, &topology, &root, progress).unwrap_or_else(|error| {
+        progress.warn(&format!("the host has changed, and the build could not be checked: {error}"));
+        record
+    });
     if let Some(failure) = &record.failure {
         progress.warn(&format!(
             "build {} does not pass on this host: {failure}; run `gfxup update --verify`",
@@ -48,13 +46,17 @@ pub fn ready(store: &Store, progress: &dyn Progress) -> Result<Ready> {
     Ok(Ready { record, topology, hold })
 }
 
-fn reprove(
+/// The record with a verdict for the host as it is today.
+pub(super) fn up_to_date(
     store: &Store,
     record: &Record,
     topology: &Topology,
     root: &Sysroot,
     progress: &dyn Progress,
 ) -> Result<Record> {
+    if record.is_current(topology, root) {
+        return Ok(record.clone());
+    }
     let notebook = store.notebook();
     let _turn =
         notebook.as_ref().map(|notebook| store::lock_file(&notebook.proof_lock(), LONGEST_WAIT, &|| {})).transpose()?;

@@ -23,10 +23,10 @@ use crate::diagnose::doctor;
 use crate::digest::Sha256;
 use crate::error::{Error, Result};
 use crate::gfx::Backend;
-use crate::host::Host;
+use crate::host::{Host, Sysroot, Topology};
 use crate::progress::Progress;
 use crate::publisher::Catalog;
-use crate::resolve::{self, Choices, Provider};
+use crate::resolve::{self, Choices, Provider, SourceChoice};
 use crate::store::{KEPT_BY_DEFAULT, Record, Rejection, Store, StoreLock};
 use crate::validate::Check;
 use offers::Mark;
@@ -92,7 +92,7 @@ pub fn update(context: &Context, host: Host, rehashes: bool) -> Outcome {
         return Outcome { error: Some(context.store.not_installed()), ..Outcome::default() };
     }
     Session::run(context, host, |session| {
-        session.choices = context.store.choices()?.unwrap_or_default();
+        session.choices = context.store.choices()?.unwrap_or_default().on(&session.host);
         session.update(rehashes)
     })
 }
@@ -122,6 +122,15 @@ pub fn switch_to(
             format!("build {} is damaged: {}", record.build.id, checksum.detail),
         )
         .hint(format!("get it afresh with `gfxup install --tag {}`", record.build.tag)));
+    }
+    let root = Sysroot::from_env()?;
+    let record = drift::up_to_date(store, &record, &Topology::read(&root), &root, progress)?;
+    if let Some(failure) = &record.failure {
+        return Err(Error::failed(
+            Cause::UNPROVEN,
+            format!("build {} does not pass on this host: {failure}", record.build.id),
+        )
+        .hint("nothing was changed; `gfxup doctor` checks the host"));
     }
     if let Some(left) = store.active().ok().filter(|left| left.build.id != record.build.id) {
         store.change_state(&lock, |state| {
@@ -210,11 +219,22 @@ impl<'a> Session<'a> {
             };
             let targets = self.choices.goal(&self.host, Backend::Rocm).targets;
             let machine = if targets.is_empty() { "this machine".into() } else { crate::text::list(&targets) };
+            let (what, step) = match &self.choices {
+                Choices { locked: Some(_), .. } => ("build", "add this machine's target with `gfxup lock --gfx`"),
+                Choices { source: SourceChoice::Release, .. } => {
+                    ("source archive", "name your own with `--source PATH` or `--source URL#REF`")
+                }
+                Choices { tag: Some(_), .. } => (
+                    "build",
+                    "give the whole tag, such as b10069-mix-fb3d4ca; `gfxup install --dry-run` shows the newest",
+                ),
+                _ => ("build", "`gfxup install --dry-run` shows what is on offer, and `--source URL#REF` compiles one"),
+            };
             return Error::failed(
                 Cause::NO_CANDIDATE,
-                format!("there is no build{wanted} for {machine} in reach from {place}"),
+                format!("there is no {what}{wanted} for {machine} in reach from {place}"),
             )
-            .hint("`gfxup install --dry-run` shows what is on offer, and `--source` compiles one");
+            .hint(step);
         };
         match self.needs_user.clone() {
             Some(cause) => Error::needs_user(cause, "no build can work here until something is installed"),
@@ -239,7 +259,7 @@ impl<'a> Session<'a> {
         self.outcome.active = store.active().ok();
         let backend = self.outcome.active.as_ref().map(|active| active.plan.backend);
         self.outcome.degraded = backend.is_some_and(|backend| resolve::is_degraded(&self.host, &self.choices, backend));
-        if self.outcome.degraded {
+        if self.outcome.degraded && self.outcome.error.is_none() {
             self.explain_degradation();
         } else if self.outcome.error.is_none() {
             // They were for rungs that turned out not to be needed.

@@ -71,6 +71,15 @@ impl Session<'_> {
         let rejection = draft.rejection(error.cause.clone(), error.message);
         // What went wrong on the way here says nothing of the published file.
         if [Cause::CHECKSUM_MISMATCH, Cause::NO_CANDIDATE, Cause::NO_CHECKSUM].contains(&error.cause) {
+            self.instruct(self.context.catalog.mirror().map(|_| {
+                "run `gfxup mirror` on the mirror's folder, which fetches missing and damaged files again".into()
+            }));
+            self.instruct(
+                self.choices
+                    .locked
+                    .as_ref()
+                    .map(|_| "if the lock file was edited, write it again with `gfxup lock`".into()),
+            );
             self.reject(rejection);
         } else {
             self.reject_for_good(draft, rejection)?;

@@ -93,7 +93,7 @@ pub fn active(store: &Store, host: &Host, request: &Request, progress: &dyn Prog
     });
     // Files that are not the ones installed are not run.
     if !checks[0].blocks {
-        let mut choices = store.choices()?.unwrap_or_default();
+        let mut choices = store.choices()?.unwrap_or_default().on(host);
         if !request.gfx.is_empty() || !request.gpus.is_empty() {
             (choices.gfx, choices.gpus) = (request.gfx.clone(), request.gpus.clone());
         }
@@ -135,8 +135,15 @@ pub fn foreign(path: &Path, host: &Host, request: &Request, progress: &dyn Progr
     let unaided =
         verification.report.proven.as_ref().and_then(|proven| validate::check_unaided(&layout, &goal, proven.plan()));
     verification.report.checks.extend(unaided);
+    // A floor is about other machines, where this one's ROCm is no way round it.
+    let is_above_floor = |check: &Check| request.glibc.is_some() && check.cause == Some(Cause::GLIBC_TOO_OLD);
+    if verification.report.obstacles().any(is_above_floor) {
+        verification.report.proven = None;
+    }
     verification.is_ok = verification.report.proven.is_some();
     verification.instructions = advice(&verification, host);
+    // Whoever gates a bundle is not installing it.
+    verification.instructions.retain(|step| !request.is_static || !step.contains("gfxup install"));
     let shown_root = if scratch.is_some() { Path::new(UNPACKED) } else { &layout.root };
     let environment = verification
         .report

@@ -72,6 +72,18 @@ impl Choices {
         self.own_files().is_some() || self.locked.is_some()
     }
 
+    /// Whether `--gfx` names only other targets than those of the AMD GPUs that are here.
+    pub fn misses_gpus(&self, host: &Host) -> bool {
+        let here = host.topology.targets(&host.topology.select(&[GpuChoice::All]));
+        !self.gfx.is_empty() && !here.is_empty() && !here.iter().any(|gfx| self.gfx.contains(gfx))
+    }
+
+    /// For a build that is installed: it has to work on the GPUs that are here, whichever it was meant for.
+    #[must_use]
+    pub fn on(self, host: &Host) -> Self {
+        if self.misses_gpus(host) { Self { gfx: Vec::new(), ..self } } else { self }
+    }
+
     pub fn allows_publisher(&self, name: &str) -> bool {
         self.from.as_ref().is_none_or(|from| matches!(from, Provider::Publisher(chosen) if chosen == name))
     }

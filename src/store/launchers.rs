@@ -29,11 +29,13 @@ impl Store {
     /// Makes `bin/gfxup` and the launchers of `tools` copies of `program`.
     pub fn install_launchers(&self, lock: &StoreLock, program: &Path, tools: &[String]) -> Result<()> {
         let known = self.state()?.launchers;
-        let inode = |name: &str| self.bin().join(name).symlink_metadata().map(|file| file.ino()).ok();
+        let own = self.bin().join(OWN_NAME);
         // `GFXUP_HOME` may be a folder with a `bin` of its own, such as `~/.local`.
         let is_list_lost = known.is_empty() && self.active_id().is_some();
-        let is_foreign =
-            |tool: &&String| !known.contains(tool) && inode(tool).is_some_and(|own| Some(own) != inode(OWN_NAME));
+        let is_foreign = |tool: &&String| {
+            let path = self.bin().join(tool);
+            !known.contains(tool) && path.exists() && Sha256::of_file(&path).ok() != Sha256::of_file(&own).ok()
+        };
         if let Some(tool) = tools.iter().find(is_foreign).filter(|_| !is_list_lost) {
             return Err(Error::needs_user(
                 Cause::FILESYSTEM,
@@ -45,14 +47,20 @@ impl Store {
             state.launchers.extend(tools.iter().filter(|tool| !known.contains(tool)).cloned())
         })?;
 
-        let (own, sha256) = (self.bin().join(OWN_NAME), Sha256::of_file(program)?);
+        let sha256 = Sha256::of_file(program)?;
         let mut is_sound = soundness(Some(sha256));
-        let copy = |to: &Path| atomic::copy(program, to, 0o755);
         if !is_sound(&own) {
-            copy(&own)?;
+            atomic::copy(program, &own, 0o755)?;
         }
-        for launcher in tools.iter().map(|tool| self.bin().join(tool)).filter(|launcher| !is_sound(launcher)) {
-            atomic::link(&launcher, |temporary| std::fs::hard_link(&own, temporary)).or_else(|_| copy(&launcher))?;
+        // They share one read-only file, and gfxup has its own: writing to a launcher must not take the repair with it.
+        let (mut sound, broken): (Vec<_>, Vec<_>) =
+            tools.iter().map(|tool| self.bin().join(tool)).partition(|launcher| is_sound(launcher));
+        for launcher in broken {
+            let linked = sound
+                .first()
+                .and_then(|first| atomic::link(&launcher, |temporary| std::fs::hard_link(first, temporary)).ok());
+            linked.map_or_else(|| atomic::copy(program, &launcher, 0o555), Ok)?;
+            sound.push(launcher);
         }
         self.change_state(lock, |state| state.launcher_sha256 = Some(sha256))?;
         if let Some(folder) = self.link_folder() {

@@ -100,7 +100,7 @@ impl Store {
     }
 
     pub fn build_log(&self) -> PathBuf {
-        self.home.join("build.log")
+        self.home.join("gfxup-build.log")
     }
 
     pub fn conda_cache(&self) -> PathBuf {
@@ -207,13 +207,14 @@ impl Store {
         choices: &Choices,
     ) -> Result<bool> {
         let before = self.record(id)?;
-        let record = before.reproven(proven, &host.topology, &host.root, choices.proof);
+        let reproven = before.reproven(proven, &host.topology, &host.root, choices.proof);
+        let record = Record { choices: Some(choices.without_secrets()), ..reproven };
         self.write_record(&record)?;
-        self.change_state(lock, |state| state.choices = Some(choices.without_secrets()))?;
+        self.change_state(lock, |state| state.choices.clone_from(&record.choices))?;
         Ok(self.switch(lock, &record)? || record.plan != before.plan || record.proof != before.proof)
     }
 
-    /// Makes a kept build active. Only a proven build has a record, and its launchers notice if the host has changed.
+    /// Makes a kept build active. Only a proven build has a record.
     pub fn switch(&self, lock: &StoreLock, record: &Record) -> Result<bool> {
         let id = &record.build.id;
         let is_new = self.active_id().as_ref() != Some(id);

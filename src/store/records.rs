@@ -42,7 +42,7 @@ pub struct Build {
     pub asset: Option<Asset>,
     /// The folder of `llama-server` among the build's files.
     pub bin: PathBuf,
-    /// What was asked for when it was installed, in case the store's own note of that is lost.
+    /// What was asked for when it was installed.
     pub choices: Choices,
 }
 
@@ -62,6 +62,8 @@ pub struct Record {
     pub proof: Proof,
     /// How far the user wants it proven.
     pub wanted: Proof,
+    /// What was asked for when it was last activated, in case the store's own note of that is lost.
+    pub choices: Option<Choices>,
     /// The host's files that the fingerprint covers.
     pub watched: Vec<PathBuf>,
     /// Of the host that the last proof was tried on; `None` if the next launch is to finish the proof.
@@ -81,6 +83,7 @@ impl Record {
     pub(super) fn new(build: Build, proven: &Proven, topology: &Topology, root: &Sysroot) -> Self {
         let mut record = Self {
             wanted: build.choices.proof,
+            choices: None,
             build,
             facts: proven.facts().clone(),
             plan: proven.plan().clone(),
@@ -95,7 +98,8 @@ impl Record {
 
     #[must_use]
     pub fn reproven(&self, proven: &Proven, topology: &Topology, root: &Sysroot, wanted: Proof) -> Self {
-        let record = Self { wanted, ..Self::new(self.build.clone(), proven, topology, root) };
+        let record =
+            Self { wanted, choices: self.choices.clone(), ..Self::new(self.build.clone(), proven, topology, root) };
         let can_be_finished = record.proof < wanted && !topology.gpus.is_empty();
         Self { fingerprint: record.fingerprint.filter(|_| !can_be_finished), ..record }
     }

@@ -57,6 +57,9 @@ impl Store {
 
     /// What the user last asked of `install`.
     pub fn choices(&self) -> Result<Option<Choices>> {
-        Ok(self.state()?.choices.or_else(|| Some(self.active().ok()?.build.choices)))
+        Ok(self
+            .state()?
+            .choices
+            .or_else(|| self.active().ok().map(|active| active.choices.unwrap_or(active.build.choices))))
     }
 }

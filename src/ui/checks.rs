@@ -30,7 +30,10 @@ pub fn matrix(page: &mut Page, checks: &[Check]) {
             let own = checks
                 .iter()
                 .filter(|check| check.name == *name && check.variant.as_deref().is_none_or(|own| own == variant));
-            word(own.map(|check| check.status).max().unwrap_or(Status::Skipped))
+            word(
+                own.max_by_key(|check| (check.variant.is_some(), check.status))
+                    .map_or(Status::Skipped, |check| check.status),
+            )
         };
         [word(name)].into_iter().chain(columns.iter().map(|(variant, _)| status(variant))).collect()
     });
@@ -38,7 +41,10 @@ pub fn matrix(page: &mut Page, checks: &[Check]) {
 
     let has_run = |check: &&Check| check.status != Status::Skipped;
     if checks.iter().filter(has_run).any(|check| check.variant.is_none()) {
-        rows(page.heading("under any ordering"), checks.iter().filter(has_run).filter(|check| check.variant.is_none()));
+        rows(
+            page.heading("apart from the orderings"),
+            checks.iter().filter(has_run).filter(|check| check.variant.is_none()),
+        );
     }
     for (index, (variant, _)) in columns.iter().enumerate() {
         page.heading(format!("{}{variant}", number(index)));

@@ -90,10 +90,12 @@ impl<'a> Probe<'a> {
             }
         };
         if *answer != self.question.expected {
+            let right =
+                answer.chars().zip(self.question.expected.chars()).take_while(|(given, right)| given == right).count();
             let detail = format!(
-                "on {place} it answered `{}` where `{}` is right",
-                text::excerpt(answer),
-                self.question.expected
+                "on {place} it computes wrongly: the probe's answer goes astray at token {} of {}",
+                right + 1,
+                self.question.expected.len()
             );
             return Ok(Some(Check::failed(name, Cause::GARBAGE_OUTPUT, detail)));
         }

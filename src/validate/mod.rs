@@ -194,6 +194,13 @@ pub fn validate(layout: &Layout, goal: &Goal, progress: &dyn Progress) -> Result
             if index > 0 && !trial.may_have_kernels() {
                 continue;
             }
+            if let Some(last) = report.obstacles().last().filter(|_| !goal.every_ordering) {
+                progress.step(&format!(
+                    "{} did not pass: {}",
+                    last.variant.as_deref().unwrap_or_default(),
+                    last.detail
+                ));
+            }
             let outcome = trial.run(progress)?;
             report.checks.extend(outcome.checks);
             report.proven = report.proven.or(outcome.proven);

@@ -43,6 +43,15 @@ def test_a_mirror_holds_what_its_targets_need_and_refreshes_incrementally(world,
     assert not damaged.exists() and not list(mirror.glob("files/*/*gfx110X*"))
 
 
+def test_a_rate_limited_api_costs_only_what_needs_it(world):
+    world.release(10069, RDNA4, Bundle("vulkan"))
+    world.github.is_rate_limited, world.github.has_feed = True, False
+    assert sorted(asset["kind"] for asset in world.json("mirror", "mirror")["assets"]) == ["rocm", "vulkan"]
+    next(world.home.glob("mirror/files/*/*gfx120X*")).unlink()
+    assert "gfxup mirror" in world.json("install", "--mirror", "mirror")["instructions"][0]
+    world.json("pack", "notes.txt", code=2)
+
+
 def test_a_failed_refresh_leaves_the_mirror_as_it_was(world, mirror):
     before = index(mirror)
     world.release(10069, RDNA4)

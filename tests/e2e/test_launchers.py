@@ -52,6 +52,7 @@ def test_the_users_masks_are_respected_with_a_warning(installed):
     assert listing.out.count("gfx1201") == 1 and "gfxup" not in listing.err
     listing = installed.run("llama-server", "--list-devices", env={"ROCR_VISIBLE_DEVICES": "0,2"})
     assert "gfx1036" in listing.out and "exposes the integrated GPU (gfx1036)" in listing.err
+    assert "hides every GPU" in installed.run("gfxup", "verify", env={"HIP_VISIBLE_DEVICES": "7"}).err
 
 
 def test_the_mask_follows_todays_topology(installed):

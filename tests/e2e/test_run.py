@@ -39,6 +39,7 @@ def test_real_failures_are_each_named(installed):
     assert cause("--no-such-flag") == "unknown-flag"
     Path(installed.active()["path"], "libhipblas.so.3").unlink()
     assert cause("--version", code=127) == "missing-library"
+    assert "update --verify" in diagnosis(installed, "llama-server", code=127)["remedy"]
 
 
 def test_a_log_that_lost_its_last_lines_is_made_up_for(world):

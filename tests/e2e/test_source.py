@@ -77,7 +77,7 @@ def test_a_failed_build_shows_its_first_error(world, tree):
     (tree / "backend.c").write_text("int broken(void) { return first_mistake; }\n")
     answer = world.json("install", "--backend", "cpu", "--source", tree, code=1)
     assert causes(answer) == ["build-failed"] and "first_mistake" in answer["rejected"][0]["detail"]
-    assert "first_mistake" in (world.store / "build.log").read_text()
+    assert "first_mistake" in (world.store / "gfxup-build.log").read_text()
 
 
 @pytest.mark.parametrize("stop", [signal.SIGINT, signal.SIGKILL])
@@ -91,7 +91,7 @@ def test_an_interrupted_build_resumes(world, published, stop):
     wait_for(lambda: not world.processes(), 20)
     fetched = world.github.archive_bytes
     world.json("install", "--source")
-    assert "Building C object" not in (world.store / "build.log").read_text()
+    assert "Building C object" not in (world.store / "gfxup-build.log").read_text()
     assert world.github.archive_bytes == fetched
 
 

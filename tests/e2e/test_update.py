@@ -47,6 +47,34 @@ def test_a_pinned_tag_stays_pinned(world):
     assert build_number(world.json("update", "--verify")) == 10050
 
 
+def test_a_pin_outlives_the_stores_own_note_of_it(installed):
+    installed.json("install", "--tag", "b10050-mix-fb3d4ca")
+    installed.release(10069, RDNA4)
+    (installed.store / "state.json").write_text("junk")
+    done = installed.run("gfxup", "update")
+    assert "b10050" in done.out and "`--tag` pins" in done.err
+
+
+def test_a_build_meant_for_another_gpu_does_not_pass_on_this_one(world):
+    world.release(10069, RDNA4, Bundle("gfx110X"))
+    assert "names none of this machine's GPUs" in world.run("gfxup", "install", "--gfx", "gfx1100").err
+    assert world.json("verify", code=1)["error"]["cause"] == "missing-gfx-kernels"
+    assert world.json("update", "--verify")["build"]["proof"] == "inference"
+    assert world.generates_on()
+
+
+def test_rollback_refuses_a_build_that_fails_on_todays_host(world):
+    prefix = world.system_rocm()
+    world.release(10050, Bundle("gfx120X", "crash-at-start"))
+    world.json("install")
+    world.release(10069, RDNA4)
+    world.json("update")
+    shutil.rmtree(prefix)
+    assert "SIGSEGV" in world.json("rollback", code=1)["error"]["message"]
+    assert [bool(build["failure"]) for build in world.json("list")["builds"]] == [False, True]
+    assert world.generates_on()
+
+
 def test_a_broken_release_is_fetched_once_and_again_only_for_a_reason(installed):
     installed.release(10069, Bundle("gfx120X", "crash-at-start"), Bundle("vulkan"))
 
@@ -77,9 +105,9 @@ def test_a_degraded_install_climbs_back(world):
     assert (answer["build"]["backend"], answer["degraded"]) == ("rocm", False)
 
 
-def replace(path, text):
-    path.unlink()
-    path.write_text(text)
+def empty(path):
+    path.chmod(0o755)
+    path.write_text("")
 
 
 DAMAGE = {
@@ -87,7 +115,8 @@ DAMAGE = {
     "deleted library": ("modified-files", lambda store, files: (files / "librocblas.so.5").unlink()),
     "deleted build": ("damaged-receipt", lambda store, files: shutil.rmtree(next(store.glob("builds/*")))),
     "deleted launcher": ("missing-launcher", lambda store, files: (store / "bin/llama-server").unlink()),
-    "replaced launcher": ("missing-launcher", lambda store, files: replace(store / "bin/llama-cli", "")),
+    "emptied launcher": ("missing-launcher", lambda store, files: empty(store / "bin/llama-cli")),
+    "lost exec bit": ("modified-files", lambda store, files: (files / "llama-server").chmod(0o644)),
     "damaged receipt": ("damaged-receipt", lambda store, files: flip_bit(store / "current/receipt.json")),
     "lost link": ("not-installed", lambda store, files: (store / "current").unlink()),
 }
@@ -97,7 +126,9 @@ DAMAGE = {
 def test_damage_is_reported_and_mended(installed, kind):
     cause, damage = DAMAGE[kind]
     damage(installed.store, Path(installed.active()["path"]))
-    before = snapshot(installed.store)
+    before, installed.binary = snapshot(installed.store), installed.store / "bin/gfxup"
+    if kind not in ("flipped bit", "lost link"):
+        assert installed.json("doctor", code=1)["error"]["cause"] == cause
     assert installed.json("verify", code=1)["error"]["cause"] == cause
     assert snapshot(installed.store) == before
     mended = installed.json("update", "--verify")

@@ -53,6 +53,15 @@ def test_a_publishers_ci_needs_no_gpu(world):
     assert not list((world.root / "tmp").iterdir())
 
 
+def test_a_glibc_floor_holds_though_this_hosts_rocm_would_get_round_it(world, build):
+    world.system_rocm()
+    (world.root / "new.c").write_text("int arc4random(); int roll() { return arc4random(); }")
+    library(build, "libhsa-runtime64.so.1", world.root / "new.c")
+    assert (
+        "needs glibc 2.36" in check(world.json("verify", "--static", "--glibc", "2.35", build, code=1), "elf")["detail"]
+    )
+
+
 def truncate(path):
     path.write_bytes(path.read_bytes()[:5000])
 

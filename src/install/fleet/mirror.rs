@@ -68,10 +68,14 @@ impl Mirror {
         Ok(path)
     }
 
-    /// Writes the bootstrap and then the index. With `only`, all else but packed builds is removed afterwards.
+    /// Writes the bootstrap and then the index. With `only`, what that supersedes is removed afterwards.
     pub fn publish(&mut self, only: Option<&[Asset]>) -> Result<()> {
         let is_kept = |asset: &Asset| {
-            asset.publisher == PACKED || only.is_none_or(|wanted| wanted.iter().any(|other| is_same_file(asset, other)))
+            asset.publisher == PACKED
+                || only.is_none_or(|wanted| {
+                    wanted.iter().any(|other| is_same_file(asset, other))
+                        || wanted.iter().all(|other| other.kind != asset.kind)
+                })
         };
         let dropped: Vec<_> = self.assets.extract_if(.., |asset| !is_kept(asset)).collect();
         self.assets.sort_by_key(|asset| (asset.publisher.clone(), Reverse(asset.tag.number())));

@@ -12,7 +12,7 @@ use crate::error::{Error, Exit, Result};
 use crate::gfx::{Backend, Gfx};
 use crate::host::Host;
 use crate::progress::Progress;
-use crate::publisher::{Asset, Catalog, Kind};
+use crate::publisher::{Asset, Catalog};
 use crate::resolve::{Choices, Rung, best_fit};
 use crate::store::{Origin, Record};
 
@@ -27,15 +27,14 @@ pub struct Picker<'a> {
 impl Picker<'_> {
     /// The `releases` best ROCm builds for each target, and the newest Vulkan, CPU and source archives.
     pub fn for_mirror(&self, releases: usize) -> Result<Vec<Asset>> {
-        let mut assets = Vec::new();
-        for (rung, targets) in self.needs().into_iter().chain([(Rung::Source(Backend::Rocm), Vec::new())]) {
-            let found = self.offered(rung, &targets, if targets.is_empty() { 1 } else { releases })?;
-            if let (None, [gfx]) = (found.first(), &targets[..]) {
+        let needs = self.needs().into_iter().chain([(Rung::Source(Backend::Rocm), Vec::new())]);
+        self.gather(needs, |rung, targets| {
+            let found = self.offered(rung, targets, if targets.is_empty() { 1 } else { releases })?;
+            if let (None, [gfx]) = (found.first(), targets) {
                 self.progress.warn(&format!("no publisher has a ROCm build for {gfx}"));
             }
-            assets.extend(found);
-        }
-        self.complete(assets)
+            Ok(found)
+        })
     }
 
     /// One build for each target, and one each for Vulkan and CPU hosts. The active build's release comes first, as it
@@ -54,28 +53,15 @@ impl Picker<'_> {
         });
         let siblings =
             proven.as_ref().map_or(Ok(Vec::new()), |asset| self.catalog.assets(&asset.publisher, &asset.tag));
-        let mut assets = Vec::new();
-        for (rung, targets) in self.needs() {
-            let among = |assets: &[Asset]| {
-                best_fit(assets, rung.kind(), &targets).map(|fit| fit.asset).filter(|asset| asset.sha256.is_some())
-            };
+        self.gather(self.needs(), |rung, targets| {
+            let among = |assets: &[Asset]| best_fit(assets, rung.kind(), targets).map(|fit| fit.asset).filter(|asset| asset.sha256.is_some());
             let known = among(proven.as_slice()).or_else(|| among(siblings.as_deref().ok()?));
-            let found = known.map_or_else(
-                || self.offered(rung, &targets, 1).map(|mut offers| offers.pop()),
-                |asset| Ok(Some(asset)),
-            );
-            match (found, &targets[..]) {
-                (Ok(None), [gfx]) => {
-                    return Err(Error::failed(Cause::NO_CANDIDATE, format!("there is no ROCm build for {gfx} to lock"))
-                        .hint("leave it out of `--gfx` and pass `--backend vulkan` on those hosts, or lock a mirror that `gfxup pack` added it to"));
-                }
-                (Err(error), []) if proven.is_some() || !assets.is_empty() => {
-                    self.progress.warn(&format!("no {} build is locked: {error}", rung.backend()))
-                }
-                (found, _) => assets.extend(found?),
+            match (known.map_or_else(|| self.offered(rung, targets, 1), |asset| Ok(vec![asset]))?, targets) {
+                (found, [gfx]) if found.is_empty() => Err(Error::failed(Cause::NO_CANDIDATE, format!("there is no ROCm build for {gfx} to lock"))
+                    .hint("leave it out of `--gfx` and pass `--backend vulkan` on those hosts, or lock a mirror that `gfxup pack` added it to")),
+                (found, _) => Ok(found),
             }
-        }
-        self.complete(assets)
+        })
     }
 
     fn needs(&self) -> Vec<(Rung, Vec<Gfx>)> {
@@ -94,37 +80,40 @@ impl Picker<'_> {
                 Ok(candidate) => found.extend(Some(candidate.asset).filter(|asset| asset.sha256.is_some())),
                 Err(failed) if failed.error.exit == Exit::NotWorking => self.progress.warn(&failed.error.message),
                 Err(failed) if failed.error.cause != Cause::NETWORK => return Err(failed.error),
-                Err(failed) => _ = trouble.get_or_insert((failed.publisher, failed.error)),
+                Err(failed) => _ = trouble.get_or_insert(failed.error),
             }
         }
-        match trouble {
-            // A last resort that cannot be asked must not hold up the builds that the first publisher does have.
-            Some((publisher, error))
-                if found.is_empty()
-                    && (rung.kind() == Kind::Prebuilt(Backend::Rocm) || self.is_first_choice(publisher)) =>
-            {
-                Err(error)
-            }
-            _ => Ok(found),
-        }
+        trouble.filter(|_| found.is_empty()).map_or(Ok(found), Err)
     }
 
-    fn is_first_choice(&self, publisher: &str) -> bool {
-        self.catalog.publishers().find(|name| self.choices.allows_publisher(name)) == Some(publisher)
-    }
-
-    fn complete(&self, assets: Vec<Asset>) -> Result<Vec<Asset>> {
-        let mut distinct: Vec<Asset> = Vec::new();
-        for asset in assets {
-            if !distinct.iter().any(|known| is_same_file(known, &asset)) {
-                distinct.push(Asset { commit: self.catalog.commit(&asset), ..asset });
+    /// A named target must be served. The others are fallbacks, which are left out if they cannot be looked up.
+    fn gather(
+        &self,
+        needs: impl IntoIterator<Item = (Rung, Vec<Gfx>)>,
+        find: impl Fn(Rung, &[Gfx]) -> Result<Vec<Asset>>,
+    ) -> Result<Vec<Asset>> {
+        let (mut assets, mut troubles) = (Vec::<Asset>::new(), Vec::new());
+        for (rung, targets) in needs {
+            let found = match find(rung, &targets) {
+                Err(error) if targets.is_empty() && error.cause == Cause::NETWORK => {
+                    troubles.push((rung.kind(), error));
+                    continue;
+                }
+                found => found?,
+            };
+            for asset in found {
+                if !assets.iter().any(|known| is_same_file(known, &asset)) {
+                    assets.push(Asset { commit: self.catalog.commit(&asset), ..asset });
+                }
             }
         }
-        if distinct.is_empty() {
-            return Err(Error::failed(Cause::NO_CANDIDATE, "no publisher has a build that fits")
-                .hint("check `--tag`, `--from` and `--gfx`"));
+        if assets.is_empty() {
+            let none = Error::failed(Cause::NO_CANDIDATE, "no publisher has a build that fits")
+                .hint("check `--tag`, `--from` and `--gfx`");
+            return Err(troubles.pop().map_or(none, |(_, error)| error));
         }
-        Ok(distinct)
+        troubles.iter().for_each(|(kind, error)| self.progress.warn(&format!("no {kind} archive was found: {error}")));
+        Ok(assets)
     }
 }
 

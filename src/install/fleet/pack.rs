@@ -36,6 +36,11 @@ pub fn pack(store: &Store, to: &Path, progress: &dyn Progress) -> Result<(Asset,
     let name = format!("llama-{}-{backend}{named_targets}-{ARCH}.tar.zst", build.tag);
     let path = if to.is_dir() { to.join(&name) } else { to.into() };
 
+    if path.extension().is_none_or(|extension| extension != "zst" && extension != "tzst") {
+        return Err(Error::usage(format!("a pack is a tar.zst, which `{}` does not say", path.display()))
+            .hint("end its name in `.tar.zst`"));
+    }
+
     let root = store.files(&build.id);
     let cpu = Provenance::read(&Layout::inside(&root)?).map(|own| own.cpu).unwrap_or_default();
     let note = Provenance::new(Some(build.tag.clone()), build.commit.clone(), cpu).render();
