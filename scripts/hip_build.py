@@ -4,6 +4,7 @@ usage: scripts/with-tools python scripts/hip_build.py GFXUP   as root; see scrip
 """
 
 import json
+import re
 import shutil
 import subprocess
 import sys
@@ -38,10 +39,14 @@ def main() -> None:
         answer = json.loads(subprocess.run([*gfxup, *install], stdout=subprocess.PIPE, cwd=REPO).stdout)
     print(json.dumps(answer, indent=2))
     print(f"took {(time.monotonic() - began) / 60:.0f} minutes")
-    passed = {check["name"] for check in answer["checks"] if check["status"] == "ok"}
-    is_source = answer["ok"] and answer["build"]["origin"] == "source"
-    if not (is_source and {"kernels", "start"} <= passed and answer["rejected"]):
-        sys.exit("error: no source build with gfx1201 code was installed after a rejected prebuilt")
+    if not (answer["ok"] and answer["build"]["origin"] == "source" and answer["rejected"]):
+        sys.exit("error: no source build was installed after a rejected prebuilt")
+    # Read apart from gfxup, whose `kernels` check warns here: Debian's rocBLAS has nothing for gfx1201.
+    backend = Path(answer["build"]["path"], "libggml-hip.so").read_bytes()
+    targets = set(re.findall(rb"amdhsa--(gfx\w+?)(?=hip|host|\W)", backend))
+    if targets != {b"gfx1201"} or answer["build"]["proof"] != "start":
+        sys.exit(f"error: the build holds code for {targets}, or did not start")
+    print("it starts, and holds code for gfx1201 alone")
 
 
 if __name__ == "__main__":

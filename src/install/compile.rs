@@ -93,7 +93,7 @@ impl Session<'_> {
         let jobs = self.choices.jobs.unwrap_or_else(|| source::default_jobs(&self.host, draft.backend));
         let purpose =
             if draft.backend == Backend::Rocm { text::list(&toolchain.targets) } else { draft.backend.to_string() };
-        progress.step(&format!("building from source for {purpose} with {jobs} jobs, which takes up to an hour of CPU time; it resumes if interrupted"));
+        progress.step(&format!("building from source for {purpose} with {jobs} jobs, which can take over an hour of CPU time; it resumes if interrupted"));
         progress.step(&format!("the log is `{}`", store.build_log().display()));
         let recipe = Recipe { toolchain, extra_flags: &self.choices.cmake_args, jobs, log: &store.build_log() };
         let built = recipe.build(tree, &bench.join("build"), progress);

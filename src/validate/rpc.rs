@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use super::devices::{self, Device};
 use super::inference::Probe;
-use super::runner::{Runner, failure};
+use super::runner::Runner;
 use super::{Check, Facts, Name};
 use crate::cause::Cause;
 
@@ -59,7 +59,7 @@ fn prove(runner: &Runner, probe: &Probe, workers: &[String]) -> io::Result<Optio
     let devices = devices::parse(&listing.stdout, "RPC");
     let mut verdict = None;
     if devices.is_empty() {
-        verdict = Some(failure(Name::Rpc, "this build gets no device from it", &listing, Cause::RPC_PEER_CRASHED));
+        verdict = Some(Check::failed(Name::Rpc, Cause::RPC_PEER_CRASHED, "this build gets no device from it"));
     }
     let groups: Vec<&[Device]> = if workers.len() == 1 { devices.chunks(1).collect() } else { vec![&devices] };
     for group in groups {
