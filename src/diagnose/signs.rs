@@ -19,24 +19,56 @@ enum Meaning {
 
 struct Patterns {
     set: RegexSet,
-    meanings: Vec<Meaning>,
+    apart: Vec<Regex>,
+    /// Of the set's patterns, then of those apart.
+    meanings: Vec<(&'static str, Meaning)>,
 }
 
-static PATTERNS: LazyLock<Patterns> = LazyLock::new(|| {
-    let signs = FAILURES
-        .signs
-        .iter()
-        .flat_map(|(name, patterns)| patterns.iter().map(|pattern| (pattern.as_str(), Meaning::Sign(name))));
-    let herrings = FAILURES.herrings.iter().map(|herring| (herring.pattern.as_str(), Meaning::Herring(&herring.why)));
-    let products = FAILURES.products.iter().map(|product| product.pattern.as_str());
-    let clues = products.chain(clues::TRIGGERS).map(|pattern| (pattern, Meaning::Clue));
-    let (patterns, meanings): (Vec<_>, _) = signs.chain(herrings).chain(clues).unzip();
-    let set = RegexSetBuilder::new(patterns).case_insensitive(true).unicode(false).dfa_size_limit(12 << 20).build();
-    Patterns { set: set.expect("the tests compile every pattern of failures.toml"), meanings }
+const LONG_LINE: usize = 400;
+
+static FOR_SHORT_LINES: LazyLock<Patterns> = LazyLock::new(|| Patterns::new(|_| false));
+/// In the set, each pattern with a gap such as `.*` doubles its states for the rest of the line.
+static FOR_LONG_LINES: LazyLock<Patterns> = LazyLock::new(|| {
+    Patterns::new(|pattern| pattern.contains(".*") || (pattern.contains("[^") && pattern.contains("]*")))
 });
 
+impl Patterns {
+    fn new(is_apart: fn(&str) -> bool) -> Self {
+        let signs = FAILURES
+            .signs
+            .iter()
+            .flat_map(|(name, patterns)| patterns.iter().map(|pattern| (pattern.as_str(), Meaning::Sign(name))));
+        let herrings =
+            FAILURES.herrings.iter().map(|herring| (herring.pattern.as_str(), Meaning::Herring(&herring.why)));
+        let products = FAILURES.products.iter().map(|product| product.pattern.as_str());
+        let clues = products.chain(clues::TRIGGERS).map(|pattern| (pattern, Meaning::Clue));
+        let (apart, together): (Vec<_>, Vec<_>) =
+            signs.chain(herrings).chain(clues).partition(|(pattern, _)| is_apart(pattern));
+        let mut set = RegexSetBuilder::new(together.iter().map(|(pattern, _)| pattern));
+        Self {
+            set: set
+                .case_insensitive(true)
+                .unicode(false)
+                .dfa_size_limit(12 << 20)
+                .build()
+                .expect("the tests compile every pattern"),
+            apart: apart.iter().map(|(pattern, _)| compile(pattern)).collect(),
+            meanings: together.into_iter().chain(apart).collect(),
+        }
+    }
+
+    fn matching(&self, line: &str) -> impl Iterator<Item = &(&'static str, Meaning)> {
+        let apart = (self.set.len()..).zip(&self.apart).filter(|(_, pattern)| pattern.is_match(line.as_bytes()));
+        self.set
+            .matches(line.as_bytes())
+            .into_iter()
+            .chain(apart.map(|(index, _)| index))
+            .map(|index| &self.meanings[index])
+    }
+}
+
 pub fn warm_up() {
-    LazyLock::force(&PATTERNS);
+    LazyLock::force(&FOR_SHORT_LINES);
 }
 
 pub fn compile(pattern: &str) -> Regex {
@@ -64,13 +96,14 @@ impl Signs {
             self.clues.read_scripts(line);
         }
         let mut is_clue = false;
-        for index in PATTERNS.set.matches(line.as_bytes()) {
-            match PATTERNS.meanings[index] {
+        let patterns = if line.len() > LONG_LINE { &FOR_LONG_LINES } else { &FOR_SHORT_LINES };
+        for (pattern, meaning) in patterns.matching(line) {
+            match *meaning {
                 Meaning::Sign(name) => match self.seen.get_mut(name) {
                     Some(sighting) => sighting.last_line = self.line,
-                    None => self.raise(name, &quote(line, index)),
+                    None => self.raise(name, &quote(line, pattern)),
                 },
-                Meaning::Herring(why) => drop(self.herrings.entry(why).or_insert_with(|| quote(line, index))),
+                Meaning::Herring(why) => drop(self.herrings.entry(why).or_insert_with(|| quote(line, pattern))),
                 Meaning::Clue => is_clue = true,
             }
         }
@@ -106,9 +139,9 @@ impl Signs {
     }
 }
 
-/// The line, or of a long one the part where pattern number `index` matches.
-fn quote(line: &str, index: usize) -> String {
-    let found = (line.len() > 300).then(|| compile(&PATTERNS.set.patterns()[index]).find(line.as_bytes())).flatten();
+/// The line, or of a long one the part where `pattern` matches.
+fn quote(line: &str, pattern: &str) -> String {
+    let found = (line.len() > 300).then(|| compile(pattern).find(line.as_bytes())).flatten();
     let start = found.map_or(0, |found| found.start().saturating_sub(80));
     text::excerpt(&String::from_utf8_lossy(&line.as_bytes()[start..]))
 }

@@ -34,6 +34,14 @@ fn every_known_wording_gets_its_cause() {
 }
 
 #[test]
+fn every_known_wording_is_found_in_long_lines_too() {
+    for (cause, log) in wordings() {
+        let padded = crate::text::join(log.lines().map(|line| format!("{}{line}", "x ".repeat(300))), "\n");
+        assert_eq!(name(&diagnose(&padded, None)), cause, "{log}");
+    }
+}
+
+#[test]
 fn a_model_is_called_cut_only_when_it_is() {
     let model = probe_model();
     assert_eq!(gguf::defect(Cursor::new(&model)), None);

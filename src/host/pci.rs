@@ -18,13 +18,15 @@ pub struct Cards {
     pub others: Vec<String>,
 }
 
-pub fn read(root: &Sysroot) -> Cards {
+/// Leaves out the cards at `known` addresses.
+pub fn read(root: &Sysroot, known: &[String]) -> Cards {
     let render_nodes: Vec<_> = (root.glob("/sys/class/drm/renderD*").iter())
         .filter_map(|node| {
             Some((link_name(root, node, "device")?, format!("/dev/dri/{}", node.file_name()?.display())))
         })
         .collect();
     let mut addresses = root.list(DEVICES);
+    addresses.retain(|address| !known.contains(address));
     addresses.sort();
     let mut cards = Cards { amd: Vec::new(), others: Vec::new() };
     for address in addresses {

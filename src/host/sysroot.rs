@@ -1,41 +1,64 @@
 //! The root under which host facts are read.
 
+use std::collections::HashMap;
 use std::ffi::OsString;
 use std::io::Read;
 use std::path::{Component, Path, PathBuf};
+use std::sync::{Arc, Mutex, PoisonError};
 
 use crate::error::{Error, Result};
 use crate::manifests::name_matches;
 use crate::text;
 
 #[derive(Clone)]
-pub struct Sysroot(PathBuf);
+pub struct Sysroot {
+    root: PathBuf,
+    /// Where each folder was found, so that a launcher follows its links only once.
+    folders: Arc<Mutex<HashMap<PathBuf, PathBuf>>>,
+}
 
 impl Sysroot {
     pub fn from_env() -> Result<Self> {
         let Some(given) = std::env::var_os("GFXUP_SYSROOT").filter(|value| !value.is_empty()) else {
-            return Ok(Self("/".into()));
+            return Ok(Self::at("/".into()));
         };
-        Path::new(&given).canonicalize().ok().filter(|root| root.is_dir()).map(Self).ok_or_else(|| {
+        Path::new(&given).canonicalize().ok().filter(|root| root.is_dir()).map(Self::at).ok_or_else(|| {
             Error::usage(format!("`GFXUP_SYSROOT` is `{}`, which is not a folder", given.display()))
                 .hint("unset it to read this machine's own facts")
         })
     }
 
+    fn at(root: PathBuf) -> Self {
+        Self { root, folders: Arc::default() }
+    }
+
     pub fn is_real(&self) -> bool {
-        self.0 == Path::new("/")
+        self.root == Path::new("/")
     }
 
     /// Where the host's `path` is for us. Links, absolute ones too, are followed without leaving the root.
     pub fn locate(&self, path: impl AsRef<Path>) -> PathBuf {
         if self.is_real() {
-            return self.0.join(path);
+            return self.root.join(path);
         }
-        let mut ahead = parts_last_first(path.as_ref());
-        let (mut reached, mut hops) = (self.0.clone(), 0);
+        let (Some(folder), Some(name)) = (path.as_ref().parent(), path.as_ref().file_name()) else {
+            return self.follow(self.root.clone(), path.as_ref());
+        };
+        let folders = || self.folders.lock().unwrap_or_else(PoisonError::into_inner);
+        let known = folders().get(folder).cloned();
+        let reached = known.unwrap_or_else(|| {
+            let found = self.locate(folder);
+            folders().insert(folder.into(), found.clone());
+            found
+        });
+        self.follow(reached, name.as_ref())
+    }
+
+    fn follow(&self, mut reached: PathBuf, rest: &Path) -> PathBuf {
+        let (mut ahead, mut hops) = (parts_last_first(rest), 0);
         while let Some(part) = ahead.pop() {
             if part == ".." {
-                if reached != self.0 {
+                if reached != self.root {
                     reached.pop();
                 }
                 continue;
@@ -45,9 +68,9 @@ impl Sysroot {
                 hops += 1;
                 reached.pop();
                 if target.is_absolute() {
-                    reached.clone_from(&self.0);
+                    reached.clone_from(&self.root);
                 }
-                ahead.extend(parts_last_first(target.strip_prefix(&self.0).unwrap_or(&target)));
+                ahead.extend(parts_last_first(target.strip_prefix(&self.root).unwrap_or(&target)));
             }
         }
         reached
@@ -55,7 +78,7 @@ impl Sysroot {
 
     /// The host's own name for a path that `locate` gave.
     pub fn host_path(&self, located: &Path) -> PathBuf {
-        Path::new("/").join(located.strip_prefix(&self.0).unwrap_or(located))
+        Path::new("/").join(located.strip_prefix(&self.root).unwrap_or(located))
     }
 
     pub fn exists(&self, path: impl AsRef<Path>) -> bool {
@@ -64,7 +87,8 @@ impl Sysroot {
 
     /// The trimmed text of a file. An empty one counts as unreadable.
     pub fn read(&self, path: impl AsRef<Path>) -> Option<String> {
-        let mut bytes = Vec::new();
+        // Room for a whole sysfs file, which then takes one read.
+        let mut bytes = Vec::with_capacity(8 << 10);
         std::fs::File::open(self.locate(path)).ok()?.take(8 << 20).read_to_end(&mut bytes).ok()?;
         Some(text::decode(&bytes).trim().to_owned()).filter(|text| !text.is_empty())
     }

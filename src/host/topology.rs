@@ -16,18 +16,17 @@ pub struct Topology {
 
 impl Topology {
     pub fn read(root: &Sysroot) -> Self {
-        let (nodes, cards) = (kfd::read(root), pci::read(root));
+        let nodes = kfd::read(root);
+        let in_kfd: Vec<_> = nodes.gpus.iter().filter_map(|gpu| gpu.pci.clone()).collect();
+        let cards = pci::read(root, &in_kfd);
         let mut topology = Self { other_gpus: cards.others, kfd: Access::check(root, KFD), ..Self::default() };
         let has_topology = nodes.has_unreadable || !nodes.gpus.is_empty();
-        let in_kfd: Vec<_> = nodes.gpus.iter().filter_map(|gpu| gpu.pci.clone()).collect();
         for gpu in nodes.gpus {
             // ROCr skips a node that it cannot reach, and numbers the rest.
             let rocm_index = Some(topology.gpus.len());
             topology.admit(root, Gpu { rocm_index, ..gpu });
         }
-        for (gpu, driver) in
-            cards.amd.into_iter().filter(|(gpu, _)| !in_kfd.iter().any(|at| gpu.pci.as_ref() == Some(at)))
-        {
+        for (gpu, driver) in cards.amd {
             let (obstacle, reason) = match driver.as_deref() {
                 Some("amdgpu") if !has_topology => {
                     topology.admit(root, gpu);
