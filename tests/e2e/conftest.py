@@ -1,5 +1,6 @@
 import os
 import shutil
+import signal
 import subprocess
 import tempfile
 from pathlib import Path
@@ -9,6 +10,9 @@ import pytest
 from rig.bundles import Bundle
 from rig.parts import REPO
 from rig.world import World
+
+# A run in the background inherits an ignored SIGINT, and would pass that on to everything under test.
+signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
 @pytest.fixture(scope="session")
