@@ -6,7 +6,7 @@ use std::net::{Ipv4Addr, TcpListener};
 use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::sync::{Arc, Weak};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use super::{Check, Layout, Name};
 use crate::cause::Cause;
@@ -18,6 +18,9 @@ use crate::{fetch, text};
 
 /// A cold Vulkan shader cache has taken a minute on a slow device. A process that sits idle is given up on far sooner.
 const PATIENCE: Deadline = Deadline { total: Duration::from_secs(240), idle: Duration::from_secs(25) };
+const RETRIES: usize = 3;
+/// Loading a large model again is not worth a better message.
+const RETRY_WITHIN: Duration = Duration::from_secs(30);
 
 pub struct Runner<'a> {
     layout: &'a Layout,
@@ -67,10 +70,14 @@ impl<'a> Runner<'a> {
 
     /// Starts a server, asks it for one completion and stops it.
     pub fn generate(&self, request: &Request) -> io::Result<Generation> {
-        let generation = self.generate_once(request)?;
-        // Someone else may take the port between our choosing it and the server's binding it.
-        if generation.answer.is_err() && generation.diagnosis().cause == Some(Cause::PORT_IN_USE) {
-            return self.generate_once(request);
+        let (started, mut generation) = (Instant::now(), self.generate_once(request)?);
+        for _ in 0..RETRIES {
+            // Someone may take the port before the server binds it, and llama.cpp can exit before its log says why.
+            let is_unexplained = || generation.diagnosis().root_cause().is_none_or(|cause| cause == Cause::PORT_IN_USE);
+            if generation.output.ending != Ending::Exited(1) || started.elapsed() > RETRY_WITHIN || !is_unexplained() {
+                break;
+            }
+            generation = self.generate_once(request)?;
         }
         Ok(generation)
     }

@@ -19,7 +19,7 @@ def test_cargo_install(world, way):
         sh("cargo", "package", "--no-verify", "--allow-dirty", "--target-dir", target, cwd=REPO)
         sh("tar", "xf", max(target.glob("package/*.crate"), key=os.path.getmtime), "-C", world.home)
         source = ["--path", next(world.home.glob("gfxup-*"))]
-    sh("cargo", "install", "--locked", "--root", world.root, "--target-dir", target, *source, cwd=world.root)
+    sh("cargo", "install", "--debug", "--locked", "--root", world.root, "--target-dir", target, *source, cwd=world.root)
     world.binary = world.root / "bin/gfxup"
     world.release(10069, Bundle("gfx120X"))
     world.json("install")

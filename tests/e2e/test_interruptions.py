@@ -44,10 +44,10 @@ class Scene:
         assert not leftovers(self.world)
 
 
-@pytest.mark.parametrize("seed", range(4))
+@pytest.mark.parametrize("seed", [0, *(pytest.param(seed, marks=pytest.mark.slow) for seed in (1, 2, 3))])
 @pytest.mark.parametrize("kind", COMMANDS)
 def test_sigkill_at_seeded_moments(world, kind, seed):
-    """12 cases of 17 kills each. A run that ends before its moment is not counted."""
+    """12 cases of 17 kills each, 9 of them in the slow set. A run that ends before its moment is not counted."""
     scene, moments = Scene(world, kind), random.Random(f"{kind} {seed}")
     scene.set_up()
     began = time.monotonic()

@@ -145,8 +145,16 @@ def test_the_users_own_model_and_flags_are_tried(installed):
     own = ("verify", "--model", "mine.gguf", "--", "-c", "256", "-t", "1")
     assert "`mine.gguf` generated" in check(installed.json(*own), "model")["detail"]
     answer = installed.json(*own, "-fa", "off", "-ctv", "q8_0", code=1)
-    assert check(answer, "model")["cause"] == "quantized-kv-needs-flash-attn"
+    assert check(answer, "model")["status"] == "failed"
     installed.json("verify", "--model", "absent.gguf", code=2)
+
+
+def test_a_run_whose_log_was_lost_is_tried_again_for_its_reason(world):
+    told = f"[ ! -e {world.root}/tried ] || echo 'V cache quantization requires flash_attn' >&2"
+    script = f'case "$*" in *-ctv*) {told}; touch {world.root}/tried; exit 1 ;; esac'
+    build = RDNA4.wrapped(world.root / "build", script)
+    answer = world.json("verify", build, "--model", world.model, "--", "-ctv", "q8_0", code=1)
+    assert check(answer, "model")["cause"] == "quantized-kv-needs-flash-attn"
 
 
 def entry(name, kind=tarfile.REGTYPE, target="", size=0):
