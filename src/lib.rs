@@ -4,29 +4,31 @@
 
 mod archive;
 mod cause;
+mod checks;
 mod cli;
-mod deps;
 mod diagnose;
 mod digest;
 mod elf;
+mod environment;
 mod error;
 mod fetch;
 mod gfx;
 mod host;
-mod install;
-mod launch;
+mod launcher;
+mod llama;
 mod manifests;
+mod ops;
+mod packages;
 mod pipe;
 mod process;
 mod progress;
 mod publisher;
-mod resolve;
 #[cfg(test)]
 mod seeded;
+mod select;
 mod source;
 mod store;
 mod text;
 mod ui;
-mod validate;
 
 pub use cli::{command, main};

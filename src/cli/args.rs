@@ -7,12 +7,12 @@ use std::path::PathBuf;
 use clap::{Args, ColorChoice, Parser, Subcommand, ValueEnum};
 
 use super::values;
+use crate::checks::Proof;
 use crate::digest::Sha256;
 use crate::gfx::{Backend, Gfx};
 use crate::host::GpuChoice;
 use crate::publisher::Tag;
 use crate::ui::environment::Format;
-use crate::validate::Proof;
 
 const EXIT_CODES: &str =
     "Exit codes: 0 done; 1 checked and not working; 2 wrong usage; 3 needs you (the step is printed).";

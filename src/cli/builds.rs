@@ -6,13 +6,14 @@ use serde_json::json;
 
 use super::{Answer, App};
 use crate::cause::Cause;
+use crate::environment::{self, Inherited};
 use crate::error::{Error, Result};
-use crate::install::{self, drift};
-use crate::launch::{self, Inherited};
+use crate::launcher::host_change;
+use crate::ops;
 use crate::progress::Progress;
 use crate::store::{Pruned, Record, Store};
 use crate::text;
-use crate::ui::environment::{self, Format};
+use crate::ui::environment::{Format, render};
 use crate::ui::{Page, builds};
 
 pub fn list() -> Result<Answer> {
@@ -90,12 +91,13 @@ pub fn prune(app: &App, keep: NonZeroUsize) -> Result<Answer> {
 
 pub fn env(app: &App, format: Format) -> Result<Answer> {
     let store = Store::locate()?;
-    let ready = drift::ready(&store, &app.ui)?;
+    let ready = host_change::ready(&store, &app.ui)?;
     // A service or a container does not start from this shell's variables.
     let user = if format == Format::Shell { Inherited::from_process() } else { Inherited::default() };
-    let found = launch::environment(&ready.record.plan, &store.files(&ready.record.build.id), &ready.topology, &user);
+    let found =
+        environment::environment(&ready.record.plan, &store.files(&ready.record.build.id), &ready.topology, &user);
     found.warnings.iter().for_each(|warning| app.ui.warn(warning));
-    let mut text = environment::render(&found, format)?;
+    let mut text = render(&found, format)?;
     if format == Format::Shell {
         text += &format!("export PATH={}:\"$PATH\"\n", text::shell_word(store.bin()));
     }
@@ -106,7 +108,7 @@ pub fn env(app: &App, format: Format) -> Result<Answer> {
 }
 
 fn switch(app: &App, store: &Store, choose: impl FnOnce(Vec<Record>) -> Result<Record>) -> Result<Answer> {
-    let (record, changed) = install::switch_to(store, choose, &app.ui)?;
+    let (record, changed) = ops::switch_to(store, choose, &app.ui)?;
     let text = Page::new()
         .line(format!("{} is {} active", builds::title(&record), if changed { "now" } else { "already" }))
         .finish();

@@ -10,10 +10,10 @@ use crate::error::{Error, Result};
 use crate::fetch::Location;
 use crate::gfx::Backend;
 use crate::host::Host;
-use crate::install::fleet::{self, Mirror, Picker};
+use crate::ops::fleet::{self, Mirror, Picker};
 use crate::process::Scratch;
 use crate::publisher::{PACKED, conda, pinned};
-use crate::resolve::{Choices, Provider};
+use crate::select::{Choices, Provider};
 use crate::store::{self, Origin, Store};
 use crate::ui::{Page, builds};
 

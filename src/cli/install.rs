@@ -5,14 +5,14 @@ use serde_json::{Value, json};
 use super::args::{Install, Update};
 use super::{Answer, App, values};
 use crate::cause::Cause;
+use crate::environment::{self, Inherited};
 use crate::error::{Error, Result};
 use crate::host::Host;
-use crate::install::preview::Previewer;
-use crate::install::{self, Context, Outcome, checkup};
-use crate::launch::{self, Inherited};
+use crate::ops::preview::Previewer;
+use crate::ops::{self, Context, Outcome, checkup};
 use crate::progress::Progress;
 use crate::publisher::Catalog;
-use crate::resolve::{self, Choices, Provider, SourceChoice};
+use crate::select::{self, Choices, Provider, SourceChoice};
 use crate::store::{Record, Store};
 use crate::ui::{Page, builds, checks};
 
@@ -27,7 +27,7 @@ pub fn install(app: &App, args: &Install) -> Result<Answer> {
         app.ui.warn("`--gfx` names none of this machine's GPUs, so this build may not run here");
     }
     let context = context(app, &store, &catalog, args.retry_rejected);
-    let outcome = install::install(&context, host, choices);
+    let outcome = ops::install(&context, host, choices);
     if let Some(finding) = checkup::path_problem(&store).filter(|_| outcome.error.is_none()) {
         app.ui.note(&finding.detail);
         app.ui.hints(&[finding.fix]);
@@ -50,7 +50,7 @@ pub fn update(app: &App, args: &Update) -> Result<Answer> {
         return check(&Previewer { store: &store, catalog: &catalog, host: &host, choices: &choices });
     }
     let context = context(app, &store, &catalog, args.retry_rejected);
-    answer(app, &store, install::update(&context, host, args.verify))
+    answer(app, &store, ops::update(&context, host, args.verify))
 }
 
 /// The fields that `install`, `update` and `verify` always have, with `own` laid over them.
@@ -79,8 +79,12 @@ fn pin(store: &Store, choices: &Choices) -> Result<Option<String>> {
 
 /// Masks and overrides never reach a proof, but they do reach the launchers.
 pub fn warn_about_shell(app: &App, store: &Store, active: &Record, host: &Host) {
-    let environment =
-        launch::environment(&active.plan, &store.files(&active.build.id), &host.topology, &Inherited::from_process());
+    let environment = environment::environment(
+        &active.plan,
+        &store.files(&active.build.id),
+        &host.topology,
+        &Inherited::from_process(),
+    );
     environment.warnings.iter().for_each(|warning| app.ui.warn(&format!("in this shell, {warning}")));
 }
 
@@ -157,7 +161,7 @@ fn dry_run(app: &App, previewer: &Previewer) -> Result<Answer> {
         _ => previewer.choices.own_files().map(|path| path.display().to_string()),
     };
     if let Some(own) = own {
-        resolve::backends(previewer.host, previewer.choices)?;
+        select::backends(previewer.host, previewer.choices)?;
         return Ok(Answer::new(
             Page::new().line(format!("`{own}` is the only candidate")).finish(),
             document(json!({"candidates": []})),
@@ -188,7 +192,7 @@ fn check(previewer: &Previewer) -> Result<Answer> {
         }
         None => format!("there is nothing newer to try than {}", builds::title(&active)),
     };
-    let degraded = resolve::is_degraded(previewer.host, previewer.choices, active.plan.backend);
+    let degraded = select::is_degraded(previewer.host, previewer.choices, active.plan.backend);
     let json = json!({"build": builds::json(previewer.store, &active), "degraded": degraded, "available": available});
     Ok(Answer::new(Page::new().line(text).finish(), document(json)))
 }

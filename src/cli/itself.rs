@@ -7,7 +7,7 @@ use super::{Answer, App};
 use crate::cause::Cause;
 use crate::error::{Error, Result};
 use crate::fetch::{Client, Location};
-use crate::install::itself::{self, FOLDER_IN_MIRROR, VERSION};
+use crate::ops::itself::{self, FOLDER_IN_MIRROR, VERSION};
 use crate::progress::Progress;
 use crate::store::{self, OWN_NAME, Store};
 use crate::ui::Page;

@@ -10,18 +10,19 @@ use serde_json::json;
 
 use super::{Answer, App};
 use crate::cause::Cause;
+use crate::checks::is_llama_tool;
 use crate::diagnose::Scanner;
+use crate::environment::{self, Environment, Inherited};
 use crate::error::{Error, Result};
 use crate::host::{Sysroot, Topology};
-use crate::install::drift::{self, Ready};
-use crate::install::watch::Watch;
-use crate::launch::{self, Environment, Inherited, guards};
+use crate::launcher::guards;
+use crate::launcher::host_change::{self, Ready};
+use crate::launcher::watch::Watch;
 use crate::process::{self, Ending};
 use crate::progress::Progress;
 use crate::store::{self, OWN_NAME, Store};
 use crate::text;
 use crate::ui::{self, Page, Ui, diagnosis};
-use crate::validate::is_llama_tool;
 
 /// As a shell exits when it cannot run a command.
 const NOT_FOUND: u8 = 127;
@@ -146,13 +147,13 @@ fn watch(app: &App, command: &[OsString]) -> Result<Ending> {
 }
 
 fn prepare(store: &Store, tool: &str, mut arguments: Vec<OsString>, ui: &Ui) -> Result<Launch> {
-    let (ready, user) = (drift::ready(store, ui)?, Inherited::from_process());
+    let (ready, user) = (host_change::ready(store, ui)?, Inherited::from_process());
     let (build, plan, facts) = (&ready.record.build, &ready.record.plan, &ready.record.facts);
     if !facts.tools.iter().any(|known| known == tool) {
         return Err(Error::usage(format!("build {} has no `{tool}`", build.id))
             .hint(format!("it has {}", text::list(&facts.tools))));
     }
-    let environment = launch::environment(plan, &store.files(&build.id), &ready.topology, &user);
+    let environment = environment::environment(plan, &store.files(&build.id), &ready.topology, &user);
     environment.warnings.iter().for_each(|warning| ui.warn(warning));
     let run = guards::Run {
         tool,

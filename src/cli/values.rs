@@ -4,13 +4,13 @@ use std::ffi::OsStr;
 use std::path::{Path, PathBuf};
 
 use super::args::{Hardware, Release, Source};
+use crate::checks::{Proof, is_llama_tool};
 use crate::error::{Error, Result};
 use crate::fetch::Location;
 use crate::process::{Ending, Signal};
 use crate::publisher::{self, Asset, pinned};
-use crate::resolve::{Choices, Provider, SourceChoice};
+use crate::select::{Choices, Provider, SourceChoice};
 use crate::text;
-use crate::validate::{Proof, is_llama_tool};
 
 pub fn ending(text: &str) -> Result<Ending, &'static str> {
     let by_name = || Signal::from_name(text.trim()).map(Ending::Killed);

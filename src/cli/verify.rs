@@ -4,15 +4,15 @@ use serde_json::{Value, json};
 
 use super::args::Verify;
 use super::{Answer, App, install, values};
+use crate::checks::Name;
+use crate::environment::Environment;
 use crate::error::{Error, Result};
 use crate::host::Host;
-use crate::install::verify::{self, Request, UNPACKED, Verification};
-use crate::launch::Environment;
-use crate::resolve;
+use crate::ops::verify::{self, Request, UNPACKED, Verification};
+use crate::select;
 use crate::store::Store;
 use crate::ui::environment::{self, Format};
 use crate::ui::{Page, Volume, builds, checks};
-use crate::validate::Name;
 
 pub fn verify(app: &App, args: &Verify) -> Result<Answer> {
     let host = Host::detect()?;
@@ -46,7 +46,7 @@ pub fn verify(app: &App, args: &Verify) -> Result<Answer> {
             let verification = verify::active(&store, &host, &request, &app.ui)?;
             verification.record.iter().for_each(|active| install::warn_about_shell(app, &store, active, &host));
             let choices = store.choices()?.unwrap_or_default();
-            let degraded = verification.backend.is_some_and(|backend| resolve::is_degraded(&host, &choices, backend));
+            let degraded = verification.backend.is_some_and(|backend| select::is_degraded(&host, &choices, backend));
             let json = json!({"build": verification.record.as_ref().map(|record| builds::json(&store, record)), "degraded": degraded});
             (verification, json)
         }

@@ -5,12 +5,12 @@ use std::os::unix::fs::MetadataExt;
 use serde::Serialize;
 
 use crate::cause::Cause;
+use crate::environment::{self, Inherited, masks};
 use crate::gfx::Gfx;
 use crate::host::{Access, Gpu, GpuChoice, Host, Obstacle, Rocm};
-use crate::launch::{self, Inherited, masks};
 use crate::manifests::hazards::{HAZARDS, Hazard};
 use crate::manifests::targets;
-use crate::{deps, text};
+use crate::{packages, text};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
 #[serde(rename_all = "lowercase")]
@@ -139,13 +139,13 @@ fn permission_fix(host: &Host, denied: &[&str]) -> String {
         |group: &u32| table.lines().find(|row| row.split(':').nth(2) == Some(&group.to_string()))?.split(':').next();
     let names: Option<Vec<_>> = groups.iter().map(name).collect();
     let names = names.filter(|names| !names.is_empty()).map_or("render,video".into(), |names| names.join(","));
-    format!("run `{} \"$USER\"`, then log in again", deps::as_root(&text::shell_line(["usermod", "-aG", &names])))
+    format!("run `{} \"$USER\"`, then log in again", packages::as_root(&text::shell_line(["usermod", "-aG", &names])))
 }
 
 fn overrides(gpus: &[&Gpu], user: &Inherited) -> Option<Finding> {
-    let value = user.get(launch::OVERRIDE).filter(|_| !gpus.is_empty())?;
-    let setting = format!("`{}={}`", launch::OVERRIDE, text::excerpt(&value));
-    let fix = format!("run `unset {}`, and remove it from your shell profile and service files", launch::OVERRIDE);
+    let value = user.get(environment::OVERRIDE).filter(|_| !gpus.is_empty())?;
+    let setting = format!("`{}={}`", environment::OVERRIDE, text::excerpt(&value));
+    let fix = format!("run `unset {}`, and remove it from your shell profile and service files", environment::OVERRIDE);
     let real: Vec<_> = gpus.iter().filter_map(|gpu| gpu.gfx).collect();
     let (severity, detail) = match Gfx::from_override(&value) {
         None => (Severity::Fault, format!("{setting} is not of the form x.y.z, so ROCm cannot start")),
@@ -211,7 +211,7 @@ fn mixed_rocm(rocm: &Rocm) -> Option<Finding> {
 
 /// The loader pairs any HIP with any ROCr, as the latter never changes its soname.
 fn rocm_on_library_path(host: &Host, user: &Inherited) -> Option<Finding> {
-    let path = user.get(launch::LIBRARY_PATH).unwrap_or_default();
+    let path = user.get(environment::LIBRARY_PATH).unwrap_or_default();
     let first = |stem: &str| {
         let has_it = |folder: &&str| {
             std::fs::read_dir(folder)

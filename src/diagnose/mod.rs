@@ -2,7 +2,6 @@
 
 mod clues;
 pub mod doctor;
-pub mod gguf;
 mod kernel_log;
 mod lines;
 pub mod redact;

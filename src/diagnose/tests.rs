@@ -3,6 +3,7 @@ use std::io::Cursor;
 use proptest::prelude::*;
 
 use super::*;
+use crate::llama::gguf;
 use crate::seeded::{self, damaged, fixture};
 
 /// Each a cause and a short log.

@@ -3,8 +3,8 @@ use proptest::prelude::*;
 use super::*;
 use crate::gfx::Backend;
 use crate::manifests::publishers::by_name;
-use crate::resolve::best_fit;
 use crate::seeded::{self, damaged, fixture};
+use crate::select::best_fit;
 
 const MANIFEST: &str = "llama-prebuilt-manifest.json";
 

@@ -6,13 +6,13 @@ use std::time::Duration;
 
 use semver::Version;
 
+use crate::environment::names_target;
 use crate::gfx::{Backend, Gfx};
 use crate::host::Host;
-use crate::launch::names_target;
 use crate::manifests::rocm::ROCM;
 use crate::manifests::targets;
 use crate::process::{Deadline, Scratch, Supervised, output_of, without_secrets};
-use crate::{deps, text};
+use crate::{packages, text};
 
 const KERNEL: &str =
     "#include <hip/hip_runtime.h>\n#include <cmath>\n__global__ void twice(float *x) { x[threadIdx.x] *= 2; }\n";
@@ -62,11 +62,11 @@ impl Toolchain {
         };
         let builds = has("CXX", "c++") && (which::which("ninja").is_ok() || which::which("make").is_ok());
         let mut lacks: Vec<_> = cmake(backend).err().into_iter().collect();
-        lacks.extend((!builds).then(|| Lack::of(deps::COMPILER, "a C++ compiler or make is missing")));
+        lacks.extend((!builds).then(|| Lack::of(packages::COMPILER, "a C++ compiler or make is missing")));
         match backend {
             Backend::Rocm => lacks.extend(toolchain.find_hip(host, builds).err()),
             Backend::Vulkan if !has_vulkan_sdk() => {
-                lacks.push(Lack::of(deps::VULKAN_SDK, "the Vulkan headers or glslc are missing"))
+                lacks.push(Lack::of(packages::VULKAN_SDK, "the Vulkan headers or glslc are missing"))
             }
             _ => {}
         }
@@ -97,7 +97,7 @@ impl Toolchain {
                 Err(lack) => drop(first_lack.get_or_insert(lack)),
             }
         }
-        Err(first_lack.unwrap_or_else(|| Lack::of(deps::HIP_SDK, "ROCm's HIP compiler is missing")))
+        Err(first_lack.unwrap_or_else(|| Lack::of(packages::HIP_SDK, "ROCm's HIP compiler is missing")))
     }
 }
 
@@ -141,7 +141,7 @@ impl Hip {
         }
         let marks = ["include/hipblas/hipblas.h", "include/hipblas.h", "lib/cmake/hipblas", "lib64/cmake/hipblas"];
         if !marks.iter().any(|mark| self.prefix.join(mark).exists()) {
-            return Err(Lack::of(deps::HIP_SDK, "hipBLAS's development files are missing"));
+            return Err(Lack::of(packages::HIP_SDK, "hipBLAS's development files are missing"));
         }
         let targets = self.targets_with_kernels(host, wanted)?;
         if can_compile {
@@ -201,7 +201,7 @@ impl Hip {
 
 fn cmake(backend: Backend) -> Result<(), Lack> {
     let answer = output_of(without_secrets("cmake").arg("--version"))
-        .ok_or_else(|| Lack::of(deps::CMAKE, "CMake is missing"))?;
+        .ok_or_else(|| Lack::of(packages::CMAKE, "CMake is missing"))?;
     let floor = if backend == Backend::Rocm { 21 } else { 19 };
     match text::numbers(&answer)[..] {
         [major, minor, ..] if (major, minor) < (3, floor) => Err(Lack::unmendable(

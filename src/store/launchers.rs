@@ -6,9 +6,9 @@ use std::path::{Path, PathBuf};
 
 use super::{Store, StoreLock, atomic, default_home, names, resolve};
 use crate::cause::Cause;
+use crate::checks::is_llama_tool;
 use crate::digest::Sha256;
 use crate::error::{Error, Result};
-use crate::validate::is_llama_tool;
 
 pub const OWN_NAME: &str = "gfxup";
 

@@ -21,13 +21,13 @@ pub use state::Rejection;
 
 use crate::archive::Inventory;
 use crate::cause::Cause;
+use crate::checks::{self, Proven};
 use crate::error::{Error, Result};
 use crate::host::Host;
 use crate::process::{self, Scratch};
 use crate::progress::Progress;
-use crate::resolve::Choices;
+use crate::select::Choices;
 use crate::text;
-use crate::validate::{self, Proven};
 
 const LOCK: &str = "gfxup-store.lock";
 const CURRENT: &str = "current";
@@ -168,7 +168,7 @@ impl Store {
 
     pub fn stage(&self, _: &StoreLock) -> Result<Staging> {
         if process::is_noexec(&self.home) {
-            return Err(validate::noexec(&self.home));
+            return Err(checks::noexec(&self.home));
         }
         let staging = Staging(Scratch::inside(&self.home.join("staging"))?);
         fs_err::create_dir_all(staging.files())?;

@@ -9,15 +9,15 @@ use serde::{Deserialize, Serialize};
 use super::{Store, StoreLock, atomic};
 use crate::archive::Inventory;
 use crate::cause::Cause;
+use crate::checks::{Facts, Proof, Proven};
 use crate::digest::Sha256;
+use crate::environment::{Plan, VULKAN_DRIVER_CHOICE};
 use crate::error::{Error, Result};
 use crate::gfx::Backend;
 use crate::host::{Sysroot, Topology, stamp};
-use crate::launch::{Plan, VULKAN_DRIVER_CHOICE};
 use crate::publisher::{Asset, Tag};
-use crate::resolve::Choices;
+use crate::select::Choices;
 use crate::text;
-use crate::validate::{Facts, Proof, Proven};
 
 pub const SCHEMA: u64 = 1;
 

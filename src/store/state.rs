@@ -8,7 +8,7 @@ use crate::digest::Sha256;
 use crate::error::Result;
 use crate::gfx::Backend;
 use crate::publisher::Tag;
-use crate::resolve::Choices;
+use crate::select::Choices;
 
 const MOST_REJECTIONS: usize = 64;
 

@@ -4,12 +4,12 @@ use serde_json::{Value, json};
 
 use super::Page;
 use super::page::word;
+use crate::checks::Proof;
 use crate::gfx::Backend;
-use crate::install::preview::Prospect;
+use crate::ops::preview::Prospect;
 use crate::publisher::Asset;
 use crate::store::{Origin, Record, Store};
 use crate::text;
-use crate::validate::Proof;
 
 pub fn json(store: &Store, record: &Record) -> Value {
     let Record { build, plan, facts, proof, .. } = record;

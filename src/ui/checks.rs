@@ -2,7 +2,7 @@
 
 use super::Page;
 use super::page::word;
-use crate::validate::{Check, Status};
+use crate::checks::{Check, Status};
 
 /// The checks of one ordering and those that belong to none, with their details.
 pub fn list(page: &mut Page, checks: &[Check], variant: &str) {

@@ -1,7 +1,7 @@
 //! The launch environment, quoted for whoever reads it.
 
+use crate::environment::Environment;
 use crate::error::{Error, Result};
-use crate::launch::Environment;
 use crate::text::shell_word;
 
 #[derive(Clone, Copy, PartialEq, Eq, clap::ValueEnum)]

@@ -1,0 +1,263 @@
+//! The `kernels` check: is there HIP device code, and are there rocBLAS kernel files, for every target?
+
+use std::collections::BTreeSet;
+use std::path::{Path, PathBuf};
+
+use super::layout::{Layout, names};
+use super::{Check, Goal, Name, Status};
+use crate::cause::Cause;
+use crate::elf::kpack;
+use crate::elf::loader::{Closure, Loaded};
+use crate::elf::offload::{self, DeviceCode, TargetId};
+use crate::environment::{self, Inherited, names_target};
+use crate::gfx::Gfx;
+use crate::manifests::rocm::is_rocm_library;
+use crate::manifests::targets;
+use crate::text;
+
+/// Where rocBLAS looks, from its own folder, in order.
+const BLAS_FOLDERS: [&str; 5] =
+    ["../../Tensile/library", "library", "../rocblas/library", "../Tensile/library", "rocblas/library"];
+
+pub struct Kernels<'a> {
+    pub layout: &'a Layout,
+    pub goal: &'a Goal<'a>,
+    pub process: &'a Closure,
+    /// The targets as the runtime will see them, after any override.
+    pub targets: Vec<Gfx>,
+    /// `ROCBLAS_TENSILE_LIBPATH`, as launched.
+    pub blas_folder: Option<PathBuf>,
+}
+
+impl Kernels<'_> {
+    /// The verdict, and every target that the backend has code for.
+    pub fn check(&self) -> (Check, Vec<Gfx>) {
+        let holds_code = |loaded: &&Loaded| loaded.object.fatbin.is_some() || loaded.object.kpack_reference.is_some();
+        let (runtime, backends): (Vec<_>, Vec<_>) =
+            self.process.objects.iter().filter(holds_code).partition(|loaded| is_rocm_library(&loaded.soname()));
+        let (mut findings, mut listed) = (Vec::new(), BTreeSet::new());
+        if backends.is_empty() {
+            findings.push(finding(Status::Unknown, None, "no HIP device code was found to read".into()));
+        }
+        for backend in backends {
+            match device_code(backend) {
+                Some(code) => {
+                    listed.extend(code.groups.iter().flat_map(|(ids, _)| ids.clone()));
+                    findings.extend(self.targets.iter().filter_map(|gfx| self.coverage(backend, &code, *gfx)));
+                    let unread = code.unread.or(code.groups.is_empty().then(|| "it holds no bundle".into()));
+                    findings.extend(unread.map(|why| {
+                        finding(
+                            Status::Unknown,
+                            None,
+                            format!("the device code of `{}` could not all be read: {why}", backend.file_name()),
+                        )
+                    }));
+                }
+                None => findings.extend(self.packed(backend, Status::Failed, Cause::MISSING_GFX_KERNELS)),
+            }
+        }
+        for library in runtime {
+            let is_blas = library.soname().starts_with("librocblas.so");
+            if library.object.fatbin.is_none() {
+                findings.extend(self.packed(
+                    library,
+                    if is_blas { Status::Failed } else { Status::Warning },
+                    Cause::MISSING_BLAS_KERNELS,
+                ));
+            } else if let Some(code) = is_blas
+                .then(|| device_code(library))
+                .flatten()
+                .filter(|code| code.unread.is_none() && !code.groups.is_empty())
+            {
+                // Some of its source files are built for a few targets only, so any bundle will do.
+                let lacking = self
+                    .targets
+                    .iter()
+                    .filter(|gfx| !code.groups.iter().flat_map(|(ids, _)| ids).any(|id| self.runs(id, **gfx)));
+                findings.extend(lacking.map(|gfx| {
+                    finding(
+                        self.blas_verdict(*gfx),
+                        Some(Cause::MISSING_BLAS_KERNELS),
+                        format!("`{}` has no code for {gfx}", library.file_name()),
+                    )
+                }));
+            }
+        }
+        if let Some(blas) = self.process.find_stem("librocblas.so") {
+            findings.extend(self.targets.iter().filter_map(|gfx| self.blas_files(blas, *gfx)));
+        }
+        let holds = text::list(listed.iter().map(|id| text::excerpt(&id.0)));
+        let fine = match (&self.targets[..], self.process.find_stem("librocblas.so")) {
+            ([], _) => Check::new(
+                Name::Kernels,
+                Status::Skipped,
+                format!("no target was named with `--gfx`; it holds code for {holds}"),
+            ),
+            (wanted, blas) => {
+                let what = if blas.is_some() { "device code and rocBLAS kernels" } else { "device code" };
+                Check::ok(
+                    Name::Kernels,
+                    format!(
+                        "{what} for {}{}",
+                        text::list(wanted),
+                        if holds.is_empty() { holds } else { format!(" (holds {holds})") }
+                    ),
+                )
+            }
+        };
+        let on_host = self
+            .goal
+            .host
+            .topology
+            .gpus
+            .iter()
+            .filter_map(|gpu| gpu.gfx)
+            .filter(|gfx| listed.iter().any(|id| self.runs(id, *gfx)));
+        let drives: BTreeSet<_> = listed
+            .iter()
+            .filter_map(|id| id.0.parse().ok())
+            .chain(on_host)
+            .chain(self.targets.iter().copied())
+            .collect();
+        (Check::merge(findings, fine), drives.into_iter().collect())
+    }
+
+    /// There is one bundle for each source file, and every one must cover the target.
+    fn coverage(&self, backend: &Loaded, code: &DeviceCode, gfx: Gfx) -> Option<Check> {
+        let lacking: Vec<_> = code.groups.iter().filter(|(ids, _)| !ids.iter().any(|id| self.runs(id, gfx))).collect();
+        let holds = text::list(lacking.first()?.0.iter().map(|id| text::excerpt(&id.0)));
+        let (some, all): (usize, usize) =
+            (lacking.iter().map(|(_, count)| count).sum(), code.groups.iter().map(|(_, count)| count).sum());
+        let part = if some < all { format!(" in {some} of its {all} bundles") } else { String::new() };
+        // For a chip that is not in our table, a generic target may yet fit.
+        let may_be_generic = targets::by_gfx(gfx).is_none()
+            && lacking.iter().all(|(ids, _)| ids.iter().any(|id| id.0.contains("generic")));
+        let status = if code.unread.is_some() || may_be_generic { Status::Unknown } else { Status::Failed };
+        Some(finding(
+            status,
+            Some(Cause::MISSING_GFX_KERNELS),
+            format!("`{}` has no code for {gfx}{part}, only for {holds}", backend.file_name()),
+        ))
+    }
+
+    fn runs(&self, id: &TargetId, gfx: Gfx) -> bool {
+        let gpu = self.goal.host.topology.gpus.iter().find(|gpu| gpu.gfx == Some(gfx));
+        let xnack = std::env::var_os("HSA_XNACK").is_some_and(|value| value == "1");
+        let generic = targets::by_gfx(gfx).and_then(|target| target.generic.as_deref());
+        let processor = id.processor();
+        (processor == gfx.to_string() || Some(processor) == generic || processor == "amdgcnspirv")
+            && id.feature("xnack").is_none_or(|demanded| demanded == xnack)
+            && id
+                .feature("sramecc")
+                .zip(gpu.and_then(|gpu| gpu.sram_ecc))
+                .is_none_or(|(demanded, actual)| demanded == actual)
+    }
+
+    /// For a library whose code lives in kpack files. The runtime looks nowhere else, and the probe may never need them.
+    fn packed(&self, library: &Loaded, status: Status, cause: Cause) -> Vec<Check> {
+        let name = library.file_name();
+        let Some(own) = library.object.kpack_reference.as_deref().and_then(kpack::search_paths) else {
+            return vec![finding(Status::Unknown, None, format!("the kpack reference of `{name}` could not be read"))];
+        };
+        let user = Inherited::for_proof();
+        let listed = |variable| user.get(variable).map(|list| list.split(':').map(str::to_owned).collect::<Vec<_>>());
+        let paths =
+            [listed("ROCM_KPACK_PATH_PREFIX").unwrap_or_default(), listed("ROCM_KPACK_PATH").unwrap_or(own)].concat();
+        let folder = folder_of(library);
+        let lacking = |gfx: &Gfx| {
+            let generic = targets::by_gfx(*gfx).and_then(|target| target.generic.clone());
+            let spellings: Vec<_> =
+                ["", ":xnack-", "-xnack-"].iter().map(|feature| format!("{gfx}{feature}")).chain(generic).collect();
+            let files: Vec<_> = paths
+                .iter()
+                .flat_map(|path| spellings.iter().map(|target| folder.join(path.replace("@GFXARCH@", target))))
+                .collect();
+            let first = files.first().filter(|_| !files.iter().any(|file| file.is_file()))?;
+            let detail = format!(
+                "`{name}` looks for its {gfx} code in `{}`, which is not there",
+                self.layout.relative(first).display()
+            );
+            Some(finding(status, Some(cause.clone()), detail))
+        };
+        self.targets.iter().filter_map(lacking).collect()
+    }
+
+    /// A build that leaves rocBLAS to the system is not at fault for what this host lacks for a GPU that it lacks too.
+    fn blas_verdict(&self, gfx: Gfx) -> Status {
+        let ships_blas =
+            self.layout.libraries.iter().flat_map(|folder| names(folder)).any(|name| name.starts_with("librocblas.so"));
+        let is_here =
+            self.goal.host.topology.gpus.iter().filter_map(|gpu| gpu.gfx).any(|own| targets::may_pose_as(own, gfx));
+        if ships_blas || is_here { Status::Failed } else { Status::Warning }
+    }
+
+    /// rocBLAS opens these at the first matrix product, and aborts if they are missing.
+    fn blas_files(&self, blas: &Loaded, gfx: Gfx) -> Option<Check> {
+        let lib = folder_of(blas);
+        // Debian adds a version folder.
+        let versioned = names(&lib.join("rocblas"))
+            .into_iter()
+            .rev()
+            .map(|version| lib.join("rocblas").join(version).join("library"));
+        let mut usual = BLAS_FOLDERS.iter().map(|folder| lib.join(folder)).chain(versioned);
+        let lacking = |status, detail| Some(finding(status, Some(Cause::MISSING_BLAS_KERNELS), detail));
+        let Some(folder) = self.blas_folder.clone().or_else(|| usual.find(|folder| folder.is_dir())) else {
+            // A system's rocBLAS may have another folder compiled in.
+            let status = if self.layout.owns(&blas.path) { Status::Failed } else { Status::Unknown };
+            return lacking(
+                status,
+                format!("`{}` has no kernel folder beside it", self.layout.relative(&blas.path).display()),
+            );
+        };
+        let subfolders = names(&folder)
+            .into_iter()
+            .filter(|name| names_target(name, gfx))
+            .flat_map(|name| names(&folder.join(name)).into_iter().map(|file| format!("{file} {gfx}")));
+        let files: Vec<_> = names(&folder).into_iter().chain(subfolders).collect();
+        let is_index = |name: &&String| {
+            name.starts_with("TensileLibrary_lazy_")
+                || name.starts_with("TensileLibrary_gfx")
+                || name.starts_with("TensileLibrary.")
+        };
+        let indexes: Vec<_> =
+            files.iter().filter(is_index).filter(|name| name.contains(".dat") || name.contains(".yaml")).collect();
+        let has_shared_index = indexes.iter().any(|name| name.starts_with("TensileLibrary."));
+        if indexes.iter().any(|name| names_target(name, gfx))
+            || (has_shared_index && files.iter().any(|name| names_target(name, gfx)))
+        {
+            return None;
+        }
+        let is_unfamiliar = !files.is_empty()
+            && !files.iter().any(|name| {
+                name.contains("gfx")
+                    && (name.starts_with("Tensile") || name.starts_with("Kernels") || name.starts_with("gfx"))
+            });
+        let place = if self.blas_folder.is_some() {
+            format!("`{}`", environment::BLAS_KERNELS)
+        } else {
+            format!("`{}`", self.layout.relative(&folder).display())
+        };
+        lacking(
+            if is_unfamiliar { Status::Unknown } else { self.blas_verdict(gfx) },
+            format!("rocBLAS has no kernel files for {gfx} in {place}"),
+        )
+    }
+}
+
+fn device_code(loaded: &Loaded) -> Option<DeviceCode> {
+    let section = loaded.object.fatbin.clone()?;
+    let code = match std::fs::File::open(&loaded.path) {
+        Ok(file) => offload::read(file, section),
+        Err(error) => DeviceCode { groups: Vec::new(), unread: Some(error.to_string()) },
+    };
+    // A kpack library may keep an emptied section.
+    Some(code).filter(|code| !code.groups.is_empty() || loaded.object.kpack_reference.is_none())
+}
+
+fn folder_of(loaded: &Loaded) -> PathBuf {
+    loaded.path.parent().unwrap_or(Path::new("/")).into()
+}
+
+fn finding(status: Status, cause: Option<Cause>, detail: String) -> Check {
+    Check { cause, ..Check::new(Name::Kernels, status, detail) }
+}

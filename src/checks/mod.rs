@@ -1,0 +1,218 @@
+//! The checks, run under each ordering until one passes them all. A broken build is a finding, not an error.
+
+mod check;
+mod devices;
+mod elf;
+mod facts;
+mod inference;
+mod kernels;
+mod layout;
+mod orderings;
+pub mod provenance;
+mod rpc;
+mod runner;
+mod trial;
+
+use std::ffi::OsString;
+use std::path::{Path, PathBuf};
+
+use serde::{Deserialize, Serialize};
+
+pub use check::{Check, Name, Status};
+pub use devices::lists_devices;
+pub use facts::Facts;
+pub use layout::{Layout, SERVER, is_llama_tool};
+pub use runner::noexec;
+
+use crate::cause::Cause;
+use crate::elf::loader::Loader;
+use crate::environment::{Inherited, Plan};
+use crate::error::Result;
+use crate::gfx::{Backend, Gfx};
+use crate::host::{GpuChoice, Host};
+use crate::manifests::targets;
+use crate::progress::Progress;
+use trial::Trial;
+
+/// How far a build got.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Proof {
+    Static,
+    Start,
+    #[default]
+    Inference,
+}
+
+/// What a build has to show.
+#[derive(Clone)]
+pub struct Goal<'a> {
+    pub host: &'a Host,
+    pub backend: Backend,
+    pub gpus: Vec<GpuChoice>,
+    /// Those that need device code, which may include some that this host lacks.
+    pub targets: Vec<Gfx>,
+    pub require: Vec<String>,
+    pub proof: Proof,
+    pub may_override: bool,
+    /// Goes on after one ordering has passed.
+    pub every_ordering: bool,
+    /// Tried before the others.
+    pub preferred: Option<Plan>,
+    /// A floor to check in place of this host's glibc.
+    pub glibc: Option<String>,
+    /// The user's own model and flags.
+    pub model: Option<(PathBuf, Vec<OsString>)>,
+    pub rpc: Vec<String>,
+}
+
+impl<'a> Goal<'a> {
+    /// `named` are the targets of `--gfx`. When the host has none of them, the proof stops at `start`.
+    pub fn new(host: &'a Host, backend: Backend, gpus: &[GpuChoice], named: &[Gfx]) -> Self {
+        let topology = &host.topology;
+        let by_default = topology.targets(&topology.select(gpus));
+        let present: Vec<_> =
+            named.iter().filter(|gfx| topology.gpus.iter().any(|gpu| gpu.gfx == Some(**gfx))).collect();
+        let narrows = gpus.is_empty() && !named.is_empty() && !by_default.iter().all(|gfx| named.contains(gfx));
+        let is_absent = !named.is_empty() && present.is_empty() && backend != Backend::Cpu;
+        Self {
+            host,
+            backend,
+            gpus: if narrows { present.into_iter().copied().map(GpuChoice::Target).collect() } else { gpus.to_vec() },
+            targets: if named.is_empty() { by_default } else { named.to_vec() },
+            require: Vec::new(),
+            proof: if is_absent { Proof::Start } else { Proof::Inference },
+            may_override: true,
+            every_ordering: false,
+            preferred: None,
+            glibc: None,
+            model: None,
+            rpc: Vec::new(),
+        }
+    }
+}
+
+/// A build that passed every check its goal asked for. Only this module can make one, and only one can be activated.
+#[derive(Clone)]
+pub struct Proven {
+    root: PathBuf,
+    plan: Plan,
+    proof: Proof,
+    facts: Facts,
+    host_files: Vec<PathBuf>,
+}
+
+impl Proven {
+    pub fn root(&self) -> &Path {
+        &self.root
+    }
+
+    pub fn plan(&self) -> &Plan {
+        &self.plan
+    }
+
+    pub fn proof(&self) -> Proof {
+        self.proof
+    }
+
+    pub fn facts(&self) -> &Facts {
+        &self.facts
+    }
+
+    /// The files outside the build that the proof relied on.
+    pub fn host_files(&self) -> &[PathBuf] {
+        &self.host_files
+    }
+}
+
+#[derive(Clone, Default)]
+pub struct Report {
+    pub checks: Vec<Check>,
+    pub proven: Option<Proven>,
+    /// Where each library came from, for `--verbose`.
+    pub tree: Vec<String>,
+}
+
+impl Report {
+    /// For each ordering that did not pass, the check that stopped it.
+    pub fn obstacles(&self) -> impl Iterator<Item = &Check> {
+        self.checks.iter().filter(|check| check.blocks)
+    }
+
+    /// The check that could not be decided, if that is why nothing passed. It is no verdict on the build.
+    pub fn undecided(&self) -> Option<&Check> {
+        self.obstacles().find(|check| check.status == Status::Unknown).filter(|_| self.proven.is_none())
+    }
+
+    /// The cause of the failure that came nearest to passing, the earliest ordering's among equals.
+    pub fn cause(&self) -> Cause {
+        let nearest = self.obstacles().min_by_key(|check| std::cmp::Reverse(check.name));
+        nearest.and_then(|check| check.cause.clone()).unwrap_or(Cause::UNKNOWN)
+    }
+
+    pub fn detail(&self) -> String {
+        let obstacles: Vec<_> = self.obstacles().collect();
+        match &obstacles[..] {
+            [first, rest @ ..] if rest.iter().all(|other| other.detail == first.detail) => first.detail.clone(),
+            _ => crate::text::join(
+                obstacles
+                    .iter()
+                    .map(|check| format!("{}: {}", check.variant.as_deref().unwrap_or("files"), check.detail)),
+                "; ",
+            ),
+        }
+    }
+}
+
+/// Warns if the build, which passes under `plan`, would not load when it is started as it is from this shell.
+pub fn check_unaided(layout: &Layout, goal: &Goal, plan: &Plan) -> Option<Check> {
+    let (loader, bare) = (Loader::default(), Plan { library_path: Vec::new(), preload: Vec::new(), ..plan.clone() });
+    let process = orderings::Process::load(layout, &bare, goal, &Inherited::for_proof(), &loader);
+    let found = Some(elf::check(layout, goal, &process, &loader)).filter(|check| check.blocks)?;
+    let detail = format!("started from this shell without the environment that gfxup sets, {}", found.detail);
+    Some(Check { cause: found.cause, ..Check::new(Name::Elf, Status::Warning, detail) })
+}
+
+pub fn validate(layout: &Layout, goal: &Goal, progress: &dyn Progress) -> Result<Report> {
+    let loader = Loader::default();
+    let mut report = Report::default();
+    for plan in orderings::plans(layout, goal, &loader) {
+        let substitutes = if goal.may_override && goal.backend == Backend::Rocm {
+            targets::substitutes(&goal.targets)
+        } else {
+            vec![]
+        };
+        let overrides = std::iter::once(None).chain(substitutes.into_iter().map(Some));
+        let mut trials: Vec<_> = overrides
+            .map(|gfx_override| Trial::examine(layout, goal, &loader, Plan { gfx_override, ..plan.clone() }))
+            .collect();
+        report.tree.extend(trials[0].tree());
+        // Where the files settle which target has kernels, there is no need to run the others.
+        let first_possible = trials.iter().position(Trial::may_have_kernels);
+        trials.drain(..first_possible.unwrap_or(0));
+        for (index, trial) in trials.into_iter().enumerate() {
+            if index > 0 && !trial.may_have_kernels() {
+                continue;
+            }
+            if let Some(last) = report.obstacles().last().filter(|_| !goal.every_ordering) {
+                progress.step(&format!(
+                    "{} did not pass: {}",
+                    last.variant.as_deref().unwrap_or_default(),
+                    last.detail
+                ));
+            }
+            let outcome = trial.run(progress)?;
+            report.checks.extend(outcome.checks);
+            report.proven = report.proven.or(outcome.proven);
+            if !outcome.invites_override {
+                break;
+            }
+        }
+        let is_the_same_everywhere =
+            |check: &Check| [Some(Cause::PROBE_REFUSED), Some(Cause::MISSING_FEATURE)].contains(&check.cause);
+        if (report.proven.is_some() && !goal.every_ordering) || report.obstacles().any(is_the_same_everywhere) {
+            break;
+        }
+    }
+    Ok(report)
+}

@@ -1,0 +1,194 @@
+//! All the checks, in order, for one plan.
+
+use std::path::PathBuf;
+
+use super::inference::{self, Probe};
+use super::kernels::Kernels;
+use super::orderings::Process;
+use super::runner::{self, Runner};
+use super::{Check, Facts, Goal, Layout, Name, Proof, Proven, Status, devices, elf, rpc};
+use crate::cause::Cause;
+use crate::elf::loader::Loader;
+use crate::elf::object::Defect;
+use crate::environment::{self, Environment, Inherited, Plan};
+use crate::error::Result;
+use crate::gfx::Backend;
+use crate::progress::Progress;
+
+pub struct Trial<'a> {
+    layout: &'a Layout,
+    goal: &'a Goal<'a>,
+    plan: Plan,
+    process: Result<Process, Defect>,
+    facts: Facts,
+    checks: Vec<Check>,
+}
+
+pub struct Outcome {
+    pub checks: Vec<Check>,
+    pub proven: Option<Proven>,
+    /// Whether it failed in a way that running another target's code might mend.
+    pub invites_override: bool,
+}
+
+impl<'a> Trial<'a> {
+    /// Does the static checks, both of them whatever the first finds.
+    pub fn examine(layout: &'a Layout, goal: &'a Goal<'a>, loader: &Loader, plan: Plan) -> Self {
+        let user = Inherited::for_proof();
+        let process = Process::load(layout, &plan, goal, &user, loader);
+        let facts = Facts { tools: layout.tools.clone(), ..Facts::default() };
+        let mut trial =
+            Self { checks: vec![elf::check(layout, goal, &process, loader)], layout, goal, plan, process, facts };
+        let kernels = match &trial.process {
+            _ if goal.backend != Backend::Rocm => {
+                Check::new(Name::Kernels, Status::Skipped, "only ROCm builds hold gfx kernels")
+            }
+            _ if !layout.backends.contains(&Backend::Rocm) && trial.checks[0].status != Status::Unknown => {
+                Check::failed(Name::Kernels, Cause::MISSING_GFX_KERNELS, "this build has no HIP backend")
+            }
+            Err(_) => Check::new(Name::Kernels, Status::Unknown, "the server's libraries could not be followed"),
+            Ok(process) => {
+                let (check, drives) = Kernels {
+                    layout,
+                    goal,
+                    process: process.with(Backend::Rocm),
+                    targets: trial
+                        .plan
+                        .gfx_override
+                        .map_or_else(|| goal.targets.clone(), |substitute| vec![substitute]),
+                    blas_folder: trial.environment().effective(environment::BLAS_KERNELS, &user).map(PathBuf::from),
+                }
+                .check();
+                trial.plan.drives = drives;
+                check
+            }
+        };
+        trial.checks.push(kernels);
+        trial
+    }
+
+    pub fn may_have_kernels(&self) -> bool {
+        self.status(Name::Kernels) != Some(Status::Failed)
+    }
+
+    pub fn tree(&self) -> Vec<String> {
+        let branches = self.process.as_ref().map(|process| elf::tree(process, self.layout)).unwrap_or_default();
+        std::iter::once(format!("libraries under {}:", self.plan.label())).chain(branches).collect()
+    }
+
+    pub fn run(mut self, progress: &dyn Progress) -> Result<Outcome> {
+        if !self.is_blocked() && self.goal.proof > Proof::Static {
+            progress.step(&format!("proving it with the {} libraries", self.plan.label()));
+            self.run_programs()?;
+        }
+        let why_not = match self.goal.proof {
+            _ if self.is_blocked() => "an earlier check did not pass",
+            Proof::Static => "nothing was run",
+            _ => "the proof stops at `start`",
+        };
+        for name in [Name::Start, Name::Devices, Name::Inference, Name::Features] {
+            if self.status(name).is_none() {
+                self.checks.push(Check::new(name, Status::Skipped, why_not));
+            }
+        }
+        self.checks.sort_by_key(|check| check.name);
+        for check in &mut self.checks {
+            (check.ordering, check.variant) = (Some(self.plan.ordering), Some(self.plan.label()));
+        }
+        let was_unread = self.status(Name::Kernels) == Some(Status::Unknown);
+        let invites_override = self.checks.iter().filter(|check| check.status == Status::Failed).any(|check| {
+            [Some(Cause::MISSING_GFX_KERNELS), Some(Cause::MISSING_BLAS_KERNELS)].contains(&check.cause)
+                || (check.name == Name::Devices && check.cause == Some(Cause::NO_ROCM_DEVICE))
+                || ([Name::Devices, Name::Inference].contains(&check.name)
+                    && (was_unread || self.plan.gfx_override.is_some()))
+        });
+        let (has_passed, host_files) = (!self.is_blocked(), self.host_files());
+        let proven = has_passed.then(|| Proven {
+            root: self.layout.root.clone(),
+            proof: self.goal.proof,
+            host_files,
+            plan: self.plan,
+            facts: self.facts,
+        });
+        Ok(Outcome { checks: self.checks, proven, invites_override })
+    }
+
+    fn run_programs(&mut self) -> Result<()> {
+        let mut runner = Runner::new(self.layout, self.environment())?;
+        let version = match runner.run(&["--version"]) {
+            Ok(output) => output,
+            Err(error) => return runner::unstartable(&self.layout.server, &error).map(|check| self.checks.push(check)),
+        };
+        if !version.ending.is_success() {
+            let seen = format!("`llama-server --version` {}", version.ending);
+            self.checks.push(runner::failure(Name::Start, &seen, &version, Cause::STARTUP_CRASH));
+            return Ok(());
+        }
+        self.checks.push(Check::ok(Name::Start, self.facts.read_version(&version.log()).unwrap_or("it starts".into())));
+
+        let help = runner.run(&["--help"])?;
+        if help.ending.is_success() {
+            self.facts.read_help(&help.log());
+        }
+        let help_failure =
+            self.facts.flags.is_empty().then(|| format!("`--help` {} without listing flags", help.ending));
+        if self.goal.proof == Proof::Inference {
+            self.prove_inference(&mut runner)?;
+        }
+        if !self.is_blocked() {
+            self.checks.push(self.facts.check(&self.goal.require, help_failure.as_deref()));
+        }
+        if let (Some((model, flags)), false) = (&self.goal.model, self.is_blocked()) {
+            self.checks.push(inference::check_model(&runner, &self.facts, self.goal.backend, model, flags)?);
+        }
+        if !self.goal.rpc.is_empty() && !self.is_blocked() {
+            self.checks.extend(rpc::check(&runner, &self.facts, &self.goal.rpc)?);
+        }
+        Ok(())
+    }
+
+    fn prove_inference(&mut self, runner: &mut Runner) -> Result<()> {
+        let can_list = self.facts.has_flag("--list-devices") || self.facts.flags.is_empty();
+        if self.goal.backend == Backend::Vulkan && can_list {
+            self.plan.vulkan_mask = devices::vulkan_mask(runner, self.goal)?;
+            runner.environment = self.environment();
+        }
+        let (check, devices) = match self.goal.backend {
+            Backend::Cpu => (Check::new(Name::Devices, Status::Skipped, "no GPU is used"), Vec::new()),
+            _ => devices::check(runner, self.goal, can_list)?,
+        };
+        self.checks.push(check);
+        if !self.is_blocked() {
+            self.checks.push(Probe::new(runner, &self.facts)?.check(&devices)?);
+        }
+        Ok(())
+    }
+
+    fn environment(&self) -> Environment {
+        environment::environment(&self.plan, &self.layout.root, &self.goal.host.topology, &Inherited::for_proof())
+    }
+
+    fn host_files(&self) -> Vec<PathBuf> {
+        let loaded = self
+            .process
+            .iter()
+            .flat_map(|process| &process.with(self.goal.backend).objects)
+            .map(|loaded| loaded.path.clone());
+        // The folder stands for what ROCm opens later by name.
+        let rocm = self
+            .plan
+            .rocm
+            .iter()
+            .filter(|lib| !lib.starts_with("/usr"))
+            .flat_map(|lib| [lib.clone(), lib.join("rocblas/library")]);
+        loaded.filter(|path| !self.layout.owns(path)).chain(rocm).collect()
+    }
+
+    fn status(&self, name: Name) -> Option<Status> {
+        self.checks.iter().find(|check| check.name == name).map(|check| check.status)
+    }
+
+    fn is_blocked(&self) -> bool {
+        self.checks.iter().any(|check| check.blocks)
+    }
+}

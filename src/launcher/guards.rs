@@ -1,0 +1,70 @@
+//! Finds the guards that a command line sets off.
+
+use std::ffi::OsString;
+
+use crate::environment::{Inherited, VULKAN_MASK};
+use crate::gfx::Backend;
+use crate::llama::flag_value;
+use crate::manifests::guards::{Condition, GUARDS, Guard};
+use crate::manifests::name_matches;
+
+pub struct Run<'a> {
+    pub tool: &'a str,
+    pub arguments: &'a [OsString],
+    pub user: &'a Inherited,
+    pub backend: Backend,
+    pub build_number: Option<u64>,
+    /// The long flags that the build's `--help` lists.
+    pub known_flags: &'a [String],
+    pub gpus: usize,
+}
+
+impl Run<'_> {
+    pub fn guards(&self) -> Vec<&'static Guard> {
+        if self.user.get("GFXUP_NO_GUARDS").is_some_and(|value| !["", "0"].contains(&value.as_str())) {
+            return Vec::new();
+        }
+        GUARDS.guards.iter().filter(|guard| self.sets_off(guard)).collect()
+    }
+
+    /// Whether it runs a model, and the user has not asked for no GPU.
+    pub fn wants_gpu(&self) -> bool {
+        let layers = self.value(&["-ngl", "--gpu-layers", "--n-gpu-layers"], Some("LLAMA_ARG_N_GPU_LAYERS"));
+        !["quantize", "gguf", "tokenize"].iter().any(|job| self.tool.contains(job))
+            && self
+                .value(&["-h", "--help", "--usage", "--version", "--list-devices", "--completion-bash"], None)
+                .is_none()
+            && layers.is_none_or(|layers| layers != "0")
+            && self.devices().is_none_or(|devices| devices != "none")
+    }
+
+    fn devices(&self) -> Option<String> {
+        self.value(&["-dev", "--device"], Some("LLAMA_ARG_DEVICE"))
+    }
+
+    fn sets_off(&self, guard: &Guard) -> bool {
+        let builds = guard.first_build.unwrap_or(0)..=guard.last_build.unwrap_or(u64::MAX);
+        let gpus =
+            self.devices().or_else(|| self.user.get(VULKAN_MASK)).map_or(self.gpus, |list| list.split(',').count());
+        guard.backends.contains(&self.backend)
+            && (guard.tools.is_empty() || guard.tools.iter().any(|tool| tool == self.tool))
+            && builds.contains(&self.build_number.unwrap_or(u64::MAX))
+            && guard.has_flag.as_ref().is_none_or(|flag| self.known_flags.contains(flag))
+            && gpus >= guard.min_gpus
+            && guard.when.iter().all(|condition| self.meets(condition))
+            && !guard.unless.iter().any(|condition| self.meets(condition))
+    }
+
+    fn meets(&self, condition: &Condition) -> bool {
+        self.value(&condition.flags, condition.env.as_deref()).is_some_and(|value| {
+            value.split(',').any(|item| {
+                (condition.is.is_empty() || condition.is.iter().any(|pattern| name_matches(pattern, item)))
+                    && condition.at_least.is_none_or(|least| item.parse().is_ok_and(|number: u64| number >= least))
+            })
+        })
+    }
+
+    fn value(&self, flags: &[impl AsRef<str>], variable: Option<&str>) -> Option<String> {
+        flag_value(self.arguments, flags).or_else(|| self.user.get(variable?)).map(|value| value.to_lowercase())
+    }
+}

@@ -1,0 +1,17 @@
+//! Reads a llama.cpp command line as llama.cpp does.
+
+use std::ffi::OsString;
+
+/// What follows the last of `flags`. llama.cpp reads `_` in a long flag as `-`.
+pub fn flag_value(arguments: &[OsString], flags: &[impl AsRef<str>]) -> Option<String> {
+    let word = |index: usize| arguments.get(index).map(|word| word.to_string_lossy()).unwrap_or_default();
+    (0..arguments.len()).rev().find_map(|index| {
+        let argument = word(index);
+        let (name, attached) = argument.split_once('=').map_or((&*argument, None), |(name, value)| (name, Some(value)));
+        let name = name.replace('_', "-");
+        flags
+            .iter()
+            .any(|flag| flag.as_ref() == name)
+            .then(|| attached.map_or_else(|| word(index + 1).into(), str::to_owned))
+    })
+}

@@ -1,0 +1,6 @@
+//! llama.cpp's own languages: its command line, its server's requests and its model files.
+
+mod arguments;
+pub mod gguf;
+
+pub use arguments::flag_value;

@@ -1,0 +1,263 @@
+//! The checks on any build, changing nothing.
+
+use std::ffi::OsString;
+use std::io::Read;
+use std::path::{Path, PathBuf};
+
+use crate::archive::{self, Inventory};
+use crate::cause::Cause;
+use crate::checks::{self, Check, Goal, Layout, Name, Proof, Report, Status};
+use crate::digest::Sha256;
+use crate::environment::{self, Environment, Inherited};
+use crate::error::{Error, Exit, Result};
+use crate::gfx::{Backend, Gfx};
+use crate::host::{GpuChoice, Host};
+use crate::process::Scratch;
+use crate::progress::Progress;
+use crate::select::Choices;
+use crate::store::{Record, Store};
+use crate::{packages, text};
+
+#[derive(Default)]
+pub struct Request {
+    pub backend: Option<Backend>,
+    pub gfx: Vec<Gfx>,
+    pub gpus: Vec<GpuChoice>,
+    pub require: Vec<String>,
+    pub is_static: bool,
+    pub sha256: Option<Sha256>,
+    pub glibc: Option<String>,
+    pub model: Option<(PathBuf, Vec<OsString>)>,
+    pub rpc: Vec<String>,
+}
+
+#[derive(Default)]
+pub struct Verification {
+    pub report: Report,
+    pub is_ok: bool,
+    /// For the active build.
+    pub record: Option<Record>,
+    pub backend: Option<Backend>,
+    /// The folder of `llama-server`; for an archive, the archive.
+    pub path: PathBuf,
+    /// What makes the build work. For an archive, `$BUILD` stands for where it is unpacked.
+    pub environment: Option<Environment>,
+    pub instructions: Vec<String>,
+}
+
+pub const UNPACKED: &str = "$BUILD";
+
+impl Request {
+    fn refine<'a>(&self, goal: Goal<'a>) -> Goal<'a> {
+        let proof = if self.is_static { Proof::Static } else { goal.proof };
+        Goal {
+            require: [&goal.require[..], &self.require].concat(),
+            // An override is only ever the proof's to decide.
+            may_override: proof == Proof::Inference || self.gfx.is_empty(),
+            glibc: self.glibc.clone(),
+            model: self.model.clone(),
+            rpc: self.rpc.clone(),
+            proof,
+            ..goal
+        }
+    }
+}
+
+pub fn active(store: &Store, host: &Host, request: &Request, progress: &dyn Progress) -> Result<Verification> {
+    let id = store.active_id().ok_or_else(|| store.not_installed().hint("or name a build: `gfxup verify DIR`"))?;
+    let _in_use = store.hold(&id);
+    let mut verification =
+        Verification { instructions: vec!["`gfxup update --verify` mends it".into()], ..Verification::default() };
+    progress.step(&format!("checking the active build {id}"));
+    let mut checks = vec![rehash(store, &id)?];
+    let record = match store.record(&id) {
+        Err(error) if error.cause == Cause::DAMAGED_RECEIPT => {
+            return Ok(Verification { report: Report { checks, ..Report::default() }, ..verification });
+        }
+        record => record?,
+    };
+    if let Some(expected) = request.sha256.filter(|expected| *expected != record.build.identity) {
+        checks[0] = Check::failed(
+            Name::Checksum,
+            Cause::CHECKSUM_MISMATCH,
+            format!("it was installed from {}, not {expected}", record.build.identity),
+        );
+    }
+    checks.push(match &store.broken_launchers(&record.facts.tools)?[..] {
+        [] => Check::ok(Name::Launchers, "each tool has its launcher"),
+        broken => Check::failed(
+            Name::Launchers,
+            Cause::MISSING_LAUNCHER,
+            format!("the launcher of {} is missing or damaged", text::first_few(broken, ", ")),
+        ),
+    });
+    // Files that are not the ones installed are not run.
+    if !checks[0].blocks {
+        let mut choices = store.choices()?.unwrap_or_default().on(host);
+        if !request.gfx.is_empty() || !request.gpus.is_empty() {
+            (choices.gfx, choices.gpus) = (request.gfx.clone(), request.gpus.clone());
+        }
+        let goal = Goal { preferred: Some(record.plan.clone()), ..choices.goal(host, record.plan.backend) };
+        verification.report = checks::validate(&Layout::inside(&store.files(&id))?, &request.refine(goal), progress)?;
+    }
+    verification.report.checks.splice(..0, checks);
+    // It counts as working only in the way that its launchers start it.
+    let is_as_launched = |check: &Check| check.variant.as_ref().is_none_or(|variant| *variant == record.plan.label());
+    verification.is_ok = verification.report.proven.is_some() && !verification.report.obstacles().any(is_as_launched);
+    if verification.is_ok || verification.report.obstacles().all(|check| check.name > Name::Features) {
+        verification.instructions.clear();
+    }
+    verification.instructions.splice(..0, advice(&verification, host));
+    Ok(Verification {
+        backend: Some(record.plan.backend),
+        path: store.tools(&record.build),
+        record: Some(record),
+        ..verification
+    })
+}
+
+pub fn foreign(path: &Path, host: &Host, request: &Request, progress: &dyn Progress) -> Result<Verification> {
+    let mut verification = Verification { path: path.into(), ..Verification::default() };
+    let scratch = is_archive(path)
+        .then(|| Scratch::for_programs(path.metadata().map_or(0, |file| file.len() * 3)))
+        .transpose()?;
+    let (checksum, layout) = match open(path, scratch.as_ref(), request.sha256, progress) {
+        Ok(opened) => opened,
+        Err(error) if error.exit == Exit::NotWorking => {
+            verification.report.checks.push(Check::failed(Name::Checksum, error.cause, error.message));
+            return Ok(verification);
+        }
+        Err(error) => return Err(error),
+    };
+    let goal = Goal { every_ordering: true, ..request.refine(goal_for(&layout, host, request)) };
+    verification.report = checks::validate(&layout, &goal, progress)?;
+    verification.report.checks.insert(0, checksum);
+    let unaided =
+        verification.report.proven.as_ref().and_then(|proven| checks::check_unaided(&layout, &goal, proven.plan()));
+    verification.report.checks.extend(unaided);
+    // A floor is about other machines, where this one's ROCm is no way round it.
+    let is_above_floor = |check: &Check| request.glibc.is_some() && check.cause == Some(Cause::GLIBC_TOO_OLD);
+    if verification.report.obstacles().any(is_above_floor) {
+        verification.report.proven = None;
+    }
+    verification.is_ok = verification.report.proven.is_some();
+    verification.instructions = advice(&verification, host);
+    // Whoever gates a bundle is not installing it.
+    verification.instructions.retain(|step| !request.is_static || !step.contains("gfxup install"));
+    let shown_root = if scratch.is_some() { Path::new(UNPACKED) } else { &layout.root };
+    let environment = verification
+        .report
+        .proven
+        .as_ref()
+        .map(|proven| environment::environment(proven.plan(), shown_root, &host.topology, &Inherited::default()));
+    Ok(Verification {
+        environment,
+        backend: Some(goal.backend),
+        path: if scratch.is_some() { path } else { layout.bin() }.into(),
+        ..verification
+    })
+}
+
+/// The `checksum` check of an installed build.
+pub fn rehash(store: &Store, id: &str) -> Result<Check> {
+    let Some(listed) = store.inventory(id)? else {
+        return Ok(Check::failed(Name::Checksum, Cause::DAMAGED_RECEIPT, "the receipt is missing or damaged"));
+    };
+    let differences = match Inventory::scan(&store.files(id)) {
+        Ok(present) => listed.differences(&present),
+        Err(error) => vec![error.to_string()],
+    };
+    Ok(match &differences[..] {
+        [] => Check::ok(Name::Checksum, format!("all {} files are as they were installed", listed.0.len())),
+        _ => Check::failed(Name::Checksum, Cause::MODIFIED_FILES, text::first_few(&differences, "; ")),
+    })
+}
+
+/// Proves a kept build on today's host, starting with the ordering that it has been using.
+pub fn prove_kept(
+    layout: &Layout,
+    record: &Record,
+    host: &Host,
+    choices: &Choices,
+    progress: &dyn Progress,
+) -> Result<Report> {
+    checks::validate(
+        layout,
+        &Goal { preferred: Some(record.plan.clone()), ..choices.goal(host, record.plan.backend) },
+        progress,
+    )
+}
+
+/// As opposed to a folder, or to the server itself.
+pub fn is_archive(path: &Path) -> bool {
+    let mut magic = [0; 4];
+    let is_program = path.is_file()
+        && std::fs::File::open(path).and_then(|mut file| file.read_exact(&mut magic)).is_ok()
+        && (magic == *b"\x7fELF" || magic.starts_with(b"#!"));
+    !path.is_dir() && !is_program
+}
+
+fn open(
+    path: &Path,
+    scratch: Option<&Scratch>,
+    expected: Option<Sha256>,
+    progress: &dyn Progress,
+) -> Result<(Check, Layout)> {
+    let Some(scratch) = scratch else {
+        if expected.is_some() {
+            return Err(Error::usage("`--sha256` checks an archive, and this is not one"));
+        }
+        return Ok((
+            Check::new(Name::Checksum, Status::Skipped, "a folder has no published hash"),
+            Layout::find(path)?,
+        ));
+    };
+    let name = path.display().to_string();
+    progress.step(&format!("unpacking `{name}`"));
+    let unpacked = archive::unpack_file(path, expected, scratch.path()).map_err(|error| error.about(&name))?;
+    let checksum = match expected {
+        Some(_) => Check::ok(Name::Checksum, "it has the given SHA-256"),
+        None => {
+            Check::new(Name::Checksum, Status::Skipped, format!("no `--sha256` was given; it is {}", unpacked.sha256))
+        }
+    };
+    Ok((
+        checksum,
+        Layout::inside(scratch.path())
+            .map_err(|error| Error { message: format!("`{name}` holds no `llama-server`"), ..error })?,
+    ))
+}
+
+/// Goes as far as this host allows.
+fn goal_for<'a>(layout: &Layout, host: &'a Host, request: &Request) -> Goal<'a> {
+    let topology = &host.topology;
+    let has_any_gpu = !topology.gpus.is_empty()
+        || !topology.other_gpus.is_empty()
+        || std::env::var_os(environment::VULKAN_MASK).is_some();
+    let has = |backend| layout.backends.contains(&backend);
+    let prefers_vulkan = has(Backend::Vulkan) && has_any_gpu && !topology.is_rocm_usable() && request.gfx.is_empty();
+    let backend = request.backend.unwrap_or(match () {
+        () if has(Backend::Rocm) && !prefers_vulkan => Backend::Rocm,
+        () if has(Backend::Vulkan) && (has_any_gpu || request.is_static || !request.gfx.is_empty()) => Backend::Vulkan,
+        () => Backend::Cpu,
+    });
+    let goal = Goal::new(host, backend, &request.gpus, &request.gfx);
+    if backend == Backend::Rocm && topology.gpus.is_empty() { Goal { proof: Proof::Start, ..goal } } else { goal }
+}
+
+/// The packages that would mend a failed build, or else the catalogue's step for its cause.
+fn advice(verification: &Verification, host: &Host) -> Vec<String> {
+    if verification.is_ok {
+        return Vec::new();
+    }
+    let report = &verification.report;
+    let packages =
+        report.obstacles().find_map(|check| packages::remedy(host, &check.missing)).map(|remedy| remedy.instructions);
+    let access = crate::diagnose::doctor::access(host).into_iter().map(|finding| finding.fix);
+    let access = access.filter(|_| report.obstacles().any(|check| check.name == Name::Devices));
+    // Most of the catalogue's steps lead here, which would be no help.
+    let known = crate::manifests::failures::advice(&report.cause())
+        .map(|advice| advice.remedy.clone())
+        .filter(|remedy| !remedy.contains("gfxup verify"));
+    packages.unwrap_or_else(|| access.chain(known).collect())
+}

@@ -1,0 +1,101 @@
+//! What the user asked of `install`. It is stored, and `update` asks for the same.
+
+use std::path::{Path, PathBuf};
+
+use serde::{Deserialize, Serialize};
+
+use crate::checks::{Goal, Proof};
+use crate::gfx::{Backend, Gfx};
+use crate::host::{GpuChoice, Host};
+use crate::publisher::{Asset, Tag};
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Choices {
+    /// `None` is `auto`.
+    pub backend: Option<Backend>,
+    pub from: Option<Provider>,
+    pub tag: Option<Tag>,
+    pub gfx: Vec<Gfx>,
+    pub gpus: Vec<GpuChoice>,
+    pub require: Vec<String>,
+    pub proof: Proof,
+    pub source: SourceChoice,
+    pub cmake_args: Vec<String>,
+    pub jobs: Option<usize>,
+    /// Without any login.
+    pub mirror: Option<String>,
+    pub locked: Option<Vec<Asset>>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Provider {
+    Publisher(String),
+    /// An archive or a folder.
+    Path(PathBuf),
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum SourceChoice {
+    /// Only when no ROCm prebuilt passes.
+    #[default]
+    Fallback,
+    Never,
+    /// The release's own source archive.
+    Release,
+    /// A tree or an archive.
+    Path(PathBuf),
+    Git {
+        url: String,
+        reference: Option<String>,
+    },
+}
+
+impl Choices {
+    pub fn goal<'a>(&self, host: &'a Host, backend: Backend) -> Goal<'a> {
+        let goal = Goal::new(host, backend, &self.gpus, &self.gfx);
+        Goal { require: self.require.clone(), proof: goal.proof.min(self.proof), ..goal }
+    }
+
+    /// The user's own archive, folder or source tree, which no publisher is asked about.
+    pub fn own_files(&self) -> Option<&Path> {
+        match (&self.from, &self.source) {
+            (Some(Provider::Path(path)), _) | (_, SourceChoice::Path(path)) => Some(path),
+            _ => None,
+        }
+    }
+
+    /// Whether there is nothing newer to move to.
+    pub fn is_fixed(&self) -> bool {
+        self.own_files().is_some() || self.locked.is_some()
+    }
+
+    /// Whether `--gfx` names only other targets than those of the AMD GPUs that are here.
+    pub fn misses_gpus(&self, host: &Host) -> bool {
+        let here = host.topology.targets(&host.topology.select(&[GpuChoice::All]));
+        !self.gfx.is_empty() && !here.is_empty() && !here.iter().any(|gfx| self.gfx.contains(gfx))
+    }
+
+    /// For a build that is installed: it has to work on the GPUs that are here, whichever it was meant for.
+    #[must_use]
+    pub fn on(self, host: &Host) -> Self {
+        if self.misses_gpus(host) { Self { gfx: Vec::new(), ..self } } else { self }
+    }
+
+    pub fn allows_publisher(&self, name: &str) -> bool {
+        self.from.as_ref().is_none_or(|from| matches!(from, Provider::Publisher(chosen) if chosen == name))
+    }
+
+    /// The form that may be written down: a git address loses its login.
+    pub fn without_secrets(&self) -> Self {
+        let mut choices = self.clone();
+        if let SourceChoice::Git { url, .. } = &mut choices.source
+            && let Ok(location @ crate::fetch::Location::Web(_)) = crate::fetch::Location::parse(url, "--source")
+        {
+            *url = location.to_string();
+        }
+        choices
+    }
+}
