@@ -5,7 +5,7 @@ use std::path::Path;
 use serde_json::json;
 
 use super::args::{self, Hardware, Release};
-use super::{Answer, App, values};
+use super::{Answer, App, settings};
 use crate::error::{Error, Result};
 use crate::fetch::Location;
 use crate::gfx::Backend;
@@ -19,7 +19,7 @@ use crate::ui::{Page, builds};
 
 pub fn mirror(app: &App, args: &args::Mirror) -> Result<Answer> {
     let (host, mut choices) = (Host::detect()?, choices(&args.release, &args.hardware)?);
-    let locked = args.locked.as_deref().map(values::lock_file).transpose()?;
+    let locked = args.locked.as_deref().map(settings::lock_file).transpose()?;
     // `GFXUP_MIRROR` may well name the very folder that is being refreshed.
     let is_itself = |upstream: &Location| matches!(upstream, Location::File(path) if path.canonicalize().ok() == args.folder.canonicalize().ok());
     let catalog = app.catalog(args.release.source.location(None)?.filter(|upstream| !is_itself(upstream)))?;

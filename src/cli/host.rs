@@ -73,7 +73,7 @@ pub fn doctor(app: &App, args: &Doctor) -> Result<Answer> {
 
 /// The last whole lines of a log.
 fn tail(path: &Path) -> Result<String> {
-    let (mut file, mut bytes) = (fs_err::File::open(super::values::existing(path, "the log")?)?, Vec::new());
+    let (mut file, mut bytes) = (fs_err::File::open(super::settings::existing(path, "the log")?)?, Vec::new());
     // An even offset keeps UTF-16 in step.
     let skipped = file.seek(SeekFrom::Start(file.metadata()?.len().saturating_sub(LONGEST_ATTACHMENT) & !1))?;
     file.read_to_end(&mut bytes)?;

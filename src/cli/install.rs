@@ -3,7 +3,7 @@
 use serde_json::{Value, json};
 
 use super::args::{Install, Update};
-use super::{Answer, App, values};
+use super::{Answer, App, settings};
 use crate::cause::Cause;
 use crate::environment::{self, Inherited};
 use crate::error::{Error, Result};
@@ -98,13 +98,13 @@ fn choices(args: &Install, host: &Host) -> Result<Choices> {
         require: args.demands.require.clone(),
         proof: args.proof,
         source: match &args.compile {
-            Some(source) => values::source(source.as_deref())?,
+            Some(source) => settings::source(source.as_deref())?,
             None if args.no_source => SourceChoice::Never,
             None => SourceChoice::Fallback,
         },
         cmake_args: args.cmake_arg.clone(),
         jobs: args.jobs.map(usize::from),
-        locked: args.locked.as_deref().map(values::lock_file).transpose()?,
+        locked: args.locked.as_deref().map(settings::lock_file).transpose()?,
         ..args.release.choices(&args.hardware)?
     };
     let has_own_source = matches!(choices.source, SourceChoice::Path(_) | SourceChoice::Git { .. });

@@ -7,6 +7,7 @@ mod host;
 mod install;
 mod itself;
 mod run;
+mod settings;
 mod values;
 mod verify;
 

@@ -3,7 +3,7 @@
 use serde_json::{Value, json};
 
 use super::args::Verify;
-use super::{Answer, App, install, values};
+use super::{Answer, App, install, settings};
 use crate::checks::Name;
 use crate::environment::Environment;
 use crate::error::{Error, Result};
@@ -30,14 +30,14 @@ pub fn verify(app: &App, args: &Verify) -> Result<Answer> {
         model: args
             .model
             .as_deref()
-            .map(|model| values::existing(model, "the model"))
+            .map(|model| settings::existing(model, "the model"))
             .transpose()?
             .map(|model| (model, args.flags.clone())),
         rpc: args.rpc.clone(),
     };
     let (verification, mut json) = match &args.path {
         Some(path) => {
-            let verification = verify::foreign(&values::existing(path, "the build")?, &host, &request, &app.ui)?;
+            let verification = verify::foreign(&settings::existing(path, "the build")?, &host, &request, &app.ui)?;
             let json = json!({"build": foreign_build(&verification), "environment": verification.environment.as_ref().map(|found| &found.changes)});
             (verification, json)
         }

@@ -5,7 +5,7 @@ use std::sync::LazyLock;
 
 use regex::bytes::Regex;
 
-use super::signs::compile;
+use super::pattern::compile;
 use crate::gfx::Gfx;
 use crate::manifests::failures::FAILURES;
 use crate::manifests::targets;

@@ -4,6 +4,7 @@ mod clues;
 pub mod doctor;
 mod kernel_log;
 mod lines;
+mod pattern;
 pub mod redact;
 mod signs;
 

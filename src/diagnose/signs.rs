@@ -3,10 +3,11 @@
 use std::collections::{BTreeMap, HashMap};
 use std::sync::LazyLock;
 
-use regex::bytes::{Regex, RegexBuilder, RegexSet, RegexSetBuilder};
+use regex::bytes::{Regex, RegexSet, RegexSetBuilder};
 
 use super::RedHerring;
 use super::clues::{self, Clues};
+use super::pattern::compile;
 use crate::manifests::failures::FAILURES;
 use crate::process::Ending;
 use crate::text;
@@ -69,10 +70,6 @@ impl Patterns {
 
 pub fn warm_up() {
     LazyLock::force(&FOR_SHORT_LINES);
-}
-
-pub fn compile(pattern: &str) -> Regex {
-    RegexBuilder::new(pattern).case_insensitive(true).unicode(false).build().expect("the tests compile every pattern")
 }
 
 pub struct Sighting {

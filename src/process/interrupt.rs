@@ -8,7 +8,7 @@ use rustix::process::Pid;
 use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM};
 
 use super::Signal;
-use super::supervised::end_group;
+use super::group::end_group;
 
 pub(super) struct Leftovers {
     pub groups: BTreeSet<i32>,

@@ -1,6 +1,7 @@
 //! Child processes that end when they should: by a deadline, by a signal to gfxup, or with gfxup's death.
 
 mod ending;
+mod group;
 mod interrupt;
 mod relay;
 mod scratch;

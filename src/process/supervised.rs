@@ -8,12 +8,10 @@ use std::thread::sleep;
 use std::time::{Duration, Instant};
 
 use backon::{BlockingRetryable, ConstantBuilder};
-use rustix::process::{
-    Pid, Resource, Rlimit, Signal, WaitOptions, kill_process_group, set_parent_process_death_signal, setrlimit,
-    test_kill_process_group, waitpgid,
-};
+use rustix::process::{Pid, Resource, Rlimit, Signal, set_parent_process_death_signal, setrlimit};
 
 use super::Ending;
+use super::group::{end_group, within};
 use super::interrupt::leftovers;
 
 /// Of each stream, the start and the end are kept.
@@ -154,27 +152,6 @@ impl Supervised {
 impl Drop for Supervised {
     fn drop(&mut self) {
         self.stop();
-    }
-}
-
-/// Asks first, since Ninja keeps its compilers in groups of their own and stops them only when it is asked to. The last
-/// wait is bounded too: a task stuck in the GPU driver ignores KILL.
-pub(super) fn end_group(group: Pid) {
-    for (signal, patience) in [(Signal::TERM, 1), (Signal::KILL, 3)] {
-        if kill_process_group(group, signal).is_err() {
-            return;
-        }
-        within(Duration::from_secs(patience), || {
-            while let Ok(Some(_)) = waitpgid(group, WaitOptions::NOHANG) {}
-            test_kill_process_group(group).is_err()
-        });
-    }
-}
-
-fn within(limit: Duration, mut is_done: impl FnMut() -> bool) {
-    let start = Instant::now();
-    while !is_done() && start.elapsed() < limit {
-        sleep(Duration::from_millis(1));
     }
 }
 
