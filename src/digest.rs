@@ -71,16 +71,15 @@ impl FromStr for Sha256 {
 
     fn from_str(text: &str) -> Result<Self, NotSha256> {
         let lower = text.trim().to_ascii_lowercase();
-        let hex = lower.strip_prefix("sha256:").unwrap_or(&lower);
-        let digits: Option<Vec<u32>> = hex.chars().map(|c| c.to_digit(16)).collect();
-        let digits = digits.filter(|digits| digits.len() == 64).ok_or_else(|| NotSha256(text.to_owned()))?;
-        Ok(Self(std::array::from_fn(|i| (digits[2 * i] << 4 | digits[2 * i + 1]) as u8)))
+        hex::FromHex::from_hex(lower.strip_prefix("sha256:").unwrap_or(&lower))
+            .map(Self)
+            .map_err(|_| NotSha256(text.to_owned()))
     }
 }
 
 impl fmt::Display for Sha256 {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        self.0.iter().try_for_each(|byte| write!(f, "{byte:02x}"))
+        f.write_str(&hex::encode(self.0))
     }
 }
 

@@ -2,7 +2,10 @@
 
 use std::io::{self, BufRead, Read};
 use std::sync::mpsc::{Receiver, Sender, channel, sync_channel};
-use std::thread::{Scope, ScopedJoinHandle};
+use std::thread::{Builder, Scope, ScopedJoinHandle};
+
+use rayon::ThreadPoolBuilder;
+use rayon::iter::{ParallelBridge, ParallelIterator};
 
 const CHUNK: usize = 256 << 10;
 const CHUNKS_AHEAD: usize = 16;
@@ -20,9 +23,9 @@ pub struct Pipe {
 pub fn read_ahead<'scope, R: Read + Send + 'scope>(
     scope: &'scope Scope<'scope, '_>,
     mut source: R,
-) -> (Pipe, ScopedJoinHandle<'scope, R>) {
+) -> io::Result<(Pipe, ScopedJoinHandle<'scope, R>)> {
     let ((send, full), (spent, recycled)) = (sync_channel(CHUNKS_AHEAD), channel::<Vec<u8>>());
-    let thread = scope.spawn(move || {
+    let thread = Builder::new().spawn_scoped(scope, move || {
         loop {
             let mut chunk = recycled.try_iter().find(|chunk| !chunk.is_empty()).unwrap_or_else(|| vec![0; CHUNK]);
             let read = source.read(&mut chunk);
@@ -31,28 +34,23 @@ pub fn read_ahead<'scope, R: Read + Send + 'scope>(
                 return source;
             }
         }
-    });
-    (Pipe { full, spent, chunk: Vec::new(), unread: 0..0 }, thread)
+    })?;
+    Ok((Pipe { full, spent, chunk: Vec::new(), unread: 0..0 }, thread))
 }
 
 pub fn join<T>(thread: ScopedJoinHandle<'_, T>) -> T {
     thread.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic))
 }
 
-/// Applies `work` to every item on all cores, and returns the results in the items' order.
-pub fn map_parallel<T: Sync, U: Send>(items: &[T], work: impl Fn(&T) -> U + Sync) -> Vec<U> {
-    let next = std::sync::atomic::AtomicUsize::new(0);
-    let worker = || {
-        let claims = std::iter::repeat_with(|| next.fetch_add(1, std::sync::atomic::Ordering::Relaxed));
-        claims.map_while(|index| Some((index, work(items.get(index)?)))).collect::<Vec<_>>()
-    };
+/// Applies `work` to the items on all cores, starting them in order. The first error stops the rest.
+pub fn try_map_parallel<T: Sync, U: Send, E: Send + From<io::Error>>(
+    items: &[T],
+    work: impl Fn(&T) -> Result<U, E> + Send + Sync,
+) -> Result<Vec<(&T, U)>, E> {
     let threads = std::thread::available_parallelism().map_or(1, usize::from).min(8);
-    let mut results: Vec<_> = std::thread::scope(|scope| {
-        let workers: Vec<_> = (0..threads).map(|_| scope.spawn(worker)).collect();
-        workers.into_iter().flat_map(join).collect()
-    });
-    results.sort_by_key(|(index, _)| *index);
-    results.into_iter().map(|(_, result)| result).collect()
+    let pool = ThreadPoolBuilder::new().num_threads(threads).build();
+    let pool = pool.map_err(|error| io::Error::new(io::ErrorKind::WouldBlock, error))?;
+    pool.install(|| items.iter().par_bridge().map(|item| Ok((item, work(item)?))).collect())
 }
 
 impl BufRead for Pipe {

@@ -2,41 +2,9 @@
 
 use std::ffi::OsStr;
 
-/// Decodes UTF-8 or UTF-16, with or without a byte-order mark, and makes every line end in LF.
+/// Decodes UTF-8, or what a byte-order mark announces, and makes every line end in LF.
 pub fn decode(bytes: &[u8]) -> String {
-    let text = match Encoding::sniff(bytes) {
-        (Encoding::Utf8, mark) => String::from_utf8_lossy(&bytes[mark..]).into_owned(),
-        (Encoding::Utf16 { big_endian }, mark) => utf16(&bytes[mark..], big_endian),
-    };
-    text.replace("\r\n", "\n").replace('\r', "\n")
-}
-
-#[derive(Clone, Copy)]
-pub enum Encoding {
-    Utf8,
-    Utf16 { big_endian: bool },
-}
-
-impl Encoding {
-    /// The encoding of a text that starts with `head`, and the length of its byte-order mark.
-    pub fn sniff(head: &[u8]) -> (Self, usize) {
-        let head = &head[..head.len().min(512)];
-        let mostly_zero =
-            |parity| head.iter().skip(parity).step_by(2).filter(|byte| **byte == 0).count() * 4 > head.len();
-        match head {
-            [0xEF, 0xBB, 0xBF, ..] => (Self::Utf8, 3),
-            [0xFF, 0xFE, ..] => (Self::Utf16 { big_endian: false }, 2),
-            [0xFE, 0xFF, ..] => (Self::Utf16 { big_endian: true }, 2),
-            _ if mostly_zero(0) != mostly_zero(1) => (Self::Utf16 { big_endian: mostly_zero(0) }, 0),
-            _ => (Self::Utf8, 0),
-        }
-    }
-}
-
-pub fn utf16(bytes: &[u8], big_endian: bool) -> String {
-    let unit = if big_endian { u16::from_be_bytes } else { u16::from_le_bytes };
-    let units = bytes.as_chunks::<2>().0.iter().copied().map(unit);
-    char::decode_utf16(units).map(|decoded| decoded.unwrap_or(char::REPLACEMENT_CHARACTER)).collect()
+    encoding_rs::UTF_8.decode(bytes).0.replace("\r\n", "\n").replace('\r', "\n")
 }
 
 /// Drops escape sequences, control characters and direction overrides. Line breaks stay.
@@ -64,9 +32,8 @@ pub fn excerpt(text: &str) -> String {
 
 /// `word` as one word of a POSIX shell line.
 pub fn shell_word(word: impl AsRef<OsStr>) -> String {
-    let word = word.as_ref().to_string_lossy();
-    let plain = |c: char| c.is_ascii_alphanumeric() || "_-+./:,=@%".contains(c);
-    if !word.is_empty() && word.chars().all(plain) { word.into() } else { format!("'{}'", word.replace('\'', r"'\''")) }
+    // No argument can hold a NUL, which is all that cannot be quoted.
+    shlex::Quoter::new().allow_nul(true).quote(&word.as_ref().to_string_lossy()).unwrap_or_default().into_owned()
 }
 
 pub fn shell_line<T: AsRef<OsStr>>(words: impl IntoIterator<Item = T>) -> String {
@@ -117,7 +84,7 @@ mod tests {
             b"\xEF\xBB\xBFab\r\ncd".to_vec(),
             b"ab\rcd".to_vec(),
             wide(u16::to_le_bytes, "\u{FEFF}ab\r\ncd"),
-            wide(u16::to_be_bytes, "ab\ncd"),
+            wide(u16::to_be_bytes, "\u{FEFF}ab\ncd"),
         ] {
             assert_eq!(decode(&bytes), "ab\ncd");
         }
@@ -130,7 +97,7 @@ mod tests {
 
     #[test]
     fn a_shell_reads_quoted_words_back() {
-        let words = ["it's", "$(id)", "a b", "", "*", "~", "x\ny"];
+        let words = ["it's", "$(id)", "a b", "", "*", "~", "x\ny", "{a,b}", "a=b"];
         let script = format!("printf '%s|' {}", shell_line(words));
         let output = std::process::Command::new("sh").args(["-c", &script]).output().unwrap();
         assert_eq!(String::from_utf8(output.stdout).unwrap(), words.join("|") + "|");

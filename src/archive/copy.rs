@@ -1,8 +1,10 @@
 //! Copies a folder under the entry policy, so that an adopted build is as self-contained as an unpacked one.
 
-use std::io::BufReader;
+use std::io::{self, BufReader};
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
+
+use walkdir::WalkDir;
 
 use super::tree::Tree;
 use super::{Error, Inventory};
@@ -12,28 +14,38 @@ use super::{Error, Inventory};
 pub fn copy_folder(from: &Path, into: &Path, is_wanted: impl Fn(&Path) -> bool) -> Result<Inventory, Error> {
     let (from, tree) = (fs_err::canonicalize(from)?, Tree::new(into));
     let destination = fs_err::canonicalize(into)?;
-    let mut folders = vec![PathBuf::new()];
-    while let Some(folder) = folders.pop() {
-        for entry in fs_err::read_dir(from.join(&folder))? {
-            let entry = entry?;
-            let name = folder.join(entry.file_name());
-            let Ok(real) = entry.path().canonicalize() else { continue };
-            if !is_wanted(&name) || real == destination {
+    let mut walk = WalkDir::new(&from).min_depth(1).follow_links(true).into_iter();
+    while let Some(entry) = walk.next() {
+        let entry = match entry {
+            // A link that dangles, or leads in a circle.
+            Err(error) if error.path().is_some_and(Path::is_symlink) => continue,
+            entry => entry.map_err(io::Error::from)?,
+        };
+        let (name, real) =
+            (entry.path().strip_prefix(&from).unwrap_or(entry.path()), fs_err::canonicalize(entry.path())?);
+        let inside = real.strip_prefix(&from).ok().filter(|inside| entry.path_is_symlink() && is_wanted(inside));
+        let is_folder = entry.file_type().is_dir();
+        match inside {
+            _ if !is_wanted(name) || real == destination || from.starts_with(&real) => {}
+            Some(inside) => tree.symlink(name, &path_from(name.parent().unwrap_or(name), inside))?,
+            None if is_folder => {
+                tree.folder(name)?;
                 continue;
             }
-            let (is_link, metadata) = (entry.file_type()?.is_symlink(), fs_err::metadata(&real)?);
-            match real.strip_prefix(&from) {
-                Ok(inside) if is_link && is_wanted(inside) => tree.symlink(&name, &path_from(&folder, inside))?,
-                _ if metadata.is_file() => {
-                    let mut content = BufReader::with_capacity(256 << 10, fs_err::File::open(&real)?);
-                    tree.file(&name, metadata.len(), metadata.mode() & 0o100 != 0, &mut content)?;
-                }
-                _ if metadata.is_dir() && !from.starts_with(&real) => {
-                    tree.folder(&name)?;
-                    folders.push(name);
-                }
-                _ => {}
+            None if entry.file_type().is_file() => {
+                let file = fs_err::File::open(&real)?;
+                let metadata = file.metadata()?;
+                tree.file(
+                    name,
+                    metadata.len(),
+                    metadata.mode() & 0o100 != 0,
+                    &mut BufReader::with_capacity(256 << 10, file),
+                )?;
             }
+            None => {}
+        }
+        if is_folder {
+            walk.skip_current_dir();
         }
     }
     tree.finish()

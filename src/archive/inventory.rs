@@ -6,9 +6,10 @@ use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
+use walkdir::WalkDir;
 
 use crate::digest::Sha256;
-use crate::pipe::map_parallel;
+use crate::pipe::try_map_parallel;
 
 /// Keyed by relative path.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -25,27 +26,23 @@ impl Inventory {
     /// Hashes every file below `root`, on all cores. Hard links are read once.
     pub fn scan(root: &Path) -> io::Result<Self> {
         let (mut entries, mut inodes) = (BTreeMap::new(), HashMap::<_, (_, Vec<PathBuf>)>::new());
-        let mut folders = vec![PathBuf::new()];
-        while let Some(folder) = folders.pop() {
-            for entry in fs_err::read_dir(root.join(&folder))? {
-                let entry = entry?;
-                let (name, metadata) = (folder.join(entry.file_name()), entry.metadata()?);
-                if metadata.is_dir() {
-                    folders.push(name);
-                } else if metadata.is_symlink() {
-                    entries.insert(name, Content::Link { target: fs_err::read_link(entry.path())? });
-                } else if metadata.is_file() {
-                    inodes.entry((metadata.dev(), metadata.ino())).or_insert((metadata, Vec::new())).1.push(name);
-                }
+        for entry in WalkDir::new(root).min_depth(1) {
+            let entry = entry?;
+            let (name, metadata) =
+                (entry.path().strip_prefix(root).unwrap_or(entry.path()).to_owned(), entry.metadata()?);
+            if metadata.is_symlink() {
+                entries.insert(name, Content::Link { target: fs_err::read_link(entry.path())? });
+            } else if metadata.is_file() {
+                inodes.entry((metadata.dev(), metadata.ino())).or_insert((metadata, Vec::new())).1.push(name);
             }
         }
         let mut files: Vec<_> = inodes.into_values().collect();
         files.sort_by_key(|(metadata, _)| std::cmp::Reverse(metadata.len()));
-        let hashes = map_parallel(&files, |(_, names)| Sha256::of_file(&root.join(&names[0])));
-        for ((metadata, names), sha256) in files.into_iter().zip(hashes) {
-            let file =
-                Content::File { sha256: sha256?, size: metadata.len(), executable: metadata.mode() & 0o100 != 0 };
-            entries.extend(names.into_iter().map(|name| (name, file.clone())));
+        for ((metadata, names), sha256) in
+            try_map_parallel(&files, |(_, names)| Sha256::of_file(&root.join(&names[0])))?
+        {
+            let file = Content::File { sha256, size: metadata.len(), executable: metadata.mode() & 0o100 != 0 };
+            entries.extend(names.iter().map(|name| (name.clone(), file.clone())));
         }
         Ok(Self(entries))
     }

@@ -71,9 +71,9 @@ pub fn unpack_file(archive: &Path, expected: Option<Sha256>, into: &Path) -> Res
 pub fn unpack(stream: impl Read + Send, file: &Path, expected: Option<Sha256>, into: &Path) -> Result<Unpacked, Error> {
     let tree = Tree::new(into);
     let (streamed, mut source) = std::thread::scope(|scope| {
-        let (packed, reading) = pipe::read_ahead(scope, Hashing { stream, hasher: Hasher::default(), error: None });
-        (unpack_unless_zip(packed, &tree), pipe::join(reading))
-    });
+        let (packed, reading) = pipe::read_ahead(scope, Hashing { stream, hasher: Hasher::default(), error: None })?;
+        io::Result::Ok((unpack_unless_zip(packed, &tree), pipe::join(reading)))
+    })?;
     // A wrong hash explains any damage, so it is worth reading on to learn it.
     let format = match (streamed, expected) {
         (Err(Error::Disk(error)), _) => return Err(error.into()),
@@ -102,7 +102,7 @@ fn unpack_unless_zip(mut packed: pipe::Pipe, tree: &Tree) -> Result<Format, Erro
         Format::Gzip => Box::new(flate2::bufread::MultiGzDecoder::new(packed)),
         Format::Zstd => Box::new(zstd::Decoder::with_buffer(packed)?),
     };
-    std::thread::scope(|scope| tarball::unpack(pipe::read_ahead(scope, inflater).0, tree))?;
+    std::thread::scope(|scope| tarball::unpack(pipe::read_ahead(scope, inflater)?.0, tree))?;
     Ok(format)
 }
 

@@ -3,13 +3,12 @@
 use std::io::{self, BufReader, Read, Seek, SeekFrom};
 use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
-use std::sync::atomic::{AtomicBool, Ordering};
 
 use zip::ZipArchive;
 
 use super::Error;
 use super::tree::{self, Tree};
-use crate::pipe::map_parallel;
+use crate::pipe::try_map_parallel;
 
 const FILE_TYPE: u32 = 0o170_000;
 const REGULAR: u32 = 0o100_000;
@@ -34,12 +33,7 @@ pub fn unpack(path: &Path, tree: &Tree) -> Result<(), Error> {
         entries.push((std::cmp::Reverse(entry.size()), index));
     }
     entries.sort();
-    let has_failed = AtomicBool::new(false);
-    let results = map_parallel(&entries, |(_, index)| match has_failed.load(Ordering::Relaxed) {
-        true => Ok(()),
-        false => unpack_entry(archive.clone(), *index, tree).inspect_err(|_| has_failed.store(true, Ordering::Relaxed)),
-    });
-    results.into_iter().collect()
+    try_map_parallel(&entries, |(_, index)| unpack_entry(archive.clone(), *index, tree)).map(drop)
 }
 
 fn unpack_entry(mut archive: ZipArchive<Cursor>, index: usize, tree: &Tree) -> Result<(), Error> {

@@ -4,6 +4,8 @@ use std::io::Read;
 use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 
+use walkdir::{DirEntry, WalkDir};
+
 use crate::cause::Cause;
 use crate::elf::loader::{Loader, Search};
 use crate::error::{Error, Result};
@@ -12,7 +14,7 @@ use crate::text;
 
 pub const SERVER: &str = "llama-server";
 const DEEPEST: usize = 4;
-const MOST_FOLDERS: usize = 5000;
+const MOST_ENTRIES: usize = 200_000;
 
 #[derive(Clone)]
 pub struct Layout {
@@ -137,18 +139,14 @@ pub(super) fn names(folder: &Path) -> Vec<String> {
 
 /// The shallowest server below `top`, and among equals the one under `build`.
 fn search(top: &Path) -> Option<PathBuf> {
-    let mut level = vec![top.to_owned()];
-    for _ in 0..=DEEPEST {
-        let found = level.iter().map(|folder| folder.join(SERVER)).filter(|server| server.is_file());
-        if let Some(server) = found.min_by_key(|server| !server.ends_with("build/bin/llama-server")) {
-            return Some(server);
-        }
-        let below = level.iter().flat_map(|folder| {
-            names(folder).into_iter().filter(|name| !name.starts_with('.')).map(|name| folder.join(name))
-        });
-        level = below.filter(|path| path.is_dir()).take(MOST_FOLDERS).collect();
-    }
-    None
+    let walk = WalkDir::new(top).max_depth(DEEPEST + 1).follow_links(true).sort_by_file_name().into_iter();
+    let visible =
+        walk.filter_entry(|entry| entry.depth() == 0 || !entry.file_name().as_encoded_bytes().starts_with(b"."));
+    let servers =
+        visible.flatten().take(MOST_ENTRIES).filter(|entry| entry.file_name() == SERVER && entry.file_type().is_file());
+    let nearest = || servers.min_by_key(|server| (server.depth(), !server.path().ends_with("build/bin/llama-server")));
+    // Most builds have it at the top, where nothing needs walking.
+    Some(top.join(SERVER)).filter(|server| server.is_file()).or_else(|| nearest().map(DirEntry::into_path))
 }
 
 fn is_program(folder: &Path, name: &str) -> bool {

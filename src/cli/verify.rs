@@ -11,7 +11,7 @@ use crate::host::Host;
 use crate::ops::verify::{self, Request, UNPACKED, Verification};
 use crate::select;
 use crate::store::Store;
-use crate::ui::environment::{self, Format};
+use crate::text;
 use crate::ui::{Page, Volume, builds, checks};
 
 pub fn verify(app: &App, args: &Verify) -> Result<Answer> {
@@ -63,7 +63,7 @@ pub fn verify(app: &App, args: &Verify) -> Result<Answer> {
         page.heading(format!("passed: {}", builds::proof(proven.proof(), proven.plan().backend)));
     }
     if let Some(found) = verification.environment.as_ref().filter(|found| !found.changes.is_empty()) {
-        launch_lines(&mut page, found)?;
+        launch_lines(&mut page, found);
     }
     let verdict = match report.obstacles().last().map(|check| check.name) {
         Some(Name::Model) => "the build passes, but not with this model and these flags",
@@ -87,22 +87,19 @@ fn foreign_build(verification: &Verification) -> Value {
     })
 }
 
-fn launch_lines(page: &mut Page, found: &Environment) -> Result<()> {
-    let lines = environment::render(found, Format::Shell)?;
-    let place = if lines.contains(UNPACKED) {
-        format!(", where {UNPACKED} is the folder that you unpack it into")
-    } else {
-        String::new()
-    };
+fn launch_lines(page: &mut Page, found: &Environment) {
+    let is_unpacked = found.changes.values().flatten().any(|value| value.contains(UNPACKED));
+    let place =
+        if is_unpacked { format!(", where {UNPACKED} is the folder that you unpack it into") } else { String::new() };
     page.line(format!("launch it in this environment{place}:"));
-    for line in lines.lines() {
-        // It stands inside single quotes, and must expand.
-        let line = if place.is_empty() {
-            line.into()
-        } else {
-            line.replace(UNPACKED, &format!("'\"{UNPACKED}\"'")).replace("=''\"", "=\"")
-        };
-        page.literal(format!("  {}", line.strip_suffix("\"''").map_or(line.clone(), |rest| format!("{rest}\""))));
+    for (name, value) in &found.changes {
+        // All is quoted but the variable, which must expand.
+        let quote = |part: &str| if part.is_empty() { String::new() } else { text::shell_word(part) };
+        page.literal(match value {
+            Some(value) => {
+                format!("  export {name}={}", text::join(value.split(UNPACKED).map(quote), &format!("\"{UNPACKED}\"")))
+            }
+            None => format!("  unset {name}"),
+        });
     }
-    Ok(())
 }

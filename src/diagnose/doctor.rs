@@ -138,8 +138,9 @@ fn permission_fix(host: &Host, denied: &[&str]) -> String {
     let name =
         |group: &u32| table.lines().find(|row| row.split(':').nth(2) == Some(&group.to_string()))?.split(':').next();
     let names: Option<Vec<_>> = groups.iter().map(name).collect();
-    let names = names.filter(|names| !names.is_empty()).map_or("render,video".into(), |names| names.join(","));
-    format!("run `{} \"$USER\"`, then log in again", packages::as_root(&text::shell_line(["usermod", "-aG", &names])))
+    let names = names.filter(|names| !names.is_empty()).unwrap_or(vec!["render", "video"]);
+    let names = text::join(names.into_iter().map(text::shell_word), ",");
+    format!("run `{} \"$USER\"`, then log in again", packages::as_root(&format!("usermod -aG {names}")))
 }
 
 fn overrides(gpus: &[&Gpu], user: &Inherited) -> Option<Finding> {

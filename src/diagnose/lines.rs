@@ -2,12 +2,11 @@
 
 use std::borrow::Cow;
 
-use crate::text::{self, Encoding};
+use encoding_rs::{Decoder, UTF_8};
 
 /// A longer line is read in pieces, which overlap so that no signature is cut in two.
 const LONGEST: usize = 8 << 10;
 const OVERLAP: usize = 512;
-const ENOUGH_TO_SNIFF: usize = 128;
 
 /// What survives of quote marks and colour codes after JSON, HTML, journald or a word processor.
 const SPELLINGS: [(&str, &str); 17] = [
@@ -30,39 +29,27 @@ const SPELLINGS: [(&str, &str); 17] = [
     ("”", "'"),
 ];
 
-#[derive(Default)]
 pub struct Lines {
-    encoding: Option<Encoding>,
-    /// Bytes that cannot be decoded yet.
-    undecoded: Vec<u8>,
+    decoder: Decoder,
     line: Vec<u8>,
     clean: String,
 }
 
-impl Lines {
-    pub fn feed(&mut self, bytes: &[u8], emit: &mut dyn FnMut(&str)) {
-        self.undecoded.extend_from_slice(bytes);
-        if self.encoding.is_some() || self.undecoded.len() >= ENOUGH_TO_SNIFF {
-            self.decode(emit);
-        }
+impl Default for Lines {
+    fn default() -> Self {
+        Self { decoder: UTF_8.new_decoder(), line: Vec::new(), clean: String::new() }
     }
+}
 
+impl Lines {
     pub fn finish(&mut self, emit: &mut dyn FnMut(&str)) {
-        self.decode(emit);
         self.flush(0, emit);
     }
 
-    fn decode(&mut self, emit: &mut dyn FnMut(&str)) {
-        let mut bytes = std::mem::take(&mut self.undecoded);
-        let encoding = *self.encoding.get_or_insert_with(|| {
-            let (encoding, mark) = Encoding::sniff(&bytes);
-            bytes.drain(..mark);
-            encoding
-        });
-        if let Encoding::Utf16 { big_endian } = encoding {
-            self.undecoded = bytes.split_off(bytes.len() & !1);
-            bytes = text::utf16(&bytes, big_endian).into_bytes();
-        }
+    pub fn feed(&mut self, bytes: &[u8], emit: &mut dyn FnMut(&str)) {
+        let mut text = String::with_capacity(self.decoder.max_utf8_buffer_length(bytes.len()).unwrap_or(0));
+        let _ = self.decoder.decode_to_string(bytes, &mut text, false);
+        let bytes = text.as_bytes();
         for piece in bytes.chunks(LONGEST).flat_map(|chunk| chunk.split_inclusive(|byte| matches!(byte, b'\n' | b'\r')))
         {
             self.line.extend_from_slice(piece);

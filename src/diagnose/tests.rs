@@ -60,7 +60,7 @@ proptest! {
         is_wide: bool,
     ) {
         let log = format!("{}\n{log}", "x ".repeat(filler));
-        let bytes = if is_wide { log.encode_utf16().flat_map(u16::to_le_bytes).collect() } else { log.into_bytes() };
+        let bytes = if is_wide { format!("\u{FEFF}{log}").encode_utf16().flat_map(u16::to_le_bytes).collect() } else { log.into_bytes() };
         let mut scanner = Scanner::default();
         bytes.chunks(chunk).for_each(|piece| scanner.feed(piece));
         prop_assert_eq!(name(&scanner.conclude(None)), cause);
