@@ -1,9 +1,6 @@
-use std::io::Cursor;
-
 use proptest::prelude::*;
 
 use super::*;
-use crate::llama::gguf;
 use crate::seeded::{self, damaged, fixture};
 
 /// Each a cause and a short log.
@@ -18,10 +15,6 @@ fn wordings() -> Vec<(String, String)> {
 
 fn name(diagnosis: &Diagnosis) -> String {
     diagnosis.cause.as_ref().map_or("none".into(), Cause::to_string)
-}
-
-fn probe_model() -> Vec<u8> {
-    zstd::decode_all(&include_bytes!("../../assets/probe.gguf.zst")[..]).unwrap()
 }
 
 #[test]
@@ -40,13 +33,6 @@ fn every_known_wording_is_found_in_long_lines_too() {
         let padded = crate::text::join(log.lines().map(|line| format!("{}{line}", "x ".repeat(300))), "\n");
         assert_eq!(name(&diagnose(&padded, None)), cause, "{log}");
     }
-}
-
-#[test]
-fn a_model_is_called_cut_only_when_it_is() {
-    let model = probe_model();
-    assert_eq!(gguf::defect(Cursor::new(&model)), None);
-    assert!((0..model.len() * 9 / 10).step_by(997).all(|length| gguf::defect(Cursor::new(&model[..length])).is_some()));
 }
 
 proptest! {
@@ -71,10 +57,5 @@ proptest! {
         let mut scanner = Scanner::default();
         scanner.feed(&bytes);
         prop_assert!(scanner.conclude(None).evidence.iter().all(|line| line.chars().count() < 310 && !line.contains(char::is_control)));
-    }
-
-    #[test]
-    fn a_damaged_model_without_its_magic_is_never_passed(bytes in damaged(probe_model()[..20_000].into())) {
-        prop_assert!(gguf::defect(Cursor::new(&bytes)).is_some() || bytes.starts_with(b"GGUF"));
     }
 }

@@ -79,3 +79,57 @@ impl<R: Read + Seek> Header<R> {
         Ok(bytes)
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use std::io::Cursor;
+
+    use proptest::prelude::*;
+    use proptest::sample::Index;
+
+    use super::*;
+    use crate::seeded;
+
+    fn string(text: &str) -> Vec<u8> {
+        [&(text.len() as u64).to_le_bytes(), text.as_bytes()].concat()
+    }
+
+    /// A file with a list of words and tensors of these sizes, and where its last tensor starts.
+    fn file(words: &[String], sizes: &[u64]) -> (Vec<u8>, usize) {
+        let counts = [sizes.len() as u64, 1].map(u64::to_le_bytes).concat();
+        let mut bytes = [&b"GGUF\x03\0\0\0"[..], &counts, &string("words"), b"\x09\0\0\0\x08\0\0\0"].concat();
+        bytes.extend((words.len() as u64).to_le_bytes().into_iter().chain(words.iter().flat_map(|word| string(word))));
+        let mut offset = 0u64;
+        for size in sizes {
+            bytes.extend(
+                [&string("tensor")[..], &[1, 0, 0, 0], &size.to_le_bytes(), &[0; 4], &offset.to_le_bytes()].concat(),
+            );
+            offset += size;
+        }
+        let last = bytes.len() + (offset - sizes[sizes.len() - 1]) as usize;
+        bytes.resize(bytes.len() + offset as usize, 0);
+        (bytes, last)
+    }
+
+    #[test]
+    fn a_real_model_is_whole() {
+        let model = zstd::decode_all(&include_bytes!("../../assets/probe.gguf.zst")[..]).unwrap();
+        assert_eq!(defect(Cursor::new(&model)), None);
+        assert!(defect(Cursor::new(&model[..model.len() / 2])).is_some());
+    }
+
+    proptest! {
+        #![proptest_config(seeded::cases(400))]
+
+        #[test]
+        fn a_file_is_called_cut_exactly_when_it_ends_before_its_last_tensor(
+            words in prop::collection::vec("[a-z]{0,9}", 0..9),
+            sizes in prop::collection::vec(1..200u64, 1..5),
+            cut: Index,
+        ) {
+            let (bytes, last) = file(&words, &sizes);
+            let length = cut.index(bytes.len() + 1);
+            prop_assert_eq!(defect(Cursor::new(&bytes[..length])).is_some(), length <= last);
+        }
+    }
+}

@@ -1,13 +1,16 @@
 //! Each parser against real files, and against damaged copies of them.
 
 use std::io::{Cursor, Write};
+use std::path::PathBuf;
 use std::process::Command;
+use std::sync::LazyLock;
 
 use proptest::prelude::*;
+use proptest::sample::Index;
 
 use crate::elf::cache::Cache;
 use crate::elf::kpack;
-use crate::elf::object::Object;
+use crate::elf::object::{Defect, Object};
 use crate::elf::offload::{self, DeviceCode};
 use crate::seeded::{self, damaged, fixture};
 
@@ -42,19 +45,35 @@ fn hipccs_outputs_list_what_the_offload_bundler_lists() {
     }
 }
 
+/// Each soname with the file that `ldconfig` prints for it.
+static LDCONFIG: LazyLock<Vec<(String, PathBuf)>> = LazyLock::new(|| {
+    let printed = String::from_utf8(Command::new("/sbin/ldconfig").arg("-p").output().unwrap().stdout).unwrap();
+    let native = printed.lines().filter(|line| line.contains("64)"));
+    let mut entries: Vec<(String, PathBuf)> = native
+        .filter_map(|line| Some((line.split_whitespace().next()?.into(), line.split_once(" => ")?.1.into())))
+        .collect();
+    entries.dedup_by_key(|(soname, _)| soname.clone());
+    entries
+});
+
+/// What `readelf` says of `/bin/true`: the libraries that it needs, and where its loaded bytes end.
+static READELF: LazyLock<(Vec<String>, usize)> = LazyLock::new(|| {
+    let printed =
+        String::from_utf8(Command::new("readelf").args(["-dlW", "/bin/true"]).output().unwrap().stdout).unwrap();
+    let needed =
+        printed.lines().filter_map(|line| Some(line.split_once("(NEEDED)")?.1.split(['[', ']']).nth(1)?.into()));
+    let number = |word: &str| usize::from_str_radix(&word[2..], 16).unwrap();
+    let rows = printed.lines().map(|line| line.split_whitespace().collect::<Vec<_>>());
+    let ends = rows.filter(|row| row.first() == Some(&"LOAD")).map(|row| number(row[1]) + number(row[4]));
+    (needed.collect(), ends.max().unwrap())
+});
+
 #[test]
 fn the_loaders_cache_reads_as_ldconfig_prints_it() {
     let cache = Cache::parse(fs_err::read("/etc/ld.so.cache").unwrap());
-    let printed = String::from_utf8(Command::new("/sbin/ldconfig").arg("-p").output().unwrap().stdout).unwrap();
-    let native = printed
-        .lines()
-        .filter(|line| line.contains("64)"))
-        .filter_map(|line| Some((line.split_whitespace().next()?, line.split_once(" => ")?.1)));
-    let mut entries: Vec<_> = native.collect();
-    entries.dedup_by_key(|(soname, _)| *soname);
-    assert!(entries.len() > 20);
-    for (soname, path) in entries {
-        assert_eq!(cache.find(soname, &[]), Some(path.into()));
+    assert!(LDCONFIG.len() > 20);
+    for (soname, path) in &*LDCONFIG {
+        assert_eq!(cache.find(soname, &[]).as_ref(), Some(path));
     }
 }
 
@@ -74,13 +93,24 @@ proptest! {
     }
 
     #[test]
-    fn a_damaged_program_is_read_only_if_it_starts_as_elf(bytes in damaged(fs_err::read("/bin/true").unwrap())) {
-        prop_assert!(Object::parse(&bytes).is_err() || bytes.starts_with(b"\x7fELF"));
+    fn a_cut_program_is_truncated_exactly_when_readelf_says_that_loaded_bytes_are_lost(place: Index, is_near_the_end: bool) {
+        let (bytes, (needed, loaded)) = (fs_err::read("/bin/true").unwrap(), &*READELF);
+        let start = if is_near_the_end { loaded - 64 } else { 4 };
+        let length = start + place.index(bytes.len() - start);
+        let expected = if length < *loaded { Err(Defect::Truncated) } else { Ok(needed.clone()) };
+        prop_assert_eq!(Object::parse(&bytes[..length]).map(|object| object.needed), expected);
     }
 
     #[test]
-    fn a_damaged_cache_invents_no_library(bytes in damaged(fs_err::read("/etc/ld.so.cache").unwrap())) {
-        prop_assert_eq!(Cache::parse(bytes).find("libnobody-has.so.1", &["x86-64-v3"]), None);
+    fn a_spoiled_entry_of_the_cache_loses_its_own_library_alone(entry: Index, junk: [u8; 24], sought: Index) {
+        let mut bytes = fs_err::read("/etc/ld.so.cache").unwrap();
+        let number = |at: usize| u32::from_le_bytes(bytes[at..at + 4].try_into().unwrap()) as usize;
+        let start = 48 + 24 * entry.index(number(20));
+        let spoiled = std::ffi::CStr::from_bytes_until_nul(&bytes[number(start + 4)..]).unwrap().to_str().unwrap().to_owned();
+        bytes[start..start + 24].copy_from_slice(&junk);
+        let (soname, path) = sought.get(&LDCONFIG);
+        prop_assume!(*soname != spoiled);
+        prop_assert_eq!(Cache::parse(bytes).find(soname, &[]), Some(path.clone()));
     }
 
     #[test]
