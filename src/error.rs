@@ -1,63 +1,82 @@
-//! Why gfxup could not do its job. A broken build is not an error but a finding in a report.
+//! Why gfxup could not do its job, and whose fault that is.
 
 use std::io;
 
 use crate::cause::Cause;
+use crate::hint::Hint;
 
 pub type Result<T, E = Error> = std::result::Result<T, E>;
 
-/// The documented exit codes.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Exit {
-    Done = 0,
-    NotWorking = 1,
-    Usage = 2,
-    NeedsUser = 3,
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Blame {
+    /// The build itself, which would fail the same way again.
+    Build,
+    /// What a publisher or a mirror serves today: no file, no hash or other bytes.
+    Supplier,
+    Network,
+    /// This machine as it is now: its disk, memory, permissions, packages or GPU.
+    Machine,
+    /// What the user typed or wrote.
+    Input,
 }
 
 #[derive(Clone, Debug, thiserror::Error)]
 #[error("{message}")]
 pub struct Error {
-    pub exit: Exit,
+    pub blame: Blame,
     pub cause: Cause,
     pub message: String,
-    /// Steps that can change the outcome.
-    pub instructions: Vec<String>,
+    pub hints: Vec<Hint>,
 }
 
 impl Error {
+    fn new(blame: Blame, cause: Cause, message: impl Into<String>) -> Self {
+        Self { blame, cause, message: message.into(), hints: Vec::new() }
+    }
+
     pub fn failed(cause: Cause, message: impl Into<String>) -> Self {
-        Self { exit: Exit::NotWorking, cause, message: message.into(), instructions: Vec::new() }
+        Self::new(Blame::Build, cause, message)
+    }
+
+    pub fn unsupplied(cause: Cause, message: impl Into<String>) -> Self {
+        Self::new(Blame::Supplier, cause, message)
+    }
+
+    pub fn network(message: impl Into<String>) -> Self {
+        Self::new(Blame::Network, Cause::NETWORK, message)
     }
 
     pub fn usage(message: impl Into<String>) -> Self {
-        Self { exit: Exit::Usage, ..Self::failed(Cause::BAD_INPUT, message) }
+        Self::new(Blame::Input, Cause::BAD_INPUT, message)
     }
 
     pub fn needs_user(cause: Cause, message: impl Into<String>) -> Self {
-        Self { exit: Exit::NeedsUser, ..Self::failed(cause, message) }
+        Self::new(Blame::Machine, cause, message)
     }
 
     pub fn disk_full(message: impl Into<String>) -> Self {
-        Self::needs_user(Cause::DISK_FULL, message)
-            .hint("free some space (`gfxup prune --keep 1` removes old builds) or point `GFXUP_HOME` at a larger disk")
+        Self::needs_user(Cause::DISK_FULL, message).hint(Hint::FreeDiskSpace)
     }
 
     /// Refuses a file whose format version this release does not know, rather than misread or overwrite it.
     pub fn newer_format(what: impl std::fmt::Display, version: impl std::fmt::Display) -> Self {
         let message = format!("{what} has format version {version}, which this gfxup cannot read");
-        Self::needs_user(Cause::UNSUPPORTED_FORMAT, message).hint("get a newer gfxup with `gfxup self update`")
+        Self::needs_user(Cause::UNSUPPORTED_FORMAT, message).hint(Hint::UpdateGfxup)
+    }
+
+    /// Whether it speaks against one candidate, so that another may do.
+    pub fn is_candidates_fault(&self) -> bool {
+        matches!(self.blame, Blame::Build | Blame::Supplier)
     }
 
     #[must_use]
-    pub fn hint(mut self, instruction: impl Into<String>) -> Self {
-        self.instructions.push(instruction.into());
-        self
+    pub fn hint(self, hint: impl Into<Hint>) -> Self {
+        self.hints([hint.into()])
     }
 
     #[must_use]
-    pub fn hints(mut self, instructions: impl IntoIterator<Item = String>) -> Self {
-        self.instructions.extend(instructions);
+    pub fn hints(mut self, hints: impl IntoIterator<Item = Hint>) -> Self {
+        self.hints.extend(hints);
         self
     }
 }
@@ -69,9 +88,10 @@ impl From<io::Error> for Error {
         let message = error.to_string();
         match error.kind() {
             StorageFull | QuotaExceeded | FileTooLarge => Self::disk_full(message),
-            PermissionDenied | ReadOnlyFilesystem => Self::needs_user(Cause::FILESYSTEM, message)
-                .hint("give this user access to that path, or choose another (the store moves with `GFXUP_HOME`)"),
-            _ => Self::needs_user(Cause::FILESYSTEM, message).hint("check that path, then run the command again"),
+            PermissionDenied | ReadOnlyFilesystem => {
+                Self::needs_user(Cause::FILESYSTEM, message).hint(Hint::GrantAccess)
+            }
+            _ => Self::needs_user(Cause::FILESYSTEM, message).hint(Hint::CheckPath),
         }
     }
 }

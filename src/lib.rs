@@ -13,6 +13,7 @@ mod environment;
 mod error;
 mod fetch;
 mod gfx;
+mod hint;
 mod host;
 mod launcher;
 mod llama;

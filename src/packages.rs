@@ -1,5 +1,6 @@
 //! From a missing library or tool to this distribution's command for it. Runs nothing.
 
+use crate::hint::Hint;
 use crate::host::Host;
 use crate::manifests::packages::{Manager, Need, PACKAGES};
 use crate::text;
@@ -13,7 +14,7 @@ pub const GIT: &str = "git";
 
 pub struct Remedy {
     /// What to paste or do, in order.
-    pub instructions: Vec<String>,
+    pub hints: Vec<Hint>,
     /// Commands that do it unattended as root, of which only the last must succeed. Empty if the user has to act.
     pub commands: Vec<Vec<String>>,
 }
@@ -22,7 +23,7 @@ pub struct Remedy {
 pub fn remedy(host: &Host, missing: &[String]) -> Option<Remedy> {
     let needs: Vec<_> =
         missing.iter().map(|name| lookup(name)).collect::<Option<_>>().filter(|_| !missing.is_empty())?;
-    let advice = |text: String| Some(Remedy { instructions: vec![text], commands: Vec::new() });
+    let advice = |hint| Some(Remedy { hints: vec![hint], commands: Vec::new() });
     let os = &host.os;
     let manager = std::iter::once(&os.id)
         .chain(&os.id_like)
@@ -41,24 +42,21 @@ pub fn remedy(host: &Host, missing: &[String]) -> Option<Remedy> {
 
     let is_host = |id: &String| *id == os.id || *id == os.variant || (id == "ostree" && os.immutable);
     if let Some(immutable) = PACKAGES.immutable.iter().find(|immutable| immutable.ids.iter().any(is_host)) {
-        return advice(
+        return advice(Hint::Worded(
             immutable.advice.replace("{needs}", &missing.join(", ")).replace("{packages}", &packages.join(" ")),
-        );
+        ));
     }
     let Some(manager) = manager else {
-        return advice(format!("install what provides {} with this system's package manager", missing.join(", ")));
+        return advice(Hint::InstallProviderOf(missing.into()));
     };
     let command = |flags: &[String]| [&manager.install, flags, &packages].concat();
-    let to_paste = as_root(&text::shell_line(command(&[])));
+    let to_paste = Hint::Paste(as_root(&text::shell_line(command(&[]))));
     if source == RocmSource::AmdOnceAdded && needs.iter().any(|(need, _)| need.amd.is_some()) {
-        let first = format!(
-            "add AMD's ROCm repository (see rocm.docs.amd.com), since {} has no recent ROCm of its own",
-            os.name
-        );
-        return Some(Remedy { instructions: vec![first, to_paste], commands: Vec::new() });
+        let first = Hint::AddAmdRepository { system: os.name.clone() };
+        return Some(Remedy { hints: vec![first, to_paste], commands: Vec::new() });
     }
     let commands = manager.refresh.iter().cloned().chain([command(std::slice::from_ref(&manager.yes))]).collect();
-    Some(Remedy { instructions: vec![to_paste], commands })
+    Some(Remedy { hints: vec![to_paste], commands })
 }
 
 /// The program that gives this user root; `None` for root itself, or if there is none.

@@ -47,13 +47,13 @@ impl Error {
     }
 
     pub fn about(self, archive: &str) -> crate::error::Error {
-        let cause = match self {
-            Self::Disk(error) => return error.into(),
-            Self::Refused { .. } => Cause::UNSAFE_ARCHIVE,
-            Self::Damaged(_) | Self::UnknownFormat => Cause::BAD_ARCHIVE,
-            Self::Digest { .. } => Cause::CHECKSUM_MISMATCH,
-        };
-        crate::error::Error::failed(cause, format!("`{archive}` is refused: {self}"))
+        let message = format!("`{archive}` is refused: {self}");
+        match self {
+            Self::Disk(error) => error.into(),
+            Self::Refused { .. } => crate::error::Error::failed(Cause::UNSAFE_ARCHIVE, message),
+            Self::Damaged(_) | Self::UnknownFormat => crate::error::Error::failed(Cause::BAD_ARCHIVE, message),
+            Self::Digest { .. } => crate::error::Error::unsupplied(Cause::CHECKSUM_MISMATCH, message),
+        }
     }
 }
 

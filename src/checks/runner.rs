@@ -13,6 +13,7 @@ use crate::cause::Cause;
 use crate::diagnose::{self, Diagnosis};
 use crate::environment::{Environment, Inherited};
 use crate::error::{Error, Result};
+use crate::hint::Hint;
 use crate::process::{self, Deadline, Ending, Output, Scratch, Supervised};
 use crate::{fetch, text};
 
@@ -190,7 +191,7 @@ pub fn noexec(path: &Path) -> Error {
         Cause::NOEXEC,
         format!("`{}` is on a file system mounted noexec, so nothing can run from it", path.display()),
     )
-    .hint("remount it with `exec`, or use a folder on another one (the store moves with `GFXUP_HOME`)")
+    .hint(Hint::Remount)
 }
 
 enum Reply {

@@ -19,12 +19,12 @@ use crate::ui::{Page, builds};
 pub fn list() -> Result<Answer> {
     let store = Store::locate()?;
     let (active, mut page) = (store.active_id(), Page::new());
-    let (mut records, mut instructions) = (Vec::new(), Vec::new());
+    let (mut records, mut hints) = (Vec::new(), Vec::new());
     for id in store.ids() {
         match store.record(&id) {
             Ok(record) => records.push(record),
             Err(error) if error.cause == Cause::DAMAGED_RECEIPT => {
-                instructions.push(format!("{error}; run `gfxup update --verify`"))
+                hints.push(format!("{error}; run `gfxup update --verify`").into())
             }
             Err(error) => return Err(error),
         }
@@ -38,7 +38,7 @@ pub fn list() -> Result<Answer> {
         row["active"] = (active.as_ref() == Some(&record.build.id)).into();
         row
     });
-    Ok(Answer { instructions, ..Answer::new(page.finish(), json!({"builds": rows.collect::<Vec<_>>()})) })
+    Ok(Answer { hints, ..Answer::new(page.finish(), json!({"builds": rows.collect::<Vec<_>>()})) })
 }
 
 pub fn choose(app: &App, name: &str) -> Result<Answer> {
@@ -62,7 +62,7 @@ pub fn rollback(app: &App) -> Result<Answer> {
     let store = Store::locate()?;
     switch(app, &store, |kept| {
         let none = || {
-            Error::failed(Cause::NO_CANDIDATE, "no earlier build is kept")
+            Error::unsupplied(Cause::NO_CANDIDATE, "no earlier build is kept")
                 .hint("get an older release with `gfxup install --tag`")
         };
         kept.into_iter().find(|record| store.active_id().as_ref() != Some(&record.build.id)).ok_or_else(none)

@@ -68,7 +68,13 @@ pub fn doctor(app: &App, args: &Doctor) -> Result<Answer> {
     page.heading("this machine").table(facts.into_iter().map(|(label, fact)| vec![label, fact]));
     page.heading(if findings.is_empty() { "no problem was found" } else { "findings" });
     ui::host::findings(&mut page, &findings);
-    Ok(Answer { error, ..Answer::new(page.finish(), json!({"findings": findings, "host": ui::host::json(&host)})) })
+    Ok(Answer {
+        error,
+        ..Answer::new(
+            page.finish(),
+            json!({"findings": ui::host::findings_json(&findings), "host": ui::host::json(&host)}),
+        )
+    })
 }
 
 /// The last whole lines of a log.

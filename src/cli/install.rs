@@ -152,7 +152,7 @@ fn answer(app: &App, store: &Store, outcome: Outcome) -> Result<Answer> {
         "changed": outcome.changed, "degraded": outcome.degraded, "build": outcome.active.map(|active| builds::json(store, &active)),
         "checks": outcome.checks, "rejected": outcome.rejected, "repairs": outcome.repairs,
     }));
-    Ok(Answer { text: page.finish(), json, error: outcome.error, instructions: outcome.instructions })
+    Ok(Answer { text: page.finish(), json, error: outcome.error, hints: outcome.hints })
 }
 
 fn dry_run(app: &App, previewer: &Previewer) -> Result<Answer> {
@@ -169,7 +169,7 @@ fn dry_run(app: &App, previewer: &Previewer) -> Result<Answer> {
     }
     let (prospects, mut troubles) = previewer.ladder()?;
     let none = || {
-        Error::failed(Cause::NO_CANDIDATE, "no publisher has a build that fits")
+        Error::unsupplied(Cause::NO_CANDIDATE, "no publisher has a build that fits")
             .hint("`gfxup install --source URL#REF` compiles one")
     };
     let error = prospects.is_empty().then(|| if troubles.is_empty() { none() } else { troubles.remove(0) });

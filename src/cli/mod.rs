@@ -16,8 +16,9 @@ use std::process::ExitCode;
 use clap::{ColorChoice, CommandFactory, Parser};
 use serde_json::{Value, json};
 
-use crate::error::{Error, Exit, Result};
+use crate::error::{Blame, Error, Result};
 use crate::fetch::Location;
+use crate::hint::Hint;
 use crate::process;
 use crate::progress::Progress;
 use crate::publisher::Catalog;
@@ -25,6 +26,25 @@ use crate::ui::{self, Ui, Volume};
 use args::{Cli, Command, Global, Itself};
 
 const SCHEMA: u32 = 1;
+
+/// The documented exit codes.
+#[derive(Clone, Copy)]
+enum Exit {
+    Done = 0,
+    NotWorking = 1,
+    Usage = 2,
+    NeedsUser = 3,
+}
+
+impl From<Error> for Exit {
+    fn from(error: Error) -> Self {
+        match error.blame {
+            Blame::Build | Blame::Supplier => Self::NotWorking,
+            Blame::Input => Self::Usage,
+            Blame::Network | Blame::Machine => Self::NeedsUser,
+        }
+    }
+}
 
 /// Runs gfxup on this process's arguments, or acts as a launcher if it was started as one.
 pub fn main() -> ExitCode {
@@ -84,19 +104,18 @@ struct Answer {
     json: Value,
     error: Option<Error>,
     /// Next steps, besides the error's own.
-    instructions: Vec<String>,
+    hints: Vec<Hint>,
 }
 
 impl Answer {
     fn new(text: String, json: Value) -> Self {
-        Self { text, json, error: None, instructions: Vec::new() }
+        Self { text, json, error: None, hints: Vec::new() }
     }
 
     /// The error's steps come last, as they are the most general.
-    fn steps(&self) -> Vec<String> {
-        let own =
-            self.error.iter().flat_map(|error| &error.instructions).filter(|step| !self.instructions.contains(step));
-        self.instructions.iter().chain(own).cloned().collect()
+    fn steps(&self) -> Vec<Hint> {
+        let own = self.error.iter().flat_map(|error| &error.hints).filter(|step| !self.hints.contains(step));
+        self.hints.iter().chain(own).cloned().collect()
     }
 
     fn document(&self) -> String {
@@ -106,7 +125,7 @@ impl Answer {
         }
         document["error"] =
             json!(self.error.as_ref().map(|error| json!({"cause": error.cause, "message": error.message})));
-        document["instructions"] = json!(self.steps());
+        document["instructions"] = self.steps().iter().map(ui::hints::words).collect();
         // JSON lets these controls through as they are, and a terminal would obey them.
         let inert = |c: char| if crate::text::is_printable(c) { c.to_string() } else { format!("\\u{:04x}", c as u32) };
         format!("{document:#}\n").chars().map(inert).collect()
@@ -137,10 +156,10 @@ impl App {
         let steps = answer.steps();
         let error = answer.error.or(unprinted);
         match &error {
-            Some(error) => self.ui.error(&Error { instructions: steps, ..error.clone() }),
+            Some(error) => self.ui.error(&Error { hints: steps, ..error.clone() }),
             None => self.ui.hints(&steps),
         }
-        ExitCode::from(error.map_or(Exit::Done, |error| error.exit) as u8)
+        ExitCode::from(error.map_or(Exit::Done, Exit::from) as u8)
     }
 }
 

@@ -14,6 +14,7 @@ use crate::checks::is_llama_tool;
 use crate::diagnose::Scanner;
 use crate::environment::{self, Environment, Inherited};
 use crate::error::{Error, Result};
+use crate::hint::Hint;
 use crate::host::{Sysroot, Topology};
 use crate::launcher::guards;
 use crate::launcher::host_change::{self, Ready};
@@ -48,7 +49,7 @@ pub fn as_launcher() -> Option<ExitCode> {
             let _ = launch.ready.hold.as_ref().map(|hold| rustix::io::fcntl_setfd(hold, rustix::io::FdFlags::empty()));
             let mut command = Command::new(&launch.program);
             launch.environment.apply(command.args(&launch.arguments));
-            unstartable(&launch.program, &command.exec()).hint("run `gfxup update --verify`")
+            unstartable(&launch.program, &command.exec()).hint(Hint::Repair)
         }
         Err(error) => error,
     };

@@ -72,7 +72,7 @@ pub fn verify(app: &App, args: &Verify) -> Result<Answer> {
         _ => "the build does not pass",
     };
     let error = (!verification.is_ok).then(|| Error::failed(report.cause(), format!("{verdict} ({})", report.cause())));
-    Ok(Answer { text: page.finish(), json: install::document(json), error, instructions: verification.instructions })
+    Ok(Answer { text: page.finish(), json: install::document(json), error, hints: verification.hints })
 }
 
 fn foreign_build(verification: &Verification) -> Value {

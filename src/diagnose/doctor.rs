@@ -7,10 +7,11 @@ use serde::Serialize;
 use crate::cause::Cause;
 use crate::environment::{self, Inherited, masks};
 use crate::gfx::Gfx;
+use crate::hint::Hint;
 use crate::host::{Access, Gpu, GpuChoice, Host, Obstacle, Rocm};
 use crate::manifests::hazards::{HAZARDS, Hazard};
 use crate::manifests::targets;
-use crate::{packages, text};
+use crate::text;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
 #[serde(rename_all = "lowercase")]
@@ -20,17 +21,17 @@ pub enum Severity {
     Note,
 }
 
-#[derive(Clone, Debug, Serialize)]
+#[derive(Clone, Debug)]
 pub struct Finding {
     pub severity: Severity,
     pub cause: Cause,
     pub detail: String,
-    pub fix: String,
+    pub fix: Hint,
 }
 
 impl Finding {
-    pub fn new(severity: Severity, cause: Cause, detail: impl Into<String>, fix: impl Into<String>) -> Self {
-        Self { severity, cause, detail: detail.into(), fix: fix.into() }
+    pub fn new(severity: Severity, cause: Cause, detail: impl Into<String>, fix: Hint) -> Self {
+        Self { severity, cause, detail: detail.into(), fix }
     }
 }
 
@@ -44,23 +45,17 @@ pub fn examine(host: &Host, choices: &[GpuChoice], user: &Inherited) -> Vec<Find
     findings.extend(rocm_on_library_path(host, user));
     findings.extend(HAZARDS.hazards.iter().filter(|hazard| applies(hazard, host, &gpus)).map(|hazard| {
         let severity = if hazard.fault { Severity::Fault } else { Severity::Warning };
-        Finding::new(severity, hazard.cause.clone(), &hazard.detail, &hazard.fix)
+        Finding::new(severity, hazard.cause.clone(), &hazard.detail, Hint::Worded(hazard.fix.clone()))
     }));
     if host.os.glibc.is_none() {
         let detail = "this system has no glibc, which every prebuilt llama.cpp needs";
-        findings.push(Finding::new(
-            Severity::Warning,
-            Cause::MISSING_INTERPRETER,
-            detail,
-            "use a glibc container, or `gfxup install --source`",
-        ));
+        findings.push(Finding::new(Severity::Warning, Cause::MISSING_INTERPRETER, detail, Hint::UseGlibc));
     }
     findings
 }
 
 /// Why GPUs, or ROCm on them, are out of reach.
 pub fn access(host: &Host) -> Vec<Finding> {
-    const PASS_DEVICES: &str = "start the container with `--device /dev/kfd --device /dev/dri`";
     let topology = &host.topology;
     let mut findings = Vec::new();
     let denied = topology.denied_devices();
@@ -69,7 +64,7 @@ pub fn access(host: &Host) -> Vec<Finding> {
         findings.push(Finding::new(Severity::Fault, Cause::DEVICE_PERMISSION, detail, permission_fix(host, &denied)));
     }
     if topology.is_wsl && topology.gpus.is_empty() {
-        let fix = "for an AMD GPU, install ROCm for WSL (see rocm.docs.amd.com) so that `rocminfo` lists it";
+        let fix = Hint::RocmForWsl;
         findings.push(Finding::new(
             Severity::Warning,
             Cause::NO_ROCM_DEVICE,
@@ -80,7 +75,7 @@ pub fn access(host: &Host) -> Vec<Finding> {
         let has_nodes = topology.gpus.iter().any(|gpu| gpu.rocm_index.is_some());
         findings.push(match (topology.kfd, has_nodes || host.os.container) {
             (Access::Ok, _) => {
-                let fix = "see why with `sudo dmesg | grep kfd`; Vulkan does not need it";
+                let fix = Hint::ReadKfdLog;
                 Finding::new(
                     Severity::Warning,
                     Cause::NO_ROCM_DEVICE,
@@ -92,10 +87,10 @@ pub fn access(host: &Host) -> Vec<Finding> {
                 Severity::Fault,
                 Cause::NO_ROCM_DEVICE,
                 "/dev/kfd is not available here, so ROCm cannot start",
-                PASS_DEVICES,
+                Hint::PassDevices,
             ),
             (_, false) => {
-                let fix = "for ROCm, boot a kernel built with CONFIG_HSA_AMD; Vulkan does not need it";
+                let fix = Hint::KernelWithKfd;
                 Finding::new(
                     Severity::Warning,
                     Cause::NO_ROCM_DEVICE,
@@ -107,11 +102,9 @@ pub fn access(host: &Host) -> Vec<Finding> {
     }
     for card in &topology.unreachable {
         let fix = match card.obstacle {
-            Obstacle::Withheld => PASS_DEVICES,
-            Obstacle::OtherDriver => {
-                "bind it to amdgpu; `sudo dmesg | grep amdgpu` shows a missing firmware or `nomodeset`"
-            }
-            Obstacle::NoKfdNode => "see why with `sudo dmesg | grep kfd`; a newer kernel may know the card",
+            Obstacle::Withheld => Hint::PassDevices,
+            Obstacle::OtherDriver => Hint::BindAmdgpu,
+            Obstacle::NoKfdNode => Hint::ReadKfdLog,
         };
         let severity =
             if topology.gpus.is_empty() && topology.other_gpus.is_empty() { Severity::Fault } else { Severity::Note };
@@ -125,28 +118,26 @@ pub fn access(host: &Host) -> Vec<Finding> {
     findings
 }
 
-fn permission_fix(host: &Host, denied: &[&str]) -> String {
+fn permission_fix(host: &Host, denied: &[&str]) -> Hint {
     let mut groups: Vec<_> =
         denied.iter().filter_map(|device| host.root.locate(device).metadata().ok()).map(|file| file.gid()).collect();
     groups.dedup();
     groups.retain(|group| *group != 0);
     if host.os.container && !groups.is_empty() {
-        let flags = text::join(groups.iter().map(|group| format!("--group-add {group}")), " ");
-        return format!("start the container with `{flags}` (rootless Podman: `--group-add keep-groups`)");
+        return Hint::AddContainerGroups(groups);
     }
     let table = host.root.read("/etc/group").unwrap_or_default();
     let name =
         |group: &u32| table.lines().find(|row| row.split(':').nth(2) == Some(&group.to_string()))?.split(':').next();
     let names: Option<Vec<_>> = groups.iter().map(name).collect();
     let names = names.filter(|names| !names.is_empty()).unwrap_or(vec!["render", "video"]);
-    let names = text::join(names.into_iter().map(text::shell_word), ",");
-    format!("run `{} \"$USER\"`, then log in again", packages::as_root(&format!("usermod -aG {names}")))
+    Hint::JoinGroups(names.into_iter().map(Into::into).collect())
 }
 
 fn overrides(gpus: &[&Gpu], user: &Inherited) -> Option<Finding> {
     let value = user.get(environment::OVERRIDE).filter(|_| !gpus.is_empty())?;
     let setting = format!("`{}={}`", environment::OVERRIDE, text::excerpt(&value));
-    let fix = format!("run `unset {}`, and remove it from your shell profile and service files", environment::OVERRIDE);
+    let fix = Hint::Unset(vec![environment::OVERRIDE]);
     let real: Vec<_> = gpus.iter().filter_map(|gpu| gpu.gfx).collect();
     let (severity, detail) = match Gfx::from_override(&value) {
         None => (Severity::Fault, format!("{setting} is not of the form x.y.z, so ROCm cannot start")),
@@ -163,8 +154,7 @@ fn overrides(gpus: &[&Gpu], user: &Inherited) -> Option<Finding> {
 fn visibility(host: &Host, selected: &[usize], user: &Inherited) -> Option<Finding> {
     let topology = Some(&host.topology).filter(|topology| topology.gpus.iter().any(|gpu| gpu.rocm_index.is_some()))?;
     let (set, visible) = (masks::describe(user), masks::visible(topology, user));
-    let unset =
-        || format!("run `unset {}`", text::join(masks::VARIABLES.iter().filter(|name| user.get(name).is_some()), " "));
+    let unset = || Hint::Unset(masks::VARIABLES.into_iter().filter(|name| user.get(name).is_some()).collect());
     let integrated = visible.iter().find(|place| !selected.contains(place) && topology.gpus[**place].integrated);
     match integrated.map(|place| topology.gpus[*place].target_name()) {
         _ if visible.is_empty() => {
@@ -176,7 +166,7 @@ fn visibility(host: &Host, selected: &[usize], user: &Inherited) -> Option<Findi
             format!(
                 "an integrated GPU ({target}) sits beside the discrete card and can crash ROCm builds; the launchers hide it"
             ),
-            format!("for other builds, run `export {}={}`", masks::ROCR, masks::selecting(topology, selected)),
+            Hint::MaskForOtherBuilds(masks::selecting(topology, selected)),
         )),
         Some(target) => Some(Finding::new(
             Severity::Fault,
@@ -184,12 +174,9 @@ fn visibility(host: &Host, selected: &[usize], user: &Inherited) -> Option<Findi
             format!("{set} exposes the integrated GPU ({target})"),
             unset(),
         )),
-        None if selected.iter().any(|place| !visible.contains(place)) => Some(Finding::new(
-            Severity::Note,
-            Cause::NO_ROCM_DEVICE,
-            format!("{set} hides some of the GPUs"),
-            format!("to use them all, {}", unset()),
-        )),
+        None if selected.iter().any(|place| !visible.contains(place)) => {
+            Some(Finding::new(Severity::Note, Cause::NO_ROCM_DEVICE, format!("{set} hides some of the GPUs"), unset()))
+        }
         None => None,
     }
 }
@@ -202,12 +189,7 @@ fn mixed_rocm(rocm: &Rocm) -> Option<Finding> {
         .into_iter()
         .find(|(name, expected)| !has(name, *expected) && (0..10).any(|number| has(name, number)))?;
     let detail = format!("`{}` mixes ROCm releases: its {name} does not belong with HIP {hip}", rocm.lib.display());
-    Some(Finding::new(
-        Severity::Warning,
-        Cause::SYMBOL_MISMATCH,
-        detail,
-        "reinstall all ROCm packages from one release",
-    ))
+    Some(Finding::new(Severity::Warning, Cause::SYMBOL_MISMATCH, detail, Hint::ReinstallRocm))
 }
 
 /// The loader pairs any HIP with any ROCr, as the latter never changes its soname.
@@ -226,13 +208,13 @@ fn rocm_on_library_path(host: &Host, user: &Inherited) -> Option<Finding> {
     let (detail, fix) = match (first("libhsa-runtime64.so"), first("libamdhip64.so")) {
         (Some(rocr), hip) if hip.as_ref() != Some(&rocr) => (
             format!("`LD_LIBRARY_PATH` puts the ROCr in `{}` under another origin's HIP", rocr.display()),
-            "remove that folder from `LD_LIBRARY_PATH`",
+            Hint::TrimLibraryPath,
         ),
         _ if host.rocm.len() > 1 => {
             let installs = host.rocm.iter().map(|rocm| format!("`{}`", rocm.lib.display()));
             (
                 format!("several ROCm installs can be mixed by the loader: {}", text::list(installs)),
-                "remove those you do not use; gfxup tries each on its own",
+                Hint::RemoveUnusedRocm,
             )
         }
         _ => return None,

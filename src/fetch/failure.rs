@@ -7,8 +7,8 @@ use std::time::{Duration, SystemTime, UNIX_EPOCH};
 use reqwest::blocking::Response;
 
 use super::{Location, Url};
-use crate::cause::Cause;
 use crate::error::Error;
+use crate::hint::Hint;
 use crate::text;
 
 /// A longer wait is reported rather than sat out.
@@ -111,14 +111,12 @@ impl From<Failure> for Error {
     fn from(failure: Failure) -> Self {
         let hint = match failure {
             Failure::Local(error) => return error,
-            Failure::Offline(_) => "drop `--offline`, or give a folder with `--mirror`",
-            Failure::RateLimited { .. } => "wait that long, or set `GITHUB_TOKEN`",
-            Failure::Certificate { .. } => {
-                "if a proxy inspects TLS here, point `SSL_CERT_FILE` at its root certificate"
-            }
-            Failure::NotFound(_) => "check the address, or try again later",
-            _ => "check the network and `HTTPS_PROXY` and try again, or use `--mirror`",
+            Failure::Offline(_) => Hint::GoOnline,
+            Failure::RateLimited { .. } => Hint::WaitOrUseToken,
+            Failure::Certificate { .. } => Hint::TrustProxy,
+            Failure::NotFound(_) => Hint::CheckAddress,
+            _ => Hint::CheckNetwork,
         };
-        Self::needs_user(Cause::NETWORK, failure.to_string()).hint(hint)
+        Self::network(failure.to_string()).hint(hint)
     }
 }

@@ -14,6 +14,7 @@ pub use failure::Failure;
 pub use reqwest::Url;
 
 use crate::error::{Error, Result};
+use crate::hint::Hint;
 
 /// Where a file can be had. A mirror may be a folder.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -28,7 +29,7 @@ impl Location {
         let text = text.trim();
         let wrong = || {
             Error::usage(format!("`{setting}` is neither a folder nor an http, https or file address"))
-                .hint("correct that setting")
+                .hint(Hint::CorrectSetting)
         };
         if !text.contains("://") {
             return std::path::absolute(text).map(Self::File).map_err(|_| wrong());

@@ -7,6 +7,7 @@ use serde::{Deserialize, Serialize};
 use super::{Gpu, Topology};
 use crate::error::{Error, Result};
 use crate::gfx::Gfx;
+use crate::hint::Hint;
 use crate::text;
 
 /// A value of `--gpu`.
@@ -66,7 +67,7 @@ impl Topology {
                 let known = self.gpus.iter().enumerate().map(|(index, gpu)| format!("{index} ({})", gpu.target_name()));
                 let known = if self.gpus.is_empty() { "none".into() } else { text::list(known) };
                 return Err(Error::usage(format!("`--gpu` names no GPU of this machine, which has {known}"))
-                    .hint("`gfxup detect` lists them"));
+                    .hint(Hint::ListGpus));
             };
             let is_partitioned = self.gpus.iter().filter(|other| other.pci == gpu.pci).count() > 1;
             Ok(match (choice, &gpu.pci) {

@@ -7,6 +7,7 @@ use std::path::{Component, Path, PathBuf};
 use std::sync::{Arc, Mutex, PoisonError};
 
 use crate::error::{Error, Result};
+use crate::hint::Hint;
 use crate::manifests::name_matches;
 use crate::text;
 
@@ -24,7 +25,7 @@ impl Sysroot {
         };
         Path::new(&given).canonicalize().ok().filter(|root| root.is_dir()).map(Self::at).ok_or_else(|| {
             Error::usage(format!("`GFXUP_SYSROOT` is `{}`, which is not a folder", given.display()))
-                .hint("unset it to read this machine's own facts")
+                .hint(Hint::UnsetSysroot)
         })
     }
 

@@ -50,10 +50,10 @@ impl Acquirer<'_> {
 
     fn obtain<T>(&self, asset: &Asset, room_factor: u64, consume: &Consumer<T>) -> Result<T> {
         let sha256 = asset.sha256.ok_or_else(|| {
-            Error::failed(Cause::NO_CHECKSUM, format!("`{}` is published without a SHA-256", asset.name))
+            Error::unsupplied(Cause::NO_CHECKSUM, format!("`{}` is published without a SHA-256", asset.name))
         })?;
         let location = self.catalog.locate(asset)?;
-        let gone = || Error::failed(Cause::NO_CANDIDATE, format!("`{location}` is listed but not there"));
+        let gone = || Error::unsupplied(Cause::NO_CANDIDATE, format!("`{location}` is listed but not there"));
         let meter = self.progress.meter(&asset.name, Unit::Bytes);
         let url = match &location {
             Location::Web(url) => url,

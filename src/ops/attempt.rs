@@ -172,13 +172,10 @@ impl Session<'_> {
     fn unpack_with_conda(&self, asset: &Asset, staging: &Staging) -> Result<Inventory> {
         let client = Conda::find(&self.context.store.conda_cache()).filter(|_| !self.context.catalog.client.is_offline);
         let client = client.ok_or_else(|| {
-            Error::needs_user(
-                Cause::NETWORK,
-                format!("{} needs the network and a conda client on `PATH`", conda::name()),
-            )
+            Error::network(format!("{} needs the network and a conda client on `PATH`", conda::name()))
         })?;
         asset.sha256.ok_or_else(|| {
-            Error::failed(Cause::NO_CHECKSUM, format!("`{}` is published without a SHA-256", asset.name))
+            Error::unsupplied(Cause::NO_CHECKSUM, format!("`{}` is published without a SHA-256", asset.name))
         })?;
         let _working = self.context.progress.meter(&asset.name, crate::progress::Unit::Steps);
         fs_err::remove_dir(staging.files())?;

@@ -6,6 +6,7 @@ use crate::cause::Cause;
 use crate::checks::{self, Proof, SERVER};
 use crate::diagnose::doctor::{Finding, Severity};
 use crate::error::Error;
+use crate::hint::Hint;
 use crate::host::Host;
 use crate::store::{Record, Store};
 use crate::{process, text};
@@ -15,8 +16,9 @@ const COMFORTABLE_ROOM: u64 = 4 << 30;
 const LEAST_ROOM: u64 = 256 << 20;
 
 pub fn examine(store: &Store, host: &Host) -> Vec<Finding> {
-    let of_error =
-        |severity, error: Error| Finding::new(severity, error.cause, error.message, error.instructions.join("; "));
+    let of_error = |severity, error: Error| {
+        Finding::new(severity, error.cause, error.message, error.hints.into_iter().next().unwrap_or(Hint::Repair))
+    };
     let mut findings = Vec::new();
     if process::is_noexec(store.home()) {
         findings.push(of_error(Severity::Fault, checks::noexec(store.home())));
@@ -50,7 +52,7 @@ pub fn path_problem(store: &Store) -> Option<Finding> {
     let found = which::which(SERVER).ok();
     let is_ours = |path: &PathBuf| path.canonicalize().ok() == launcher.canonicalize().ok();
     let folder = store.link_folder().filter(|links| is_ours(&links.join(SERVER))).unwrap_or(store.bin());
-    let fix = format!("add `export PATH={}:\"$PATH\"` to your shell profile", text::shell_word(folder));
+    let fix = Hint::PutOnPath(folder);
     match found {
         Some(path) if is_ours(&path) => None,
         Some(other) => {
@@ -70,8 +72,7 @@ pub fn path_problem(store: &Store) -> Option<Finding> {
 
 fn active_build(store: &Store, host: &Host, active: &Record) -> Option<Finding> {
     let id = &active.build.id;
-    let fault =
-        |cause, detail: String| Some(Finding::new(Severity::Fault, cause, detail, "run `gfxup update --verify`"));
+    let fault = |cause, detail: String| Some(Finding::new(Severity::Fault, cause, detail, Hint::Repair));
     let Some(listed) = store.inventory(id).ok().flatten() else {
         return fault(Cause::DAMAGED_RECEIPT, format!("the receipt of build {id} is damaged"));
     };
@@ -82,8 +83,7 @@ fn active_build(store: &Store, host: &Host, active: &Record) -> Option<Finding> 
     if let Some(tool) = store.broken_launchers(&active.facts.tools).unwrap_or_default().first() {
         return fault(Cause::MISSING_LAUNCHER, format!("the launcher of {tool} is missing or damaged"));
     }
-    let unproven =
-        |detail: String| Some(Finding::new(Severity::Warning, Cause::UNPROVEN, detail, "run `gfxup update --verify`"));
+    let unproven = |detail: String| Some(Finding::new(Severity::Warning, Cause::UNPROVEN, detail, Hint::Repair));
     match &active.failure {
         _ if !active.is_current(&host.topology, &host.root) => {
             unproven(format!("the host has changed since build {id} was proven"))

@@ -129,11 +129,13 @@ impl Session<'_> {
                 lack.missing.push(packages::GIT.into());
             }
             let why = format!("it cannot be built from source: {}", lack.reasons.join("; "));
-            if !lack.instructions.is_empty() || !self.get_packages(&lack.missing, &why, Cause::MISSING_TOOLCHAIN)? {
+            if !lack.hints.is_empty() || !self.get_packages(&lack.missing, &why, Cause::MISSING_TOOLCHAIN)? {
                 self.needs_user.get_or_insert(Cause::MISSING_TOOLCHAIN);
-                self.instruct(lack.instructions.into_iter().chain(
-                    packages::remedy(&self.host, &lack.missing).into_iter().flat_map(|remedy| remedy.instructions),
-                ));
+                self.instruct(
+                    lack.hints
+                        .into_iter()
+                        .chain(packages::remedy(&self.host, &lack.missing).into_iter().flat_map(|remedy| remedy.hints)),
+                );
                 self.reject(draft.rejection(Cause::MISSING_TOOLCHAIN, why));
                 return Ok(None);
             }

@@ -43,7 +43,7 @@ pub fn update(store: &Store, client: &Client, release: &Location, progress: &dyn
     });
     let (version, name, sha256) = versioned
         .max()
-        .ok_or_else(|| Error::failed(Cause::NO_CANDIDATE, format!("`{release}` has no gfxup for {ARCH}")))?;
+        .ok_or_else(|| Error::unsupplied(Cause::NO_CANDIDATE, format!("`{release}` has no gfxup for {ARCH}")))?;
     if Version::parse(VERSION).is_ok_and(|own| version <= own) {
         return Ok(None);
     }

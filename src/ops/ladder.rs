@@ -3,7 +3,7 @@
 use super::Session;
 use super::offers::{Mark, Offers, Trouble};
 use crate::cause::Cause;
-use crate::error::{Exit, Result};
+use crate::error::Result;
 use crate::gfx::Backend;
 use crate::select::{self, Candidate, Rung, SourceChoice};
 use crate::store::Rejection;
@@ -102,7 +102,7 @@ impl Session<'_> {
         };
         if error.cause == Cause::NETWORK {
             self.note_trouble(publisher, error);
-        } else if error.exit == Exit::NotWorking {
+        } else if error.is_candidates_fault() {
             let tag = self.choices.tag.clone().unwrap_or(crate::publisher::Tag::of_build(None));
             self.reject(Rejection {
                 publisher: publisher.into(),

@@ -22,6 +22,7 @@ use crate::diagnose::doctor;
 use crate::digest::Sha256;
 use crate::error::{Error, Result};
 use crate::gfx::Backend;
+use crate::hint::Hint;
 use crate::host::{Host, Sysroot, Topology};
 use crate::launcher::host_change;
 use crate::progress::Progress;
@@ -50,7 +51,7 @@ pub struct Outcome {
     pub rejected: Vec<Rejection>,
     /// What was wrong with the active build, and what was done about it.
     pub repairs: Vec<String>,
-    pub instructions: Vec<String>,
+    pub hints: Vec<Hint>,
     pub error: Option<Error>,
 }
 
@@ -229,7 +230,7 @@ impl<'a> Session<'a> {
                 ),
                 _ => ("build", "`gfxup install --dry-run` shows what is on offer, and `--source URL#REF` compiles one"),
             };
-            return Error::failed(
+            return Error::unsupplied(
                 Cause::NO_CANDIDATE,
                 format!("there is no {what}{wanted} for {machine} in reach from {place}"),
             )
@@ -262,7 +263,7 @@ impl<'a> Session<'a> {
             self.explain_degradation();
         } else if self.outcome.error.is_none() {
             // They were for rungs that turned out not to be needed.
-            self.outcome.instructions.clear();
+            self.outcome.hints.clear();
         } else if self.needs_user.is_none() && self.troubles.is_empty() && !self.outcome.rejected.is_empty() {
             self.suggest_next_step();
         }
@@ -276,7 +277,7 @@ impl<'a> Session<'a> {
             self.instruct([finding.fix]);
         }
         let targets = self.choices.goal(&self.host, Backend::Rocm).targets;
-        if self.outcome.instructions.is_empty() {
+        if self.outcome.hints.is_empty() {
             self.instruct([match (self.troubles.is_empty(), targets.len()) {
                 (false, _) => "run `gfxup update` once the network allows, to move to ROCm",
                 (true, 2..) => {
@@ -306,10 +307,10 @@ impl<'a> Session<'a> {
         self.instruct([step.into()]);
     }
 
-    fn instruct(&mut self, instructions: impl IntoIterator<Item = String>) {
-        for instruction in instructions {
-            if !self.outcome.instructions.contains(&instruction) {
-                self.outcome.instructions.push(instruction);
+    fn instruct(&mut self, hints: impl IntoIterator<Item = Hint>) {
+        for instruction in hints {
+            if !self.outcome.hints.contains(&instruction) {
+                self.outcome.hints.push(instruction);
             }
         }
     }

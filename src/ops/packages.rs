@@ -9,7 +9,7 @@ use crate::host::Host;
 use crate::{packages, text};
 
 impl Session<'_> {
-    /// Returns whether the packages for `missing` were installed. If not, the commands become instructions.
+    /// Returns whether the packages for `missing` were installed. If not, the commands become hints.
     pub(super) fn get_packages(&mut self, missing: &[String], why: &str, cause: Cause) -> Result<bool> {
         let Some(remedy) = packages::remedy(&self.host, missing) else { return Ok(false) };
         let is_first_time = !self.asked.iter().any(|earlier| earlier == missing);
@@ -20,7 +20,7 @@ impl Session<'_> {
             return Ok(true);
         }
         self.needs_user.get_or_insert(cause);
-        self.instruct(remedy.instructions);
+        self.instruct(remedy.hints);
         Ok(false)
     }
 

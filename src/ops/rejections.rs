@@ -5,7 +5,8 @@ use crate::cause::Cause;
 use crate::checks::{Name, Report};
 use crate::digest::Sha256;
 use crate::environment::{self, Inherited};
-use crate::error::{Error, Exit, Result};
+use crate::error::{Error, Result};
+use crate::hint::Hint;
 use crate::host::stamp;
 use crate::publisher::LOCAL;
 use crate::store::Rejection;
@@ -64,16 +65,14 @@ impl Session<'_> {
     pub(super) fn unless_refused<T>(&mut self, draft: &Draft, result: Result<T>) -> Result<Option<T>> {
         let error = match result {
             Ok(value) => return Ok(Some(value)),
-            Err(error) if error.exit != Exit::NotWorking => return Err(error),
+            Err(error) if !error.is_candidates_fault() => return Err(error),
             Err(error) => error,
         };
-        self.instruct(error.instructions);
+        self.instruct(error.hints);
         let rejection = draft.rejection(error.cause.clone(), error.message);
         // What went wrong on the way here says nothing of the published file.
         if [Cause::CHECKSUM_MISMATCH, Cause::NO_CANDIDATE, Cause::NO_CHECKSUM].contains(&error.cause) {
-            self.instruct(self.context.catalog.mirror().map(|_| {
-                "run `gfxup mirror` on the mirror's folder, which fetches missing and damaged files again".into()
-            }));
+            self.instruct(self.context.catalog.mirror().map(|_| Hint::RefreshMirror));
             self.instruct(
                 self.choices
                     .locked

@@ -9,8 +9,9 @@ use crate::cause::Cause;
 use crate::checks::{self, Check, Goal, Layout, Name, Proof, Report, Status};
 use crate::digest::Sha256;
 use crate::environment::{self, Environment, Inherited};
-use crate::error::{Error, Exit, Result};
+use crate::error::{Error, Result};
 use crate::gfx::{Backend, Gfx};
+use crate::hint::Hint;
 use crate::host::{GpuChoice, Host};
 use crate::process::Scratch;
 use crate::progress::Progress;
@@ -42,7 +43,7 @@ pub struct Verification {
     pub path: PathBuf,
     /// What makes the build work. For an archive, `$BUILD` stands for where it is unpacked.
     pub environment: Option<Environment>,
-    pub instructions: Vec<String>,
+    pub hints: Vec<Hint>,
 }
 
 pub const UNPACKED: &str = "$BUILD";
@@ -67,7 +68,7 @@ pub fn active(store: &Store, host: &Host, request: &Request, progress: &dyn Prog
     let id = store.active_id().ok_or_else(|| store.not_installed().hint("or name a build: `gfxup verify DIR`"))?;
     let _in_use = store.hold(&id);
     let mut verification =
-        Verification { instructions: vec!["`gfxup update --verify` mends it".into()], ..Verification::default() };
+        Verification { hints: vec!["`gfxup update --verify` mends it".into()], ..Verification::default() };
     progress.step(&format!("checking the active build {id}"));
     let mut checks = vec![rehash(store, &id)?];
     let record = match store.record(&id) {
@@ -105,9 +106,9 @@ pub fn active(store: &Store, host: &Host, request: &Request, progress: &dyn Prog
     let is_as_launched = |check: &Check| check.variant.as_ref().is_none_or(|variant| *variant == record.plan.label());
     verification.is_ok = verification.report.proven.is_some() && !verification.report.obstacles().any(is_as_launched);
     if verification.is_ok || verification.report.obstacles().all(|check| check.name > Name::Features) {
-        verification.instructions.clear();
+        verification.hints.clear();
     }
-    verification.instructions.splice(..0, advice(&verification, host));
+    verification.hints.splice(..0, advice(&verification, host));
     Ok(Verification {
         backend: Some(record.plan.backend),
         path: store.tools(&record.build),
@@ -123,7 +124,7 @@ pub fn foreign(path: &Path, host: &Host, request: &Request, progress: &dyn Progr
         .transpose()?;
     let (checksum, layout) = match open(path, scratch.as_ref(), request.sha256, progress) {
         Ok(opened) => opened,
-        Err(error) if error.exit == Exit::NotWorking => {
+        Err(error) if error.is_candidates_fault() => {
             verification.report.checks.push(Check::failed(Name::Checksum, error.cause, error.message));
             return Ok(verification);
         }
@@ -141,9 +142,11 @@ pub fn foreign(path: &Path, host: &Host, request: &Request, progress: &dyn Progr
         verification.report.proven = None;
     }
     verification.is_ok = verification.report.proven.is_some();
-    verification.instructions = advice(&verification, host);
+    verification.hints = advice(&verification, host);
     // Whoever gates a bundle is not installing it.
-    verification.instructions.retain(|step| !request.is_static || !step.contains("gfxup install"));
+    verification
+        .hints
+        .retain(|step| !request.is_static || !matches!(step, Hint::Worded(words) if words.contains("gfxup install")));
     let shown_root = if scratch.is_some() { Path::new(UNPACKED) } else { &layout.root };
     let environment = verification
         .report
@@ -246,18 +249,19 @@ fn goal_for<'a>(layout: &Layout, host: &'a Host, request: &Request) -> Goal<'a> 
 }
 
 /// The packages that would mend a failed build, or else the catalogue's step for its cause.
-fn advice(verification: &Verification, host: &Host) -> Vec<String> {
+fn advice(verification: &Verification, host: &Host) -> Vec<Hint> {
     if verification.is_ok {
         return Vec::new();
     }
     let report = &verification.report;
     let packages =
-        report.obstacles().find_map(|check| packages::remedy(host, &check.missing)).map(|remedy| remedy.instructions);
+        report.obstacles().find_map(|check| packages::remedy(host, &check.missing)).map(|remedy| remedy.hints);
     let access = crate::diagnose::doctor::access(host).into_iter().map(|finding| finding.fix);
     let access = access.filter(|_| report.obstacles().any(|check| check.name == Name::Devices));
     // Most of the catalogue's steps lead here, which would be no help.
     let known = crate::manifests::failures::advice(&report.cause())
         .map(|advice| advice.remedy.clone())
-        .filter(|remedy| !remedy.contains("gfxup verify"));
+        .filter(|remedy| !remedy.contains("gfxup verify"))
+        .map(Hint::Worded);
     packages.unwrap_or_else(|| access.chain(known).collect())
 }

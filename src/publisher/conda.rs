@@ -11,6 +11,7 @@ use crate::cause::Cause;
 use crate::digest::Sha256;
 use crate::error::{Error, Result};
 use crate::gfx::Backend;
+use crate::hint::Hint;
 use crate::manifests::publishers::PUBLISHERS;
 use crate::process::{Deadline, Supervised};
 use crate::text;
@@ -100,7 +101,7 @@ impl Conda {
         let record: Package = super::listing::json(&fs_err::read(prefix.join(format!("conda-meta/{stem}.json")))?)
             .map_err(|error| self.failure(&error))?;
         if record.sha256 != asset.sha256 {
-            return Err(Error::failed(
+            return Err(Error::unsupplied(
                 Cause::CHECKSUM_MISMATCH,
                 format!("`{}` changed while it was being installed", asset.name),
             ));
@@ -145,9 +146,9 @@ impl Conda {
         } else if says(&["does not exist", "packagesnotfound", "nothing provides", "unsatisfiable"])
             && !says(&["download error", "not loaded"])
         {
-            Error::failed(Cause::NO_CANDIDATE, message)
+            Error::unsupplied(Cause::NO_CANDIDATE, message)
         } else {
-            Error::needs_user(Cause::NETWORK, message).hint("check that this conda client can reach its channel")
+            Error::network(message).hint(Hint::CheckConda)
         }
     }
 }

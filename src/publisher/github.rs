@@ -134,7 +134,10 @@ impl GitHub {
                 let Some(hashes) = fetch(hashes)? else { return Ok(Vec::new()) };
                 let Some(manifest) = fetch(name)? else { return Ok(Vec::new()) };
                 listing::from_manifest(tag, &hashes, name, &manifest).map_err(|reason| {
-                    Error::failed(Cause::NO_CHECKSUM, format!("{} {tag} cannot be trusted: {reason}", publisher.name))
+                    Error::unsupplied(
+                        Cause::NO_CHECKSUM,
+                        format!("{} {tag} cannot be trusted: {reason}", publisher.name),
+                    )
                 })?
             }
         };

@@ -18,6 +18,7 @@ pub use github::GitHub;
 use crate::cause::Cause;
 use crate::error::{Error, Result};
 use crate::fetch::{Client, Failure, Location};
+use crate::hint::Hint;
 use crate::manifests::publishers::PUBLISHERS;
 
 /// The publisher of builds that `gfxup pack` added to a mirror.
@@ -95,18 +96,17 @@ impl Catalog {
 
     pub fn locate(&self, asset: &Asset) -> Result<Location> {
         let missing = |place: String| {
-            Error::failed(Cause::NO_CANDIDATE, format!("{place} has no `{}` from {}", asset.name, asset.publisher))
+            Error::unsupplied(Cause::NO_CANDIDATE, format!("{place} has no `{}` from {}", asset.name, asset.publisher))
         };
         match &self.origin {
             Origin::GitHub(github) => {
-                github.locate(asset).ok_or_else(|| missing("GitHub".into()).hint("name its mirror with `--mirror`"))
+                github.locate(asset).ok_or_else(|| missing("GitHub".into()).hint(Hint::NameMirror))
             }
             Origin::Mirror { base, .. } => {
                 let mut same_name =
                     self.mirrored()?.iter().filter(|other| other.name == asset.name && other.tag == asset.tag);
                 let found = same_name.clone().find(|other| other.sha256 == asset.sha256).or_else(|| same_name.next());
-                let found = found
-                    .ok_or_else(|| missing(format!("the mirror `{base}`")).hint("refresh it with `gfxup mirror`"))?;
+                let found = found.ok_or_else(|| missing(format!("the mirror `{base}`")).hint(Hint::RefreshMirror))?;
                 Ok(base.join(&pinned::path_in_mirror(found)))
             }
         }
@@ -125,11 +125,10 @@ impl Catalog {
         let read = || {
             let location = base.join(pinned::INDEX);
             match self.client.document(&location) {
-                Err(Failure::NotFound(_)) => Err(Error::needs_user(
-                    Cause::NETWORK,
-                    format!("`{base}` is not a mirror: it has no `{}`", pinned::INDEX),
-                )
-                .hint("check the address, or make the mirror with `gfxup mirror DIR`")),
+                Err(Failure::NotFound(_)) => {
+                    Err(Error::network(format!("`{base}` is not a mirror: it has no `{}`", pinned::INDEX))
+                        .hint(Hint::MakeMirror))
+                }
                 bytes => pinned::parse(&bytes?, &location.to_string()),
             }
         };

@@ -5,6 +5,7 @@ use serde::{Deserialize, Serialize};
 
 use super::Asset;
 use crate::error::{Error, Result};
+use crate::hint::Hint;
 use crate::text;
 
 pub const INDEX: &str = "index.toml";
@@ -42,8 +43,7 @@ pub fn read_versioned<T: DeserializeOwned>(bytes: &[u8], place: &str, known: u32
     let wrong = |error: toml::de::Error| {
         let before = content.get(..error.span().map_or(0, |span| span.start)).unwrap_or_default();
         let line = before.matches('\n').count() + 1;
-        Error::usage(format!("`{place}`, line {line}: {}", text::excerpt(error.message())))
-            .hint("correct that line, or delete the file and have gfxup write it again")
+        Error::usage(format!("`{place}`, line {line}: {}", text::excerpt(error.message()))).hint(Hint::CorrectLine)
     };
     match toml::from_str::<Versioned>(&content).map_err(wrong)?.version {
         version if version == known => toml::from_str(&content).map_err(wrong),

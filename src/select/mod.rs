@@ -9,6 +9,7 @@ use crate::checks::Proof;
 use crate::diagnose::doctor;
 use crate::error::{Error, Result};
 use crate::gfx::{Backend, Gfx};
+use crate::hint::Hint;
 use crate::host::{Access, Host, Obstacle};
 use crate::manifests::targets;
 use crate::publisher::{ARCH, Asset, Kind};
@@ -78,11 +79,9 @@ pub fn backends(host: &Host, choices: &Choices) -> Result<Vec<Backend>> {
     match choices.backend {
         Some(Backend::Cpu) => Ok(vec![Backend::Cpu]),
         backend if is_for_elsewhere => Ok(vec![backend.unwrap_or(Backend::Rocm)]),
-        _ if is_denied || is_withheld => Err(out_of_reach("the GPU").hint("to do without it, pass `--backend cpu`")),
-        Some(Backend::Rocm) if selected.is_empty() => {
-            Err(out_of_reach("ROCm").hint("to install for another machine's GPU, name it with `--gfx`"))
-        }
-        Some(Backend::Rocm) if !has_rocm => Err(out_of_reach("ROCm").hint("or pass `--backend vulkan`")),
+        _ if is_denied || is_withheld => Err(out_of_reach("the GPU").hint(Hint::DoWithoutGpu)),
+        Some(Backend::Rocm) if selected.is_empty() => Err(out_of_reach("ROCm").hint(Hint::NameOtherGpu)),
+        Some(Backend::Rocm) if !has_rocm => Err(out_of_reach("ROCm").hint(Hint::OrVulkan)),
         Some(backend) => Ok(vec![backend]),
         None if has_rocm => Ok(vec![Backend::Rocm, Backend::Vulkan]),
         None if selected.is_empty() && topology.other_gpus.is_empty() => Ok(vec![Backend::Cpu]),

@@ -4,8 +4,8 @@ use std::path::Path;
 use std::process::Command;
 use std::time::Duration;
 
-use crate::cause::Cause;
 use crate::error::{Error, Result};
+use crate::hint::Hint;
 use crate::process::{Deadline, Supervised};
 use crate::text;
 
@@ -32,8 +32,7 @@ pub fn checkout(url: &str, reference: Option<&str>, folder: &Path) -> Result<Str
             .find(|line| line.starts_with("fatal"))
             .unwrap_or(&output.stderr)
             .replace(url, "the repository");
-        Err(Error::needs_user(Cause::NETWORK, format!("git could not fetch the source: {}", text::excerpt(&said)))
-            .hint("check the address and the ref; the form is `--source URL#REF`"))
+        Err(Error::network(format!("git could not fetch the source: {}", text::excerpt(&said))).hint(Hint::CheckGitRef))
     };
     git(&["init", "--quiet"])?;
     git(&["fetch", "--quiet", "--depth", "1", "--no-tags", "--", url, reference.unwrap_or("HEAD")])?;

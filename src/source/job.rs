@@ -6,6 +6,7 @@ use std::time::Duration;
 
 use crate::cause::Cause;
 use crate::error::{Error, Result};
+use crate::hint::Hint;
 use crate::process::{Deadline, Supervised};
 use crate::progress::{Progress, Unit};
 use crate::text;
@@ -42,9 +43,7 @@ pub fn run(label: &str, command: &mut Command, log: &mut fs_err::File, progress:
         Error::failed(Cause::BUILD_FAILED, message)
     };
     let was_starved = whole.contains("Killed signal") || whole.contains("command: Killed");
-    Err(error
-        .hint(format!("the whole log is in `{}`", log.path().display()))
-        .hints(was_starved.then(|| "the compiler was killed, probably for memory: lower `--jobs`".into())))
+    Err(error.hint(Hint::ReadLog(log.path().into())).hints(was_starved.then_some(Hint::FewerJobs)))
 }
 
 /// Ninja's `[12/343]` or Make's `[ 45%]`.

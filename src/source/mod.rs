@@ -13,6 +13,7 @@ pub use toolchain::Toolchain;
 use crate::cause::Cause;
 use crate::error::{Error, Result};
 use crate::gfx::Backend;
+use crate::hint::Hint;
 use crate::host::{self, Host};
 use crate::process::without_secrets;
 use crate::progress::Progress;
@@ -128,7 +129,7 @@ pub fn find_tree(folder: &Path) -> Result<PathBuf> {
                 Cause::BAD_ARCHIVE,
                 format!("`{}` is not a llama.cpp source tree: it has no `CMakeLists.txt`", folder.display()),
             )
-            .hint("give `--source` the top folder of the source")
+            .hint(Hint::NameTopFolder)
         },
     )
 }

@@ -8,6 +8,7 @@ use semver::Version;
 
 use crate::environment::names_target;
 use crate::gfx::{Backend, Gfx};
+use crate::hint::Hint;
 use crate::host::Host;
 use crate::manifests::rocm::ROCM;
 use crate::manifests::targets;
@@ -41,16 +42,16 @@ pub struct Lack {
     /// The tool sets that packages could supply.
     pub missing: Vec<String>,
     /// Steps for what packages cannot.
-    pub instructions: Vec<String>,
+    pub hints: Vec<Hint>,
 }
 
 impl Lack {
     fn of(tool_set: &str, reason: &str) -> Self {
-        Self { reasons: vec![reason.into()], missing: vec![tool_set.into()], instructions: Vec::new() }
+        Self { reasons: vec![reason.into()], missing: vec![tool_set.into()], hints: Vec::new() }
     }
 
-    fn unmendable(reason: String, instruction: String) -> Self {
-        Self { reasons: vec![reason], missing: Vec::new(), instructions: vec![instruction] }
+    fn unmendable(reason: String, hint: Hint) -> Self {
+        Self { reasons: vec![reason], missing: Vec::new(), hints: vec![hint] }
     }
 }
 
@@ -73,7 +74,7 @@ impl Toolchain {
         let all = lacks.into_iter().reduce(|a, b| Lack {
             reasons: [a.reasons, b.reasons].concat(),
             missing: [a.missing, b.missing].concat(),
-            instructions: [a.instructions, b.instructions].concat(),
+            hints: [a.hints, b.hints].concat(),
         });
         all.map_or(Ok(toolchain), Err)
     }
@@ -137,7 +138,7 @@ impl Hip {
         let floor = floors.fold(&ROCM.min_version, Ord::max);
         if let Some(version) = self.version.as_ref().filter(|version| *version < floor) {
             let reason = format!("ROCm {version} is too old to build for {}, which needs {floor}", text::list(wanted));
-            return Err(Lack::unmendable(reason, format!("upgrade ROCm to {floor} or later (see rocm.docs.amd.com)")));
+            return Err(Lack::unmendable(reason, Hint::UpgradeRocm(floor.clone())));
         }
         let marks = ["include/hipblas/hipblas.h", "include/hipblas.h", "lib/cmake/hipblas", "lib64/cmake/hipblas"];
         if !marks.iter().any(|mark| self.prefix.join(mark).exists()) {
@@ -165,7 +166,7 @@ impl Hip {
         let Some(lacking) = wanted.iter().filter(is_here).find(|gfx| !has(gfx)) else { return Ok(wanted.into()) };
         targets::substitutes(wanted).into_iter().find(has).map(|substitute| vec![substitute]).ok_or_else(|| {
             let reason = format!("the rocBLAS in `{}` has no kernels for {lacking}", self.prefix.display());
-            Lack::unmendable(reason, format!("install a ROCm release that supports {lacking} (see rocm.docs.amd.com)"))
+            Lack::unmendable(reason, Hint::RocmFor(*lacking))
         })
     }
 
@@ -195,7 +196,7 @@ impl Hip {
         }
         let reason =
             format!("`{}` cannot compile a test kernel for {}: {error}", self.compiler.display(), text::list(targets));
-        Err(Lack::unmendable(reason, "repair or upgrade ROCm (see rocm.docs.amd.com)".into()))
+        Err(Lack::unmendable(reason, Hint::RepairRocm))
     }
 }
 
@@ -204,10 +205,9 @@ fn cmake(backend: Backend) -> Result<(), Lack> {
         .ok_or_else(|| Lack::of(packages::CMAKE, "CMake is missing"))?;
     let floor = if backend == Backend::Rocm { 21 } else { 19 };
     match text::numbers(&answer)[..] {
-        [major, minor, ..] if (major, minor) < (3, floor) => Err(Lack::unmendable(
-            format!("CMake {major}.{minor} is older than 3.{floor}"),
-            "install a newer CMake, for one with `pipx install cmake`".into(),
-        )),
+        [major, minor, ..] if (major, minor) < (3, floor) => {
+            Err(Lack::unmendable(format!("CMake {major}.{minor} is older than 3.{floor}"), Hint::UpgradeCmake))
+        }
         _ => Ok(()),
     }
 }

@@ -9,6 +9,7 @@ use crate::cause::Cause;
 use crate::checks::is_llama_tool;
 use crate::digest::Sha256;
 use crate::error::{Error, Result};
+use crate::hint::Hint;
 
 pub const OWN_NAME: &str = "gfxup";
 
@@ -41,7 +42,7 @@ impl Store {
                 Cause::FILESYSTEM,
                 format!("`{}` is not gfxup's, and is in the way of a launcher", self.bin().join(tool).display()),
             )
-            .hint("move it away, or point `GFXUP_HOME` at a folder of its own"));
+            .hint(Hint::MoveAway));
         }
         self.change_state(lock, |state| {
             state.launchers.extend(tools.iter().filter(|tool| !known.contains(tool)).cloned())

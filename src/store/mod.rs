@@ -23,6 +23,7 @@ use crate::archive::Inventory;
 use crate::cause::Cause;
 use crate::checks::{self, Proven};
 use crate::error::{Error, Result};
+use crate::hint::Hint;
 use crate::host::Host;
 use crate::process::{self, Scratch};
 use crate::progress::Progress;
@@ -60,14 +61,14 @@ impl Store {
         let own = || Some(Self::around(&own_path().ok()?)?.home);
         let home = named.or_else(own).or_else(default_home);
         let home = resolve(
-            &home.ok_or_else(|| Error::usage("there is no home folder to keep builds in").hint("set `GFXUP_HOME`"))?,
+            &home.ok_or_else(|| Error::usage("there is no home folder to keep builds in").hint(Hint::SetHome))?,
         )?;
         if home.to_str().is_none_or(|text| text.contains([':', ';', '\n'])) {
             return Err(Error::usage(format!(
                 "the loader cannot search `{}`, as it has a `:`, a `;` or bytes that are not text",
                 home.display()
             ))
-            .hint("set `GFXUP_HOME` to another folder"));
+            .hint(Hint::SetHome));
         }
         Ok(Self { home })
     }
@@ -142,7 +143,7 @@ impl Store {
 
     pub fn not_installed(&self) -> Error {
         Error::failed(Cause::NOT_INSTALLED, format!("no build is installed in `{}`", self.home.display()))
-            .hint("run `gfxup install`")
+            .hint(Hint::Install)
     }
 
     /// The active build first, then the others from the most recently active.
@@ -266,7 +267,7 @@ pub fn lock_file(path: &Path, patience: Duration, announce: &dyn Fn()) -> Result
                     Cause::STORE_BUSY,
                     format!("another gfxup has held `{}` for too long", path.display()),
                 )
-                .hint("let it finish or stop it, then try again"));
+                .hint(Hint::WaitForOtherRun));
             }
             Err(TryLockError::WouldBlock) if !std::mem::replace(&mut has_announced, true) => announce(),
             Err(TryLockError::WouldBlock) => std::thread::sleep(Duration::from_millis(25)),

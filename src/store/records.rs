@@ -14,6 +14,7 @@ use crate::digest::Sha256;
 use crate::environment::{Plan, VULKAN_DRIVER_CHOICE};
 use crate::error::{Error, Result};
 use crate::gfx::Backend;
+use crate::hint::Hint;
 use crate::host::{Sysroot, Topology, stamp};
 use crate::publisher::{Asset, Tag};
 use crate::select::Choices;
@@ -128,8 +129,7 @@ impl Store {
             found = found.map_or_else(|| from_receipt(path), |record| Ok::<_, Error>(Some(record)))?;
         }
         found.ok_or_else(|| {
-            Error::failed(Cause::DAMAGED_RECEIPT, format!("the receipt of build {id} is damaged"))
-                .hint("run `gfxup update --verify`")
+            Error::failed(Cause::DAMAGED_RECEIPT, format!("the receipt of build {id} is damaged")).hint(Hint::Repair)
         })
     }
 

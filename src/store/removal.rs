@@ -8,6 +8,7 @@ use super::{CURRENT, LOCK, OWN_NAME, Store, StoreLock, atomic, names};
 use crate::cause::Cause;
 use crate::digest::Sha256;
 use crate::error::{Error, Result};
+use crate::hint::Hint;
 use crate::process::{SCRATCH_PREFIX, Scratch};
 use crate::text;
 
@@ -77,7 +78,7 @@ impl Store {
                 Cause::STORE_BUSY,
                 format!("a program from build {} is still running", text::list(running)),
             )
-            .hint("stop it, then run `gfxup self uninstall` again"));
+            .hint(Hint::StopThenUninstall));
         }
         let tools = self.active().map(|active| active.facts.tools).unwrap_or_default();
         self.state()?.launchers.iter().chain(&tools).for_each(|tool| delete(&self.bin().join(tool)));

@@ -75,9 +75,17 @@ pub fn findings(page: &mut Page, findings: &[Finding]) {
     page.table(findings.iter().flat_map(|finding| {
         [
             vec![word(finding.severity), format!("{} [{}]", finding.detail, finding.cause)],
-            vec!["fix".into(), finding.fix.clone()],
+            vec!["fix".into(), super::hints::words(&finding.fix)],
         ]
     }));
+}
+
+pub fn findings_json(findings: &[Finding]) -> Value {
+    let row = |finding: &Finding| {
+        let fix = super::hints::words(&finding.fix);
+        json!({"severity": finding.severity, "cause": finding.cause, "detail": finding.detail, "fix": fix})
+    };
+    findings.iter().map(row).collect()
 }
 
 /// Markdown for a bug report, still to be redacted.

@@ -4,6 +4,7 @@ pub mod builds;
 pub mod checks;
 pub mod diagnosis;
 pub mod environment;
+pub mod hints;
 pub mod host;
 mod meter;
 mod page;
@@ -17,6 +18,7 @@ pub use page::Page;
 pub use prompt::restore_terminal;
 
 use crate::error::Error;
+use crate::hint::Hint;
 use crate::progress::{Meter, Progress, Silent, Unit};
 use crate::text;
 
@@ -62,7 +64,7 @@ pub fn print(answer: &str) -> std::io::Result<()> {
 impl Ui {
     pub fn error(&self, error: &Error) {
         self.say("error", Style::new().red(), &error.message);
-        self.hints(&error.instructions);
+        self.hints(&error.hints);
     }
 
     pub fn note(&self, text: &str) {
@@ -72,9 +74,13 @@ impl Ui {
     }
 
     /// Never wrapped, as they hold commands to paste.
-    pub fn hints(&self, instructions: &[String]) {
-        for instruction in instructions {
-            self.tell(&format!("{}{}\n", self.label("hint", Style::new().cyan()), text::printable(instruction)));
+    pub fn hints(&self, hints: &[Hint]) {
+        for hint in hints {
+            self.tell(&format!(
+                "{}{}\n",
+                self.label("hint", Style::new().cyan()),
+                text::printable(&hints::words(hint))
+            ));
         }
     }
 

@@ -8,7 +8,7 @@ pub use pack::pack;
 
 use super::offers::Offers;
 use crate::cause::Cause;
-use crate::error::{Error, Exit, Result};
+use crate::error::{Error, Result};
 use crate::gfx::{Backend, Gfx};
 use crate::host::Host;
 use crate::progress::Progress;
@@ -57,7 +57,7 @@ impl Picker<'_> {
             let among = |assets: &[Asset]| best_fit(assets, rung.kind(), targets).map(|fit| fit.asset).filter(|asset| asset.sha256.is_some());
             let known = among(proven.as_slice()).or_else(|| among(siblings.as_deref().ok()?));
             match (known.map_or_else(|| self.offered(rung, targets, 1), |asset| Ok(vec![asset]))?, targets) {
-                (found, [gfx]) if found.is_empty() => Err(Error::failed(Cause::NO_CANDIDATE, format!("there is no ROCm build for {gfx} to lock"))
+                (found, [gfx]) if found.is_empty() => Err(Error::unsupplied(Cause::NO_CANDIDATE, format!("there is no ROCm build for {gfx} to lock"))
                     .hint("leave it out of `--gfx` and pass `--backend vulkan` on those hosts, or lock a mirror that `gfxup pack` added it to")),
                 (found, _) => Ok(found),
             }
@@ -78,7 +78,7 @@ impl Picker<'_> {
         while let Some(offer) = (found.len() < count).then(|| offers.next()).flatten() {
             match offer {
                 Ok(candidate) => found.extend(Some(candidate.asset).filter(|asset| asset.sha256.is_some())),
-                Err(failed) if failed.error.exit == Exit::NotWorking => self.progress.warn(&failed.error.message),
+                Err(failed) if failed.error.is_candidates_fault() => self.progress.warn(&failed.error.message),
                 Err(failed) if failed.error.cause != Cause::NETWORK => return Err(failed.error),
                 Err(failed) => _ = trouble.get_or_insert(failed.error),
             }
@@ -108,7 +108,7 @@ impl Picker<'_> {
             }
         }
         if assets.is_empty() {
-            let none = Error::failed(Cause::NO_CANDIDATE, "no publisher has a build that fits")
+            let none = Error::unsupplied(Cause::NO_CANDIDATE, "no publisher has a build that fits")
                 .hint("check `--tag`, `--from` and `--gfx`");
             return Err(troubles.pop().map_or(none, |(_, error)| error));
         }

@@ -1,0 +1,75 @@
+//! A step that can change an outcome. `ui/hints.rs` has the words.
+
+use std::path::PathBuf;
+
+use crate::gfx::Gfx;
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Hint {
+    /// From a manifest, or from the command line's own code.
+    Worded(String),
+
+    // The store and its builds
+    Install,
+    Repair,
+    FreeDiskSpace,
+    UpdateGfxup,
+    GrantAccess,
+    CheckPath,
+    SetHome,
+    MoveAway,
+    Remount,
+    WaitForOtherRun,
+    StopThenUninstall,
+    PutOnPath(PathBuf),
+
+    // Downloads
+    CorrectSetting,
+    GoOnline,
+    WaitOrUseToken,
+    TrustProxy,
+    CheckAddress,
+    CheckNetwork,
+    CheckConda,
+    NameMirror,
+    RefreshMirror,
+    MakeMirror,
+    CorrectLine,
+
+    // Compiling
+    CheckGitRef,
+    NameTopFolder,
+    ReadLog(PathBuf),
+    FewerJobs,
+    UpgradeRocm(semver::Version),
+    RocmFor(Gfx),
+    RepairRocm,
+    UpgradeCmake,
+
+    // Packages
+    Paste(String),
+    InstallProviderOf(Vec<String>),
+    AddAmdRepository {
+        system: String,
+    },
+
+    // The host
+    ListGpus,
+    UnsetSysroot,
+    DoWithoutGpu,
+    NameOtherGpu,
+    OrVulkan,
+    UseGlibc,
+    PassDevices,
+    AddContainerGroups(Vec<u32>),
+    JoinGroups(Vec<String>),
+    RocmForWsl,
+    ReadKfdLog,
+    KernelWithKfd,
+    BindAmdgpu,
+    Unset(Vec<&'static str>),
+    MaskForOtherBuilds(String),
+    ReinstallRocm,
+    TrimLibraryPath,
+    RemoveUnusedRocm,
+}
