@@ -29,6 +29,29 @@ impl Hasher {
     }
 }
 
+/// A hash that is stored to recognise something later. Each part is its length, a colon and its text, and each list
+/// is its count and its parts, so that no two keys run together.
+#[derive(Clone, Default)]
+pub struct Key(String);
+
+impl Key {
+    #[must_use]
+    pub fn with(self, part: impl fmt::Display) -> Self {
+        let text = part.to_string();
+        Self(format!("{}{}:{text}", self.0, text.len()))
+    }
+
+    #[must_use]
+    pub fn with_all<T: fmt::Display>(self, parts: impl IntoIterator<Item = T>) -> Self {
+        let parts: Vec<_> = parts.into_iter().collect();
+        parts.iter().fold(self.with(parts.len()), Self::with)
+    }
+
+    pub fn finish(&self) -> Sha256 {
+        Sha256::of(&self.0)
+    }
+}
+
 impl Sha256 {
     pub fn of(bytes: impl AsRef<[u8]>) -> Self {
         Self(sha2::Sha256::digest(bytes).into())
@@ -100,6 +123,11 @@ impl From<Sha256> for String {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn a_key_is_the_hash_of_its_written_encoding() {
+        assert_eq!(Key::default().with("ab").with_all([1, 23]).finish(), Sha256::of("2:ab1:21:12:23"));
+    }
 
     #[test]
     fn every_form_of_checksum_line_is_read() {

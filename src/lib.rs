@@ -3,8 +3,10 @@
 //! The command line and its JSON are the interface. This library exists for the binary and its man page.
 
 mod archive;
+mod build;
 mod cause;
 mod checks;
+mod choices;
 mod cli;
 mod diagnose;
 mod digest;
@@ -28,6 +30,7 @@ mod publisher;
 mod seeded;
 mod select;
 mod source;
+mod state;
 mod store;
 mod text;
 mod ui;

@@ -5,13 +5,14 @@ use std::num::NonZeroUsize;
 use serde_json::json;
 
 use super::{Answer, App};
+use crate::build::Record;
 use crate::cause::Cause;
 use crate::environment::{self, Inherited};
 use crate::error::{Error, Result};
 use crate::launcher::host_change;
 use crate::ops;
 use crate::progress::Progress;
-use crate::store::{Pruned, Record, Store};
+use crate::store::{Pruned, Store};
 use crate::text;
 use crate::ui::environment::{Format, render};
 use crate::ui::{Page, builds};

@@ -6,15 +6,16 @@ use serde_json::json;
 
 use super::args::{self, Hardware, Release};
 use super::{Answer, App, settings};
+use crate::build::Origin;
+use crate::choices::{Choices, Provider};
 use crate::error::{Error, Result};
 use crate::fetch::Location;
 use crate::gfx::Backend;
 use crate::host::Host;
 use crate::ops::fleet::{self, Mirror, Picker};
 use crate::process::Scratch;
-use crate::publisher::{PACKED, conda, pinned};
-use crate::select::{Choices, Provider};
-use crate::store::{self, Origin, Store};
+use crate::publisher::{PACKED, Row, conda, pinned};
+use crate::store::{self, Store};
 use crate::ui::{Page, builds};
 
 pub fn mirror(app: &App, args: &args::Mirror) -> Result<Answer> {
@@ -49,7 +50,7 @@ pub fn mirror(app: &App, args: &args::Mirror) -> Result<Answer> {
         if mirror.has_changed { "now holds" } else { "was already up to date, with" }
     ));
     builds::assets(&mut page, &mirror.assets);
-    Ok(Answer::new(page.finish(), json!({"changed": mirror.has_changed, "assets": mirror.assets})))
+    Ok(Answer::new(page.finish(), json!({"changed": mirror.has_changed, "assets": builds::rows(&mirror.assets)})))
 }
 
 pub fn lock(app: &App, args: &args::Lock) -> Result<Answer> {
@@ -71,7 +72,10 @@ pub fn lock(app: &App, args: &args::Lock) -> Result<Answer> {
     builds::assets(page.heading(format!("`{}` pins", args.output.display())), &assets);
     let content = pinned::render("Written by `gfxup lock`. Use it with `gfxup install --locked`.", assets.clone());
     let changed = store::write_atomically(&args.output, content.as_bytes())?;
-    Ok(Answer::new(page.finish(), json!({"changed": changed, "path": args.output.to_string_lossy(), "assets": assets})))
+    Ok(Answer::new(
+        page.finish(),
+        json!({"changed": changed, "path": args.output.to_string_lossy(), "assets": builds::rows(&assets)}),
+    ))
 }
 
 pub fn pack(app: &App, file: Option<&Path>, mirror: Option<&Path>) -> Result<Answer> {
@@ -93,7 +97,7 @@ pub fn pack(app: &App, file: Option<&Path>, mirror: Option<&Path>) -> Result<Ans
     let text = Page::new()
         .literal(format!("{}  {}", asset.sha256.map(String::from).unwrap_or_default(), path.display()))
         .finish();
-    Ok(Answer::new(text, json!({"path": path.to_string_lossy(), "asset": asset})))
+    Ok(Answer::new(text, json!({"path": path.to_string_lossy(), "asset": Row::from(asset)})))
 }
 
 fn choices(release: &Release, hardware: &Hardware) -> Result<Choices> {

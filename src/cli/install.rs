@@ -4,7 +4,9 @@ use serde_json::{Value, json};
 
 use super::args::{Install, Update};
 use super::{Answer, App, settings};
+use crate::build::Record;
 use crate::cause::Cause;
+use crate::choices::{Choices, Provider, SourceChoice};
 use crate::environment::{self, Inherited};
 use crate::error::{Error, Result};
 use crate::host::Host;
@@ -12,8 +14,8 @@ use crate::ops::preview::Previewer;
 use crate::ops::{self, Context, Outcome, checkup};
 use crate::progress::Progress;
 use crate::publisher::Catalog;
-use crate::select::{self, Choices, Provider, SourceChoice};
-use crate::store::{Record, Store};
+use crate::select;
+use crate::store::Store;
 use crate::ui::{Page, builds, checks};
 
 pub fn install(app: &App, args: &Install) -> Result<Answer> {

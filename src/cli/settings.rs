@@ -4,10 +4,10 @@ use std::ffi::OsStr;
 use std::path::{Path, PathBuf};
 
 use super::args::{Hardware, Release, Source};
+use crate::choices::{Choices, Provider, SourceChoice};
 use crate::error::{Error, Result};
 use crate::fetch::Location;
 use crate::publisher::{self, Asset, pinned};
-use crate::select::{Choices, Provider, SourceChoice};
 use crate::text;
 
 /// The absolute form of a path that must exist and, since it may be written down, be text.

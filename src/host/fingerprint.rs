@@ -3,24 +3,33 @@
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
-use super::{Host, Sysroot, Topology, kernel};
-use crate::digest::Sha256;
+use super::{Access, Host, Sysroot, Topology, kernel};
+use crate::digest::{Key, Sha256};
 use crate::manifests::rocm::is_rocm_library;
 use crate::text;
 
 impl Topology {
-    /// The kernel, the driver and the GPUs.
+    /// The kernel, the driver and the GPUs. Stored records hold this hash, so its text is frozen.
     pub fn fingerprint(&self, root: &Sysroot) -> Sha256 {
-        let gpus = self.gpus.iter().map(|gpu| format!("{} {:?} {:?}", gpu.target_name(), gpu.pci, gpu.access));
-        let drivers = ["/sys/module/amdgpu/version", "/sys/module/nvidia/version"].map(|file| root.read(file));
-        let vulkan = vulkan_drivers(root);
-        let vulkan = text::list(vulkan.iter().map(|manifest| stamp(manifest)));
+        let access = |access| match access {
+            Access::Ok => "Ok",
+            Access::Missing => "Missing",
+            Access::Denied => "Denied",
+            Access::Withheld => "Withheld",
+        };
+        let gpus = self
+            .gpus
+            .iter()
+            .map(|gpu| format!("{} {} {}", gpu.target_name(), spelled(gpu.pci.clone()), access(gpu.access)));
+        let drivers = ["/sys/module/amdgpu/version", "/sys/module/nvidia/version"].map(|file| spelled(root.read(file)));
         Sha256::of(format!(
-            "{:?} {drivers:?} {:?} {} {:?} {vulkan}",
-            kernel(root),
-            self.kfd,
+            "{} [{}] {} {} [{}] {}",
+            spelled(kernel(root)),
+            text::list(drivers),
+            access(self.kfd),
             text::list(gpus),
-            self.other_gpus
+            text::list(self.other_gpus.iter().map(|vendor| format!("\"{vendor}\""))),
+            text::list(vulkan_drivers(root).iter().map(|manifest| stamp(manifest)))
         ))
     }
 }
@@ -33,8 +42,13 @@ impl Host {
             .map(|entry| format!("{} {}", entry.path().display(), stamp(&entry.path())))
             .collect();
         libraries.sort();
-        Sha256::of(format!("{} {:?} {libraries:?}", self.topology.fingerprint(&self.root), self.os.glibc))
+        Key::default().with(self.topology.fingerprint(&self.root)).with_all(&self.os.glibc).with_all(libraries).finish()
     }
+}
+
+/// A value that may be absent, as the frozen fingerprints write it.
+pub fn spelled(value: Option<String>) -> String {
+    value.map_or("None".into(), |text| format!("Some(\"{text}\")"))
 }
 
 /// Changes when the file is replaced or written, even with its size and modification time kept.

@@ -13,7 +13,7 @@ mod sysroot;
 mod topology;
 mod wsl;
 
-pub use fingerprint::stamp;
+pub use fingerprint::{spelled, stamp};
 pub use gpu::{Access, Gpu, Obstacle, Unreachable};
 pub use os::{Os, cpu_features, kernel, memory_available};
 pub use rocm::Rocm;

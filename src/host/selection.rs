@@ -2,8 +2,6 @@
 
 use std::str::FromStr;
 
-use serde::{Deserialize, Serialize};
-
 use super::{Gpu, Topology};
 use crate::error::{Error, Result};
 use crate::gfx::Gfx;
@@ -11,8 +9,7 @@ use crate::hint::Hint;
 use crate::text;
 
 /// A value of `--gpu`.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "lowercase")]
+#[derive(Clone, Debug, PartialEq, Eq)]
 pub enum GpuChoice {
     All,
     /// A place in the list that `detect` prints.

@@ -5,12 +5,13 @@
 use std::fs::File;
 use std::time::Duration;
 
+use crate::build::Record;
 use crate::checks::{self, Goal, Layout, Proof};
 use crate::error::Result;
 use crate::gfx::Backend;
 use crate::host::{Host, Sysroot, Topology};
 use crate::progress::{Progress, Silent};
-use crate::store::{self, Record, Store};
+use crate::store::{self, Store};
 
 /// After this, a launcher stops waiting for another's proof and starts unproven.
 const LONGEST_WAIT: Duration = Duration::from_secs(600);

@@ -7,6 +7,7 @@ use super::acquire::Acquirer;
 use super::draft::Draft;
 use super::verify;
 use crate::archive::{self, Inventory};
+use crate::build::{Build, Origin};
 use crate::cause::Cause;
 use crate::checks::provenance::Provenance;
 use crate::checks::{self, Check, Goal, Layout, Name, Proven, Status};
@@ -15,8 +16,8 @@ use crate::error::{Error, Result};
 use crate::gfx::Backend;
 use crate::publisher::conda::{self, Conda};
 use crate::publisher::{Asset, Tag};
-use crate::select::{self};
-use crate::store::{Build, Origin, Staging};
+use crate::select;
+use crate::store::Staging;
 
 pub struct Verdict {
     pub is_installed: bool,

@@ -2,13 +2,14 @@
 
 use std::path::PathBuf;
 
+use crate::build::Record;
 use crate::cause::Cause;
 use crate::checks::{self, Proof, SERVER};
 use crate::diagnose::doctor::{Finding, Severity};
 use crate::error::Error;
 use crate::hint::Hint;
 use crate::host::Host;
-use crate::store::{Record, Store};
+use crate::store::Store;
 use crate::{process, text};
 
 /// A ROCm bundle and its archive.

@@ -6,16 +6,16 @@ use super::Session;
 use super::acquire::Acquirer;
 use super::draft::Draft;
 use crate::archive;
+use crate::build::Origin;
 use crate::cause::Cause;
 use crate::checks::provenance::{self, Provenance};
 use crate::checks::{Check, Name, Status};
+use crate::choices::SourceChoice;
 use crate::digest::Sha256;
 use crate::error::{Error, Result};
 use crate::gfx::Backend;
 use crate::publisher::Asset;
-use crate::select::SourceChoice;
 use crate::source::{self, Recipe, Toolchain};
-use crate::store::Origin;
 use crate::{host, packages, text};
 
 impl Session<'_> {

@@ -1,10 +1,10 @@
 //! A build before it has been proven.
 
+use crate::build::{Build, Origin, Record, Rejection};
 use crate::cause::Cause;
 use crate::digest::Sha256;
 use crate::gfx::Backend;
 use crate::publisher::{Asset, LOCAL, Tag};
-use crate::store::{Build, Origin, Record, Rejection};
 
 pub struct Draft {
     pub publisher: String,

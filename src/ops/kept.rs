@@ -2,10 +2,11 @@
 
 use super::Session;
 use super::verify;
+use crate::build::{Origin, Record};
 use crate::checks::Layout;
+use crate::choices::{Provider, SourceChoice};
 use crate::error::Result;
-use crate::select::{self, Provider, SourceChoice};
-use crate::store::{Origin, Record};
+use crate::select;
 
 use super::draft::Draft;
 

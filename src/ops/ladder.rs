@@ -2,11 +2,12 @@
 
 use super::Session;
 use super::offers::{Mark, Offers, Trouble};
+use crate::build::Rejection;
 use crate::cause::Cause;
+use crate::choices::SourceChoice;
 use crate::error::Result;
 use crate::gfx::Backend;
-use crate::select::{self, Candidate, Rung, SourceChoice};
-use crate::store::Rejection;
+use crate::select::{self, Candidate, Rung};
 
 /// ROCm archives are about 1 GB each.
 const MOST_ROCM_DOWNLOADS: usize = 4;
@@ -81,7 +82,7 @@ impl Session<'_> {
         let is_fallback = self.choices.source == SourceChoice::Fallback;
         // A prebuilt that was never seen may well work. Nor is a working prebuilt given up for half an hour's compile.
         let has_prebuilt = marks.first().is_some_and(|own| own.backend == backend)
-            && self.context.store.active()?.build.origin != crate::store::Origin::Source;
+            && self.context.store.active()?.build.origin != crate::build::Origin::Source;
         let is_hosts_fault = self.outcome.rejected.last().is_some_and(|last| last.cause == Cause::DEVICE_PERMISSION);
         if is_fallback && (!self.troubles.is_empty() || has_prebuilt || is_hosts_fault) {
             return Ok(false);

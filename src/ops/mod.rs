@@ -16,8 +16,10 @@ mod rejections;
 mod repair;
 pub mod verify;
 
+use crate::build::{Record, Rejection};
 use crate::cause::Cause;
 use crate::checks::Check;
+use crate::choices::{Choices, Provider, SourceChoice};
 use crate::diagnose::doctor;
 use crate::digest::Sha256;
 use crate::error::{Error, Result};
@@ -27,8 +29,8 @@ use crate::host::{Host, Sysroot, Topology};
 use crate::launcher::host_change;
 use crate::progress::Progress;
 use crate::publisher::Catalog;
-use crate::select::{self, Choices, Provider, SourceChoice};
-use crate::store::{KEPT_BY_DEFAULT, Record, Rejection, Store, StoreLock};
+use crate::select;
+use crate::store::{KEPT_BY_DEFAULT, Store, StoreLock};
 use offers::Mark;
 
 pub struct Context<'a> {

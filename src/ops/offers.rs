@@ -4,13 +4,14 @@ use std::collections::VecDeque;
 use std::path::PathBuf;
 
 use crate::cause::Cause;
+use crate::choices::Choices;
 use crate::error::{Error, Result};
 use crate::gfx::{Backend, Gfx};
 use crate::host::Host;
 use crate::manifests::publishers;
 use crate::publisher::conda::{self, Conda};
 use crate::publisher::{Catalog, Kind, Tag};
-use crate::select::{Candidate, Choices, Rung, best_fit};
+use crate::select::{Candidate, Rung, best_fit};
 use crate::text::numbers;
 
 /// How many releases that are half published, or lack the build, are stepped over.

@@ -3,14 +3,16 @@
 use serde::Serialize;
 
 use super::offers::{Mark, Offers};
+use crate::build::{Origin, Record};
 use crate::cause::Cause;
+use crate::choices::{Choices, SourceChoice};
 use crate::error::{Error, Result};
 use crate::gfx::Backend;
 use crate::host::Host;
 use crate::process::Scratch;
 use crate::publisher::{Catalog, Tag};
-use crate::select::{self, Choices, Rung, SourceChoice};
-use crate::store::{Origin, Record, Store};
+use crate::select::{self, Rung};
+use crate::store::Store;
 
 #[derive(Serialize)]
 pub struct Prospect {

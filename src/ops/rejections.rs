@@ -1,6 +1,7 @@
 //! Why candidates were passed over, and which of those verdicts are remembered for later runs.
 
 use super::Session;
+use crate::build::Rejection;
 use crate::cause::Cause;
 use crate::checks::{Name, Report};
 use crate::digest::Sha256;
@@ -9,7 +10,6 @@ use crate::error::{Error, Result};
 use crate::hint::Hint;
 use crate::host::stamp;
 use crate::publisher::LOCAL;
-use crate::store::Rejection;
 
 use super::draft::Draft;
 

@@ -3,11 +3,12 @@
 use super::Session;
 use super::draft::Draft;
 use super::verify;
+use crate::build::{Origin, Record};
 use crate::cause::Cause;
 use crate::checks::{Check, Layout, Name, Status};
+use crate::choices::Provider;
 use crate::error::Result;
-use crate::select::{self, Provider};
-use crate::store::{Origin, Record};
+use crate::select;
 
 impl Session<'_> {
     /// Returns whether a working build is active afterwards.

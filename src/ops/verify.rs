@@ -5,8 +5,10 @@ use std::io::Read;
 use std::path::{Path, PathBuf};
 
 use crate::archive::{self, Inventory};
+use crate::build::Record;
 use crate::cause::Cause;
 use crate::checks::{self, Check, Goal, Layout, Name, Proof, Report, Status};
+use crate::choices::Choices;
 use crate::digest::Sha256;
 use crate::environment::{self, Environment, Inherited};
 use crate::error::{Error, Result};
@@ -15,8 +17,7 @@ use crate::hint::Hint;
 use crate::host::{GpuChoice, Host};
 use crate::process::Scratch;
 use crate::progress::Progress;
-use crate::select::Choices;
-use crate::store::{Record, Store};
+use crate::store::Store;
 use crate::{packages, text};
 
 #[derive(Default)]

@@ -1,9 +1,9 @@
-//! One downloadable file of one release. The same record is a row of a mirror's index and of a lock file.
+//! One downloadable file of one release.
 
 use std::fmt;
 use std::str::FromStr;
 
-use serde::{Deserialize, Deserializer, Serialize};
+use serde::{Deserialize, Serialize};
 
 use crate::digest::Sha256;
 use crate::gfx::{Backend, Gfx};
@@ -12,26 +12,18 @@ use crate::text;
 
 pub const ARCH: &str = std::env::consts::ARCH;
 
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(deny_unknown_fields)]
+#[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Asset {
-    #[serde(deserialize_with = "lowercase_name")]
     pub publisher: String,
     pub tag: Tag,
-    #[serde(default, skip_serializing_if = "Option::is_none")]
     pub commit: Option<String>,
-    #[serde(deserialize_with = "name")]
     pub name: String,
     pub kind: Kind,
-    #[serde(deserialize_with = "lowercase_name")]
     pub arch: String,
     /// What the publisher says it holds code for.
-    #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub targets: Vec<Gfx>,
-    /// Without one, nothing is installed. A file that we read must state it.
-    #[serde(deserialize_with = "required")]
+    /// Without one, nothing is installed.
     pub sha256: Option<Sha256>,
-    #[serde(default, skip_serializing_if = "Option::is_none")]
     pub size: Option<u64>,
 }
 
@@ -44,32 +36,10 @@ impl Asset {
     }
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(try_from = "String", into = "String")]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Kind {
     Prebuilt(Backend),
     Source,
-}
-
-impl TryFrom<String> for Kind {
-    type Error = String;
-
-    fn try_from(text: String) -> Result<Self, String> {
-        let all = [
-            Self::Prebuilt(Backend::Rocm),
-            Self::Prebuilt(Backend::Vulkan),
-            Self::Prebuilt(Backend::Cpu),
-            Self::Source,
-        ];
-        let known = all.into_iter().find(|kind| kind.to_string().eq_ignore_ascii_case(text.trim()));
-        known.ok_or_else(|| format!("`{text}` is not one of {}", text::list(all)))
-    }
-}
-
-impl From<Kind> for String {
-    fn from(kind: Kind) -> Self {
-        kind.to_string()
-    }
 }
 
 impl fmt::Display for Kind {
@@ -131,21 +101,4 @@ impl fmt::Display for Tag {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.pad(&self.0)
     }
-}
-
-fn name<'de, D: Deserializer<'de>>(deserializer: D) -> Result<String, D::Error> {
-    let name = String::deserialize(deserializer)?.trim().to_owned();
-    if text::is_plain_name(&name) {
-        Ok(name)
-    } else {
-        Err(serde::de::Error::custom(format!("`{name}` is not a plain name of letters, digits and `._-+`")))
-    }
-}
-
-fn lowercase_name<'de, D: Deserializer<'de>>(deserializer: D) -> Result<String, D::Error> {
-    name(deserializer).map(|name| name.to_ascii_lowercase())
-}
-
-fn required<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Option<Sha256>, D::Error> {
-    Sha256::deserialize(deserializer).map(Some)
 }

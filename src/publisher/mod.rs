@@ -6,6 +6,7 @@ pub mod conda;
 mod github;
 mod listing;
 pub mod pinned;
+mod row;
 
 #[cfg(test)]
 mod tests;
@@ -14,6 +15,7 @@ use std::cell::OnceCell;
 
 pub use asset::{ARCH, Asset, Kind, Tag};
 pub use github::GitHub;
+pub use row::Row;
 
 use crate::cause::Cause;
 use crate::error::{Error, Result};

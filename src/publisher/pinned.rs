@@ -3,7 +3,7 @@
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
-use super::Asset;
+use super::{Asset, Row};
 use crate::error::{Error, Result};
 use crate::hint::Hint;
 use crate::text;
@@ -16,15 +16,17 @@ const VERSION: u32 = 1;
 struct Document {
     version: u32,
     #[serde(default, rename = "asset")]
-    assets: Vec<Asset>,
+    assets: Vec<Row>,
 }
 
 pub fn parse(bytes: &[u8], place: &str) -> Result<Vec<Asset>> {
-    read_versioned::<Document>(bytes, place, VERSION).map(|document| document.assets)
+    read_versioned::<Document>(bytes, place, VERSION)
+        .map(|document| document.assets.into_iter().map(Asset::from).collect())
 }
 
 pub fn render(heading: &str, assets: Vec<Asset>) -> String {
-    let body = toml::to_string(&Document { version: VERSION, assets }).expect("assets are strings and small numbers");
+    let body = toml::to_string(&Document { version: VERSION, assets: assets.into_iter().map(Row::from).collect() })
+        .expect("assets are strings and small numbers");
     format!("# {heading}\n{body}")
 }
 

@@ -1,11 +1,8 @@
 //! What to try and in what order. Pure: a host and the user's choices go in, rungs and reasons come out.
 
-mod choices;
-
-pub use choices::{Choices, Provider, SourceChoice};
-
 use crate::cause::Cause;
 use crate::checks::Proof;
+use crate::choices::{Choices, SourceChoice};
 use crate::diagnose::doctor;
 use crate::error::{Error, Result};
 use crate::gfx::{Backend, Gfx};

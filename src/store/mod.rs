@@ -3,6 +3,7 @@
 //! After a crash at any point, `current` is the old build or the new one, and both are whole.
 
 mod atomic;
+mod format;
 mod launchers;
 mod records;
 mod removal;
@@ -15,19 +16,18 @@ use std::time::{Duration, Instant};
 
 pub use atomic::{copy as copy_atomically, replace_with, write as write_atomically};
 pub use launchers::OWN_NAME;
-pub use records::{Build, Origin, Record};
 pub use removal::{KEPT_BY_DEFAULT, Pruned};
-pub use state::Rejection;
 
 use crate::archive::Inventory;
+use crate::build::{Build, Record};
 use crate::cause::Cause;
 use crate::checks::{self, Proven};
+use crate::choices::Choices;
 use crate::error::{Error, Result};
 use crate::hint::Hint;
 use crate::host::Host;
 use crate::process::{self, Scratch};
 use crate::progress::Progress;
-use crate::select::Choices;
 use crate::text;
 
 const LOCK: &str = "gfxup-store.lock";

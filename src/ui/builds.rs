@@ -4,11 +4,12 @@ use serde_json::{Value, json};
 
 use super::Page;
 use super::page::word;
+use crate::build::{Origin, Record};
 use crate::checks::Proof;
 use crate::gfx::Backend;
 use crate::ops::preview::Prospect;
-use crate::publisher::Asset;
-use crate::store::{Origin, Record, Store};
+use crate::publisher::{Asset, Row};
+use crate::store::Store;
 use crate::text;
 
 pub fn json(store: &Store, record: &Record) -> Value {
@@ -79,4 +80,8 @@ pub fn assets(page: &mut Page, assets: &[Asset]) {
     page.table(assets.iter().map(|asset| {
         vec![asset.publisher.clone(), asset.tag.to_string(), format!("{} {}", asset.kind, text::list(&asset.targets))]
     }));
+}
+
+pub fn rows(assets: &[Asset]) -> Vec<Row> {
+    assets.iter().cloned().map(Row::from).collect()
 }

@@ -7,14 +7,15 @@ pub use mirror::Mirror;
 pub use pack::pack;
 
 use super::offers::Offers;
+use crate::build::{Origin, Record};
 use crate::cause::Cause;
+use crate::choices::Choices;
 use crate::error::{Error, Result};
 use crate::gfx::{Backend, Gfx};
 use crate::host::Host;
 use crate::progress::Progress;
 use crate::publisher::{Asset, Catalog};
-use crate::select::{Choices, Rung, best_fit};
-use crate::store::{Origin, Record};
+use crate::select::{Rung, best_fit};
 
 pub struct Picker<'a> {
     pub catalog: &'a Catalog,

@@ -2,15 +2,12 @@
 
 use std::path::{Path, PathBuf};
 
-use serde::{Deserialize, Serialize};
-
 use crate::checks::{Goal, Proof};
 use crate::gfx::{Backend, Gfx};
 use crate::host::{GpuChoice, Host};
 use crate::publisher::{Asset, Tag};
 
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(default)]
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Choices {
     /// `None` is `auto`.
     pub backend: Option<Backend>,
@@ -28,16 +25,14 @@ pub struct Choices {
     pub locked: Option<Vec<Asset>>,
 }
 
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "lowercase")]
+#[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Provider {
     Publisher(String),
     /// An archive or a folder.
     Path(PathBuf),
 }
 
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "lowercase")]
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub enum SourceChoice {
     /// Only when no ROCm prebuilt passes.
     #[default]

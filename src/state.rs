@@ -1,0 +1,31 @@
+//! What the store remembers between runs. Losing it costs a download, never a working build.
+
+use crate::build::Rejection;
+use crate::choices::Choices;
+use crate::digest::Sha256;
+use crate::gfx::Backend;
+use crate::publisher::Tag;
+
+const MOST_REJECTIONS: usize = 64;
+
+#[derive(Clone, Default, PartialEq)]
+pub struct State {
+    pub choices: Option<Choices>,
+    /// Build ids, from the most recently active.
+    pub history: Vec<String>,
+    /// The release that the user stepped back from, which `update` must not return to.
+    pub held: Option<(Backend, String, Tag)>,
+    /// Keyed by a hash of the build and of all about the host that bore on the verdict.
+    pub rejections: Vec<(Sha256, Rejection)>,
+    /// The launchers in `bin`, which alone may be replaced or removed there.
+    pub launchers: Vec<String>,
+    pub launcher_sha256: Option<Sha256>,
+}
+
+impl State {
+    pub fn remember(&mut self, key: Sha256, rejection: Rejection) {
+        self.rejections.retain(|(known, _)| *known != key);
+        self.rejections.insert(0, (key, rejection));
+        self.rejections.truncate(MOST_REJECTIONS);
+    }
+}

@@ -1,0 +1,48 @@
+//! What is on disk, in types of its own, so that renaming something in the domain cannot change a format.
+//!
+//! These types are frozen. A field may be added if it is optional and older releases do no harm by ignoring it; anything
+//! else needs a new version, which they refuse.
+
+mod choices;
+mod envelope;
+mod record;
+mod state;
+
+pub use envelope::{read, write};
+pub use record::{Receipt, Record};
+pub use state::State;
+
+/// Defines the stored twin of a plain enum, with the word for each variant, and converts both ways.
+macro_rules! words {
+    ($name:ident for $domain:ty { $($variant:ident = $word:literal,)* }) => {
+        #[derive(Clone, Copy, serde::Serialize, serde::Deserialize)]
+        pub enum $name {
+            $(#[serde(rename = $word)] $variant,)*
+        }
+
+        impl From<$domain> for $name {
+            fn from(value: $domain) -> Self {
+                match value {
+                    $(<$domain>::$variant => Self::$variant,)*
+                }
+            }
+        }
+
+        impl From<$name> for $domain {
+            fn from(value: $name) -> Self {
+                match value {
+                    $($name::$variant => Self::$variant,)*
+                }
+            }
+        }
+    };
+}
+
+words!(Backend for crate::gfx::Backend { Cpu = "cpu", Vulkan = "vulkan", Rocm = "rocm", });
+words!(Proof for crate::checks::Proof { Static = "static", Start = "start", Inference = "inference", });
+words!(Origin for crate::build::Origin { Prebuilt = "prebuilt", Source = "source", Adopted = "adopted", });
+words!(Ordering for crate::environment::Ordering { Bundled = "bundled", System = "system", });
+
+fn each<T, U: From<T>>(items: Vec<T>) -> Vec<U> {
+    items.into_iter().map(U::from).collect()
+}

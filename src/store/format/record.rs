@@ -1,0 +1,163 @@
+//! A build's record, and its receipt, which is its first record and a list of its files.
+
+use std::collections::BTreeMap;
+use std::path::PathBuf;
+
+use serde::{Deserialize, Serialize};
+
+use super::choices::{Choices, Gpu};
+use super::{Backend, Ordering, Origin, Proof, each};
+use crate::archive::{Content, Inventory};
+use crate::digest::Sha256;
+use crate::gfx::Gfx;
+use crate::publisher::{Row, Tag};
+use crate::{build as domain, checks, environment};
+
+#[derive(Serialize, Deserialize)]
+pub struct Record {
+    build: Build,
+    facts: Facts,
+    plan: Plan,
+    proof: Proof,
+    wanted: Proof,
+    choices: Option<Choices>,
+    watched: Vec<PathBuf>,
+    fingerprint: Option<Sha256>,
+    failure: Option<String>,
+}
+
+#[derive(Serialize, Deserialize)]
+struct Build {
+    id: String,
+    publisher: String,
+    tag: Tag,
+    commit: Option<String>,
+    origin: Origin,
+    identity: Sha256,
+    asset: Option<Row>,
+    bin: PathBuf,
+    choices: Choices,
+}
+
+#[derive(Serialize, Deserialize)]
+struct Facts {
+    number: Option<u64>,
+    commit: Option<String>,
+    features: Vec<String>,
+    tools: Vec<String>,
+    flags: Vec<String>,
+}
+
+#[derive(Serialize, Deserialize)]
+struct Plan {
+    backend: Backend,
+    ordering: Ordering,
+    rocm: Option<PathBuf>,
+    library_path: Vec<PathBuf>,
+    preload: Vec<PathBuf>,
+    gfx_override: Option<Gfx>,
+    gpus: Vec<Gpu>,
+    drives: Vec<Gfx>,
+    vulkan_mask: Option<String>,
+}
+
+#[derive(Serialize, Deserialize)]
+pub struct Receipt {
+    #[serde(flatten)]
+    pub record: Record,
+    pub files: Files,
+}
+
+#[derive(Serialize, Deserialize)]
+pub struct Files(BTreeMap<PathBuf, Entry>);
+
+#[derive(Serialize, Deserialize)]
+#[serde(untagged)]
+enum Entry {
+    File { sha256: Sha256, size: u64, executable: bool },
+    Link { target: PathBuf },
+}
+
+impl From<domain::Record> for Record {
+    fn from(record: domain::Record) -> Self {
+        let domain::Build { id, publisher, tag, commit, origin, identity, asset, bin, choices } = record.build;
+        let (origin, asset, choices) = (origin.into(), asset.map(Into::into), choices.into());
+        let checks::Facts { number, commit: stated, features, tools, flags } = record.facts;
+        Self {
+            build: Build { id, publisher, tag, commit, origin, identity, asset, bin, choices },
+            facts: Facts { number, commit: stated, features, tools, flags },
+            plan: record.plan.into(),
+            proof: record.proof.into(),
+            wanted: record.wanted.into(),
+            choices: record.choices.map(Into::into),
+            watched: record.watched,
+            fingerprint: record.fingerprint,
+            failure: record.failure,
+        }
+    }
+}
+
+impl From<Record> for domain::Record {
+    fn from(stored: Record) -> Self {
+        let Build { id, publisher, tag, commit, origin, identity, asset, bin, choices } = stored.build;
+        let (origin, asset, choices) = (origin.into(), asset.map(Into::into), choices.into());
+        let Facts { number, commit: stated, features, tools, flags } = stored.facts;
+        Self {
+            build: domain::Build { id, publisher, tag, commit, origin, identity, asset, bin, choices },
+            facts: checks::Facts { number, commit: stated, features, tools, flags },
+            plan: stored.plan.into(),
+            proof: stored.proof.into(),
+            wanted: stored.wanted.into(),
+            choices: stored.choices.map(Into::into),
+            watched: stored.watched,
+            fingerprint: stored.fingerprint,
+            failure: stored.failure,
+        }
+    }
+}
+
+impl From<environment::Plan> for Plan {
+    fn from(plan: environment::Plan) -> Self {
+        let environment::Plan {
+            backend,
+            ordering,
+            rocm,
+            library_path,
+            preload,
+            gfx_override,
+            gpus,
+            drives,
+            vulkan_mask,
+        } = plan;
+        let (backend, ordering, gpus) = (backend.into(), ordering.into(), each(gpus));
+        Self { backend, ordering, rocm, library_path, preload, gfx_override, gpus, drives, vulkan_mask }
+    }
+}
+
+impl From<Plan> for environment::Plan {
+    fn from(stored: Plan) -> Self {
+        let Plan { backend, ordering, rocm, library_path, preload, gfx_override, gpus, drives, vulkan_mask } = stored;
+        let (backend, ordering, gpus) = (backend.into(), ordering.into(), each(gpus));
+        Self { backend, ordering, rocm, library_path, preload, gfx_override, gpus, drives, vulkan_mask }
+    }
+}
+
+impl From<Inventory> for Files {
+    fn from(inventory: Inventory) -> Self {
+        let entry = |content| match content {
+            Content::File { sha256, size, executable } => Entry::File { sha256, size, executable },
+            Content::Link { target } => Entry::Link { target },
+        };
+        Self(inventory.0.into_iter().map(|(name, content)| (name, entry(content))).collect())
+    }
+}
+
+impl From<Files> for Inventory {
+    fn from(stored: Files) -> Self {
+        let content = |entry| match entry {
+            Entry::File { sha256, size, executable } => Content::File { sha256, size, executable },
+            Entry::Link { target } => Content::Link { target },
+        };
+        Self(stored.0.into_iter().map(|(name, entry)| (name, content(entry))).collect())
+    }
+}
