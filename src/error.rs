@@ -84,12 +84,22 @@ impl Error {
 /// `fs_err` has already put the operation and the path into the message.
 impl From<io::Error> for Error {
     fn from(error: io::Error) -> Self {
-        use io::ErrorKind::{FileTooLarge, PermissionDenied, QuotaExceeded, ReadOnlyFilesystem, StorageFull};
+        use io::ErrorKind::{
+            FileTooLarge, OutOfMemory, PermissionDenied, QuotaExceeded, ReadOnlyFilesystem, StorageFull, WouldBlock,
+        };
         let message = error.to_string();
         match error.kind() {
             StorageFull | QuotaExceeded | FileTooLarge => Self::disk_full(message),
             PermissionDenied | ReadOnlyFilesystem => {
                 Self::needs_user(Cause::FILESYSTEM, message).hint(Hint::GrantAccess)
+            }
+            OutOfMemory | WouldBlock => Self::needs_user(Cause::RESOURCE_LIMIT, message).hint(Hint::RaiseLimit),
+            // Only `fs_err`'s message keeps the number of an error that has no kind of its own.
+            _ if [libc::EMFILE, libc::ENFILE]
+                .iter()
+                .any(|number| message.contains(&format!("(os error {number})"))) =>
+            {
+                Self::needs_user(Cause::RESOURCE_LIMIT, message).hint(Hint::RaiseLimit)
             }
             _ => Self::needs_user(Cause::FILESYSTEM, message).hint(Hint::CheckPath),
         }

@@ -36,6 +36,9 @@ pub enum Hint {
     MakeMirror,
     CorrectLine,
 
+    // Verdicts
+    RaiseLimit,
+
     // Compiling
     CheckGitRef,
     NameTopFolder,

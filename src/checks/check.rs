@@ -31,6 +31,20 @@ pub enum Status {
     Failed,
 }
 
+/// Why a check kept an ordering from passing. A later one outweighs an earlier, as it leaves more in doubt.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Fault {
+    Build,
+    /// Out of GPU memory, a reset, a hang or SIGKILL: the build's fault or the moment's.
+    Passing,
+    /// It looks hung, but a short `GFXUP_PROBE_TIMEOUT` allowed no proper wait.
+    Hasty,
+    /// gfxup's question does not suit this build.
+    Untestable,
+    /// gfxup's own trouble.
+    Ours,
+}
+
 #[derive(Clone, Debug, Serialize)]
 pub struct Check {
     pub name: Name,
@@ -40,9 +54,9 @@ pub struct Check {
     pub variant: Option<String>,
     pub cause: Option<Cause>,
     pub detail: String,
-    /// Whether this is what kept the ordering from passing.
+    /// Set if this is what kept the ordering from passing.
     #[serde(skip)]
-    pub blocks: bool,
+    pub fault: Option<Fault>,
     /// What a package might supply.
     #[serde(skip)]
     pub missing: Vec<String>,
@@ -50,7 +64,7 @@ pub struct Check {
 
 impl Check {
     pub fn new(name: Name, status: Status, detail: impl Into<String>) -> Self {
-        let blocks = status == Status::Failed;
+        let fault = (status == Status::Failed).then_some(Fault::Build);
         Self {
             name,
             status,
@@ -58,7 +72,7 @@ impl Check {
             variant: None,
             cause: None,
             detail: detail.into(),
-            blocks,
+            fault,
             missing: Vec::new(),
         }
     }
@@ -72,8 +86,17 @@ impl Check {
     }
 
     /// Neither passes nor condemns the build.
-    pub fn undecided(name: Name, cause: Cause, detail: impl Into<String>) -> Self {
-        Self { blocks: true, ..Self::new(name, Status::Unknown, detail).because(cause) }
+    pub fn untestable(name: Name, cause: Cause, detail: impl Into<String>) -> Self {
+        Self::stopped(name, Fault::Untestable, cause, detail)
+    }
+
+    pub fn stopped(name: Name, fault: Fault, cause: Cause, detail: impl Into<String>) -> Self {
+        let status = if fault >= Fault::Untestable { Status::Unknown } else { Status::Failed };
+        Self { fault: Some(fault), ..Self::new(name, status, detail).because(cause) }
+    }
+
+    pub fn blocks(&self) -> bool {
+        self.fault.is_some()
     }
 
     #[must_use]

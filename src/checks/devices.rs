@@ -2,7 +2,7 @@
 
 use std::io;
 
-use super::runner::{Runner, failure};
+use super::runner::Runner;
 use super::{Check, Goal, Name, Status};
 use crate::cause::Cause;
 use crate::diagnose::diagnose;
@@ -77,7 +77,12 @@ pub fn check(runner: &Runner, goal: &Goal, can_list: bool) -> io::Result<(Check,
     let output = runner.run(&["--list-devices"])?;
     if !output.ending.is_success() {
         return Ok((
-            failure(Name::Devices, &format!("`--list-devices` {}", output.ending), &output, Cause::STARTUP_CRASH),
+            runner.failure(
+                Name::Devices,
+                &format!("`--list-devices` {}", output.ending),
+                &output,
+                Cause::STARTUP_CRASH,
+            ),
             vec![],
         ));
     }
@@ -110,7 +115,7 @@ pub fn check(runner: &Runner, goal: &Goal, can_list: bool) -> io::Result<(Check,
         return Ok((Check::ok(Name::Devices, text::first_few(&names, ", ")), devices));
     }
     let diagnosis = diagnose(&output.log(), None);
-    let cause = diagnosis.root_cause().unwrap_or(Cause::SILENT_CPU_FALLBACK);
+    let (cause, fault) = super::fault::by_cause(diagnosis.root_cause().unwrap_or(Cause::SILENT_CPU_FALLBACK));
     let line = diagnosis
         .evidence
         .first()
@@ -128,7 +133,10 @@ pub fn check(runner: &Runner, goal: &Goal, can_list: bool) -> io::Result<(Check,
         .any(|manifest| ["radeon", "amd"].iter().any(|name| super::layout::file_name(manifest).contains(name)));
     let missing =
         (goal.backend == Backend::Vulkan && !places.is_empty() && !has_driver).then(|| packages::VULKAN_DRIVER.into());
-    Ok((Check { missing: missing.into_iter().collect(), ..Check::failed(Name::Devices, cause, detail) }, vec![]))
+    Ok((
+        Check { missing: missing.into_iter().collect(), ..Check::stopped(Name::Devices, fault, cause, detail) },
+        vec![],
+    ))
 }
 
 /// The Vulkan mask for a selection that llama.cpp would not make by itself. Vulkan's order is unrelated to the

@@ -39,7 +39,7 @@ pub fn check(layout: &Layout, goal: &Goal, process: &Result<Process, Defect>, lo
         }
     }
     // ggml takes the best CPU variant that loads.
-    let has_cpu = cpu_variants.iter().any(|found| !found.iter().any(|finding| finding.blocks));
+    let has_cpu = cpu_variants.iter().any(|found| !found.iter().any(|finding| finding.blocks()));
     findings.extend(
         cpu_variants
             .into_iter()
@@ -252,11 +252,11 @@ fn searches_working_folder(loaded: &Loaded) -> Option<Check> {
 
 /// A defect in a part that the server does without is a warning.
 fn not_needed(finding: Check, part: &Path) -> Check {
-    if !finding.blocks {
+    if !finding.blocks() {
         return finding;
     }
     let detail = format!("{} (this affects only {})", finding.detail, file_name(part));
-    Check { status: Status::Warning, blocks: false, detail, ..finding }
+    Check { status: Status::Warning, fault: None, detail, ..finding }
 }
 
 fn is_script(path: &Path) -> bool {

@@ -67,7 +67,7 @@ impl Facts {
         match (help_failure, lacking.is_empty()) {
             (Some(why), true) => Check::new(Name::Features, Status::Unknown, why),
             (Some(why), false) => {
-                Check::undecided(Name::Features, Cause::UNKNOWN, format!("whether it has {lacking} is unknown: {why}"))
+                Check::untestable(Name::Features, Cause::UNKNOWN, format!("whether it has {lacking} is unknown: {why}"))
             }
             (None, false) => Check::failed(Name::Features, Cause::MISSING_FEATURE, format!("it lacks {lacking}")),
             (None, true) => {

@@ -6,18 +6,22 @@ use std::io;
 use std::path::Path;
 
 use serde::Deserialize;
-use serde_json::json;
+use serde_json::{Value, json};
 
 use super::devices::Device;
-use super::runner::{Generation, Request, Runner, failure};
-use super::{Check, Facts, Name, Status};
+use super::runner::{Conversation, Owner, Runner};
+use super::{Check, Facts, Fault, Name, Status};
 use crate::cause::Cause;
 use crate::gfx::Backend;
+use crate::llama::{Mishap, Server};
 use crate::process::Ending;
 use crate::text;
 
 const MODEL: &[u8] = include_bytes!("../../assets/probe.gguf.zst");
 const QUESTION: &str = include_str!("../../assets/probe.json");
+
+/// The probe's two layers and its output, each of which a GPU can hold.
+const PARTS: usize = 3;
 
 #[derive(Deserialize)]
 struct Question {
@@ -64,29 +68,25 @@ impl<'a> Probe<'a> {
         let answer = match &generation.answer {
             Ok(answer) => answer,
             Err(what) => {
-                let check = failure(
-                    name,
-                    &format!("generating on {place}, llama-server {what}"),
-                    &generation.output,
-                    Cause::INFERENCE_CRASH,
-                );
-                return Ok(Some(if check.cause == Some(Cause::OUT_OF_VRAM) {
-                    Check::undecided(
-                        name,
-                        Cause::OUT_OF_VRAM,
-                        format!("{place} is too busy to hold the 1 MB probe model"),
-                    )
-                } else if is_turned_down(&generation)
-                    && (devices.is_empty() || is_turned_down(&self.generate(&[], &[])?))
-                {
-                    Check::undecided(
-                        name,
-                        Cause::PROBE_REFUSED,
-                        format!("it turns gfxup's probe down on the CPU too, so the GPU is untested; {}", check.detail),
-                    )
-                } else {
-                    check
-                }));
+                let seen = format!("generating on {place}, llama-server {what}");
+                let check = self.runner.failure(name, &seen, &generation.output, Cause::INFERENCE_CRASH);
+                return Ok(Some(
+                    if check.fault == Some(Fault::Build)
+                        && is_turned_down(&generation)
+                        && (devices.is_empty() || is_turned_down(&self.generate(&[], &[])?))
+                    {
+                        Check::untestable(
+                            name,
+                            Cause::PROBE_REFUSED,
+                            format!(
+                                "it turns gfxup's probe down on the CPU too, so the GPU is untested; {}",
+                                check.detail
+                            ),
+                        )
+                    } else {
+                        check
+                    },
+                ));
             }
         };
         if *answer != self.question.expected {
@@ -102,21 +102,27 @@ impl<'a> Probe<'a> {
         let buffers = weights(&generation.output.log());
         Ok(match devices {
             [] => None,
-            _ if buffers.is_empty() => Some(Check::undecided(
+            _ if buffers.is_empty() => Some(Check::untestable(
                 name,
                 Cause::PROBE_REFUSED,
                 "the answer is right, but this build's log does not say where the weights were",
             )),
-            _ if devices.iter().any(|device| holds_weights(&buffers, &device.name)) => None,
-            _ => Some(Check::failed(
-                name,
-                Cause::SILENT_CPU_FALLBACK,
-                format!("the answer came from the CPU: no weights were on {place}"),
-            )),
+            _ => match holders(&buffers, devices) {
+                0 => Some(Check::failed(
+                    name,
+                    Cause::SILENT_CPU_FALLBACK,
+                    format!("the answer came from the CPU: no weights were on {place}"),
+                )),
+                count if count < devices.len().min(PARTS) => {
+                    let detail = format!("only {count} of {place} held weights, so the split across them is unproven");
+                    Some(Check::failed(name, Cause::SILENT_CPU_FALLBACK, detail))
+                }
+                _ => None,
+            },
         })
     }
 
-    fn generate(&self, devices: &[Device], first_flags: &[&str]) -> io::Result<Generation> {
+    fn generate(&self, devices: &[Device], first_flags: &[&str]) -> io::Result<Conversation<String>> {
         let mut arguments: Vec<OsString> = first_flags.iter().map(Into::into).collect();
         arguments.extend(["-m".into(), self.runner.file("probe.gguf").into()]);
         let names =
@@ -143,7 +149,7 @@ impl<'a> Probe<'a> {
         }
         arguments.extend(verbosity(self.facts));
         let body = json!({"prompt": self.question.prompt, "n_predict": self.question.expected.len(), "temperature": 0});
-        self.runner.generate(&Request { arguments, body, is_users: false })
+        self.runner.converse(Owner::Gfxup, &arguments, |server| complete(server, &body))
     }
 }
 
@@ -156,10 +162,10 @@ pub fn check_model(
 ) -> io::Result<Check> {
     let arguments = [&["-m".into(), model.into()], &verbosity(facts)[..], flags].concat();
     let body = json!({"prompt": "Once upon a time", "n_predict": 32, "temperature": 0, "ignore_eos": true});
-    let generation = runner.generate(&Request { arguments, body, is_users: true })?;
+    let generation = runner.converse(Owner::User, &arguments, |server| complete(server, &body))?;
     let (name, buffers) = (super::layout::file_name(model), weights(&generation.output.log()));
     Ok(match &generation.answer {
-        Err(what) => failure(
+        Err(what) => runner.failure(
             Name::Model,
             &format!("with `{name}`, llama-server {what}"),
             &generation.output,
@@ -186,20 +192,24 @@ pub fn check_model(
     })
 }
 
+fn complete(server: &mut Server, body: &Value) -> Result<String, Mishap> {
+    Ok(server.ask("completion", body)?["content"].as_str().unwrap_or_default().into())
+}
+
 /// Recent builds log where the weights are only from level 4.
 fn verbosity(facts: &Facts) -> Vec<OsString> {
     if facts.has_flag("--log-verbosity") { vec!["-lv".into(), "4".into()] } else { vec!["--verbose".into()] }
 }
 
 /// Whether the build refused our flags or our model file in good order, which says nothing of the GPU.
-fn is_turned_down(generation: &Generation) -> bool {
+fn is_turned_down(generation: &Conversation<String>) -> bool {
     let diagnosis = generation.diagnosis();
     let is_ours = match diagnosis.root_cause() {
         Some(cause) => [Cause::UNKNOWN_FLAG, Cause::CORRUPT_MODEL, Cause::UNKNOWN_MODEL_ARCHITECTURE].contains(&cause),
         // The line that says why may be lost, as llama.cpp can exit before its log is written.
         None => matches!(generation.output.ending, Ending::Exited(0 | 1)),
     };
-    generation.answer.is_err() && generation.is_refusal && is_ours
+    is_ours && generation.answer.as_ref().is_err_and(Mishap::is_refusal)
 }
 
 /// MiB of weights in each buffer. A dry run logs zeros first, so later lines replace earlier ones. The line
@@ -214,8 +224,12 @@ fn weights(log: &str) -> BTreeMap<String, f64> {
     text::printable(log).lines().filter_map(entry).collect()
 }
 
-/// An RPC buffer's name has the worker's address in brackets after the device's.
-fn holds_weights(buffers: &BTreeMap<String, f64>, device: &str) -> bool {
-    let is_rpc = device.starts_with("RPC");
-    buffers.iter().any(|(buffer, size)| *size > 0.0 && (buffer == device || (is_rpc && buffer.starts_with("RPC"))))
+/// How many of `devices` hold weights. An RPC buffer has the worker's own number and its address in place of our name.
+fn holders(buffers: &BTreeMap<String, f64>, devices: &[Device]) -> usize {
+    let is_theirs = |buffer: &String| {
+        devices
+            .iter()
+            .any(|device| *buffer == device.name || (device.name.starts_with("RPC") && buffer.starts_with("RPC")))
+    };
+    buffers.iter().filter(|(buffer, size)| **size > 0.0 && is_theirs(buffer)).count()
 }

@@ -4,6 +4,7 @@ mod check;
 mod devices;
 mod elf;
 mod facts;
+mod fault;
 mod inference;
 mod kernels;
 mod layout;
@@ -18,7 +19,7 @@ use std::path::{Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
 
-pub use check::{Check, Name, Status};
+pub use check::{Check, Fault, Name, Status};
 pub use devices::lists_devices;
 pub use facts::Facts;
 pub use layout::{Layout, SERVER, is_llama_tool};
@@ -31,6 +32,7 @@ use crate::error::Result;
 use crate::gfx::{Backend, Gfx};
 use crate::host::{GpuChoice, Host};
 use crate::manifests::targets;
+use crate::process::{self, Limit};
 use crate::progress::Progress;
 use trial::Trial;
 
@@ -136,7 +138,7 @@ pub struct Report {
 impl Report {
     /// For each ordering that did not pass, the check that stopped it.
     pub fn obstacles(&self) -> impl Iterator<Item = &Check> {
-        self.checks.iter().filter(|check| check.blocks)
+        self.checks.iter().filter(|check| check.blocks())
     }
 
     /// The check that could not be decided, if that is why nothing passed. It is no verdict on the build.
@@ -168,12 +170,13 @@ impl Report {
 pub fn check_unaided(layout: &Layout, goal: &Goal, plan: &Plan) -> Option<Check> {
     let (loader, bare) = (Loader::default(), Plan { library_path: Vec::new(), preload: Vec::new(), ..plan.clone() });
     let process = orderings::Process::load(layout, &bare, goal, &Inherited::for_proof(), &loader);
-    let found = Some(elf::check(layout, goal, &process, &loader)).filter(|check| check.blocks)?;
+    let found = Some(elf::check(layout, goal, &process, &loader)).filter(|check| check.blocks())?;
     let detail = format!("started from this shell without the environment that gfxup sets, {}", found.detail);
     Some(Check { cause: found.cause, ..Check::new(Name::Elf, Status::Warning, detail) })
 }
 
 pub fn validate(layout: &Layout, goal: &Goal, progress: &dyn Progress) -> Result<Report> {
+    process::require_room()?;
     let loader = Loader::default();
     let mut report = Report::default();
     for plan in orderings::plans(layout, goal, &loader) {
@@ -213,6 +216,9 @@ pub fn validate(layout: &Layout, goal: &Goal, progress: &dyn Progress) -> Result
         if (report.proven.is_some() && !goal.every_ordering) || report.obstacles().any(is_the_same_everywhere) {
             break;
         }
+    }
+    if let Some(limit) = Limit::tight() {
+        report.checks.iter_mut().for_each(|check| fault::excuse(check, limit));
     }
     Ok(report)
 }

@@ -35,7 +35,7 @@ pub fn check(runner: &Runner, facts: &Facts, workers: &[String]) -> io::Result<V
             Check::failed(Name::Rpc, Cause::MISSING_FEATURE, "this build has no RPC backend")
         });
     }
-    if workers.len() > 1 && !checks.iter().any(|check| check.blocks) {
+    if workers.len() > 1 && !checks.iter().any(|check| check.blocks()) {
         checks.push(match prove(runner, &probe, workers)? {
             None => Check::ok(Name::Rpc, format!("all {} workers together give the right answer", workers.len())),
             // The client's log does not say which one went away.

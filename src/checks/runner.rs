@@ -2,23 +2,20 @@
 
 use std::ffi::OsString;
 use std::io;
-use std::net::{Ipv4Addr, TcpListener};
 use std::path::{Path, PathBuf};
 use std::process::Command;
-use std::sync::{Arc, Weak};
 use std::time::{Duration, Instant};
 
+use super::fault::{self, PATIENCE};
 use super::{Check, Layout, Name};
 use crate::cause::Cause;
 use crate::diagnose::{self, Diagnosis};
 use crate::environment::{Environment, Inherited};
 use crate::error::{Error, Result};
 use crate::hint::Hint;
+use crate::llama::{self, Mishap, Server};
 use crate::process::{self, Deadline, Ending, Output, Scratch, Supervised};
-use crate::{fetch, text};
 
-/// A cold Vulkan shader cache has taken a minute on a slow device. A process that sits idle is given up on far sooner.
-const PATIENCE: Deadline = Deadline { total: Duration::from_secs(240), idle: Duration::from_secs(25) };
 const RETRIES: usize = 3;
 /// Loading a large model again is not worth a better message.
 const RETRY_WITHIN: Duration = Duration::from_secs(30);
@@ -30,18 +27,17 @@ pub struct Runner<'a> {
     scratch: Scratch,
 }
 
-pub struct Request {
-    pub arguments: Vec<OsString>,
-    pub body: serde_json::Value,
-    /// The user's own run keeps their working directory and their llama.cpp settings file.
-    pub is_users: bool,
+/// Whose model and flags a server runs.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Owner {
+    Gfxup,
+    /// Their working directory and their llama.cpp settings file apply, and loading may take long.
+    User,
 }
 
-pub struct Generation {
-    /// The text, or what went wrong in words.
-    pub answer: Result<String, String>,
-    /// Whether it turned the request down in good order, rather than crashing or hanging.
-    pub is_refusal: bool,
+/// What came of talking to one server.
+pub struct Conversation<T> {
+    pub answer: Result<T, Mishap>,
     pub output: Output,
 }
 
@@ -69,53 +65,55 @@ impl<'a> Runner<'a> {
         Ok(Supervised::spawn(self.command().args(arguments).envs(variables.iter().copied()))?.wait(self.deadline))
     }
 
-    /// Starts a server, asks it for one completion and stops it.
-    pub fn generate(&self, request: &Request) -> io::Result<Generation> {
-        let (started, mut generation) = (Instant::now(), self.generate_once(request)?);
+    /// Starts a server, lets `talk` ask it things, and stops it.
+    pub fn converse<T>(
+        &self,
+        owner: Owner,
+        arguments: &[OsString],
+        talk: impl Fn(&mut Server) -> Result<T, Mishap>,
+    ) -> io::Result<Conversation<T>> {
+        let (started, mut conversation) = (Instant::now(), self.converse_once(owner, arguments, &talk)?);
         for _ in 0..RETRIES {
             // Someone may take the port before the server binds it, and llama.cpp can exit before its log says why.
-            let is_unexplained = || generation.diagnosis().root_cause().is_none_or(|cause| cause == Cause::PORT_IN_USE);
-            if generation.output.ending != Ending::Exited(1) || started.elapsed() > RETRY_WITHIN || !is_unexplained() {
+            let is_unexplained = || {
+                matches!(conversation.output.ending, Ending::Exited(0 | 1))
+                    && started.elapsed() < RETRY_WITHIN
+                    && conversation.diagnosis().root_cause().is_none_or(|cause| cause == Cause::PORT_IN_USE)
+            };
+            if !matches!(conversation.answer, Err(Mishap::Ended(_)))
+                || !(conversation.output.was_interrupted || is_unexplained())
+            {
                 break;
             }
-            generation = self.generate_once(request)?;
+            conversation = self.converse_once(owner, arguments, &talk)?;
         }
-        Ok(generation)
+        Ok(conversation)
     }
 
-    fn generate_once(&self, request: &Request) -> io::Result<Generation> {
-        let port = TcpListener::bind((Ipv4Addr::LOCALHOST, 0))?.local_addr()?.port();
-        let mut command = if request.is_users { self.users_command() } else { self.command() };
-        command.args(&request.arguments).args(["--host", "127.0.0.1", "--port", &port.to_string()]);
-        let mut deadline = self.deadline;
-        if request.is_users {
-            deadline.total = deadline.total.max(Duration::from_secs(1800));
-        }
-        let mut server = Supervised::spawn(&mut command)?;
-        let key = request.arguments.iter().skip_while(|word| *word != "--api-key").nth(1);
-        let key = key.and_then(|keys| Some(keys.to_str()?.split(',').next()?.to_owned()));
-        let (still_wanted, body) = (Arc::new(()), request.body.to_string());
-        let wanted = Arc::downgrade(&still_wanted);
-        let asking = std::thread::spawn(move || ask(port, body, key, &wanted));
+    /// The failed check for a run that ended badly: what was seen, and the cause if the log names one.
+    pub fn failure(&self, name: Name, seen: &str, output: &Output, fallback: Cause) -> Check {
+        fault::of_run(name, seen, output, fallback, self.deadline)
+    }
 
-        let mut ending = None;
-        while ending.is_none() && !asking.is_finished() {
-            ending = server.poll(deadline);
-        }
-        let reply = asking.is_finished().then(|| asking.join().ok()).flatten().flatten();
-        // The connection broke, so the server is on its way out.
-        while ending.is_none() && reply.is_none() {
-            ending = server.poll(deadline);
-        }
-        let output = server.finish(ending.unwrap_or(Ending::Exited(0)));
-        let (answer, is_refusal) = match reply {
-            Some(Reply::Text(text)) => (Ok(text), false),
-            Some(Reply::Other(status, body)) => {
-                (Err(format!("answered {status}: {}", text::excerpt(&body))), status < 500)
-            }
-            None => (Err(output.ending.to_string()), matches!(output.ending, Ending::Exited(1 | 2))),
+    fn converse_once<T>(
+        &self,
+        owner: Owner,
+        arguments: &[OsString],
+        talk: impl Fn(&mut Server) -> Result<T, Mishap>,
+    ) -> io::Result<Conversation<T>> {
+        let (mut command, deadline) = match owner {
+            Owner::Gfxup => (self.command(), self.deadline),
+            Owner::User => (
+                self.users_command(),
+                Deadline { total: self.deadline.total.max(Duration::from_secs(1800)), ..self.deadline },
+            ),
         };
-        Ok(Generation { answer, is_refusal, output })
+        command.args(llama::without_flags(arguments, &["--api-key", "--api-key-file"]));
+        let mut server = Server::start(command, deadline)?;
+        match talk(&mut server) {
+            Err(Mishap::Ours(error)) => Err(error),
+            answer => Ok(Conversation { answer, output: server.stop() }),
+        }
     }
 
     /// Away from the user's `llama.cpp/config.ini`, which would apply before our flags.
@@ -138,30 +136,11 @@ impl<'a> Runner<'a> {
     }
 }
 
-impl Generation {
+impl<T> Conversation<T> {
     pub fn diagnosis(&self) -> Diagnosis {
-        diagnose::diagnose(
-            &format!("{}\n{}", self.output.log(), self.answer.as_ref().err().map_or("", String::as_str)),
-            Some(self.output.ending),
-        )
+        let said = self.answer.as_ref().err().map(ToString::to_string).unwrap_or_default();
+        diagnose::diagnose(&format!("{}\n{said}", self.output.log()), Some(self.output.ending))
     }
-}
-
-/// The failed check for a run that ended badly: what was seen, and the cause if the log names one.
-pub fn failure(name: Name, seen: &str, output: &Output, fallback: Cause) -> Check {
-    let diagnosis = diagnose::diagnose(&output.log(), Some(output.ending));
-    let (cause, line) = match diagnosis.root_cause() {
-        _ if matches!(output.ending, Ending::TimedOut(_))
-            && diagnosis.confidence != Some(diagnose::Confidence::Certain) =>
-        {
-            (Cause::GPU_HANG, None)
-        }
-        Some(cause) => (cause, diagnosis.evidence.first().cloned().filter(|line| !line.starts_with("the process"))),
-        // After a signal, the last line printed is only where it had got to.
-        None if output.ending.signal().is_some_and(|signal| signal.0 != libc::SIGABRT) => (fallback, None),
-        None => (fallback, output.stderr.lines().rev().find(|line| !line.trim().is_empty()).map(text::excerpt)),
-    };
-    Check::failed(name, cause, line.map_or(seen.into(), |line| format!("{seen}: {line}")))
 }
 
 /// For a server that could not even be started.
@@ -192,31 +171,4 @@ pub fn noexec(path: &Path) -> Error {
         format!("`{}` is on a file system mounted noexec, so nothing can run from it", path.display()),
     )
     .hint(Hint::Remount)
-}
-
-enum Reply {
-    Text(String),
-    Other(u16, String),
-}
-
-/// Waits until the server has loaded its model, then asks. `None` if the connection broke.
-fn ask(port: u16, body: String, key: Option<String>, wanted: &Weak<()>) -> Option<Reply> {
-    let client = fetch::loopback_client().ok()?;
-    let address = |path| format!("http://127.0.0.1:{port}/{path}");
-    let mut pause = Duration::from_millis(5);
-    while !client.get(address("health")).send().is_ok_and(|response| response.status() != 503) {
-        wanted.upgrade()?;
-        std::thread::sleep(pause);
-        pause = pause.mul_f32(1.15).min(Duration::from_millis(250));
-    }
-    let mut request = client.post(address("completion")).header("content-type", "application/json").body(body);
-    if let Some(key) = key {
-        request = request.bearer_auth(key);
-    }
-    let response = request.send().ok()?;
-    let (status, text) = (response.status().as_u16(), String::from_utf8_lossy(&response.bytes().ok()?).into_owned());
-    let content = serde_json::from_str::<serde_json::Value>(&text)
-        .ok()
-        .and_then(|json| Some(json["content"].as_str()?.to_owned()));
-    Some(content.map_or(Reply::Other(status, text), Reply::Text))
 }

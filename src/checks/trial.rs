@@ -121,7 +121,7 @@ impl<'a> Trial<'a> {
         };
         if !version.ending.is_success() {
             let seen = format!("`llama-server --version` {}", version.ending);
-            self.checks.push(runner::failure(Name::Start, &seen, &version, Cause::STARTUP_CRASH));
+            self.checks.push(runner.failure(Name::Start, &seen, &version, Cause::STARTUP_CRASH));
             return Ok(());
         }
         self.checks.push(Check::ok(Name::Start, self.facts.read_version(&version.log()).unwrap_or("it starts".into())));
@@ -189,6 +189,6 @@ impl<'a> Trial<'a> {
     }
 
     fn is_blocked(&self) -> bool {
-        self.checks.iter().any(|check| check.blocks)
+        self.checks.iter().any(|check| check.blocks())
     }
 }

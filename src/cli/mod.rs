@@ -51,6 +51,7 @@ pub fn main() -> ExitCode {
     if let Some(exit) = run::as_launcher() {
         return exit;
     }
+    process::adapt_to_parent();
     let Cli { command, global } = match Cli::try_parse() {
         Ok(cli) => cli,
         Err(error) => return refuse(&error),

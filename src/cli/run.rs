@@ -65,7 +65,7 @@ pub fn run(app: &App, command: &[OsString]) -> ExitCode {
             ExitCode::from(128 + signal.0 as u8)
         }
         Ok(Ending::Killed(signal)) => process::end_by(signal),
-        Ok(Ending::TimedOut(_)) => ExitCode::FAILURE,
+        Ok(_) => ExitCode::FAILURE,
         Err(error) => app.deliver(error.into()),
     }
 }

@@ -11,6 +11,7 @@ use reqwest::blocking::{ClientBuilder, Response};
 use reqwest::header::{ACCEPT, ACCEPT_ENCODING, CONTENT_LENGTH, HeaderMap, LOCATION};
 use reqwest::{Certificate, Method, StatusCode};
 
+use super::pace::Paced;
 use super::{Failure, Location, Url, is_loopback};
 
 const CONNECT_LIMIT: Duration = Duration::from_secs(8);
@@ -46,7 +47,10 @@ impl Client {
             Location::Web(url) => self.persist(url, || {
                 body.clear();
                 let response = self.send(Method::GET, url, &HeaderMap::new())?;
-                response.take(LARGEST_DOCUMENT).read_to_end(&mut body).map_err(|error| Failure::of_body(url, &error))
+                Paced::new(response)
+                    .take(LARGEST_DOCUMENT)
+                    .read_to_end(&mut body)
+                    .map_err(|error| Failure::of_body(url, &error))
             })?,
         };
         Ok(body)
@@ -92,6 +96,7 @@ impl Client {
             failure,
             Failure::Passing { .. }
                 | Failure::Silent { .. }
+                | Failure::TooSlow(_)
                 | Failure::Certificate { .. }
                 | Failure::RateLimited { .. }
         ) {

@@ -13,13 +13,14 @@ use reqwest::header::{CONTENT_RANGE, ETAG, HeaderMap, HeaderName, IF_RANGE, LAST
 use reqwest::{Method, StatusCode};
 
 use super::journal::{Journal, SEGMENT};
+use super::pace::{self, Paced};
 use super::{Client, Failure, Url};
 use crate::error::Error;
 use crate::progress::Meter;
 use crate::text;
 
 const CONNECTIONS: usize = 4;
-/// Failures in a row, with no new byte between them, that end a download.
+/// Failures in a row, with hardly a new byte between them, that end a download.
 const RETRIES: usize = 5;
 const LARGEST: u64 = 20 << 30;
 
@@ -57,11 +58,10 @@ pub fn download<T>(
     let consumed = std::thread::scope(|scope| {
         for worker in 0..CONNECTIONS {
             let transfer = &transfer;
-            scope.spawn(move || {
-                if let Err(failure) = transfer.work(worker) {
-                    transfer.update(|state| _ = state.failure.get_or_insert(failure));
-                }
-            });
+            let fail = |failure| transfer.update(|state| _ = state.failure.get_or_insert(failure));
+            let started =
+                std::thread::Builder::new().spawn_scoped(scope, move || transfer.work(worker).unwrap_or_else(fail));
+            started.map_or_else(|error| fail(error.into()), drop);
         }
         let consumed = consume(&mut Follower { transfer: &transfer, position: 0 });
         transfer.update(|state| state.is_over = true);
@@ -147,12 +147,18 @@ impl Transfer<'_> {
                 let was_direct = self.state().direct.is_some();
                 let Err(failure) = self.request(worker, missing) else { continue };
                 self.update(|state| (state.direct, state.has_resumed) = (None, true));
-                if self.state().journal.arrived() > before {
+                let gained = self.state().journal.arrived().saturating_sub(before);
+                // One slow connection beside lively ones is worth replacing.
+                let is_alone_in_dripping =
+                    matches!(failure, Failure::TooSlow(_)) && gained > CONNECTIONS as u64 * pace::LEAST_BYTES;
+                if gained > pace::LEAST_BYTES {
                     delays = fresh_delays();
                 }
                 let has_expired = was_direct && matches!(failure, Failure::Refused { .. } | Failure::NotFound(_));
                 match delays.next() {
-                    Some(delay) if failure.is_passing() || has_expired => std::thread::sleep(failure.delay(delay)),
+                    Some(delay) if failure.is_passing() || has_expired || is_alone_in_dripping => {
+                        std::thread::sleep(failure.delay(delay))
+                    }
                     _ => return Err(failure),
                 }
             }
@@ -230,7 +236,8 @@ impl Transfer<'_> {
         self.receive(worker, response, bytes.start..bytes.end.min(total.unwrap_or(u64::MAX)))
     }
 
-    fn receive(&self, worker: usize, mut response: Response, mut bytes: Range<u64>) -> Result<(), Failure> {
+    fn receive(&self, worker: usize, response: Response, mut bytes: Range<u64>) -> Result<(), Failure> {
+        let mut response = Paced::new(response);
         let mut buffer = vec![0; 256 << 10];
         while !bytes.is_empty() && !self.state().is_stopped(worker) {
             let wanted = (bytes.end - bytes.start).min(SEGMENT - bytes.start % SEGMENT).min(buffer.len() as u64);

@@ -6,6 +6,7 @@ use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
 use reqwest::blocking::Response;
 
+use super::pace::Trickle;
 use super::{Location, Url};
 use crate::error::Error;
 use crate::hint::Hint;
@@ -25,6 +26,8 @@ pub enum Failure {
     /// Nothing answered, which is too slow a thing to try twice.
     #[error("could not reach `{place}`: {reason}")]
     Silent { place: String, reason: String },
+    #[error("could not fetch `{0}`: it arrives too slowly ever to finish")]
+    TooSlow(String),
     #[error("`{place}` is rate limited for another {} minutes", .wait.as_secs().div_ceil(60))]
     RateLimited { place: String, wait: Duration },
     #[error("the certificate of `{place}` is not trusted: {reason}")]
@@ -58,6 +61,9 @@ impl Failure {
     }
 
     pub(super) fn of_body(url: &Url, error: &io::Error) -> Self {
+        if error.get_ref().is_some_and(|inner| inner.is::<Trickle>()) {
+            return Self::TooSlow(place(url));
+        }
         Self::passing(
             url,
             if error.kind() == io::ErrorKind::TimedOut { "it stalled" } else { "the connection broke off" },

@@ -4,6 +4,7 @@ mod client;
 mod download;
 mod failure;
 mod journal;
+mod pace;
 
 use std::fmt;
 use std::path::PathBuf;

@@ -41,7 +41,7 @@ impl Watch<'_> {
         let listener = Arc::clone(&scanner);
         let (ending, pid) = std::thread::scope(|scope| {
             let (running, ended) = channel::<()>();
-            scope.spawn(|| self.warn_if_on_cpu(&scanner, ended, progress));
+            std::thread::Builder::new().spawn_scoped(scope, || self.warn_if_on_cpu(&scanner, ended, progress))?;
             let outcome = process::relay(command, move |bytes| {
                 listener.lock().unwrap_or_else(PoisonError::into_inner).feed(bytes)
             });

@@ -15,3 +15,17 @@ pub fn flag_value(arguments: &[OsString], flags: &[impl AsRef<str>]) -> Option<S
             .then(|| attached.map_or_else(|| word(index + 1).into(), str::to_owned))
     })
 }
+
+/// `arguments` less each of `flags` and the value that it takes.
+pub fn without_flags(arguments: &[OsString], flags: &[&str]) -> Vec<OsString> {
+    let (mut kept, mut words) = (Vec::new(), arguments.iter());
+    while let Some(word) = words.next() {
+        let text = word.to_string_lossy().replace('_', "-");
+        match text.split_once('=') {
+            Some((name, _)) if flags.contains(&name) => {}
+            None if flags.contains(&text.as_str()) => _ = words.next(),
+            _ => kept.push(word.clone()),
+        }
+    }
+    kept
+}

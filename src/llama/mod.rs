@@ -2,5 +2,7 @@
 
 mod arguments;
 pub mod gguf;
+mod server;
 
-pub use arguments::flag_value;
+pub use arguments::{flag_value, without_flags};
+pub use server::{Mishap, Server};

@@ -47,7 +47,7 @@ impl Session<'_> {
         self.context.progress.step(&format!("checking the kept build {id}"));
         self.outcome.changed |= store.mend_receipt(&self.lock, id)?;
         let checksum = verify::rehash(store, id)?;
-        if checksum.blocks {
+        if checksum.blocks() {
             self.context.progress.warn(&format!("build {id} is damaged: {}", checksum.detail));
             self.damaged.push(id.clone());
             return Ok(false);

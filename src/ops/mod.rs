@@ -118,7 +118,7 @@ pub fn switch_to(
     let record = choose(store.kept())?;
     store.mend_receipt(&lock, &record.build.id)?;
     let checksum = verify::rehash(store, &record.build.id)?;
-    if checksum.blocks {
+    if checksum.blocks() {
         return Err(Error::failed(
             checksum.cause.unwrap_or(Cause::MODIFIED_FILES),
             format!("build {} is damaged: {}", record.build.id, checksum.detail),

@@ -63,7 +63,7 @@ impl Session<'_> {
             }
             None => {
                 let checksum = verify::rehash(store, id)?;
-                if checksum.blocks {
+                if checksum.blocks() {
                     self.tell(format!("its files are damaged: {}", checksum.detail));
                     self.damaged.push(id.clone());
                     self.outcome.checks = vec![checksum];

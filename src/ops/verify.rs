@@ -94,7 +94,7 @@ pub fn active(store: &Store, host: &Host, request: &Request, progress: &dyn Prog
         ),
     });
     // Files that are not the ones installed are not run.
-    if !checks[0].blocks {
+    if !checks[0].blocks() {
         let mut choices = store.choices()?.unwrap_or_default().on(host);
         if !request.gfx.is_empty() || !request.gpus.is_empty() {
             (choices.gfx, choices.gpus) = (request.gfx.clone(), request.gpus.clone());

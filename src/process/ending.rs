@@ -14,7 +14,12 @@ pub struct Signal(pub i32);
 pub enum Ending {
     Exited(i32),
     Killed(Signal),
-    TimedOut(Duration),
+    /// It made no progress for this long.
+    Hung(Duration),
+    /// It was still at work after this long.
+    OutOfTime(Duration),
+    /// Someone stopped it, and did not let it go on.
+    Stopped,
 }
 
 impl Signal {
@@ -71,7 +76,9 @@ impl fmt::Display for Ending {
         match self {
             Self::Exited(code) => write!(f, "exited with code {code}"),
             Self::Killed(signal) => write!(f, "was killed by {signal}"),
-            Self::TimedOut(after) => write!(f, "did not finish and was stopped after {} s", after.as_secs()),
+            Self::Hung(stall) => write!(f, "made no progress for {} s", stall.as_secs()),
+            Self::OutOfTime(after) => write!(f, "had not finished after {} s", after.as_secs()),
+            Self::Stopped => f.write_str("was stopped from outside"),
         }
     }
 }

@@ -24,8 +24,11 @@ pub(super) fn leftovers() -> MutexGuard<'static, Leftovers> {
 /// From now on these signals kill our children, remove our scratch folders, call `last_words` and end the process.
 pub fn clean_up_on_signals(last_words: fn()) {
     let heeded = [SIGINT, SIGTERM, SIGHUP].into_iter().filter(|signal| !is_ignored(*signal));
-    let Ok(mut signals) = signal_hook::iterator::Signals::new(heeded) else { return };
-    std::thread::spawn(move || {
+    let (ready, waiting) = std::sync::mpsc::channel::<()>();
+    // The thread takes the signals itself, so that they keep their default action if it cannot be started.
+    let _ = super::detach(move || {
+        let Ok(mut signals) = signal_hook::iterator::Signals::new(heeded) else { return };
+        drop(ready);
         let Some(signal) = signals.forever().next() else { return };
         // Held to the end, so that no other thread starts a child or takes a killed one for a verdict.
         let leftovers = leftovers();
@@ -36,6 +39,7 @@ pub fn clean_up_on_signals(last_words: fn()) {
         last_words();
         end_by(Signal(signal));
     });
+    let _ = waiting.recv();
 }
 
 /// Ends this process as `signal` would, so that a calling shell or systemd sees the truth.

@@ -1,8 +1,10 @@
 //! Child processes that end when they should: by a deadline, by a signal to gfxup, or with gfxup's death.
 
+mod clock;
 mod ending;
 mod group;
 mod interrupt;
+mod limits;
 mod relay;
 mod scratch;
 mod supervised;
@@ -13,9 +15,15 @@ use std::time::Duration;
 
 pub use ending::{Ending, Signal};
 pub use interrupt::{clean_up_on_signals, end_by};
+pub use limits::{Limit, adapt_to_parent, require_room};
 pub use relay::relay;
 pub use scratch::{PREFIX as SCRATCH_PREFIX, Scratch, is_noexec};
 pub use supervised::{Deadline, Output, Supervised};
+
+/// Starts a thread that nobody waits for. Under a `ulimit` that can fail.
+pub fn detach(work: impl FnOnce() + Send + 'static) -> std::io::Result<()> {
+    std::thread::Builder::new().spawn(work).map(drop)
+}
 
 /// Runs a short helper to its end, and returns its output if it succeeded.
 pub fn output_of(command: &mut Command) -> Option<String> {

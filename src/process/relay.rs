@@ -30,7 +30,7 @@ pub fn relay(mut command: Command, mut listen: impl FnMut(&[u8]) + Send + 'stati
     forward_signals(child.id().cast_signed())?;
 
     let (busy, drained) = mpsc::channel::<()>();
-    std::thread::spawn(move || {
+    super::detach(move || {
         let (mut source, mut buffer) = (File::from(ours), [0; 32 << 10]);
         loop {
             match source.read(&mut buffer) {
@@ -40,7 +40,7 @@ pub fn relay(mut command: Command, mut listen: impl FnMut(&[u8]) + Send + 'stati
             }
         }
         drop((listen, busy));
-    });
+    })?;
     let ending = child.wait()?.into();
     // Something that the tool started may keep the stream open; a slow reader of ours holds the lock.
     let _ = drained.recv_timeout(Duration::from_secs(2));

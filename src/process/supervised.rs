@@ -5,18 +5,21 @@ use std::os::unix::process::CommandExt;
 use std::process::{Child, Command, Stdio};
 use std::sync::{Arc, Mutex, PoisonError};
 use std::thread::sleep;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use backon::{BlockingRetryable, ConstantBuilder};
 use rustix::process::{Pid, Resource, Rlimit, Signal, set_parent_process_death_signal, setrlimit};
 
-use super::Ending;
+use super::clock::Clock;
 use super::group::{end_group, within};
 use super::interrupt::leftovers;
+use super::{Ending, adapt_to_parent, detach};
 
 /// Of each stream, the start and the end are kept.
 const KEPT_BYTES: usize = 4 << 20;
 const POLL: Duration = Duration::from_millis(4);
+/// A shorter pause before the deadline may be honest waiting.
+const SHORTEST_HANG: Duration = Duration::from_secs(4);
 
 #[derive(Clone, Copy)]
 pub struct Deadline {
@@ -35,6 +38,8 @@ pub struct Output {
     pub ending: Ending,
     pub stdout: String,
     pub stderr: String,
+    /// Whether gfxup itself was stopped meanwhile.
+    pub was_interrupted: bool,
 }
 
 impl Output {
@@ -46,9 +51,10 @@ impl Output {
 pub struct Supervised {
     child: Child,
     streams: [Arc<Mutex<Vec<u8>>>; 2],
-    started: Instant,
+    clock: Clock,
     /// When the child was last seen at work, and its activity count then.
-    last_active: (Instant, u64),
+    last_active: (Duration, u64),
+    last_look: Duration,
     /// Held for its input, whose closing sets it off.
     watchdog: Option<Child>,
 }
@@ -65,15 +71,20 @@ impl Supervised {
                 Ok(set_parent_process_death_signal(Some(Signal::KILL))?)
             });
         }
+        adapt_to_parent();
         let mut registry = leftovers();
         let mut child = (|| command.spawn())
             .retry(ConstantBuilder::new().with_delay(Duration::from_millis(50)).with_max_times(20))
             .when(|error| error.kind() == io::ErrorKind::ExecutableFileBusy)
             .call()?;
         registry.groups.insert(child.id().cast_signed());
-        let streams = [drain(child.stdout.take()), drain(child.stderr.take())];
-        let started = Instant::now();
-        Ok(Self { child, streams, started, last_active: (started, 0), watchdog: None })
+        drop(registry);
+        let (stdout, stderr) = (child.stdout.take(), child.stderr.take());
+        let (streams, clock, last_look) = (Default::default(), Clock::start(), Duration::ZERO);
+        let supervised = Self { child, streams, clock, last_active: (last_look, 0), last_look, watchdog: None };
+        drain(stdout, Arc::clone(&supervised.streams[0]))?;
+        drain(stderr, Arc::clone(&supervised.streams[1]))?;
+        Ok(supervised)
     }
 
     /// For a child with children of its own, which the kernel would not kill along with gfxup. A shell in the same
@@ -100,16 +111,23 @@ impl Supervised {
         if let Ok(Some(status)) = status {
             return Some(status.into());
         }
-        if self.last_active.0.elapsed() > Duration::from_secs(1) {
+        let now = self.clock.now();
+        if now - self.last_look > Duration::from_millis(250) {
+            self.last_look = now;
             // A blocked server still answers health checks, so a trickle of work does not count.
-            let trickle = self.last_active.1 + 3 * self.last_active.0.elapsed().as_secs();
+            let trickle = self.last_active.1 + 3 * (1 + (now - self.last_active.0).as_secs());
             match activity(self.child.id()) {
                 Some(count) if count <= trickle => {}
-                count => self.last_active = (Instant::now(), count.unwrap_or(0)),
+                count => self.last_active = (now, count.unwrap_or(0)),
             }
         }
-        if self.started.elapsed() > deadline.total || self.last_active.0.elapsed() > deadline.idle {
-            return Some(Ending::TimedOut(self.started.elapsed()));
+        let stall = now - self.last_active.0;
+        if now > deadline.total || stall > deadline.idle {
+            return Some(match status_fields(self.child.id()).first().map(String::as_str) {
+                Some("T" | "t") => Ending::Stopped,
+                _ if stall >= SHORTEST_HANG => Ending::Hung(stall),
+                _ => Ending::OutOfTime(now),
+            });
         }
         sleep(POLL);
         None
@@ -136,7 +154,7 @@ impl Supervised {
         // A grandchild that left the group may hold the pipes open for ever.
         within(Duration::from_secs(2), || self.streams.iter().all(|stream| Arc::strong_count(stream) == 1));
         let [stdout, stderr] = self.take_output().map(|bytes| String::from_utf8_lossy(&bytes).into_owned());
-        Output { ending, stdout, stderr }
+        Output { ending, stdout, stderr, was_interrupted: self.clock.was_stopped }
     }
 
     fn stop(&mut self) {
@@ -155,29 +173,31 @@ impl Drop for Supervised {
     }
 }
 
-fn drain(pipe: Option<impl Read + Send + 'static>) -> Arc<Mutex<Vec<u8>>> {
-    let kept = Arc::new(Mutex::new(Vec::new()));
-    let sink = Arc::clone(&kept);
-    std::thread::spawn(move || {
-        let (mut pipe, mut buffer) = (pipe?, [0; 16 << 10]);
+fn drain(pipe: Option<impl Read + Send + 'static>, sink: Arc<Mutex<Vec<u8>>>) -> io::Result<()> {
+    let Some(mut pipe) = pipe else { return Ok(()) };
+    detach(move || {
+        let mut buffer = [0; 16 << 10];
         while let Ok(count @ 1..) = pipe.read(&mut buffer) {
-            let mut kept = sink.lock().ok()?;
+            let mut kept = sink.lock().unwrap_or_else(PoisonError::into_inner);
             kept.extend_from_slice(&buffer[..count]);
             if kept.len() > KEPT_BYTES {
                 kept.drain(KEPT_BYTES / 4..KEPT_BYTES * 3 / 4);
             }
         }
-        Some(())
-    });
-    kept
+    })
 }
 
 /// Major page faults plus CPU ticks, of the process and the children it has waited for. `None` if it is running or
 /// has children, whose work cannot be seen here.
 fn activity(pid: u32) -> Option<u64> {
     let children = std::fs::read_to_string(format!("/proc/{pid}/task/{pid}/children")).unwrap_or_default();
-    let stat = std::fs::read_to_string(format!("/proc/{pid}/stat")).ok().filter(|_| children.is_empty())?;
-    let fields: Vec<_> = stat.rsplit_once(") ")?.1.split(' ').collect();
-    let counts = fields.get(9..15).filter(|_| fields[0] == "S")?;
+    let fields = status_fields(pid);
+    let counts = fields.get(9..15).filter(|_| children.is_empty() && ["S", "T", "t"].contains(&fields[0].as_str()))?;
     counts.iter().map(|count| count.parse::<u64>().ok()).sum()
+}
+
+/// The fields of `/proc/PID/stat`, from its state on.
+fn status_fields(pid: u32) -> Vec<String> {
+    let stat = std::fs::read_to_string(format!("/proc/{pid}/stat")).unwrap_or_default();
+    stat.rsplit_once(") ").map(|(_, fields)| fields.split(' ').map(str::to_owned).collect()).unwrap_or_default()
 }

@@ -65,5 +65,6 @@ pub fn words(hint: &Hint) -> String {
         Hint::ReinstallRocm => "reinstall all ROCm packages from one release".into(),
         Hint::TrimLibraryPath => "remove that folder from `LD_LIBRARY_PATH`".into(),
         Hint::RemoveUnusedRocm => "remove those you do not use; gfxup tries each on its own".into(),
+        Hint::RaiseLimit => "raise the limit that `ulimit -a` shows, or free some memory, then try again".into(),
     }
 }

@@ -82,7 +82,7 @@ impl Heartbeat {
         ui.step(&if unit == Unit::Bytes { format!("fetching {label}") } else { label.into() });
         let line = Arc::new(Line { ui, label: label.into(), unit, started: Instant::now(), counts: Mutex::default() });
         let ((alive, dropped), beating) = (channel(), Arc::clone(&line));
-        std::thread::spawn(move || {
+        let _ = crate::process::detach(move || {
             while dropped.recv_timeout(HEARTBEAT) == Err(RecvTimeoutError::Timeout) {
                 beating.show();
             }

@@ -23,7 +23,7 @@ pub fn pack(store: &Store, to: &Path, progress: &dyn Progress) -> Result<(Asset,
     let (build, backend) = (&active.build, active.plan.backend);
     let _in_use = store.hold(&build.id);
     let checksum = verify::rehash(store, &build.id)?;
-    let Some(files) = store.inventory(&build.id)?.filter(|_| !checksum.blocks) else {
+    let Some(files) = store.inventory(&build.id)?.filter(|_| !checksum.blocks()) else {
         return Err(Error::failed(
             Cause::MODIFIED_FILES,
             format!("build {} is damaged: {}", build.id, checksum.detail),
