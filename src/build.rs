@@ -5,12 +5,12 @@ use std::path::PathBuf;
 use serde::Serialize;
 
 use crate::cause::Cause;
-use crate::checks::{Facts, Proof, Proven};
+use crate::checks::{Facts, Goal, Proof, Proven};
 use crate::choices::Choices;
 use crate::digest::Sha256;
 use crate::environment::{Plan, VULKAN_DRIVER_CHOICE};
-use crate::gfx::Backend;
-use crate::host::{Sysroot, Topology, spelled, stamp};
+use crate::gfx::{Backend, Gfx};
+use crate::host::{Host, Lineup, Presence, Sysroot, Topology, spelled, stamp};
 use crate::publisher::{Asset, Tag};
 use crate::text;
 
@@ -55,39 +55,131 @@ pub struct Record {
     pub proof: Proof,
     /// How far the user wants it proven.
     pub wanted: Proof,
-    /// What was asked for when it was last activated, in case the store's own note of that is lost.
-    pub choices: Option<Choices>,
+    /// What was asked for when it was last activated, which `rollback` and `use` bring back.
+    pub choices: Choices,
     /// The host's files that the fingerprint covers.
     pub watched: Vec<PathBuf>,
     /// Of the host that the last proof was tried on; `None` if the next launch is to finish the proof.
     pub fingerprint: Option<Sha256>,
     /// Why that proof failed, if it did.
-    pub failure: Option<String>,
+    pub failure: Option<Failure>,
+    /// The GPUs of the last proof that passed. Records of gfxup 0.1 lack it.
+    pub lineup: Option<Lineup>,
+    /// The days on which a passing kind of failure has struck since the last verdict.
+    pub bad_days: Vec<Day>,
+    pub put_off: Option<PutOff>,
 }
 
-impl Record {
-    pub fn new(build: Build, proven: &Proven, topology: &Topology, root: &Sysroot) -> Self {
-        let mut record = Self {
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Failure {
+    pub cause: Cause,
+    pub detail: String,
+}
+
+/// Days since 1970, in UTC.
+pub type Day = u64;
+
+pub fn seconds_now() -> u64 {
+    std::time::UNIX_EPOCH.elapsed().unwrap_or_default().as_secs()
+}
+
+pub fn today() -> Day {
+    seconds_now() / (24 * 3600)
+}
+
+/// A launcher's proof that could not be decided, and is not to be tried at every launch.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct PutOff {
+    /// Of the host that it was tried on.
+    pub fingerprint: Sha256,
+    pub since: u64,
+    pub seconds: u64,
+}
+
+/// The record of a build that has passed on the host as it is now. Nothing else can be activated.
+pub struct Sound(Record);
+
+impl Sound {
+    pub fn first(build: Build, proven: &Proven, host: &Host) -> Self {
+        let (topology, plan) = (&host.topology, proven.plan());
+        let lineup = (proven.proof() == Proof::Inference).then(|| topology.lineup(plan.backend, &plan.gpus));
+        let record = Record {
             wanted: build.choices.proof,
-            choices: None,
+            choices: build.choices.clone(),
             build,
             facts: proven.facts().clone(),
-            plan: proven.plan().clone(),
+            plan: plan.clone(),
             proof: proven.proof(),
             watched: proven.host_files().into(),
             fingerprint: None,
             failure: None,
+            lineup: Some(lineup.unwrap_or_default()),
+            bad_days: Vec::new(),
+            put_off: None,
         };
-        record.fingerprint = Some(record.fingerprint_of(topology, root));
-        record
+        let can_be_finished = record.proof < record.wanted && !topology.gpus.is_empty();
+        let fingerprint = (!can_be_finished).then(|| record.fingerprint_of(topology, &host.root));
+        Self(Record { fingerprint, ..record })
+    }
+
+    pub fn again(record: &Record, proven: &Proven, host: &Host, choices: &Choices) -> Self {
+        let build = Build { choices: choices.without_secrets(), ..record.build.clone() };
+        Self(Record { build: record.build.clone(), ..Self::first(build, proven, host).0 })
+    }
+
+    /// By its last proof, if that passed and the host has not changed since.
+    pub fn standing(record: &Record, host: &Host) -> Option<Self> {
+        (record.failure.is_none() && record.is_current(&host.topology, &host.root)).then(|| Self(record.clone()))
+    }
+
+    pub fn record(&self) -> &Record {
+        &self.0
+    }
+}
+
+impl Record {
+    #[must_use]
+    pub fn failed(&self, failure: Failure, host: &Host) -> Self {
+        // Whatever the user does to any ROCm is worth another try.
+        let mut watched = [self.watched.clone(), host.rocm_libraries()].concat();
+        watched.extend([host.root.locate("/opt"), "/etc/ld.so.cache".into()]);
+        watched.sort();
+        watched.dedup();
+        let failed = Self { failure: Some(failure), watched, bad_days: Vec::new(), put_off: None, ..self.clone() };
+        Self { fingerprint: Some(failed.fingerprint_of(&host.topology, &host.root)), ..failed }
     }
 
     #[must_use]
-    pub fn reproven(&self, proven: &Proven, topology: &Topology, root: &Sysroot, wanted: Proof) -> Self {
-        let record =
-            Self { wanted, choices: self.choices.clone(), ..Self::new(self.build.clone(), proven, topology, root) };
-        let can_be_finished = record.proof < wanted && !topology.gpus.is_empty();
-        Self { fingerprint: record.fingerprint.filter(|_| !can_be_finished), ..record }
+    pub fn after_bad_day(&self, day: Day) -> Self {
+        let others = self.bad_days.iter().copied().filter(|known| *known != day);
+        Self { bad_days: others.chain([day]).collect(), ..self.clone() }
+    }
+
+    /// What it has shown before, to be shown again starting with the same ordering.
+    pub fn goal<'a>(&self, host: &'a Host) -> Goal<'a> {
+        let topology = &host.topology;
+        let has_gpu = self.plan.backend == Backend::Cpu || !topology.gpus.is_empty() || !topology.other_gpus.is_empty();
+        // A build for another machine waits for that machine to finish its proof.
+        let proof = if self.proof < self.wanted && !has_gpu { Proof::Start } else { self.wanted };
+        Goal { proof, preferred: Some(self.plan.clone()), ..Goal::new(host, self.plan.backend, &self.plan.gpus, &[]) }
+    }
+
+    /// How many of the GPUs that it was proven on are here.
+    pub fn presence(&self, topology: &Topology, root: &Sysroot) -> Presence {
+        let (plan, now) = (&self.plan, topology.lineup(self.plan.backend, &self.plan.gpus));
+        let is_driven = |gfx: &Gfx| plan.drives.contains(gfx) || plan.gfx_override.is_some();
+        match self.lineup {
+            Some(lineup) => lineup.presence(now),
+            None if plan.backend == Backend::Cpu || self.proof < Proof::Inference => Presence::Whole,
+            None if self.failure.is_none() && self.is_current(topology, root) => Presence::Whole,
+            None if now == Lineup::default() => Presence::Gone,
+            None if plan.backend == Backend::Vulkan
+                || topology.targets(&topology.select(&plan.gpus)).iter().any(is_driven) =>
+            {
+                Presence::Whole
+            }
+            None => Presence::Gone,
+        }
     }
 
     pub fn fingerprint_of(&self, topology: &Topology, root: &Sysroot) -> Sha256 {
@@ -100,14 +192,4 @@ impl Record {
     pub fn is_current(&self, topology: &Topology, root: &Sysroot) -> bool {
         self.fingerprint == Some(self.fingerprint_of(topology, root))
     }
-}
-
-/// Why a candidate was passed over.
-#[derive(Clone, Debug, PartialEq, Serialize)]
-pub struct Rejection {
-    pub publisher: String,
-    pub tag: Tag,
-    pub asset: String,
-    pub cause: Cause,
-    pub detail: String,
 }

@@ -76,6 +76,11 @@ causes! {
     WRONG_MACHINE = "wrong-machine",
 }
 
+impl Cause {
+    /// What `update --accept` can override.
+    pub const HOLDS: [Self; 1] = [Self::MISSING_FEATURE];
+}
+
 impl fmt::Display for Cause {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.pad(&self.0)

@@ -62,6 +62,15 @@ impl Choices {
         }
     }
 
+    /// What to call the user's own source, if that is what is to be compiled.
+    pub fn own_source(&self) -> Option<String> {
+        match self.without_secrets().source {
+            SourceChoice::Git { url, reference } => Some(format!("{url}#{}", reference.as_deref().unwrap_or("HEAD"))),
+            SourceChoice::Path(path) => Some(path.display().to_string()),
+            _ => None,
+        }
+    }
+
     /// Whether there is nothing newer to move to.
     pub fn is_fixed(&self) -> bool {
         self.own_files().is_some() || self.locked.is_some()
@@ -79,8 +88,12 @@ impl Choices {
         if self.misses_gpus(host) { Self { gfx: Vec::new(), ..self } } else { self }
     }
 
+    pub fn publisher(&self) -> Option<&str> {
+        if let Some(Provider::Publisher(name)) = &self.from { Some(name) } else { None }
+    }
+
     pub fn allows_publisher(&self, name: &str) -> bool {
-        self.from.as_ref().is_none_or(|from| matches!(from, Provider::Publisher(chosen) if chosen == name))
+        self.from.is_none() || self.publisher() == Some(name)
     }
 
     /// The form that may be written down: a git address loses its login.

@@ -2,6 +2,7 @@
 
 use std::path::PathBuf;
 
+use crate::cause::Cause;
 use crate::gfx::Gfx;
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -24,6 +25,7 @@ pub enum Hint {
     PutOnPath(PathBuf),
 
     // Downloads
+    InstallConda,
     CorrectSetting,
     GoOnline,
     WaitOrUseToken,
@@ -37,6 +39,34 @@ pub enum Hint {
     CorrectLine,
 
     // Verdicts
+    Accept(Cause),
+    InstallTag(String),
+    NamePack,
+    CheckRelease,
+    LeaveTargetOut,
+    NameBuild,
+    AddBackendCpu,
+    VerifyInPlace,
+    Doctor,
+    DoctorOrCompile,
+    DoctorOrVulkan,
+    InstallFreely,
+    TellSupplier,
+    UpdateOrCompile,
+    ChooseFamily,
+    UpdateOnceOnline,
+    ShowOffers,
+    WholeTag,
+    NameOwnSource,
+    AddTargetToLock,
+    RewriteLock,
+    AcceptLostGpu,
+    AcceptFewerGpus,
+    TryLater,
+    FreeGpu,
+    RaiseTimeout,
+    AcceptUnproven,
+    DropRequire,
     RaiseLimit,
 
     // Compiling
@@ -57,6 +87,7 @@ pub enum Hint {
     },
 
     // The host
+    CheckHost,
     ListGpus,
     UnsetSysroot,
     DoWithoutGpu,

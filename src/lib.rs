@@ -4,6 +4,7 @@
 
 mod archive;
 mod build;
+mod candidate;
 mod cause;
 mod checks;
 mod choices;
@@ -13,7 +14,9 @@ mod digest;
 mod elf;
 mod environment;
 mod error;
+mod evaluate;
 mod fetch;
+mod folder;
 mod gfx;
 mod hint;
 mod host;
@@ -34,5 +37,6 @@ mod state;
 mod store;
 mod text;
 mod ui;
+mod workspace;
 
 pub use cli::{command, main};

@@ -1,9 +1,13 @@
 //! How the library tells its story and asks for consent, without printing anything itself.
 
+use crate::hint::Hint;
+
 pub trait Progress: Sync {
     /// A step that is starting or has ended.
     fn step(&self, text: &str);
     fn warn(&self, text: &str);
+    /// A warning and what to do about it, on one line.
+    fn warn_with(&self, text: &str, hint: Hint);
     /// Shown only under `--verbose`.
     fn detail(&self, text: &str);
     /// Follows long work until dropped.
@@ -28,6 +32,7 @@ pub struct Silent;
 impl Progress for Silent {
     fn step(&self, _: &str) {}
     fn warn(&self, _: &str) {}
+    fn warn_with(&self, _: &str, _: Hint) {}
     fn detail(&self, _: &str) {}
 
     fn meter(&self, _: &str, _: Unit) -> Box<dyn Meter> {

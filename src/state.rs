@@ -1,6 +1,6 @@
 //! What the store remembers between runs. Losing it costs a download, never a working build.
 
-use crate::build::Rejection;
+use crate::candidate::Rejection;
 use crate::choices::Choices;
 use crate::digest::Sha256;
 use crate::gfx::Backend;
@@ -13,13 +13,23 @@ pub struct State {
     pub choices: Option<Choices>,
     /// Build ids, from the most recently active.
     pub history: Vec<String>,
-    /// The release that the user stepped back from, which `update` must not return to.
-    pub held: Option<(Backend, String, Tag)>,
+    pub stepped_back: Option<SteppedBack>,
     /// Keyed by a hash of the build and of all about the host that bore on the verdict.
     pub rejections: Vec<(Sha256, Rejection)>,
     /// The launchers in `bin`, which alone may be replaced or removed there.
     pub launchers: Vec<String>,
     pub launcher_sha256: Option<Sha256>,
+}
+
+/// The build that the user left with `rollback` or `use`, which `update` must not return to.
+#[derive(Clone, Debug, PartialEq)]
+pub struct SteppedBack {
+    pub backend: Backend,
+    pub publisher: String,
+    pub tag: Tag,
+    /// gfxup 0.1 noted neither of these.
+    pub commit: Option<String>,
+    pub to: Option<Backend>,
 }
 
 impl State {

@@ -95,6 +95,12 @@ impl Check {
         Self { fault: Some(fault), ..Self::new(name, status, detail).because(cause) }
     }
 
+    /// For a question of the user's own, to which "it does not fit" or "it hangs" is an answer.
+    #[must_use]
+    pub(super) fn into_answer(self) -> Self {
+        Self { fault: self.fault.map(|fault| if fault <= Fault::Hasty { Fault::Build } else { fault }), ..self }
+    }
+
     pub fn blocks(&self) -> bool {
         self.fault.is_some()
     }

@@ -61,6 +61,16 @@ impl Facts {
         self.features.contains(wanted) || self.tools.contains(wanted)
     }
 
+    /// The features and main tools that `before` has and this build lacks.
+    pub fn losses(&self, before: &Self) -> Vec<String> {
+        const MAIN_TOOLS: [&str; 4] = ["llama-server", "llama-cli", "llama-bench", "llama-quantize"];
+        let is_rpc_server = |tool: &String| tool.ends_with("rpc-server");
+        let is_kept =
+            |name: &String| self.provides(name) || (is_rpc_server(name) && self.tools.iter().any(is_rpc_server));
+        let tools = before.tools.iter().filter(|tool| MAIN_TOOLS.contains(&tool.as_str()) || is_rpc_server(tool));
+        before.features.iter().chain(tools).filter(|name| !is_kept(name)).cloned().collect()
+    }
+
     /// `help_failure` says why `--help` could not be read, in which case features are unknown rather than absent.
     pub(super) fn check(&self, require: &[String], help_failure: Option<&str>) -> Check {
         let lacking = text::list(require.iter().filter(|wanted| !self.provides(wanted)));

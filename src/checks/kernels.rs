@@ -3,13 +3,14 @@
 use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 
-use super::layout::{Layout, names};
+use super::layout::Layout;
 use super::{Check, Goal, Name, Status};
 use crate::cause::Cause;
 use crate::elf::kpack;
 use crate::elf::loader::{Closure, Loaded};
 use crate::elf::offload::{self, DeviceCode, TargetId};
 use crate::environment::{self, Inherited, names_target};
+use crate::folder::names;
 use crate::gfx::Gfx;
 use crate::manifests::rocm::is_rocm_library;
 use crate::manifests::targets;

@@ -9,6 +9,7 @@ use walkdir::{DirEntry, WalkDir};
 use crate::cause::Cause;
 use crate::elf::loader::{Loader, Search};
 use crate::error::{Error, Result};
+use crate::folder::names;
 use crate::gfx::Backend;
 use crate::text;
 
@@ -80,6 +81,14 @@ impl Layout {
         Ok(Self { root, ..layout })
     }
 
+    /// As `inside`, for what came out of the archive or folder called `name`.
+    pub fn unpacked(root: &Path, name: &str) -> Result<Self> {
+        Self::inside(root).map_err(|error| match error.is_candidates_fault() {
+            true => Error { message: format!("`{name}` holds no `{SERVER}`"), ..error },
+            false => error,
+        })
+    }
+
     pub fn bin(&self) -> &Path {
         self.server.parent().unwrap_or(&self.root)
     }
@@ -128,13 +137,6 @@ pub fn is_llama_tool(name: &str) -> bool {
 
 pub(super) fn file_name(path: &Path) -> String {
     path.file_name().unwrap_or_default().to_string_lossy().into_owned()
-}
-
-pub(super) fn names(folder: &Path) -> Vec<String> {
-    let entries = folder.read_dir().into_iter().flatten().flatten();
-    let mut names: Vec<_> = entries.filter_map(|entry| entry.file_name().into_string().ok()).collect();
-    names.sort();
-    names
 }
 
 /// The shallowest server below `top`, and among equals the one under `build`.

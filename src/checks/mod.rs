@@ -15,7 +15,7 @@ mod runner;
 mod trial;
 
 use std::ffi::OsString;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 
 use serde::{Deserialize, Serialize};
 
@@ -46,6 +46,25 @@ pub enum Proof {
     Inference,
 }
 
+impl std::fmt::Display for Proof {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.pad(match self {
+            Self::Static => "static",
+            Self::Start => "start",
+            Self::Inference => "inference",
+        })
+    }
+}
+
+/// When to stop trying orderings.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Until {
+    /// One passes, or fails in a way that may not be its own fault.
+    Doubt,
+    OnePasses,
+    AllAreTried,
+}
+
 /// What a build has to show.
 #[derive(Clone)]
 pub struct Goal<'a> {
@@ -57,8 +76,7 @@ pub struct Goal<'a> {
     pub require: Vec<String>,
     pub proof: Proof,
     pub may_override: bool,
-    /// Goes on after one ordering has passed.
-    pub every_ordering: bool,
+    pub until: Until,
     /// Tried before the others.
     pub preferred: Option<Plan>,
     /// A floor to check in place of this host's glibc.
@@ -85,7 +103,7 @@ impl<'a> Goal<'a> {
             require: Vec::new(),
             proof: if is_absent { Proof::Start } else { Proof::Inference },
             may_override: true,
-            every_ordering: false,
+            until: Until::OnePasses,
             preferred: None,
             glibc: None,
             model: None,
@@ -97,7 +115,6 @@ impl<'a> Goal<'a> {
 /// A build that passed every check its goal asked for. Only this module can make one, and only one can be activated.
 #[derive(Clone)]
 pub struct Proven {
-    root: PathBuf,
     plan: Plan,
     proof: Proof,
     facts: Facts,
@@ -105,10 +122,6 @@ pub struct Proven {
 }
 
 impl Proven {
-    pub fn root(&self) -> &Path {
-        &self.root
-    }
-
     pub fn plan(&self) -> &Plan {
         &self.plan
     }
@@ -141,9 +154,11 @@ impl Report {
         self.checks.iter().filter(|check| check.blocks())
     }
 
-    /// The check that could not be decided, if that is why nothing passed. It is no verdict on the build.
-    pub fn undecided(&self) -> Option<&Check> {
-        self.obstacles().find(|check| check.status == Status::Unknown).filter(|_| self.proven.is_none())
+    /// The obstacle that leaves most in doubt, if it is not plainly the build's own fault.
+    pub fn doubt(&self) -> Option<&Check> {
+        self.obstacles()
+            .filter(|check| check.fault > Some(Fault::Build))
+            .min_by_key(|check| std::cmp::Reverse(check.fault))
     }
 
     /// The cause of the failure that came nearest to passing, the earliest ordering's among equals.
@@ -197,14 +212,17 @@ pub fn validate(layout: &Layout, goal: &Goal, progress: &dyn Progress) -> Result
             if index > 0 && !trial.may_have_kernels() {
                 continue;
             }
-            if let Some(last) = report.obstacles().last().filter(|_| !goal.every_ordering) {
+            if let Some(last) = report.obstacles().last().filter(|_| goal.until != Until::AllAreTried) {
                 progress.step(&format!(
                     "{} did not pass: {}",
                     last.variant.as_deref().unwrap_or_default(),
                     last.detail
                 ));
             }
-            let outcome = trial.run(progress)?;
+            let mut outcome = trial.run(progress)?;
+            if let Some(limit) = Limit::tight() {
+                outcome.checks.iter_mut().for_each(|check| fault::excuse(check, limit));
+            }
             report.checks.extend(outcome.checks);
             report.proven = report.proven.or(outcome.proven);
             if !outcome.invites_override {
@@ -213,12 +231,14 @@ pub fn validate(layout: &Layout, goal: &Goal, progress: &dyn Progress) -> Result
         }
         let is_the_same_everywhere =
             |check: &Check| [Some(Cause::PROBE_REFUSED), Some(Cause::MISSING_FEATURE)].contains(&check.cause);
-        if (report.proven.is_some() && !goal.every_ordering) || report.obstacles().any(is_the_same_everywhere) {
+        let is_over = match goal.until {
+            Until::Doubt => report.proven.is_some() || report.obstacles().any(|check| check.fault > Some(Fault::Build)),
+            Until::OnePasses => report.proven.is_some(),
+            Until::AllAreTried => false,
+        };
+        if is_over || report.obstacles().any(is_the_same_everywhere) {
             break;
         }
-    }
-    if let Some(limit) = Limit::tight() {
-        report.checks.iter_mut().for_each(|check| fault::excuse(check, limit));
     }
     Ok(report)
 }

@@ -3,11 +3,12 @@
 use std::path::{Path, PathBuf};
 
 use super::Goal;
-use super::layout::{Layout, file_name, names};
+use super::layout::{Layout, file_name};
 use crate::elf::loader::{Closure, Loaded, Loader, Search, Via};
 use crate::elf::object::Defect;
 use crate::elf::platform::platform;
 use crate::environment::{self, Inherited, Ordering, Plan};
+use crate::folder::names;
 use crate::gfx::Backend;
 use crate::manifests::rocm::{ROCM, is_rocm_library};
 

@@ -6,7 +6,7 @@ use super::inference::{self, Probe};
 use super::kernels::Kernels;
 use super::orderings::Process;
 use super::runner::{self, Runner};
-use super::{Check, Facts, Goal, Layout, Name, Proof, Proven, Status, devices, elf, rpc};
+use super::{Check, Facts, Fault, Goal, Layout, Name, Proof, Proven, Status, devices, elf, rpc};
 use crate::cause::Cause;
 use crate::elf::loader::Loader;
 use crate::elf::object::Defect;
@@ -96,20 +96,15 @@ impl<'a> Trial<'a> {
             (check.ordering, check.variant) = (Some(self.plan.ordering), Some(self.plan.label()));
         }
         let was_unread = self.status(Name::Kernels) == Some(Status::Unknown);
-        let invites_override = self.checks.iter().filter(|check| check.status == Status::Failed).any(|check| {
+        let invites_override = self.checks.iter().filter(|check| check.fault == Some(Fault::Build)).any(|check| {
             [Some(Cause::MISSING_GFX_KERNELS), Some(Cause::MISSING_BLAS_KERNELS)].contains(&check.cause)
                 || (check.name == Name::Devices && check.cause == Some(Cause::NO_ROCM_DEVICE))
                 || ([Name::Devices, Name::Inference].contains(&check.name)
                     && (was_unread || self.plan.gfx_override.is_some()))
         });
         let (has_passed, host_files) = (!self.is_blocked(), self.host_files());
-        let proven = has_passed.then(|| Proven {
-            root: self.layout.root.clone(),
-            proof: self.goal.proof,
-            host_files,
-            plan: self.plan,
-            facts: self.facts,
-        });
+        let proven =
+            has_passed.then_some(Proven { proof: self.goal.proof, host_files, plan: self.plan, facts: self.facts });
         Ok(Outcome { checks: self.checks, proven, invites_override })
     }
 
@@ -139,10 +134,11 @@ impl<'a> Trial<'a> {
             self.checks.push(self.facts.check(&self.goal.require, help_failure.as_deref()));
         }
         if let (Some((model, flags)), false) = (&self.goal.model, self.is_blocked()) {
-            self.checks.push(inference::check_model(&runner, &self.facts, self.goal.backend, model, flags)?);
+            self.checks
+                .push(inference::check_model(&runner, &self.facts, self.goal.backend, model, flags)?.into_answer());
         }
         if !self.goal.rpc.is_empty() && !self.is_blocked() {
-            self.checks.extend(rpc::check(&runner, &self.facts, &self.goal.rpc)?);
+            self.checks.extend(rpc::check(&runner, &self.facts, &self.goal.rpc)?.into_iter().map(Check::into_answer));
         }
         Ok(())
     }

@@ -90,9 +90,9 @@ pub enum Command {
     Rollback,
     /// Remove old builds, partial downloads and unfinished source builds
     Prune {
-        /// How many builds to keep, counting the active one
-        #[arg(long, value_name = "N", value_parser = values::count, default_value_t = crate::store::KEPT_BY_DEFAULT)]
-        keep: NonZeroUsize,
+        /// How many builds to keep, counting the active one [default: 2, and a better backend's that is waiting to return]
+        #[arg(long, value_name = "N", value_parser = values::count)]
+        keep: Option<NonZeroUsize>,
     },
     /// Print the environment that the active build is launched in
     Env {
@@ -235,6 +235,9 @@ pub struct Update {
     /// Try builds again that were rejected here before
     #[arg(long)]
     pub retry_rejected: bool,
+    /// Take a build that would be held back for these causes: missing-feature
+    #[arg(long, value_name = "CAUSE,...", value_delimiter = ',', value_parser = values::hold)]
+    pub accept: Vec<crate::cause::Cause>,
     #[command(flatten)]
     pub source: Source,
 }

@@ -12,7 +12,8 @@ use crate::error::{Error, Result};
 use crate::launcher::host_change;
 use crate::ops;
 use crate::progress::Progress;
-use crate::store::{Pruned, Store};
+use crate::select::Keep;
+use crate::store::Store;
 use crate::text;
 use crate::ui::environment::{Format, render};
 use crate::ui::{Page, builds};
@@ -70,19 +71,13 @@ pub fn rollback(app: &App) -> Result<Answer> {
     })
 }
 
-pub fn prune(app: &App, keep: NonZeroUsize) -> Result<Answer> {
-    let store = Store::locate()?;
-    let mut pruned = Pruned::default();
-    if store.exists() {
-        let lock = store.lock(&app.ui)?;
-        store.clear_caches(&lock);
-        pruned = store.prune(&lock, keep)?;
-    }
+pub fn prune(app: &App, keep: Option<NonZeroUsize>) -> Result<Answer> {
+    let pruned = ops::prune(&Store::locate()?, keep.map_or(Keep::Usual, Keep::Exactly), &app.ui)?;
     let mut page = Page::new();
     pruned.removed.iter().for_each(|id| _ = page.line(format!("removed {id}")));
     pruned.in_use.iter().for_each(|id| _ = page.line(format!("kept {id}, which is running")));
     if pruned.removed.is_empty() && pruned.in_use.is_empty() {
-        page.line(format!("no build was removed, as at most {keep} are kept; `--keep` sets that"));
+        page.line("no build was removed; `--keep` sets how many stay");
     }
     Ok(Answer::new(
         page.finish(),
@@ -109,7 +104,7 @@ pub fn env(app: &App, format: Format) -> Result<Answer> {
 }
 
 fn switch(app: &App, store: &Store, choose: impl FnOnce(Vec<Record>) -> Result<Record>) -> Result<Answer> {
-    let (record, changed) = ops::switch_to(store, choose, &app.ui)?;
+    let ops::Switched { record, changed } = ops::switch(store, choose, &app.ui)?;
     let text = Page::new()
         .line(format!("{} is {} active", builds::title(&record), if changed { "now" } else { "already" }))
         .finish();

@@ -36,7 +36,7 @@ pub fn mirror(app: &App, args: &args::Mirror) -> Result<Answer> {
             choices.gfx = host.topology.targets(&host.topology.select(&[]));
         }
     }
-    let picker = Picker { catalog: &catalog, host: &host, choices: &choices, progress: &app.ui };
+    let picker = Picker { catalog: &catalog, choices: &choices, progress: &app.ui };
     let wanted = locked.map_or_else(|| picker.for_mirror(args.releases.get()), Ok)?;
     if wanted.iter().all(|asset| asset.targets.is_empty()) && choices.gfx.is_empty() {
         app.ui.note("no ROCm build is copied, as this machine has no AMD GPU; name the fleet's targets with `--gfx`");
@@ -66,8 +66,7 @@ pub fn lock(app: &App, args: &args::Lock) -> Result<Answer> {
             "the active build is not a download, so the newest prebuilt is locked; `gfxup pack --mirror` makes it one",
         );
     }
-    let assets =
-        Picker { catalog: &catalog, host: &host, choices: &choices, progress: &app.ui }.for_lock(active.as_ref())?;
+    let assets = Picker { catalog: &catalog, choices: &choices, progress: &app.ui }.for_lock(active.as_ref())?;
     let mut page = Page::new();
     builds::assets(page.heading(format!("`{}` pins", args.output.display())), &assets);
     let content = pinned::render("Written by `gfxup lock`. Use it with `gfxup install --locked`.", assets.clone());

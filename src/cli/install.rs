@@ -10,8 +10,7 @@ use crate::choices::{Choices, Provider, SourceChoice};
 use crate::environment::{self, Inherited};
 use crate::error::{Error, Result};
 use crate::host::Host;
-use crate::ops::preview::Previewer;
-use crate::ops::{self, Context, Outcome, checkup};
+use crate::ops::{self, Consent, Context, Rehash, Retry, Story, checkup, preview};
 use crate::progress::Progress;
 use crate::publisher::Catalog;
 use crate::select;
@@ -22,13 +21,13 @@ pub fn install(app: &App, args: &Install) -> Result<Answer> {
     let (store, host) = (Store::locate()?, Host::detect()?);
     let choices = choices(args, &host)?;
     let catalog = app.catalog(args.release.source.location(None)?)?;
+    let context = context(app, &store, &catalog, if args.retry_rejected { Retry::Always } else { Retry::Never });
     if args.dry_run {
-        return dry_run(app, &Previewer { store: &store, catalog: &catalog, host: &host, choices: &choices });
+        return dry_run(app, &context, &host, &choices);
     }
     if choices.misses_gpus(&host) {
         app.ui.warn("`--gfx` names none of this machine's GPUs, so this build may not run here");
     }
-    let context = context(app, &store, &catalog, args.retry_rejected);
     let outcome = ops::install(&context, host, choices);
     if let Some(finding) = checkup::path_problem(&store).filter(|_| outcome.error.is_none()) {
         app.ui.note(&finding.detail);
@@ -48,11 +47,15 @@ pub fn update(app: &App, args: &Update) -> Result<Answer> {
         app.ui
             .step(&format!("using the mirror `{mirror}`, until `--mirror` or a plain `gfxup install` says otherwise"));
     }
+    let context = Context {
+        rehash: if args.verify { Rehash::Always } else { Rehash::IfItFails },
+        accepted: args.accept.clone(),
+        ..context(app, &store, &catalog, if args.retry_rejected { Retry::Always } else { Retry::Never })
+    };
     if args.check {
-        return check(&Previewer { store: &store, catalog: &catalog, host: &host, choices: &choices });
+        return check(app, &context, &host, &choices);
     }
-    let context = context(app, &store, &catalog, args.retry_rejected);
-    answer(app, &store, ops::update(&context, host, args.verify))
+    answer(app, &store, ops::update(&context, host))
 }
 
 /// The fields that `install`, `update` and `verify` always have, with `own` laid over them.
@@ -71,11 +74,11 @@ pub fn unstarted(error: Error) -> Result<Answer> {
 
 /// What keeps `update` from the newest release.
 fn pin(store: &Store, choices: &Choices) -> Result<Option<String>> {
-    Ok(match (&choices.tag, choices.own_files(), store.state()?.held) {
+    Ok(match (&choices.tag, choices.own_files(), store.state()?.stepped_back) {
         _ if choices.locked.is_some() => Some("a lock file pins this build".into()),
         (Some(tag), ..) => Some(format!("`--tag` pins {tag}")),
         (_, Some(path), _) => Some(format!("this build came from `{}`, so no publisher is asked", path.display())),
-        (.., held) => held.map(|(_, _, tag)| format!("you stepped back from {tag}, so it is passed over")),
+        (.., held) => held.map(|left| format!("you stepped back from {}, so it is passed over", left.tag)),
     })
 }
 
@@ -90,8 +93,9 @@ pub fn warn_about_shell(app: &App, store: &Store, active: &Record, host: &Host) 
     environment.warnings.iter().for_each(|warning| app.ui.warn(&format!("in this shell, {warning}")));
 }
 
-fn context<'a>(app: &'a App, store: &'a Store, catalog: &'a Catalog, retries_rejected: bool) -> Context<'a> {
-    Context { store, catalog, progress: &app.ui, has_consent: app.global.yes, retries_rejected }
+fn context<'a>(app: &'a App, store: &'a Store, catalog: &'a Catalog, retry: Retry) -> Context<'a> {
+    let consent = if app.global.yes { Consent::Given } else { Consent::Ask };
+    Context { store, catalog, progress: &app.ui, consent, retry, rehash: Rehash::Always, accepted: Vec::new() }
 }
 
 fn choices(args: &Install, host: &Host) -> Result<Choices> {
@@ -123,7 +127,7 @@ fn choices(args: &Install, host: &Host) -> Result<Choices> {
     }
 }
 
-fn answer(app: &App, store: &Store, outcome: Outcome) -> Result<Answer> {
+fn answer(app: &App, store: &Store, outcome: Story) -> Result<Answer> {
     let mut page = Page::new();
     match (&outcome.active, &outcome.error) {
         (Some(active), None) => {
@@ -157,19 +161,12 @@ fn answer(app: &App, store: &Store, outcome: Outcome) -> Result<Answer> {
     Ok(Answer { text: page.finish(), json, error: outcome.error, hints: outcome.hints })
 }
 
-fn dry_run(app: &App, previewer: &Previewer) -> Result<Answer> {
-    let own = match previewer.choices.without_secrets().source {
-        SourceChoice::Git { url, .. } => Some(url),
-        _ => previewer.choices.own_files().map(|path| path.display().to_string()),
-    };
-    if let Some(own) = own {
-        select::backends(previewer.host, previewer.choices)?;
-        return Ok(Answer::new(
-            Page::new().line(format!("`{own}` is the only candidate")).finish(),
-            document(json!({"candidates": []})),
-        ));
+fn dry_run(app: &App, context: &Context, host: &Host, choices: &Choices) -> Result<Answer> {
+    let (prospects, mut troubles) = preview::dry_run(context, host, choices)?;
+    if let Some(own) = choices.own_source().or(choices.own_files().map(|path| path.display().to_string())) {
+        let text = Page::new().line(format!("`{own}` is the only candidate")).finish();
+        return Ok(Answer::new(text, document(json!({"candidates": []}))));
     }
-    let (prospects, mut troubles) = previewer.ladder()?;
     let none = || {
         Error::unsupplied(Cause::NO_CANDIDATE, "no publisher has a build that fits")
             .hint("`gfxup install --source URL#REF` compiles one")
@@ -181,20 +178,22 @@ fn dry_run(app: &App, previewer: &Previewer) -> Result<Answer> {
     Ok(Answer { error, ..Answer::new(page.finish(), document(json!({"candidates": prospects}))) })
 }
 
-fn check(previewer: &Previewer) -> Result<Answer> {
-    let active = previewer.store.active()?;
-    let available = previewer.upgrade(&active)?;
+fn check(app: &App, context: &Context, host: &Host, choices: &Choices) -> Result<Answer> {
+    let (active, available) = (context.store.active()?, preview::check(context, host, choices)?);
+    if !active.is_current(&host.topology, &host.root) {
+        app.ui.note("the host has changed since the active build was proven, so `gfxup update` proves it again");
+    }
     let text = match &available {
         Some(next) => format!(
             "{} {} ({}) is available; `gfxup update` proves it and switches",
             next.publisher, next.tag, next.backend
         ),
-        None if matches!(previewer.choices.source, SourceChoice::Git { .. }) => {
+        None if matches!(choices.source, SourceChoice::Git { .. }) => {
             "this build follows a git ref, which only `gfxup update` fetches".into()
         }
         None => format!("there is nothing newer to try than {}", builds::title(&active)),
     };
-    let degraded = select::is_degraded(previewer.host, previewer.choices, active.plan.backend);
-    let json = json!({"build": builds::json(previewer.store, &active), "degraded": degraded, "available": available});
+    let degraded = select::is_degraded(host, choices, active.plan.backend);
+    let json = json!({"build": builds::json(context.store, &active), "degraded": degraded, "available": available});
     Ok(Answer::new(Page::new().line(text).finish(), document(json)))
 }

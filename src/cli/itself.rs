@@ -33,7 +33,7 @@ pub fn update(app: &App, source: &Source) -> Result<Answer> {
     if release.is_exposed() {
         app.ui.warn(&format!("`{release}` is plain http, so its checksums could be altered on the way"));
     }
-    let newer = itself::update(&store, &Client::new(app.global.offline, None), &release, &app.ui)?
+    let newer = itself::update(&store, &Client::new(app.network(), None), &release, &app.ui)?
         .map(|version| version.to_string());
     let text = newer.as_ref().map_or(format!("gfxup {VERSION} is the newest there"), |version| {
         format!("updated gfxup from {VERSION} to {version}")

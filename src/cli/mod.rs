@@ -17,7 +17,7 @@ use clap::{ColorChoice, CommandFactory, Parser};
 use serde_json::{Value, json};
 
 use crate::error::{Blame, Error, Result};
-use crate::fetch::Location;
+use crate::fetch::{Location, Network};
 use crate::hint::Hint;
 use crate::process;
 use crate::progress::Progress;
@@ -65,6 +65,11 @@ pub fn main() -> ExitCode {
     let app = App { ui: Ui { volume, may_prompt: !global.non_interactive, is_beside_tool: false }, global };
     if !matches!(command, Command::Run { .. }) {
         process::clean_up_on_signals(ui::restore_terminal);
+    }
+    let is_heavy =
+        matches!(command, Command::Install(_) | Command::Update(_) | Command::Verify(_) | Command::Mirror(_));
+    if let Some(Err(error)) = is_heavy.then(process::require_room) {
+        return app.deliver(install::unstarted(error).unwrap_or_else(Answer::from));
     }
     let answer = match command {
         Command::Install(args) => install::install(&app, &args).or_else(install::unstarted),
@@ -146,7 +151,11 @@ impl App {
                 "`{mirror}` is plain http, so its index could be altered on the way; `--locked` or https prevents that"
             ));
         }
-        Catalog::new(mirror, self.global.offline)
+        Catalog::new(mirror, self.network())
+    }
+
+    fn network(&self) -> Network {
+        if self.global.offline { Network::Off } else { Network::On }
     }
 
     fn deliver(&self, answer: Answer) -> ExitCode {

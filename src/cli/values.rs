@@ -1,5 +1,6 @@
 //! Reads the values of flags.
 
+use crate::cause::Cause;
 use crate::checks::{Proof, is_llama_tool};
 use crate::process::{Ending, Signal};
 use crate::text;
@@ -46,4 +47,9 @@ pub fn worker(text: &str) -> Result<String, &'static str> {
         Some((host, port)) if is_host(host) && port.parse::<std::num::NonZeroU16>().is_ok() => Ok(text.trim().into()),
         _ => Err("expected HOST:PORT, such as 10.0.0.2:50052"),
     }
+}
+
+pub fn hold(text: &str) -> Result<Cause, String> {
+    let known = Cause::HOLDS.into_iter().find(|cause| cause.to_string().eq_ignore_ascii_case(text.trim()));
+    known.ok_or_else(|| format!("expected one of {}", text::list(Cause::HOLDS)))
 }

@@ -68,10 +68,15 @@ pub fn verify(app: &App, args: &Verify) -> Result<Answer> {
     let verdict = match report.obstacles().last().map(|check| check.name) {
         Some(Name::Model) => "the build passes, but not with this model and these flags",
         Some(Name::Rpc) => "the build passes, but not with these workers",
-        _ if report.undecided().is_some() => "the build could not be proven",
         _ => "the build does not pass",
     };
-    let error = (!verification.is_ok).then(|| Error::failed(report.cause(), format!("{verdict} ({})", report.cause())));
+    let undecided = verification
+        .undecided
+        .clone()
+        .map(|error| Error { message: format!("the build could not be proven: {}", error.message), ..error });
+    let error = undecided.or_else(|| {
+        (!verification.is_ok).then(|| Error::failed(report.cause(), format!("{verdict} ({})", report.cause())))
+    });
     Ok(Answer { text: page.finish(), json: install::document(json), error, hints: verification.hints })
 }
 

@@ -19,6 +19,12 @@ const CONNECT_LIMIT: Duration = Duration::from_secs(8);
 const SILENCE_LIMIT: Duration = Duration::from_secs(20);
 const LARGEST_DOCUMENT: u64 = 32 << 20;
 
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Network {
+    On,
+    Off,
+}
+
 #[derive(Default)]
 pub struct Client {
     pub is_offline: bool,
@@ -31,8 +37,8 @@ pub struct Client {
 }
 
 impl Client {
-    pub fn new(is_offline: bool, token: Option<(Url, String)>) -> Self {
-        Self { is_offline, token, ..Self::default() }
+    pub fn new(network: Network, token: Option<(Url, String)>) -> Self {
+        Self { is_offline: network == Network::Off, token, ..Self::default() }
     }
 
     pub fn document(&self, location: &Location) -> Result<Vec<u8>, Failure> {

@@ -9,7 +9,7 @@ mod pace;
 use std::fmt;
 use std::path::PathBuf;
 
-pub use client::{Client, loopback_client};
+pub use client::{Client, Network, loopback_client};
 pub use download::{Download, download};
 pub use failure::Failure;
 pub use reqwest::Url;

@@ -5,6 +5,7 @@ use std::path::{Path, PathBuf};
 
 use super::{Access, Host, Sysroot, Topology, kernel};
 use crate::digest::{Key, Sha256};
+use crate::folder::names;
 use crate::manifests::rocm::is_rocm_library;
 use crate::text;
 
@@ -35,13 +36,17 @@ impl Topology {
 }
 
 impl Host {
+    pub fn rocm_libraries(&self) -> Vec<PathBuf> {
+        let inside = |lib: &PathBuf| {
+            let libraries = names(lib).into_iter().filter(|name| is_rocm_library(name) || name == "rocblas");
+            libraries.map(|name| lib.join(name)).collect::<Vec<_>>()
+        };
+        self.rocm.iter().flat_map(|rocm| inside(&rocm.lib)).collect()
+    }
+
     /// All that could change the verdict on a build that is not installed: the above, glibc and every ROCm.
     pub fn fingerprint(&self) -> Sha256 {
-        let mut libraries: Vec<_> = (self.rocm.iter().flat_map(|rocm| rocm.lib.read_dir()).flatten().flatten())
-            .filter(|entry| entry.file_name().to_str().is_some_and(|name| is_rocm_library(name) || name == "rocblas"))
-            .map(|entry| format!("{} {}", entry.path().display(), stamp(&entry.path())))
-            .collect();
-        libraries.sort();
+        let libraries = self.rocm_libraries().into_iter().map(|path| format!("{} {}", path.display(), stamp(&path)));
         Key::default().with(self.topology.fingerprint(&self.root)).with_all(&self.os.glibc).with_all(libraries).finish()
     }
 }

@@ -3,6 +3,7 @@
 mod fingerprint;
 mod gpu;
 mod kfd;
+mod lineup;
 mod names;
 mod os;
 mod pci;
@@ -15,6 +16,7 @@ mod wsl;
 
 pub use fingerprint::{spelled, stamp};
 pub use gpu::{Access, Gpu, Obstacle, Unreachable};
+pub use lineup::{Lineup, Presence};
 pub use os::{Os, cpu_features, kernel, memory_available};
 pub use rocm::Rocm;
 pub use selection::GpuChoice;
@@ -22,6 +24,7 @@ pub use snapshot::snapshot;
 pub use sysroot::Sysroot;
 pub use topology::Topology;
 
+#[derive(Clone, Default)]
 pub struct Host {
     pub root: Sysroot,
     pub topology: Topology,

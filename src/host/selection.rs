@@ -52,9 +52,13 @@ impl Topology {
             Some((0..self.gpus.len()).filter(|index| is_wanted(*index, &self.gpus[*index])).collect::<Vec<_>>())
                 .filter(|places| !places.is_empty())
         };
-        places(&|index, gpu| choices.iter().any(|choice| choice.matches(index, gpu)))
+        places(&|index, _| self.is_chosen(index, choices))
             .or_else(|| places(&|_, gpu| !gpu.integrated))
             .unwrap_or_else(|| (0..self.gpus.len()).collect())
+    }
+
+    pub(super) fn is_chosen(&self, place: usize, choices: &[GpuChoice]) -> bool {
+        choices.iter().any(|choice| choice.matches(place, &self.gpus[place]))
     }
 
     /// Checks choices as the user typed them, and turns numbers into PCI addresses, which survive renumbering.

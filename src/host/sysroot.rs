@@ -18,10 +18,16 @@ pub struct Sysroot {
     folders: Arc<Mutex<HashMap<PathBuf, PathBuf>>>,
 }
 
+impl Default for Sysroot {
+    fn default() -> Self {
+        Self::at("/".into())
+    }
+}
+
 impl Sysroot {
     pub fn from_env() -> Result<Self> {
         let Some(given) = std::env::var_os("GFXUP_SYSROOT").filter(|value| !value.is_empty()) else {
-            return Ok(Self::at("/".into()));
+            return Ok(Self::default());
         };
         Path::new(&given).canonicalize().ok().filter(|root| root.is_dir()).map(Self::at).ok_or_else(|| {
             Error::usage(format!("`GFXUP_SYSROOT` is `{}`, which is not a folder", given.display()))

@@ -4,7 +4,7 @@ use super::{Access, Gpu, Obstacle, Sysroot, Unreachable, kfd, pci, wsl};
 
 const KFD: &str = "/dev/kfd";
 
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub struct Topology {
     pub gpus: Vec<Gpu>,
     pub unreachable: Vec<Unreachable>,

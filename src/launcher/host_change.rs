@@ -5,14 +5,17 @@
 use std::fs::File;
 use std::time::Duration;
 
-use crate::build::Record;
-use crate::checks::{self, Goal, Layout, Proof};
+use crate::build::{self, PutOff, Record, Sound};
+use crate::checks::Layout;
 use crate::error::Result;
-use crate::gfx::Backend;
-use crate::host::{Host, Sysroot, Topology};
+use crate::evaluate::{self, Role, Verdict};
+use crate::hint::Hint;
+use crate::host::{Host, Presence, Sysroot, Topology};
 use crate::progress::{Progress, Silent};
 use crate::store::{self, Store};
 
+/// How long an undecided proof is put off, at first and at most. It doubles each time.
+const BACK_OFF: [u64; 2] = [5 * 60, 6 * 3600];
 /// After this, a launcher stops waiting for another's proof and starts unproven.
 const LONGEST_WAIT: Duration = Duration::from_secs(600);
 
@@ -38,72 +41,82 @@ pub fn ready(store: &Store, progress: &dyn Progress) -> Result<Ready> {
         progress.warn(&format!("the host has changed, and the build could not be checked: {error}"));
         record
     });
-    if let Some(failure) = &record.failure {
-        progress.warn(&format!(
-            "build {} does not pass on this host: {failure}; run `gfxup update --verify`",
-            record.build.id
-        ));
+    if record.presence(&topology, &root) != Presence::Whole {
+        progress.warn_with(
+            &format!("a GPU that build {} was proven on is gone or not permitted", record.build.id),
+            Hint::CheckHost,
+        );
+    } else if let Some(failure) = &record.failure {
+        progress.warn_with(
+            &format!("build {} does not pass on this host: {}", record.build.id, failure.detail),
+            Hint::Repair,
+        );
     }
     Ok(Ready { record, topology, hold })
 }
 
-/// The record with a verdict for the host as it is today.
-pub fn up_to_date(
+/// The record with a verdict for the host as it is today, if one can be had.
+fn up_to_date(
     store: &Store,
     record: &Record,
     topology: &Topology,
     root: &Sysroot,
     progress: &dyn Progress,
 ) -> Result<Record> {
-    if record.is_current(topology, root) {
+    let is_settled = |record: &Record| {
+        let is_waiting = |put_off: &PutOff| {
+            (put_off.since..put_off.since + put_off.seconds).contains(&build::seconds_now())
+                && put_off.fingerprint == record.fingerprint_of(topology, root)
+        };
+        record.is_current(topology, root) || record.put_off.as_ref().is_some_and(is_waiting)
+    };
+    if is_settled(record) {
         return Ok(record.clone());
     }
     let notebook = store.notebook();
     let _turn =
         notebook.as_ref().map(|notebook| store::lock_file(&notebook.proof_lock(), LONGEST_WAIT, &|| {})).transpose()?;
     let noted = notebook.as_ref().and_then(|notebook| notebook.record(&record.build.id).ok());
-    if let Some(noted) = noted.filter(|noted| noted.is_current(topology, root)) {
-        return Ok(noted);
+    if let Some(noted) = noted.as_ref().filter(|noted| is_settled(noted)) {
+        return Ok(noted.clone());
     }
-    let is_unfinished = record.proof < record.wanted;
-    progress.step(if is_unfinished {
+    progress.step(if record.proof < record.wanted {
         "finishing the proof of this build on this machine"
     } else {
         "the host has changed; proving the build again"
     });
-    let host = Host::around(Topology::read(root), root.clone());
-    let goal = Goal::new(&host, record.plan.backend, &record.plan.gpus, &[]);
-    let has_gpu = record.plan.backend == Backend::Cpu || !topology.gpus.is_empty() || !topology.other_gpus.is_empty();
-    let proof = if is_unfinished && !has_gpu { Proof::Start } else { record.wanted };
-    let layout = Layout::inside(&store.files(&record.build.id))?;
-    let report = checks::validate(&layout, &Goal { proof, preferred: Some(record.plan.clone()), ..goal }, &Silent)?;
-
-    let renewed = if let Some(proven) = &report.proven {
-        let (old, new) = (record.plan.label(), proven.plan().label());
-        if old != new {
-            progress.warn(&format!("the {old} libraries no longer work here; switched to the {new} ones"));
-        }
-        record.reproven(proven, topology, root, record.wanted)
-    } else if let Some(check) = report.undecided().filter(|check| check.cause == Some(crate::cause::Cause::OUT_OF_VRAM))
-    {
-        progress.warn(&format!("the proof is put off: {}", check.detail));
-        return Ok(record.clone());
-    } else {
-        // Whatever the user does to any ROCm is worth another try.
-        let mut failed = Record { failure: Some(report.detail()), ..record.clone() };
-        let rocm = host
-            .rocm
-            .iter()
-            .flat_map(|rocm| rocm.lib.read_dir())
-            .flatten()
-            .flatten()
-            .filter(|entry| crate::manifests::rocm::is_rocm_library(&entry.file_name().to_string_lossy()));
-        failed.watched.extend(rocm.map(|entry| entry.path()).chain([root.locate("/opt"), "/etc/ld.so.cache".into()]));
-        failed.watched.sort();
-        failed.watched.dedup();
-        Record { fingerprint: Some(failed.fingerprint_of(topology, root)), ..failed }
-    };
+    let record = Record { put_off: noted.and_then(|noted| noted.put_off), ..record.clone() };
+    let renewed = prove(store, &record, &Host::around(Topology::read(root), root.clone()), progress)?;
     // Unrecorded, the proof is only done again next time.
     let _ = notebook.map(|notebook| notebook.write_record(&renewed));
     Ok(renewed)
+}
+
+fn prove(store: &Store, record: &Record, host: &Host, progress: &dyn Progress) -> Result<Record> {
+    let presence = record.presence(&host.topology, &host.root);
+    let layout = Layout::inside(&store.files(&record.build.id))?;
+    Ok(match evaluate::judge(&layout, &record.goal(host), Role::Active(record), &Silent)?.verdict {
+        Verdict::Passed(proven) => {
+            let (old, new) = (record.plan.label(), proven.plan().label());
+            if old != new {
+                progress.warn(&format!("the {old} libraries no longer work here; switched to the {new} ones"));
+            }
+            let renewed = Sound::again(record, &proven, host, &record.choices).record().clone();
+            // Passing on some lesser GPU is no reason for `update` to forget the one that is away.
+            Record { lineup: if presence == Presence::Gone { record.lineup } else { renewed.lineup }, ..renewed }
+        }
+        _ if presence != Presence::Whole => put_off(record, host),
+        Verdict::Rejected(grounds) => record.failed(grounds.failure(), host),
+        Verdict::Undecided(obstacle) => {
+            progress.warn(&format!("the proof is put off: {}", obstacle.error.message));
+            put_off(&if obstacle.is_bad_day { record.after_bad_day(build::today()) } else { record.clone() }, host)
+        }
+    })
+}
+
+fn put_off(record: &Record, host: &Host) -> Record {
+    let fingerprint = record.fingerprint_of(&host.topology, &host.root);
+    let before = record.put_off.as_ref().filter(|before| before.fingerprint == fingerprint);
+    let seconds = before.map_or(0, |before| before.seconds.saturating_mul(2)).clamp(BACK_OFF[0], BACK_OFF[1]);
+    Record { put_off: Some(PutOff { fingerprint, since: build::seconds_now(), seconds }), ..record.clone() }
 }

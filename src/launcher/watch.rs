@@ -13,6 +13,7 @@ use crate::checks::{self, SERVER};
 use crate::diagnose::{Diagnosis, KernelLog, Observation, Scanner};
 use crate::environment::{Environment, Inherited, masks};
 use crate::gfx::Backend;
+use crate::hint::Hint;
 use crate::host::{Sysroot, Topology};
 use crate::llama::{flag_value, gguf};
 use crate::process::{self, Deadline, Ending, Output, Supervised};
@@ -124,7 +125,10 @@ impl Watch<'_> {
             |listing: Output| listing.ending.is_success() && !checks::lists_devices(&listing.stdout, backend);
         if !has_seen("gpu-in-use") && self.ask("--list-devices").is_some_and(lists_none) {
             let prefix = backend.device_prefix();
-            progress.warn(&format!("this run is on the CPU (silent-cpu-fallback): the build sees no {prefix} device; `gfxup doctor` looks for the reason"));
+            progress.warn_with(
+                &format!("this run is on the CPU (silent-cpu-fallback): the build sees no {prefix} device"),
+                Hint::CheckHost,
+            );
         }
     }
 

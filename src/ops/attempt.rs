@@ -1,186 +1,187 @@
-//! One candidate's way from files to the active build.
+//! Has one candidate judged, and writes down what that showed.
 
-use std::path::Path;
+use super::run::{Rehash, Run};
+use super::{packages, situation};
+use crate::build::{self, Failure, Record, Sound};
+use crate::candidate::{Candidate, Lasting, Supply};
+use crate::checks::{Check, Goal, Layout, Name, Proven, Status};
+use crate::error::{Blame, Error, Result};
+use crate::evaluate::{self, Files, Grounds, Obtained, Role, Supplier, Trial, Verdict, Witness};
+use crate::hint::Hint;
+use crate::select::{Aim, Gap, Outcome, Situation};
+use crate::store::Receipts;
 
-use super::Session;
-use super::acquire::Acquirer;
-use super::draft::Draft;
-use super::verify;
-use crate::archive::{self, Inventory};
-use crate::build::{Build, Origin};
-use crate::cause::Cause;
-use crate::checks::provenance::Provenance;
-use crate::checks::{self, Check, Goal, Layout, Name, Proven, Status};
-use crate::environment::Plan;
-use crate::error::{Error, Result};
-use crate::gfx::Backend;
-use crate::publisher::conda::{self, Conda};
-use crate::publisher::{Asset, Tag};
-use crate::select;
-use crate::store::Staging;
-
-pub struct Verdict {
-    pub is_installed: bool,
-    pub has_downloaded: bool,
+pub enum Attempt {
+    Passed(Box<Passed>),
+    Failed(Outcome),
 }
 
-impl Session<'_> {
-    pub(super) fn try_prebuilt(&mut self, asset: &Asset, backend: Backend) -> Result<Verdict> {
-        let mut draft = Draft::of(asset, backend);
-        if let Some(is_installed) = self.settle_without_fetching(&draft)? {
-            return Ok(Verdict { is_installed, has_downloaded: false });
+pub struct Passed {
+    pub candidate: Candidate,
+    pub proven: Proven,
+    pub checks: Vec<Check>,
+    /// `None` for a kept build.
+    pub files: Option<Box<Files>>,
+}
+
+/// A trial that is undecided is an error, which ends the run.
+pub fn attempt(run: &mut Run, situation: &Situation, candidate: &Candidate) -> Result<Attempt> {
+    if let Some(record) = candidate.record() {
+        return kept(run, situation, candidate, record);
+    }
+    let files = loop {
+        match obtain(run, situation, candidate) {
+            Ok(Obtained::Files(files)) => break files,
+            Ok(Obtained::Known(known)) => return Ok(Attempt::Failed(Outcome::Identified(known.into()))),
+            Ok(Obtained::Refused(_, grounds)) if packages::offer(run, &grounds)? == packages::Offer::Taken => {}
+            Ok(Obtained::Refused(refused, grounds)) => return reject(run, situation.aim, &refused, grounds),
+            Err(error) => return out_of_reach(run, situation, candidate, error),
         }
-        let context = self.context;
-        context.progress.step(&format!("trying {} {} ({backend})", asset.publisher, asset.tag));
-        let staging = context.store.stage(&self.lock)?;
-        let downloads = context.store.downloads();
-        let acquirer = Acquirer { catalog: context.catalog, progress: context.progress, downloads: &downloads };
-        let files = if asset.publisher == conda::name() {
-            self.unpack_with_conda(asset, &staging)
+    };
+    let trial = judge(run, situation, &files.candidate, &files.layout)?;
+    conclude(run, situation, files.candidate.clone(), files.checksum.clone(), trial, Some(files))
+}
+
+fn obtain(run: &Run, situation: &Situation, candidate: &Candidate) -> Result<Obtained> {
+    let supplier = Supplier {
+        catalog: run.context.catalog,
+        workspace: &run.lock.workspace,
+        host: &run.host,
+        choices: &run.choices,
+        backends: &situation::backends(&run.host, &run.choices)?,
+        is_known: &|identified| situation.knows(identified),
+        progress: run.context.progress,
+    };
+    evaluate::obtain(&supplier, candidate)
+}
+
+fn kept(run: &mut Run, situation: &Situation, candidate: &Candidate, record: &Record) -> Result<Attempt> {
+    let (store, id) = (run.context.store, &record.build.id);
+    let is_repair = situation.aim == Aim::Repair && is_active(situation, candidate);
+    run.context.progress.step(&format!("checking the {} build {id}", if is_repair { "active" } else { "kept" }));
+    if store.mend_receipt(&run.lock, id)? == Receipts::Restored {
+        run.story.changed = true;
+        run.tell_repair(format!("the receipt of build {id} was damaged, and has been restored from the spare"));
+    }
+    let layout = Layout::inside(&store.files(id));
+    let mut unhashed = None;
+    if let (true, Rehash::IfItFails, Ok(layout)) = (is_repair, run.context.rehash, &layout) {
+        let trial = judge_once(run, situation, candidate, layout)?;
+        if matches!(trial.verdict, Verdict::Passed(_)) {
+            let checksum = Check::new(Name::Checksum, Status::Skipped, "`update --verify` rehashes the files");
+            return conclude(run, situation, candidate.clone(), checksum, trial, None);
+        }
+        unhashed = Some(trial)
+            .filter(|trial| !matches!(&trial.verdict, Verdict::Rejected(grounds) if !grounds.missing.is_empty()));
+    }
+    // A failed proof is blamed on the build only once its files are known to be whole.
+    let checksum = evaluate::rehash(&store.files(id), store.inventory(id)?)?;
+    if let Some(cause) = checksum.cause.clone() {
+        store.write_record(
+            &record.failed(Failure { cause, detail: format!("its files are damaged: {}", checksum.detail) }, &run.host),
+        )?;
+        if is_repair {
+            run.tell_repair(format!("its files are damaged: {}", checksum.detail));
+            run.story.checks = vec![checksum];
         } else {
-            acquirer.unpack(asset, &staging.files())
-        };
-        let Some(files) = self.unless_refused(&draft, files)? else {
-            return Ok(Verdict { is_installed: false, has_downloaded: asset.sha256.is_some() });
-        };
-        draft.commit = context.catalog.commit(asset);
-        let checksum = Check::ok(Name::Checksum, format!("`{}` has the published SHA-256", asset.name));
-        Ok(Verdict { is_installed: self.prove_and_activate(draft, staging, files, checksum)?, has_downloaded: true })
+            run.context.progress.warn(&format!("build {id} is damaged: {}", checksum.detail));
+        }
+        return Ok(Attempt::Failed(Outcome::Damaged));
     }
+    let trial = unhashed.map_or_else(|| judge(run, situation, candidate, &layout?), Ok)?;
+    conclude(run, situation, candidate.clone(), checksum, trial, None)
+}
 
-    /// `install --from ARCHIVE|DIR`.
-    pub(super) fn adopt(&mut self, path: &Path) -> Result<bool> {
-        let staging = self.context.store.stage(&self.lock)?;
-        let name = path.display().to_string();
-        self.context.progress.step(&format!("copying `{name}`"));
-        let (identity, files) = if verify::is_archive(path) {
-            archive::unpack_file(path, None, &staging.files()).map(|unpacked| (unpacked.sha256, unpacked.inventory))
-        } else {
-            let layout = Layout::find(path)?;
-            if ["/", "/usr", "/usr/local"].iter().any(|shared| layout.root == Path::new(shared)) {
-                return Err(Error::usage(format!(
-                    "`{name}` is part of the system's own `{}`, which cannot be copied as a build",
-                    layout.root.display()
-                ))
-                .hint("`gfxup verify` checks it where it is"));
+/// Judges again if missing packages were installed.
+fn judge(run: &mut Run, situation: &Situation, candidate: &Candidate, layout: &Layout) -> Result<Trial> {
+    loop {
+        let trial = judge_once(run, situation, candidate, layout)?;
+        match &trial.verdict {
+            Verdict::Rejected(grounds) if packages::offer(run, grounds)? == packages::Offer::Taken => {}
+            _ => return Ok(trial),
+        }
+    }
+}
+
+fn judge_once(run: &Run, situation: &Situation, candidate: &Candidate, layout: &Layout) -> Result<Trial> {
+    let preferred = candidate.record().map(|record| record.plan.clone());
+    let goal = Goal { preferred, ..run.choices.goal(&run.host, candidate.backend) };
+    let role = match candidate.record() {
+        Some(record) if is_active(situation, candidate) => Role::Active(record),
+        _ => Role::Candidate(Witness::of(situation.active.as_ref(), &run.host, |id| run.context.store.files(id))),
+    };
+    evaluate::judge(layout, &goal, role, run.context.progress)
+}
+
+/// Every decided proof of a kept build becomes its latest record.
+fn conclude(
+    run: &mut Run,
+    situation: &Situation,
+    candidate: Candidate,
+    checksum: Check,
+    trial: Trial,
+    files: Option<Box<Files>>,
+) -> Result<Attempt> {
+    let (store, checks) = (run.context.store, [vec![checksum], trial.report.checks].concat());
+    if run.story.active.is_none() {
+        run.story.checks.clone_from(&checks);
+    }
+    match trial.verdict {
+        Verdict::Passed(proven) => {
+            if let Some(record) = candidate.record().filter(|_| !is_active(situation, &candidate)) {
+                store.write_record(Sound::again(record, &proven, &run.host, &record.choices).record())?;
             }
-            // Of a prefix, the sources and objects that may lie beside these are left behind.
-            let parts = ["bin", "lib", "lib64", ".kpack", "share", "etc", "ssl", "conda-meta"];
-            let is_wanted =
-                |inside: &Path| layout.root == layout.bin() || parts.iter().any(|part| inside.starts_with(part));
-            archive::copy_folder(&layout.root, &staging.files(), is_wanted).map(|files| (files.digest(), files))
+            Ok(Attempt::Passed(Passed { candidate, proven: *proven, checks, files }.into()))
         }
-        .map_err(|error| error.about(&name))?;
-
-        let has = Layout::inside(&staging.files())
-            .map_err(|error| Error { message: format!("`{name}` holds no `llama-server`"), ..error })?
-            .backends;
-        let allowed = select::backends(&self.host, &self.choices)?;
-        let is_usable =
-            |backend: &&Backend| has.contains(backend) || **backend == Backend::Cpu || self.choices.backend.is_some();
-        let Some(&backend) = allowed.iter().find(is_usable) else {
-            return Err(Error::failed(
-                Cause::SILENT_CPU_FALLBACK,
-                format!("`{name}` has no backend that can use this machine's GPU"),
-            )
-            .hint("to run it on the CPU, add `--backend cpu`"));
-        };
-        let draft = Draft::local(name, Origin::Adopted, identity, backend);
-        if let Some(kept) = self.kept_copy(&draft)
-            && self.reuse(&kept)?
-        {
-            return Ok(true);
-        }
-        let checksum =
-            Check::new(Name::Checksum, Status::Skipped, format!("no published hash to compare with; it is {identity}"));
-        self.prove_and_activate(draft, staging, files, checksum)
-    }
-
-    pub(super) fn prove_and_activate(
-        &mut self,
-        draft: Draft,
-        staging: Staging,
-        files: Inventory,
-        checksum: Check,
-    ) -> Result<bool> {
-        let layout = Layout::inside(&staging.files())
-            .map_err(|error| Error { message: format!("`{}` holds no `llama-server`", draft.name), ..error });
-        let Some(layout) = self.unless_refused(&draft, layout)? else { return Ok(false) };
-        let Some(proven) = self.prove(&draft, &layout, None, checksum)? else { return Ok(false) };
-        let (provenance, facts) = (Provenance::read(&layout), proven.facts());
-        let build = Build {
-            id: String::new(),
-            tag: draft.tag.or_else(|| provenance.as_ref()?.tag.clone()).unwrap_or(Tag::of_build(facts.number)),
-            commit: draft.commit.or_else(|| provenance?.commit).or(facts.commit.clone()),
-            publisher: draft.publisher,
-            origin: draft.origin,
-            identity: draft.identity,
-            asset: draft.asset,
-            bin: layout.relative(layout.bin()),
-            choices: self.choices.without_secrets(),
-        };
-        // Gone before the flush, an archive need never reach the disk.
-        self.context.store.clear_downloads(&self.lock, &self.wanted_downloads);
-        let id = self.context.store.commit(&self.lock, staging, build, files, &proven, &self.host)?;
-        // A fresh copy of a deleted build gets the id that is active already.
-        self.outcome.changed |= self.context.store.active_id().as_ref() == Some(&id);
-        self.activate(&id, &proven)
-    }
-
-    /// Runs the checks, getting missing packages if it may. A failure is noted and remembered.
-    pub(super) fn prove(
-        &mut self,
-        draft: &Draft,
-        layout: &Layout,
-        preferred: Option<&Plan>,
-        checksum: Check,
-    ) -> Result<Option<Proven>> {
-        let (report, awaits_packages) = loop {
-            let goal = Goal { preferred: preferred.cloned(), ..self.choices.goal(&self.host, draft.backend) };
-            let report = checks::validate(layout, &goal, self.context.progress)?;
-            let missing = report
-                .obstacles()
-                .map(|check| &check.missing)
-                .find(|missing| crate::packages::remedy(&self.host, missing).is_some());
-            match missing.filter(|_| report.proven.is_none()).cloned() {
-                Some(missing) if self.get_packages(&missing, &report.detail(), report.cause())? => {}
-                missing => break (report, missing.is_some()),
+        Verdict::Rejected(grounds) => {
+            if let Some(record) = candidate.record().filter(|_| grounds.is_about_the_build()) {
+                store.write_record(&record.failed(grounds.failure(), &run.host))?;
             }
-        };
-        let keeps_old_checks = report.proven.is_none() && self.outcome.active.is_some();
-        if !keeps_old_checks {
-            self.outcome.checks = [vec![checksum], report.checks.clone()].concat();
+            if situation.aim == Aim::Repair && is_active(situation, &candidate) {
+                run.story.repairs.push(format!("it no longer works: {}", grounds.detail));
+            }
+            // Once the packages are there, the next run can try again without downloading.
+            run.wanted_downloads.extend(candidate.identity.filter(|_| !grounds.missing.is_empty()));
+            reject(run, situation.aim, &candidate, grounds)
         }
-        if report.proven.is_none() {
-            self.condemn(draft, &report, awaits_packages)?;
+        Verdict::Undecided(obstacle) => {
+            if let Some(record) = candidate.record().filter(|_| obstacle.is_bad_day) {
+                store.write_record(&record.after_bad_day(build::today()))?;
+            }
+            run.wanted_downloads.extend(candidate.identity);
+            Err(Error {
+                message: format!("`{}` could not be proven: {}", candidate.name, obstacle.error.message),
+                ..obstacle.error
+            })
         }
-        Ok(report.proven)
     }
+}
 
-    pub(super) fn activate(&mut self, id: &str, proven: &Proven) -> Result<bool> {
-        let mut lost = self.context.store.active().map(|before| before.facts.tools).unwrap_or_default();
-        lost.retain(|tool| !proven.facts().tools.contains(tool));
-        if !lost.is_empty() {
-            self.context
-                .progress
-                .warn(&format!("this build has no {}; `--require` keeps a tool", crate::text::first_few(&lost, ", ")));
-        }
-        self.outcome.changed |= self.context.store.activate(&self.lock, id, proven, &self.host, &self.choices)?;
-        self.outcome.active = self.context.store.active().ok();
-        Ok(true)
+fn reject(run: &mut Run, aim: Aim, candidate: &Candidate, grounds: Grounds) -> Result<Attempt> {
+    let rejection = candidate.rejection(grounds.cause.clone(), grounds.detail.clone());
+    run.story.remedies.extend(grounds.hints.iter().cloned());
+    if grounds.is_suppliers_fault() {
+        run.story.remedies.extend(run.context.catalog.mirror().map(|_| Hint::RefreshMirror));
+        run.story.remedies.extend(run.choices.locked.as_ref().map(|_| Hint::RewriteLock));
     }
+    let lasting = if matches!(candidate.supply, Supply::Adopted(_)) { Lasting::ThisRun } else { grounds.lasting };
+    run.remember(aim, candidate, &rejection, lasting)?;
+    run.reject(rejection);
+    Ok(Attempt::Failed(Outcome::Rejected(grounds.cause)))
+}
 
-    fn unpack_with_conda(&self, asset: &Asset, staging: &Staging) -> Result<Inventory> {
-        let client = Conda::find(&self.context.store.conda_cache()).filter(|_| !self.context.catalog.client.is_offline);
-        let client = client.ok_or_else(|| {
-            Error::network(format!("{} needs the network and a conda client on `PATH`", conda::name()))
-        })?;
-        asset.sha256.ok_or_else(|| {
-            Error::unsupplied(Cause::NO_CHECKSUM, format!("`{}` is published without a SHA-256", asset.name))
-        })?;
-        let _working = self.context.progress.meter(&asset.name, crate::progress::Unit::Steps);
-        fs_err::remove_dir(staging.files())?;
-        client.install(asset, &staging.files())?;
-        Ok(Inventory::scan(&staging.files())?)
+/// A download that failed, or the folder of an adopted build that is no longer there, is left to `select`.
+fn out_of_reach(run: &mut Run, situation: &Situation, candidate: &Candidate, error: Error) -> Result<Attempt> {
+    match &candidate.supply {
+        Supply::Adopted(path) if situation.aim == Aim::Repair && !path.exists() => {}
+        _ if error.blame == Blame::Network => {
+            run.story.outages.insert(0, Gap { publisher: candidate.publisher.clone(), error });
+        }
+        _ => return Err(error),
     }
+    Ok(Attempt::Failed(Outcome::Unreachable))
+}
+
+fn is_active(situation: &Situation, candidate: &Candidate) -> bool {
+    situation.active.as_ref().zip(candidate.record()).is_some_and(|(active, record)| active.build.id == record.build.id)
 }

@@ -89,7 +89,7 @@ fn active_build(store: &Store, host: &Host, active: &Record) -> Option<Finding> 
         _ if !active.is_current(&host.topology, &host.root) => {
             unproven(format!("the host has changed since build {id} was proven"))
         }
-        Some(failure) => fault(Cause::UNPROVEN, format!("build {id} failed its last proof: {failure}")),
+        Some(failure) => fault(Cause::UNPROVEN, format!("build {id} failed its last proof: {}", failure.detail)),
         None if active.proof < Proof::Inference => {
             unproven(format!("build {id} starts, but has not generated on a GPU here"))
         }

@@ -2,17 +2,19 @@
 
 use serde::Serialize;
 
-use super::offers::{Mark, Offers};
-use crate::build::{Origin, Record};
+use super::run::Context;
+use super::situation;
+use crate::build::Origin;
+use crate::candidate::Candidate;
 use crate::cause::Cause;
-use crate::choices::{Choices, SourceChoice};
-use crate::error::{Error, Result};
+use crate::choices::Choices;
+use crate::error::{Blame, Error, Result};
+use crate::evaluate;
 use crate::gfx::Backend;
 use crate::host::Host;
 use crate::process::Scratch;
 use crate::publisher::{Catalog, Tag};
-use crate::select::{self, Rung};
-use crate::store::Store;
+use crate::select::{self, Aim, History, Outcome, Situation, Step};
 
 #[derive(Serialize)]
 pub struct Prospect {
@@ -29,83 +31,76 @@ pub struct Prospect {
     pub rejected: Option<Cause>,
 }
 
-pub struct Previewer<'a> {
-    pub store: &'a Store,
-    pub catalog: &'a Catalog,
-    pub host: &'a Host,
-    pub choices: &'a Choices,
+/// Every candidate in the ladder's order, and why some publishers offer none.
+pub fn dry_run(context: &Context, host: &Host, choices: &Choices) -> Result<(Vec<Prospect>, Vec<Error>)> {
+    let (situation, _conda_cache) = begin(context, host, choices, Aim::Install)?;
+    let mut history = History::default();
+    while let Some(candidate) = next_to_try(&situation, context.catalog, &mut history) {
+        history.record(candidate, Outcome::Untried);
+    }
+    let offered = history.trials.iter().filter(|(candidate, _)| candidate.reason.is_some());
+    let prospects = offered.filter_map(|(candidate, outcome)| {
+        let recalled = if let Outcome::Recalled(cause) = outcome { Some(cause.clone()) } else { None };
+        Some(Prospect { rejected: recalled, ..prospect(candidate, context.catalog)? })
+    });
+    let mut errors: Vec<_> = history.gaps.iter().map(|gap| gap.error.clone()).collect();
+    errors.dedup_by(|a, b| a.message == b.message);
+    Ok((prospects.collect(), errors))
 }
 
-impl Previewer<'_> {
-    /// Every candidate in the ladder's order, and why some publishers offer none.
-    pub fn ladder(&self) -> Result<(Vec<Prospect>, Vec<Error>)> {
-        let (mut prospects, mut troubles) = (Vec::new(), Vec::<Error>::new());
-        let conda_cache = Scratch::new()?;
-        for rung in select::rungs(self.host, self.choices)? {
-            for offer in self.offers(rung, &[], &conda_cache)? {
-                match offer {
-                    Ok(prospect) => prospects.push(prospect),
-                    Err((_, error)) if troubles.iter().all(|known| known.message != error.message) => {
-                        troubles.push(error)
-                    }
-                    Err(_) => {}
-                }
-            }
+/// The first step up that `update` would try.
+pub fn check(context: &Context, host: &Host, choices: &Choices) -> Result<Option<Prospect>> {
+    let active = context.store.active()?;
+    evaluate::absence(&active, host).map_or(Ok(()), Err)?;
+    let (situation, _conda_cache) = begin(context, host, choices, Aim::Upgrade)?;
+    let mut history = History::default();
+    while let Some(candidate) = next_to_try(&situation, context.catalog, &mut history) {
+        if candidate.identity.is_some()
+            && let Some(prospect) = prospect(&candidate, context.catalog)
+        {
+            return Ok(Some(prospect));
         }
-        Ok((prospects, troubles))
+        let identified = candidate.asset().and_then(|_| evaluate::identify_release(&candidate, host, choices));
+        history.record(candidate, identified.map_or(Outcome::Untried, |known| Outcome::Identified(known.into())));
     }
+    let outage = history
+        .gaps
+        .into_iter()
+        .find(|gap| gap.error.blame == Blame::Network && gap.publisher == active.build.publisher);
+    outage.map_or(Ok(None), |gap| Err(gap.error))
+}
 
-    /// The first step up from `active` that has not been rejected here.
-    pub fn upgrade(&self, active: &Record) -> Result<Option<Prospect>> {
-        if self.choices.is_fixed() {
-            return Ok(None);
-        }
-        let (marks, conda_cache) = (super::marks(self.store, active)?, Scratch::new()?);
-        let is_step_up = |rung: &Rung| match rung {
-            Rung::Prebuilt(backend) => *backend >= active.plan.backend,
-            Rung::Source(_) => active.build.origin == Origin::Source,
-        };
-        let mut unchecked = None;
-        for rung in select::rungs(self.host, self.choices)?.into_iter().filter(is_step_up) {
-            for offer in self.offers(rung, &marks, &conda_cache)? {
-                match offer {
-                    Ok(prospect) if prospect.rejected.is_none() => return Ok(Some(prospect)),
-                    Err((publisher, error)) if error.cause == Cause::NETWORK && publisher == active.build.publisher => {
-                        unchecked = Some(error)
-                    }
-                    _ => {}
-                }
-            }
-        }
-        unchecked.map_or(Ok(None), Err)
-    }
+fn begin(context: &Context, host: &Host, choices: &Choices, aim: Aim) -> Result<(Situation, Scratch)> {
+    situation::backends(host, choices)?;
+    let conda_cache = Scratch::new()?;
+    context.catalog.offer_conda(conda_cache.path().into());
+    let situation = situation::read(context.store, host, choices, aim, context.retry)?;
+    Ok((Situation { accepted: context.accepted.clone(), ..situation }, conda_cache))
+}
 
-    fn offers(
-        &self,
-        rung: Rung,
-        marks: &[Mark],
-        conda_cache: &Scratch,
-    ) -> Result<impl Iterator<Item = Result<Prospect, (&'static str, Error)>>> {
-        let rejections = self.store.state()?.rejections;
-        let is_published = !matches!(self.choices.source, SourceChoice::Git { .. });
-        let offers = Offers::new(self.catalog, self.host, self.choices, rung, marks, Some(conda_cache.path().into()));
-        Ok(is_published.then_some(offers).into_iter().flatten().map(move |offer| {
-            let candidate = offer.map_err(|trouble| (trouble.publisher, trouble.error))?;
-            let asset = candidate.asset;
-            let is_fallback = matches!(rung, Rung::Source(_)) && self.choices.source == SourceChoice::Fallback;
-            Ok(Prospect {
-                backend: rung.backend(),
-                origin: if matches!(rung, Rung::Source(_)) { Origin::Source } else { Origin::Prebuilt },
-                size: asset.size.or_else(|| self.catalog.client.size(&self.catalog.locate(&asset).ok()?)),
-                reason: if is_fallback { "compiled here if no ROCm prebuilt passes".into() } else { candidate.reason },
-                rejected: (rejections.iter().find(|(_, known)| known.asset == asset.name && known.tag == asset.tag))
-                    .map(|(_, known)| known.cause.clone()),
-                publisher: asset.publisher,
-                tag: asset.tag,
-                commit: asset.commit,
-                asset: asset.name,
-                sha256: asset.sha256,
-            })
-        }))
+fn next_to_try(situation: &Situation, catalog: &Catalog, history: &mut History) -> Option<Candidate> {
+    loop {
+        match select::next(situation, catalog, history) {
+            Step::Try(candidate) => return Some(candidate),
+            Step::Recall(candidate, rejection) => history.record(candidate, Outcome::Recalled(rejection.cause)),
+            Step::Report(gap) => history.gaps.push(gap),
+            _ => return None,
+        }
     }
+}
+
+fn prospect(candidate: &Candidate, catalog: &Catalog) -> Option<Prospect> {
+    let asset = candidate.asset();
+    Some(Prospect {
+        publisher: candidate.publisher.clone(),
+        tag: candidate.tag.clone()?,
+        commit: candidate.commit.clone(),
+        asset: candidate.name.clone(),
+        backend: candidate.backend,
+        origin: candidate.origin(),
+        size: asset.and_then(|asset| asset.size.or_else(|| catalog.client.size(&catalog.locate(asset).ok()?))),
+        sha256: asset.and_then(|asset| asset.sha256),
+        reason: candidate.reason.clone().unwrap_or("kept from when it was active".into()),
+        rejected: None,
+    })
 }

@@ -1,17 +1,16 @@
 //! The checks on any build, changing nothing.
 
 use std::ffi::OsString;
-use std::io::Read;
 use std::path::{Path, PathBuf};
 
-use crate::archive::{self, Inventory};
+use crate::archive;
 use crate::build::Record;
 use crate::cause::Cause;
-use crate::checks::{self, Check, Goal, Layout, Name, Proof, Report, Status};
-use crate::choices::Choices;
+use crate::checks::{self, Check, Goal, Layout, Name, Proof, Report, Status, Until};
 use crate::digest::Sha256;
 use crate::environment::{self, Environment, Inherited};
 use crate::error::{Error, Result};
+use crate::evaluate::{self, Role, Verdict, is_archive};
 use crate::gfx::{Backend, Gfx};
 use crate::hint::Hint;
 use crate::host::{GpuChoice, Host};
@@ -37,6 +36,8 @@ pub struct Request {
 pub struct Verification {
     pub report: Report,
     pub is_ok: bool,
+    /// Why there is no verdict, if there is none.
+    pub undecided: Option<Error>,
     /// For the active build.
     pub record: Option<Record>,
     pub backend: Option<Backend>,
@@ -48,6 +49,17 @@ pub struct Verification {
 }
 
 pub const UNPACKED: &str = "$BUILD";
+
+impl Verification {
+    fn judge(&mut self, layout: &Layout, goal: &Goal, role: Role, progress: &dyn Progress) -> Result<()> {
+        let trial = evaluate::judge(layout, goal, role, progress)?;
+        self.report = trial.report;
+        if let Verdict::Undecided(obstacle) = trial.verdict {
+            self.undecided = Some(obstacle.error);
+        }
+        Ok(())
+    }
+}
 
 impl Request {
     fn refine<'a>(&self, goal: Goal<'a>) -> Goal<'a> {
@@ -66,12 +78,11 @@ impl Request {
 }
 
 pub fn active(store: &Store, host: &Host, request: &Request, progress: &dyn Progress) -> Result<Verification> {
-    let id = store.active_id().ok_or_else(|| store.not_installed().hint("or name a build: `gfxup verify DIR`"))?;
+    let id = store.active_id().ok_or_else(|| store.not_installed().hint(Hint::NameBuild))?;
     let _in_use = store.hold(&id);
-    let mut verification =
-        Verification { hints: vec!["`gfxup update --verify` mends it".into()], ..Verification::default() };
+    let mut verification = Verification { hints: vec![Hint::Repair], ..Verification::default() };
     progress.step(&format!("checking the active build {id}"));
-    let mut checks = vec![rehash(store, &id)?];
+    let mut checks = vec![evaluate::rehash(&store.files(&id), store.inventory(&id)?)?];
     let record = match store.record(&id) {
         Err(error) if error.cause == Cause::DAMAGED_RECEIPT => {
             return Ok(Verification { report: Report { checks, ..Report::default() }, ..verification });
@@ -100,13 +111,27 @@ pub fn active(store: &Store, host: &Host, request: &Request, progress: &dyn Prog
             (choices.gfx, choices.gpus) = (request.gfx.clone(), request.gpus.clone());
         }
         let goal = Goal { preferred: Some(record.plan.clone()), ..choices.goal(host, record.plan.backend) };
-        verification.report = checks::validate(&Layout::inside(&store.files(&id))?, &request.refine(goal), progress)?;
+        let is_as_installed = request.gfx.is_empty() && request.gpus.is_empty() && !request.is_static;
+        verification.undecided = evaluate::absence(&record, host).filter(|_| is_as_installed);
+        if verification.undecided.is_none() {
+            // Nothing is written, so no bad day is counted or acted on.
+            let unmarked = Record { bad_days: Vec::new(), ..record.clone() };
+            verification.judge(
+                &Layout::inside(&store.files(&id))?,
+                &request.refine(goal),
+                Role::Active(&unmarked),
+                progress,
+            )?;
+        }
     }
     verification.report.checks.splice(..0, checks);
     // It counts as working only in the way that its launchers start it.
     let is_as_launched = |check: &Check| check.variant.as_ref().is_none_or(|variant| *variant == record.plan.label());
     verification.is_ok = verification.report.proven.is_some() && !verification.report.obstacles().any(is_as_launched);
-    if verification.is_ok || verification.report.obstacles().all(|check| check.name > Name::Features) {
+    if verification.is_ok
+        || verification.undecided.is_some()
+        || verification.report.obstacles().all(|check| check.name > Name::Features)
+    {
         verification.hints.clear();
     }
     verification.hints.splice(..0, advice(&verification, host));
@@ -131,8 +156,8 @@ pub fn foreign(path: &Path, host: &Host, request: &Request, progress: &dyn Progr
         }
         Err(error) => return Err(error),
     };
-    let goal = Goal { every_ordering: true, ..request.refine(goal_for(&layout, host, request)) };
-    verification.report = checks::validate(&layout, &goal, progress)?;
+    let goal = Goal { until: Until::AllAreTried, ..request.refine(goal_for(&layout, host, request)) };
+    verification.judge(&layout, &goal, Role::Candidate(None), progress)?;
     verification.report.checks.insert(0, checksum);
     let unaided =
         verification.report.proven.as_ref().and_then(|proven| checks::check_unaided(&layout, &goal, proven.plan()));
@@ -162,45 +187,6 @@ pub fn foreign(path: &Path, host: &Host, request: &Request, progress: &dyn Progr
     })
 }
 
-/// The `checksum` check of an installed build.
-pub fn rehash(store: &Store, id: &str) -> Result<Check> {
-    let Some(listed) = store.inventory(id)? else {
-        return Ok(Check::failed(Name::Checksum, Cause::DAMAGED_RECEIPT, "the receipt is missing or damaged"));
-    };
-    let differences = match Inventory::scan(&store.files(id)) {
-        Ok(present) => listed.differences(&present),
-        Err(error) => vec![error.to_string()],
-    };
-    Ok(match &differences[..] {
-        [] => Check::ok(Name::Checksum, format!("all {} files are as they were installed", listed.0.len())),
-        _ => Check::failed(Name::Checksum, Cause::MODIFIED_FILES, text::first_few(&differences, "; ")),
-    })
-}
-
-/// Proves a kept build on today's host, starting with the ordering that it has been using.
-pub fn prove_kept(
-    layout: &Layout,
-    record: &Record,
-    host: &Host,
-    choices: &Choices,
-    progress: &dyn Progress,
-) -> Result<Report> {
-    checks::validate(
-        layout,
-        &Goal { preferred: Some(record.plan.clone()), ..choices.goal(host, record.plan.backend) },
-        progress,
-    )
-}
-
-/// As opposed to a folder, or to the server itself.
-pub fn is_archive(path: &Path) -> bool {
-    let mut magic = [0; 4];
-    let is_program = path.is_file()
-        && std::fs::File::open(path).and_then(|mut file| file.read_exact(&mut magic)).is_ok()
-        && (magic == *b"\x7fELF" || magic.starts_with(b"#!"));
-    !path.is_dir() && !is_program
-}
-
 fn open(
     path: &Path,
     scratch: Option<&Scratch>,
@@ -225,11 +211,7 @@ fn open(
             Check::new(Name::Checksum, Status::Skipped, format!("no `--sha256` was given; it is {}", unpacked.sha256))
         }
     };
-    Ok((
-        checksum,
-        Layout::inside(scratch.path())
-            .map_err(|error| Error { message: format!("`{name}` holds no `llama-server`"), ..error })?,
-    ))
+    Ok((checksum, Layout::unpacked(scratch.path(), &name)?))
 }
 
 /// Goes as far as this host allows.
@@ -251,7 +233,7 @@ fn goal_for<'a>(layout: &Layout, host: &'a Host, request: &Request) -> Goal<'a> 
 
 /// The packages that would mend a failed build, or else the catalogue's step for its cause.
 fn advice(verification: &Verification, host: &Host) -> Vec<Hint> {
-    if verification.is_ok {
+    if verification.is_ok || verification.undecided.is_some() {
         return Vec::new();
     }
     let report = &verification.report;

@@ -1,10 +1,8 @@
 //! GitHub releases, resolved through download links and the feed before the rate-limited API.
 
-use std::cell::RefCell;
 use std::cmp::Reverse;
-use std::collections::HashMap;
-use std::hash::Hash;
 
+use super::memo::Memo;
 use super::{Asset, Listing, Tag, api, listing};
 use crate::cause::Cause;
 use crate::error::{Error, Result};
@@ -61,7 +59,7 @@ impl GitHub {
             Some(publisher) => {
                 self.listings.get((publisher.name.clone(), tag.clone()), || self.ask_assets(client, publisher, tag))
             }
-            None => Ok(Vec::new()),
+            None => Ok([].into()),
         }
     }
 
@@ -131,8 +129,8 @@ impl GitHub {
                 _ => from_api()?,
             },
             Index::Manifest { hashes, manifest: name } => {
-                let Some(hashes) = fetch(hashes)? else { return Ok(Vec::new()) };
-                let Some(manifest) = fetch(name)? else { return Ok(Vec::new()) };
+                let Some(hashes) = fetch(hashes)? else { return Ok([].into()) };
+                let Some(manifest) = fetch(name)? else { return Ok([].into()) };
                 listing::from_manifest(tag, &hashes, name, &manifest).map_err(|reason| {
                     Error::unsupplied(
                         Cause::NO_CHECKSUM,
@@ -141,7 +139,7 @@ impl GitHub {
                 })?
             }
         };
-        Ok(listing::classify(publisher, tag, commit.as_deref(), files))
+        Ok(listing::classify(publisher, tag, commit.as_deref(), files).into())
     }
 
     fn describe(&self, client: &Client, publisher: &Publisher, tag: &Tag) -> Result<Option<api::Release>, Failure> {
@@ -182,24 +180,5 @@ fn found<T>(result: Result<T, Failure>) -> Result<Option<T>, Failure> {
     match result {
         Err(Failure::NotFound(_)) => Ok(None),
         result => result.map(Some),
-    }
-}
-
-struct Memo<K, V>(RefCell<HashMap<K, V>>);
-
-impl<K, V> Default for Memo<K, V> {
-    fn default() -> Self {
-        Self(RefCell::default())
-    }
-}
-
-impl<K: Eq + Hash, V: Clone> Memo<K, V> {
-    fn get(&self, key: K, ask: impl FnOnce() -> V) -> V {
-        if let Some(known) = self.0.borrow().get(&key) {
-            return known.clone();
-        }
-        let answer = ask();
-        self.0.borrow_mut().insert(key, answer.clone());
-        answer
     }
 }

@@ -4,7 +4,9 @@ mod api;
 mod asset;
 pub mod conda;
 mod github;
+mod index;
 mod listing;
+mod memo;
 pub mod pinned;
 mod row;
 
@@ -12,46 +14,110 @@ mod row;
 mod tests;
 
 use std::cell::OnceCell;
+use std::path::PathBuf;
+use std::rc::Rc;
 
 pub use asset::{ARCH, Asset, Kind, Tag};
-pub use github::GitHub;
 pub use row::Row;
 
 use crate::cause::Cause;
 use crate::error::{Error, Result};
-use crate::fetch::{Client, Failure, Location};
+use crate::fetch::{Client, Failure, Location, Network};
+use crate::gfx::Backend;
 use crate::hint::Hint;
 use crate::manifests::publishers::PUBLISHERS;
+use conda::Conda;
+use github::GitHub;
+use index::Index;
+use memo::Memo;
 
 /// The publisher of builds that `gfxup pack` added to a mirror.
 pub const PACKED: &str = "packed";
 /// The publisher of builds adopted from a file or folder, or compiled from the user's own source.
 pub const LOCAL: &str = "local";
 
+/// What is published. Asking again gives the same answer, and costs nothing.
+pub trait Offers {
+    /// In the ladder's order.
+    fn publishers(&self) -> Vec<&str>;
+    /// Whether a release may hold only some of its builds, as a mirror's does.
+    fn is_partial(&self) -> bool;
+    /// The tag of a publisher's `age`th newest release. Age 0 costs one small request.
+    fn tag(&self, publisher: &str, age: usize) -> Result<Option<Tag>>;
+    /// Empty if there is no such release, or if it is only half published.
+    fn assets(&self, publisher: &str, tag: &Tag) -> Listing;
+    /// What conda-forge has for `tag`, or its newest. It has no list of releases.
+    fn conda(&self, tag: Option<&Tag>, backend: Backend) -> Result<Option<Asset>>;
+}
+
 pub struct Catalog {
     pub client: Client,
     origin: Origin,
+    /// conda-forge is on offer only once this is set.
+    conda_cache: OnceCell<PathBuf>,
+    resolved: Memo<Option<Tag>, Result<Option<Asset>>>,
 }
 
 enum Origin {
     GitHub(Box<GitHub>),
-    Mirror { base: Location, index: OnceCell<Result<Vec<Asset>>> },
+    Mirror { base: Location, index: OnceCell<Result<Index>> },
 }
 
 /// The assets of one release, or why there are none to be had.
-pub type Listing = Result<Vec<Asset>>;
+pub type Listing = Result<Rc<[Asset]>>;
+
+impl Offers for Catalog {
+    fn publishers(&self) -> Vec<&str> {
+        let packed = self.mirror().map(|_| PACKED);
+        let conda = self
+            .conda_cache
+            .get()
+            .filter(|_| self.mirror().is_none() && !self.client.is_offline)
+            .map(|_| conda::name());
+        packed
+            .into_iter()
+            .chain(PUBLISHERS.github.iter().map(|publisher| publisher.name.as_str()))
+            .chain(conda)
+            .collect()
+    }
+
+    fn is_partial(&self) -> bool {
+        self.mirror().is_some()
+    }
+
+    fn tag(&self, publisher: &str, age: usize) -> Result<Option<Tag>> {
+        match &self.origin {
+            Origin::GitHub(github) => Ok(github.tag(&self.client, publisher, age)?),
+            Origin::Mirror { base, index } => Ok(self.read(base, index)?.tag(publisher, age)),
+        }
+    }
+
+    fn assets(&self, publisher: &str, tag: &Tag) -> Listing {
+        match &self.origin {
+            Origin::GitHub(github) => github.assets(&self.client, publisher, tag),
+            Origin::Mirror { base, index } => Ok(self.read(base, index)?.assets(publisher, tag)),
+        }
+    }
+
+    fn conda(&self, tag: Option<&Tag>, backend: Backend) -> Result<Option<Asset>> {
+        let asset = self.resolved.get(tag.cloned(), || self.conda_client()?.resolve(tag, backend))?;
+        Ok(asset.map(|asset| Asset { kind: Kind::Prebuilt(backend), ..asset }))
+    }
+}
 
 impl Catalog {
     /// With a mirror, nothing else is contacted.
-    pub fn new(mirror: Option<Location>, is_offline: bool) -> Result<Self> {
-        if let Some(base) = mirror {
-            return Ok(Self {
-                client: Client::new(is_offline, None),
-                origin: Origin::Mirror { base, index: OnceCell::new() },
-            });
-        }
-        let github = GitHub::from_env()?;
-        Ok(Self { client: Client::new(is_offline, github.token()), origin: Origin::GitHub(Box::new(github)) })
+    pub fn new(mirror: Option<Location>, network: Network) -> Result<Self> {
+        let (token, origin) = match mirror {
+            Some(base) => (None, Origin::Mirror { base, index: OnceCell::new() }),
+            None => GitHub::from_env().map(|github| (github.token(), Origin::GitHub(Box::new(github))))?,
+        };
+        Ok(Self {
+            client: Client::new(network, token),
+            origin,
+            conda_cache: OnceCell::new(),
+            resolved: Memo::default(),
+        })
     }
 
     pub fn mirror(&self) -> Option<&Location> {
@@ -61,39 +127,18 @@ impl Catalog {
         }
     }
 
-    /// Those with archives, in the ladder's order.
-    pub fn publishers(&self) -> impl Iterator<Item = &'static str> {
-        let packed = self.mirror().map(|_| PACKED);
-        packed.into_iter().chain(PUBLISHERS.github.iter().map(|publisher| publisher.name.as_str()))
+    pub fn offer_conda(&self, cache: PathBuf) {
+        let _ = self.conda_cache.set(cache);
     }
 
-    /// The tag of a publisher's `age`th newest release. Age 0 costs one small request.
-    pub fn tag(&self, publisher: &str, age: usize) -> Result<Option<Tag>> {
-        match &self.origin {
-            Origin::GitHub(github) => Ok(github.tag(&self.client, publisher, age)?),
-            Origin::Mirror { .. } => {
-                let mut tags = Vec::new();
-                for asset in self.mirrored()?.iter().filter(|asset| asset.publisher == publisher) {
-                    if !tags.contains(&asset.tag) {
-                        tags.push(asset.tag.clone());
-                    }
-                }
-                Ok(tags.into_iter().nth(age))
-            }
+    pub fn conda_client(&self) -> Result<Conda> {
+        if self.client.is_offline {
+            return Err(Failure::Offline(conda::name().into()).into());
         }
-    }
-
-    /// Empty if there is no such release, or if it is only half published.
-    pub fn assets(&self, publisher: &str, tag: &Tag) -> Listing {
-        match &self.origin {
-            Origin::GitHub(github) => github.assets(&self.client, publisher, tag),
-            Origin::Mirror { .. } => Ok(self
-                .mirrored()?
-                .iter()
-                .filter(|asset| asset.publisher == publisher && asset.tag == *tag)
-                .cloned()
-                .collect()),
-        }
+        self.conda_cache.get().and_then(|cache| Conda::find(cache)).ok_or_else(|| {
+            let message = format!("{} is reached through a conda client, and none is on `PATH`", conda::name());
+            Error::needs_user(Cause::MISSING_TOOLCHAIN, message).hint(Hint::InstallConda)
+        })
     }
 
     pub fn locate(&self, asset: &Asset) -> Result<Location> {
@@ -104,11 +149,11 @@ impl Catalog {
             Origin::GitHub(github) => {
                 github.locate(asset).ok_or_else(|| missing("GitHub".into()).hint(Hint::NameMirror))
             }
-            Origin::Mirror { base, .. } => {
-                let mut same_name =
-                    self.mirrored()?.iter().filter(|other| other.name == asset.name && other.tag == asset.tag);
-                let found = same_name.clone().find(|other| other.sha256 == asset.sha256).or_else(|| same_name.next());
-                let found = found.ok_or_else(|| missing(format!("the mirror `{base}`")).hint(Hint::RefreshMirror))?;
+            Origin::Mirror { base, index } => {
+                let found = self
+                    .read(base, index)?
+                    .find(asset)
+                    .ok_or_else(|| missing(format!("the mirror `{base}`")).hint(Hint::RefreshMirror))?;
                 Ok(base.join(&pinned::path_in_mirror(found)))
             }
         }
@@ -122,8 +167,7 @@ impl Catalog {
         })
     }
 
-    fn mirrored(&self) -> Result<&[Asset]> {
-        let Origin::Mirror { base, index } = &self.origin else { return Ok(&[]) };
+    fn read<'a>(&self, base: &Location, index: &'a OnceCell<Result<Index>>) -> Result<&'a Index> {
         let read = || {
             let location = base.join(pinned::INDEX);
             match self.client.document(&location) {
@@ -131,10 +175,10 @@ impl Catalog {
                     Err(Error::network(format!("`{base}` is not a mirror: it has no `{}`", pinned::INDEX))
                         .hint(Hint::MakeMirror))
                 }
-                bytes => pinned::parse(&bytes?, &location.to_string()),
+                bytes => pinned::parse(&bytes?, &location.to_string()).map(Index::new),
             }
         };
-        index.get_or_init(read).as_deref().map_err(Clone::clone)
+        index.get_or_init(read).as_ref().map_err(Clone::clone)
     }
 }
 

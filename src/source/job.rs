@@ -7,7 +7,7 @@ use std::time::Duration;
 use crate::cause::Cause;
 use crate::error::{Error, Result};
 use crate::hint::Hint;
-use crate::process::{Deadline, Supervised};
+use crate::process::{Deadline, Ending, Signal, Supervised};
 use crate::progress::{Progress, Unit};
 use crate::text;
 
@@ -37,13 +37,36 @@ pub fn run(label: &str, command: &mut Command, log: &mut fs_err::File, progress:
     }
     let whole = text::decode(&fs_err::read(log.path())?);
     let message = format!("{label} failed: {}", first_error(&whole).unwrap_or(format!("cmake {ending}")));
-    let error = if whole.contains("No space left on device") {
-        Error::disk_full(message)
-    } else {
-        Error::failed(Cause::BUILD_FAILED, message)
-    };
-    let was_starved = whole.contains("Killed signal") || whole.contains("command: Killed");
-    Err(error.hint(Hint::ReadLog(log.path().into())).hints(was_starved.then_some(Hint::FewerJobs)))
+    Err(blame(&whole, ending, message).hint(Hint::ReadLog(log.path().into())))
+}
+
+/// A compiler that ran out of something, or was killed, has found no fault in the source.
+fn blame(log: &str, ending: Ending, message: String) -> Error {
+    let says = |phrases: &[&str]| phrases.iter().any(|phrase| log.contains(phrase));
+    let was_killed = [
+        "Killed signal",
+        "command: Killed",
+        "] Killed",
+        "\nKilled",
+        "code=137",
+        "Error 137",
+        "due to signal 9",
+        "terminated with signal 9",
+    ];
+    let was_starved = ["out of memory", "virtual memory exhausted", "Cannot allocate memory", "std::bad_alloc"];
+    match ending {
+        _ if says(&["No space left on device", "Disk quota exceeded"]) => Error::disk_full(message),
+        _ if says(&was_killed) || says(&was_starved) || ending == Ending::Killed(Signal(libc::SIGKILL)) => {
+            Error::needs_user(Cause::OOM_KILLED, message).hint(Hint::FewerJobs)
+        }
+        _ if says(&["Too many open files", "Resource temporarily unavailable"]) => {
+            Error::needs_user(Cause::RESOURCE_LIMIT, message).hint(Hint::RaiseLimit)
+        }
+        Ending::Exited(_) if !says(&["interrupted by user", "Terminated signal", "command: Terminated"]) => {
+            Error::failed(Cause::BUILD_FAILED, message)
+        }
+        _ => Error::needs_user(Cause::INTERRUPTED, message).hint(Hint::TryLater),
+    }
 }
 
 /// Ninja's `[12/343]` or Make's `[ 45%]`.

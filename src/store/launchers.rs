@@ -4,11 +4,12 @@
 use std::os::unix::fs::{MetadataExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 
-use super::{Store, StoreLock, atomic, default_home, names, resolve};
+use super::{Store, StoreLock, atomic, default_home, resolve};
 use crate::cause::Cause;
 use crate::checks::is_llama_tool;
 use crate::digest::Sha256;
 use crate::error::{Error, Result};
+use crate::folder::names;
 use crate::hint::Hint;
 
 pub const OWN_NAME: &str = "gfxup";
@@ -18,13 +19,6 @@ impl Store {
     pub fn broken_launchers(&self, tools: &[String]) -> Result<Vec<String>> {
         let mut is_sound = soundness(self.state()?.launcher_sha256);
         Ok(tools.iter().filter(|tool| !is_sound(&self.bin().join(tool))).cloned().collect())
-    }
-
-    /// Gives each tool a launcher made from the running gfxup. Returns whether any was missing or damaged.
-    pub(super) fn write_launchers(&self, lock: &StoreLock, tools: &[String]) -> Result<bool> {
-        let were_broken = !self.broken_launchers(tools)?.is_empty();
-        self.install_launchers(lock, "/proc/self/exe".as_ref(), tools)?;
-        Ok(were_broken)
     }
 
     /// Makes `bin/gfxup` and the launchers of `tools` copies of `program`.

@@ -16,19 +16,21 @@ use std::time::{Duration, Instant};
 
 pub use atomic::{copy as copy_atomically, replace_with, write as write_atomically};
 pub use launchers::OWN_NAME;
-pub use removal::{KEPT_BY_DEFAULT, Pruned};
+pub use records::Receipts;
+pub use removal::Pruned;
 
 use crate::archive::Inventory;
-use crate::build::{Build, Record};
+use crate::build::{Build, Record, Sound};
 use crate::cause::Cause;
-use crate::checks::{self, Proven};
-use crate::choices::Choices;
+use crate::digest::Sha256;
 use crate::error::{Error, Result};
+use crate::folder::names;
+use crate::gfx::Backend;
 use crate::hint::Hint;
-use crate::host::Host;
-use crate::process::{self, Scratch};
 use crate::progress::Progress;
+use crate::publisher::Tag;
 use crate::text;
+use crate::workspace::{Staging, Workspace};
 
 const LOCK: &str = "gfxup-store.lock";
 const CURRENT: &str = "current";
@@ -43,15 +45,7 @@ pub struct Store {
 /// The right to change the store.
 pub struct StoreLock {
     _file: File,
-}
-
-/// A build being unpacked or proven, on the store's own file system. It is removed unless committed.
-pub struct Staging(Scratch);
-
-impl Staging {
-    pub fn files(&self) -> PathBuf {
-        self.0.path().join("build/files")
-    }
+    pub workspace: Workspace,
 }
 
 impl Store {
@@ -91,23 +85,6 @@ impl Store {
         self.home.join("bin")
     }
 
-    pub fn downloads(&self) -> PathBuf {
-        self.home.join("downloads")
-    }
-
-    /// Where a source build is compiled, and resumed.
-    pub fn workshop(&self) -> PathBuf {
-        self.home.join("source")
-    }
-
-    pub fn build_log(&self) -> PathBuf {
-        self.home.join("gfxup-build.log")
-    }
-
-    pub fn conda_cache(&self) -> PathBuf {
-        self.home.join("conda-cache")
-    }
-
     pub fn files(&self, id: &str) -> PathBuf {
         self.folder(id).join("files")
     }
@@ -127,7 +104,7 @@ impl Store {
         for folder in ["bin", "builds", "records", "downloads", "staging"] {
             fs_err::create_dir_all(self.home.join(folder))?;
         }
-        let lock = StoreLock { _file: file };
+        let lock = StoreLock { _file: file, workspace: Workspace::new(self.home.clone()) };
         self.sweep(&lock);
         Ok(lock)
     }
@@ -139,6 +116,14 @@ impl Store {
 
     pub fn active(&self) -> Result<Record> {
         self.record(&self.active_id().ok_or_else(|| self.not_installed())?)
+    }
+
+    pub fn active_if_any(&self) -> Result<Option<Record>> {
+        self.active_id().map_or(Ok(None), |id| self.record_if_any(&id))
+    }
+
+    pub fn require_builds(&self) -> Result<()> {
+        self.active_id().or(self.ids().pop()).map(drop).ok_or_else(|| self.not_installed())
     }
 
     pub fn not_installed(&self) -> Error {
@@ -162,73 +147,40 @@ impl Store {
         ids
     }
 
-    /// Those of `ids` whose records can be read.
-    pub fn kept(&self) -> Vec<Record> {
-        self.ids().iter().filter_map(|id| self.record(id).ok()).collect()
+    /// Those of `ids` whose records are not damaged.
+    pub fn kept(&self) -> Result<Vec<Record>> {
+        self.ids().iter().filter_map(|id| self.record_if_any(id).transpose()).collect()
     }
 
-    pub fn stage(&self, _: &StoreLock) -> Result<Staging> {
-        if process::is_noexec(&self.home) {
-            return Err(checks::noexec(&self.home));
-        }
-        let staging = Staging(Scratch::inside(&self.home.join("staging"))?);
-        fs_err::create_dir_all(staging.files())?;
-        Ok(staging)
-    }
-
-    /// Flushes a proven build to disk and moves it into place beside the others. Returns its id.
-    pub fn commit(
-        &self,
-        _: &StoreLock,
-        staging: Staging,
-        mut build: Build,
-        files: Inventory,
-        proven: &Proven,
-        host: &Host,
-    ) -> Result<String> {
-        assert!(proven.root().starts_with(staging.files()), "the proof is of another build");
-        let stem = format!("{}-{}-{}", build.tag, proven.plan().backend, build.identity.short());
+    /// A name for a new build that no other has.
+    pub fn fresh_id(&self, _: &StoreLock, tag: &Tag, backend: Backend, identity: Sha256) -> String {
+        let stem = format!("{tag}-{backend}-{}", identity.short());
         let mut ids = std::iter::once(stem.clone()).chain((2..).map(|copy| format!("{stem}-{copy}")));
-        build.id = ids.find(|id| !self.folder(id).exists()).unwrap_or_default();
-        let (id, staged) = (build.id.clone(), staging.0.path().join("build"));
-        self.write_receipt(&staged, Record::new(build, proven, &host.topology, &host.root), files)?;
-        rustix::fs::syncfs(File::open(&staged)?).map_err(io::Error::from)?;
-        fs_err::rename(&staged, self.folder(&id))?;
-        atomic::sync_folder(&self.home.join("builds"))?;
-        Ok(id)
+        ids.find(|id| !self.folder(id).exists()).unwrap_or_default()
     }
 
-    /// Makes a build that has just been proven the active one. Returns whether anything had to change.
-    pub fn activate(
-        &self,
-        lock: &StoreLock,
-        id: &str,
-        proven: &Proven,
-        host: &Host,
-        choices: &Choices,
-    ) -> Result<bool> {
-        let before = self.record(id)?;
-        let reproven = before.reproven(proven, &host.topology, &host.root, choices.proof);
-        let record = Record { choices: Some(choices.without_secrets()), ..reproven };
-        self.write_record(&record)?;
-        self.change_state(lock, |state| state.choices.clone_from(&record.choices))?;
-        Ok(self.switch(lock, &record)? || record.plan != before.plan || record.proof != before.proof)
+    /// Flushes a proven build to disk and moves it into place beside the others.
+    pub fn commit(&self, _: &StoreLock, staging: Staging, files: Inventory, sound: &Sound) -> Result<()> {
+        self.write_receipt(&staging.build(), sound.record().clone(), files)?;
+        rustix::fs::syncfs(File::open(staging.build())?).map_err(io::Error::from)?;
+        fs_err::rename(staging.build(), self.folder(&sound.record().build.id))?;
+        Ok(atomic::sync_folder(&self.home.join("builds"))?)
     }
 
-    /// Makes a kept build active. Only a proven build has a record.
-    pub fn switch(&self, lock: &StoreLock, record: &Record) -> Result<bool> {
-        let id = &record.build.id;
-        let is_new = self.active_id().as_ref() != Some(id);
-        let mended = self.write_launchers(lock, &record.facts.tools)?;
+    /// Makes a kept build the active one, with the choices that it carries.
+    pub fn activate(&self, lock: &StoreLock, sound: &Sound) -> Result<()> {
+        let (record, id) = (sound.record(), &sound.record().build.id);
+        self.write_record(record)?;
+        self.install_launchers(lock, "/proc/self/exe".as_ref(), &record.facts.tools)?;
         self.change_state(lock, |state| {
             state.history.retain(|known| known != id);
             state.history.insert(0, id.clone());
         })?;
-        if is_new {
+        if self.active_id().as_ref() != Some(id) {
             atomic::symlink(&Path::new("builds").join(id), &self.home.join(CURRENT))?;
         }
-        self.remove_launchers(lock, &record.facts.tools)?;
-        Ok(is_new || mended)
+        self.change_state(lock, |state| state.choices = Some(record.choices.clone()))?;
+        self.remove_launchers(lock, &record.facts.tools)
     }
 
     /// Marks a build as in use for as long as the file stays open. `None` if it has just been removed.
@@ -293,8 +245,4 @@ fn resolve(path: &Path) -> io::Result<PathBuf> {
         .ancestors()
         .find_map(|existing| Some(existing.canonicalize().ok()?.join(path.strip_prefix(existing).ok()?)));
     Ok(real.unwrap_or(path).components().collect())
-}
-
-fn names(folder: &Path) -> Vec<String> {
-    folder.read_dir().into_iter().flatten().flatten().filter_map(|entry| entry.file_name().into_string().ok()).collect()
 }

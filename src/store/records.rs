@@ -12,17 +12,34 @@ use crate::digest::Sha256;
 use crate::error::{Error, Result};
 use crate::hint::Hint;
 
+#[derive(PartialEq, Eq)]
+pub enum Receipts {
+    Unchanged,
+    /// The build's own was put back from the spare.
+    Restored,
+}
+
 impl Store {
-    /// Falls back on the receipts, whose proof is the first one.
     pub fn record(&self, id: &str) -> Result<Record> {
-        let from_receipt = |path: PathBuf| Ok(read::<Receipt>(&path)?.map(|receipt| receipt.record));
-        let mut found = read(&self.record_path(id))?;
-        for path in [self.receipt_path(id), self.spare_path(id)] {
-            found = found.map_or_else(|| from_receipt(path), |record| Ok::<_, Error>(Some(record)))?;
-        }
-        found.map(Record::from).ok_or_else(|| {
+        let damaged = || {
             Error::failed(Cause::DAMAGED_RECEIPT, format!("the receipt of build {id} is damaged")).hint(Hint::Repair)
-        })
+        };
+        self.record_if_any(id)?.ok_or_else(damaged)
+    }
+
+    /// Falls back on the receipts, whose proof is the first one.
+    pub(super) fn record_if_any(&self, id: &str) -> Result<Option<Record>> {
+        let mut found = self.latest_record(id)?;
+        for path in [self.receipt_path(id), self.spare_path(id)] {
+            if found.is_none() {
+                found = read::<Receipt>(&path)?.map(|receipt| receipt.record.into());
+            }
+        }
+        Ok(found)
+    }
+
+    pub(super) fn latest_record(&self, id: &str) -> Result<Option<Record>> {
+        Ok(read::<format::Record>(&self.record_path(id))?.map(Record::from))
     }
 
     /// What the build's receipt lists; `None` if that is damaged.
@@ -30,16 +47,16 @@ impl Store {
         Ok(read::<Receipt>(&self.receipt_path(id))?.map(|receipt| receipt.files.into()))
     }
 
-    /// Puts back a damaged receipt from its spare, or the reverse. Returns whether the receipt was put back.
-    pub fn mend_receipt(&self, _: &StoreLock, id: &str) -> Result<bool> {
+    /// Puts back a damaged receipt from its spare, or the reverse.
+    pub fn mend_receipt(&self, _: &StoreLock, id: &str) -> Result<Receipts> {
         let (receipt, spare) = (self.receipt_path(id), self.spare_path(id));
         let (from, to) = match (read::<Receipt>(&receipt)?, read::<Receipt>(&spare)?) {
             (None, Some(_)) if self.folder(id).is_dir() => (&spare, &receipt),
             (Some(_), None) => (&receipt, &spare),
-            _ => return Ok(false),
+            _ => return Ok(Receipts::Unchanged),
         };
         atomic::write(to, &fs_err::read(from)?)?;
-        Ok(*to == receipt)
+        Ok(if *to == receipt { Receipts::Restored } else { Receipts::Unchanged })
     }
 
     pub fn write_record(&self, record: &Record) -> Result<()> {

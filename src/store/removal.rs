@@ -1,19 +1,14 @@
 //! All that deletes from the store. It goes by gfxup's own names, as the store's folder may hold other things too.
 
 use std::fs::{File, TryLockError};
-use std::num::NonZeroUsize;
-use std::path::Path;
 
-use super::{CURRENT, LOCK, OWN_NAME, Store, StoreLock, atomic, names};
+use super::{CURRENT, LOCK, OWN_NAME, Store, StoreLock, atomic};
 use crate::cause::Cause;
-use crate::digest::Sha256;
 use crate::error::{Error, Result};
+use crate::folder::{delete, delete_where, names};
 use crate::hint::Hint;
 use crate::process::{SCRATCH_PREFIX, Scratch};
 use crate::text;
-
-/// The active build and the one before.
-pub const KEPT_BY_DEFAULT: NonZeroUsize = NonZeroUsize::new(2).unwrap();
 
 #[derive(Default)]
 pub struct Pruned {
@@ -21,22 +16,29 @@ pub struct Pruned {
     pub in_use: Vec<String>,
 }
 
+enum Removal {
+    Done,
+    InUse,
+}
+
 impl Store {
-    /// Removes all but the `keep` most recently active builds, sparing any that is running.
-    pub fn prune(&self, lock: &StoreLock, keep: NonZeroUsize) -> Result<Pruned> {
+    /// Removes these builds, sparing any that is running.
+    pub fn prune(&self, lock: &StoreLock, ids: Vec<String>) -> Result<Pruned> {
         let mut pruned = Pruned::default();
-        for id in self.ids().into_iter().skip(keep.get()) {
-            if self.remove(lock, &id)? { pruned.removed.push(id) } else { pruned.in_use.push(id) }
+        for id in ids {
+            match self.remove(lock, &id)? {
+                Removal::Done => pruned.removed.push(id),
+                Removal::InUse => pruned.in_use.push(id),
+            }
         }
         Ok(pruned)
     }
 
-    /// Removes a build unless it is running, and tells whether it did.
-    pub fn remove(&self, lock: &StoreLock, id: &str) -> Result<bool> {
+    fn remove(&self, lock: &StoreLock, id: &str) -> Result<Removal> {
         self.change_state(lock, |state| state.history.retain(|known| known != id)).ok();
         if let Ok(folder) = File::open(self.folder(id)) {
             if self.is_in_use(id, &folder) {
-                return Ok(false);
+                return Ok(Removal::InUse);
             }
             // One rename, so that no half-deleted build is ever seen. A full disk may have no room even for that.
             match Scratch::inside(&self.home.join("staging")) {
@@ -45,29 +47,11 @@ impl Store {
             }
         }
         [self.record_path(id), self.spare_path(id)].iter().for_each(|path| delete(path));
-        Ok(true)
+        Ok(Removal::Done)
     }
 
     pub fn is_running(&self, id: &str) -> bool {
         File::open(self.folder(id)).is_ok_and(|folder| self.is_in_use(id, &folder))
-    }
-
-    /// Removes partial and finished downloads, except those of `wanted`.
-    pub fn clear_downloads(&self, _: &StoreLock, wanted: &[Sha256]) {
-        delete_where(&self.downloads(), |name| {
-            name.split('.').next().and_then(|stem| stem.parse().ok()).is_some_and(|hash| !wanted.contains(&hash))
-        });
-    }
-
-    /// Removes unfinished source builds, except that of `wanted`.
-    pub fn clear_workshop(&self, _: &StoreLock, wanted: Option<Sha256>) {
-        delete_where(&self.workshop(), |name| name.parse::<Sha256>().is_ok_and(|hash| Some(hash) != wanted));
-    }
-
-    pub fn clear_caches(&self, lock: &StoreLock) {
-        self.clear_downloads(lock, &[]);
-        self.clear_workshop(lock, None);
-        delete(&self.conda_cache());
     }
 
     pub fn uninstall(&self, lock: StoreLock) -> Result<()> {
@@ -86,11 +70,11 @@ impl Store {
         for id in &ids {
             self.remove(&lock, id)?;
         }
-        self.clear_caches(&lock);
+        lock.workspace.clear();
         let files = [
             self.bin().join(OWN_NAME),
             self.proof_lock(),
-            self.build_log(),
+            lock.workspace.build_log(),
             self.home.join("state.json"),
             self.home.join(LOCK),
         ];
@@ -133,13 +117,4 @@ impl Store {
         matches!(folder.try_lock(), Err(TryLockError::WouldBlock))
             || names("/proc".as_ref()).iter().filter(|name| name.parse::<u32>().is_ok()).any(maps_it)
     }
-}
-
-fn delete_where(folder: &Path, is_ours: impl Fn(&str) -> bool) {
-    names(folder).iter().filter(|name| is_ours(name)).for_each(|name| delete(&folder.join(name)));
-}
-
-/// What cannot be deleted now is tried again by the next run.
-fn delete(path: &Path) {
-    let _ = std::fs::remove_file(path).or_else(|_| std::fs::remove_dir_all(path));
 }

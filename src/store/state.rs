@@ -16,11 +16,12 @@ impl Store {
         format::write(&self.home.join("state.json"), &format::State::from(state))
     }
 
-    /// What the user last asked of `install`.
+    /// What the user last asked of `install`. The active build carries it, so that one rename switches both.
     pub fn choices(&self) -> Result<Option<Choices>> {
-        Ok(self
-            .state()?
-            .choices
-            .or_else(|| self.active().ok().map(|active| active.choices.unwrap_or(active.build.choices))))
+        let noted = self.state()?.choices;
+        Ok(match self.latest_record(&self.active_id().unwrap_or_default())? {
+            Some(active) => Some(active.choices),
+            None => noted.or_else(|| Some(self.active().ok()?.choices)),
+        })
     }
 }

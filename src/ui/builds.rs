@@ -18,7 +18,7 @@ pub fn json(store: &Store, record: &Record) -> Value {
         "id": build.id, "publisher": build.publisher, "tag": build.tag, "commit": build.commit, "origin": build.origin,
         "backend": plan.backend, "ordering": plan.ordering, "proof": proof, "gfx_override": plan.gfx_override,
         "path": store.tools(build).to_string_lossy(), "features": facts.features, "tools": facts.tools,
-        "failure": record.failure,
+        "failure": record.failure.as_ref().map(|failure| &failure.detail),
     })
 }
 

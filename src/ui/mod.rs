@@ -113,6 +113,10 @@ impl Progress for Ui {
         self.say("warning", Style::new().yellow(), text);
     }
 
+    fn warn_with(&self, text: &str, hint: Hint) {
+        self.warn(&format!("{text}; {}", hints::words(&hint)));
+    }
+
     fn detail(&self, text: &str) {
         if self.volume == Volume::Verbose {
             self.step(text);

@@ -4,16 +4,11 @@ import shutil
 import subprocess
 from pathlib import Path
 
-from rig.bundles import Bundle
+from rig.bundles import Bundle, later
 from rig.parts import sh
 
 RDNA4 = Bundle("gfx120X")
 PROVING = "proving the build again"
-
-
-def change_kernel(world):
-    (world.sysroot / "proc/sys/kernel").mkdir(parents=True, exist_ok=True)
-    (world.sysroot / "proc/sys/kernel/osrelease").write_text("7.0.1\n")
 
 
 def test_every_tool_works_with_no_environment_and_no_gfxup(world):
@@ -80,7 +75,7 @@ def test_another_choice_of_vulkan_driver_counts_as_a_change(world):
 
 
 def test_launches_at_the_same_time_share_one_proof(installed):
-    change_kernel(installed)
+    installed.change_kernel()
     launches = [installed.spawn("llama-server", "--version", stderr=subprocess.PIPE, text=True) for _ in range(6)]
     stories = [launch.communicate()[1] for launch in launches]
     assert [launch.returncode for launch in launches] == [0] * 6
@@ -90,23 +85,22 @@ def test_launches_at_the_same_time_share_one_proof(installed):
 def test_a_read_only_store_is_fine(installed):
     installed.drop_privileges()
     sh("chmod", "-R", "a-w", installed.store)
-    change_kernel(installed)
+    installed.change_kernel()
     assert [PROVING in installed.run("llama-server", "--version").err for _ in range(2)] == [True, False]
     assert installed.generates_on()
     assert installed.json("update", code=3)["error"]["cause"] == "filesystem"
     sh("chmod", "-R", "u+w", installed.store)
 
 
-def test_a_busy_gpu_puts_the_proof_off_without_a_verdict(world):
-    busy, refusal = world.root / "busy", "echo 'cudaMalloc failed: out of memory' >&2; exit 1"
-    folder = RDNA4.wrapped(world.root / "build", f'case "$*" in *gguf*) [ ! -e {busy} ] || {{ {refusal}; }} ;; esac')
-    world.json("install", "--from", folder)
-    busy.touch()
-    change_kernel(world)
-    assert "put off" in world.run("llama-server", "--version").err
-    busy.unlink()
-    story = world.run("llama-server", "--version").err
-    assert PROVING in story and "warning" not in story
+def test_a_busy_gpu_puts_the_proof_off_for_longer_each_time(installed):
+    def story(minutes):
+        return installed.run("llama-server", "--version", env=later(60 * minutes)).err
+
+    installed.change_kernel()
+    with installed.bad_night("no-memory"):
+        assert ["put off" in story(minutes) for minutes in (0, 0, 1, 6, 12)] == [True, False, False, True, False]
+    after = story(17)
+    assert PROVING in after and "warning" not in after
 
 
 def test_an_image_build_finishes_its_proof_at_first_launch(world):

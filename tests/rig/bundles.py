@@ -29,7 +29,11 @@ class Bundle:
     kind: str
     """A gfx family, `vulkan` or `cpu`."""
     fault: str = "none"
-    """`crash-at-start`, `no-device`, `crash-at-compute`, `hang` or `wrong-<ggml op>`; `@129` confines it to one GPU."""
+    """`crash-at-start`, `no-device`, `wrong-<ggml op>`, `slow-<percent of its time>`, or a way to end at the first
+    computation: `crash-at-compute`, `abort`, `no-memory`, `reset`, `killed`, `hang` or `spin`.
+
+    `wrong` or a way to end can take a trigger after a colon: `op=MUL_MAT_ID`, `weights=Q5_K`, `head=256`,
+    `shape=576x1536`, `batch=512`, `quantised-cache`, `earlier-batch` or `two-slots`. `@129` confines it to one GPU."""
     targets: tuple[str, ...] | None = None
     """What it really holds code for, where that is not its family."""
     mtp: bool = True
@@ -73,7 +77,7 @@ class Bundle:
             else:
                 own = [str(SIM / "runtime.c"), f'-DFAULT="{self.fault}"', "-DVULKAN=1"]
             defines = [f'-DFAMILY="{family}"', f'-DTARGETS=" {" ".join(targets)} "']
-            library(folder, soname, SIM / "backend.c", *defines, *own, *ggml_flags())
+            library(folder, soname, SIM / "backend.c", SIM / "faults.c", *defines, *own, *ggml_flags())
         sh("patchelf", "--replace-needed", "libggml-vulkan.so.0", soname, folder / "libggml.so.0")
         if self.needs:
             sh("patchelf", "--add-needed", self.needs, folder / soname)
@@ -139,6 +143,12 @@ def rocm(targets: Sequence[str], fault: str = "none") -> Path:
             (kernels / f"Kernels.so-000-{gfx}.hsaco").write_text(gfx)
 
     return made((tuple(targets), fault), write)
+
+
+def later(seconds: int) -> dict[str, str]:
+    """The variables under which a program's wall clock is that far ahead."""
+    shim = made("clock", lambda file: sh("gcc", "-shared", "-fPIC", "-o", file, SIM / "clock.c"))
+    return {"LD_PRELOAD": str(shim), "SECONDS_LATER": str(seconds)}
 
 
 def rpc_parts() -> Path:

@@ -124,6 +124,24 @@ class World:
         (root / ".info/version").write_text(version + "\n")
         return root
 
+    @contextlib.contextmanager
+    def bad_night(self, fault: str) -> Iterator[None]:
+        """Gives every ROCm runtime on the machine a fault of `Bundle`'s, for a while."""
+        switch = self.sysroot / "run/bad-night"
+        switch.parent.mkdir(exist_ok=True)
+        switch.write_text(fault)
+        yield
+        switch.unlink()
+
+    def fill_gpus(self, share: float = 1) -> None:
+        """Has sysfs say that this much of each GPU's memory is in use."""
+        for total in self.sysroot.glob("sys/bus/pci/devices/*/mem_info_*_total"):
+            total.with_name(total.name.replace("total", "used")).write_text(str(int(int(total.read_text()) * share)))
+
+    def change_kernel(self, release: str = "7.0.1") -> None:
+        (self.sysroot / "proc/sys/kernel").mkdir(parents=True, exist_ok=True)
+        (self.sysroot / "proc/sys/kernel/osrelease").write_text(f"{release}\n")
+
     def release(self, build: int, *contents: Bundle, source: Path | None = None) -> Release:
         """Publishes an Unsloth release. Each build number gives other bytes."""
         archives = {bundle.kind: bundle.archive(top=f"b{build % 8}") for bundle in contents}

@@ -10,7 +10,7 @@ use std::time::Duration;
 use super::is_same_file;
 use crate::digest::Sha256;
 use crate::error::Result;
-use crate::ops::acquire::Acquirer;
+use crate::evaluate::Acquirer;
 use crate::ops::itself;
 use crate::progress::Progress;
 use crate::publisher::{Asset, Catalog, PACKED, pinned};

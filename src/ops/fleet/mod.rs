@@ -6,20 +6,18 @@ mod pack;
 pub use mirror::Mirror;
 pub use pack::pack;
 
-use super::offers::Offers;
 use crate::build::{Origin, Record};
 use crate::cause::Cause;
 use crate::choices::Choices;
-use crate::error::{Error, Result};
+use crate::error::{Blame, Error, Result};
 use crate::gfx::{Backend, Gfx};
-use crate::host::Host;
+use crate::hint::Hint;
 use crate::progress::Progress;
-use crate::publisher::{Asset, Catalog};
-use crate::select::{Rung, best_fit};
+use crate::publisher::{Asset, Catalog, Offers};
+use crate::select::{Offered, Rung, Wanted, best_fit};
 
 pub struct Picker<'a> {
     pub catalog: &'a Catalog,
-    pub host: &'a Host,
     /// Its `gfx` are the fleet's targets, each served on its own.
     pub choices: &'a Choices,
     pub progress: &'a dyn Progress,
@@ -52,14 +50,17 @@ impl Picker<'_> {
                 ..active.build.asset.as_ref().filter(is_asked_for)?.clone()
             })
         });
-        let siblings =
-            proven.as_ref().map_or(Ok(Vec::new()), |asset| self.catalog.assets(&asset.publisher, &asset.tag));
+        let siblings = proven.as_ref().map_or(Ok([].into()), |asset| self.catalog.assets(&asset.publisher, &asset.tag));
         self.gather(self.needs(), |rung, targets| {
-            let among = |assets: &[Asset]| best_fit(assets, rung.kind(), targets).map(|fit| fit.asset).filter(|asset| asset.sha256.is_some());
+            let among = |assets: &[Asset]| {
+                best_fit(assets, rung.kind(), targets).map(|fit| fit.asset).filter(|asset| asset.sha256.is_some())
+            };
             let known = among(proven.as_slice()).or_else(|| among(siblings.as_deref().ok()?));
             match (known.map_or_else(|| self.offered(rung, targets, 1), |asset| Ok(vec![asset]))?, targets) {
-                (found, [gfx]) if found.is_empty() => Err(Error::unsupplied(Cause::NO_CANDIDATE, format!("there is no ROCm build for {gfx} to lock"))
-                    .hint("leave it out of `--gfx` and pass `--backend vulkan` on those hosts, or lock a mirror that `gfxup pack` added it to")),
+                (found, [gfx]) if found.is_empty() => {
+                    Err(Error::unsupplied(Cause::NO_CANDIDATE, format!("there is no ROCm build for {gfx} to lock"))
+                        .hint(Hint::LeaveTargetOut))
+                }
                 (found, _) => Ok(found),
             }
         })
@@ -73,14 +74,14 @@ impl Picker<'_> {
 
     /// The first `count` candidates that have a hash. A publisher out of reach is an error unless another has one.
     fn offered(&self, rung: Rung, targets: &[Gfx], count: usize) -> Result<Vec<Asset>> {
-        let choices = Choices { gfx: targets.into(), ..self.choices.clone() };
         let (mut found, mut trouble) = (Vec::new(), None);
-        let mut offers = Offers::new(self.catalog, self.host, &choices, rung, &[], None).for_other_hosts();
+        let mut offers =
+            Offered::new(self.catalog, Wanted { choices: self.choices, rung, targets: targets.into(), glibc: None });
         while let Some(offer) = (found.len() < count).then(|| offers.next()).flatten() {
             match offer {
-                Ok(candidate) => found.extend(Some(candidate.asset).filter(|asset| asset.sha256.is_some())),
+                Ok(candidate) => found.extend(candidate.asset().cloned().filter(|asset| asset.sha256.is_some())),
                 Err(failed) if failed.error.is_candidates_fault() => self.progress.warn(&failed.error.message),
-                Err(failed) if failed.error.cause != Cause::NETWORK => return Err(failed.error),
+                Err(failed) if failed.error.blame != Blame::Network => return Err(failed.error),
                 Err(failed) => _ = trouble.get_or_insert(failed.error),
             }
         }
@@ -96,7 +97,7 @@ impl Picker<'_> {
         let (mut assets, mut troubles) = (Vec::<Asset>::new(), Vec::new());
         for (rung, targets) in needs {
             let found = match find(rung, &targets) {
-                Err(error) if targets.is_empty() && error.cause == Cause::NETWORK => {
+                Err(error) if targets.is_empty() && error.blame == Blame::Network => {
                     troubles.push((rung.kind(), error));
                     continue;
                 }
@@ -109,8 +110,8 @@ impl Picker<'_> {
             }
         }
         if assets.is_empty() {
-            let none = Error::unsupplied(Cause::NO_CANDIDATE, "no publisher has a build that fits")
-                .hint("check `--tag`, `--from` and `--gfx`");
+            let none =
+                Error::unsupplied(Cause::NO_CANDIDATE, "no publisher has a build that fits").hint(Hint::CheckRelease);
             return Err(troubles.pop().map_or(none, |(_, error)| error));
         }
         troubles.iter().for_each(|(kind, error)| self.progress.warn(&format!("no {kind} archive was found: {error}")));

@@ -7,8 +7,9 @@ use crate::checks::Layout;
 use crate::checks::provenance::{self, Provenance};
 use crate::digest::Sha256;
 use crate::error::{Error, Result};
+use crate::evaluate;
 use crate::gfx::Backend;
-use crate::ops::verify;
+use crate::hint::Hint;
 use crate::progress::{Progress, Unit};
 use crate::publisher::{ARCH, Asset, Kind, PACKED};
 use crate::store::{self, Store};
@@ -22,13 +23,13 @@ pub fn pack(store: &Store, to: &Path, progress: &dyn Progress) -> Result<(Asset,
     let active = store.active()?;
     let (build, backend) = (&active.build, active.plan.backend);
     let _in_use = store.hold(&build.id);
-    let checksum = verify::rehash(store, &build.id)?;
+    let checksum = evaluate::rehash(&store.files(&build.id), store.inventory(&build.id)?)?;
     let Some(files) = store.inventory(&build.id)?.filter(|_| !checksum.blocks()) else {
         return Err(Error::failed(
             Cause::MODIFIED_FILES,
             format!("build {} is damaged: {}", build.id, checksum.detail),
         )
-        .hint("run `gfxup update --verify` first"));
+        .hint(Hint::Repair));
     };
     let targets = if backend == Backend::Rocm { active.plan.drives.clone() } else { Vec::new() };
     let named_targets =
@@ -37,8 +38,9 @@ pub fn pack(store: &Store, to: &Path, progress: &dyn Progress) -> Result<(Asset,
     let path = if to.is_dir() { to.join(&name) } else { to.into() };
 
     if path.extension().is_none_or(|extension| extension != "zst" && extension != "tzst") {
-        return Err(Error::usage(format!("a pack is a tar.zst, which `{}` does not say", path.display()))
-            .hint("end its name in `.tar.zst`"));
+        return Err(
+            Error::usage(format!("a pack is a tar.zst, which `{}` does not say", path.display())).hint(Hint::NamePack)
+        );
     }
 
     let root = store.files(&build.id);

@@ -8,8 +8,10 @@ use serde::{Deserialize, Serialize};
 use super::choices::{Choices, Gpu};
 use super::{Backend, Ordering, Origin, Proof, each};
 use crate::archive::{Content, Inventory};
+use crate::cause::Cause;
 use crate::digest::Sha256;
 use crate::gfx::Gfx;
+use crate::host::Lineup;
 use crate::publisher::{Row, Tag};
 use crate::{build as domain, checks, environment};
 
@@ -24,6 +26,13 @@ pub struct Record {
     watched: Vec<PathBuf>,
     fingerprint: Option<Sha256>,
     failure: Option<String>,
+    failure_cause: Option<Cause>,
+    /// Discrete, integrated and other vendors' GPUs.
+    lineup: Option<[usize; 3]>,
+    #[serde(default)]
+    bad_days: Vec<u64>,
+    /// The host's fingerprint, the time, and the seconds to wait.
+    put_off: Option<(Sha256, u64, u64)>,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -89,10 +98,14 @@ impl From<domain::Record> for Record {
             plan: record.plan.into(),
             proof: record.proof.into(),
             wanted: record.wanted.into(),
-            choices: record.choices.map(Into::into),
+            choices: Some(record.choices.into()),
             watched: record.watched,
             fingerprint: record.fingerprint,
-            failure: record.failure,
+            failure_cause: record.failure.as_ref().map(|failure| failure.cause.clone()),
+            failure: record.failure.map(|failure| failure.detail),
+            lineup: record.lineup.map(|lineup| [lineup.discrete, lineup.integrated, lineup.others]),
+            bad_days: record.bad_days,
+            put_off: record.put_off.map(|put_off| (put_off.fingerprint, put_off.since, put_off.seconds)),
         }
     }
 }
@@ -100,18 +113,24 @@ impl From<domain::Record> for Record {
 impl From<Record> for domain::Record {
     fn from(stored: Record) -> Self {
         let Build { id, publisher, tag, commit, origin, identity, asset, bin, choices } = stored.build;
-        let (origin, asset, choices) = (origin.into(), asset.map(Into::into), choices.into());
+        let (origin, asset, choices) = (origin.into(), asset.map(Into::into), crate::choices::Choices::from(choices));
         let Facts { number, commit: stated, features, tools, flags } = stored.facts;
         Self {
+            choices: stored.choices.map_or_else(|| choices.clone(), Into::into),
             build: domain::Build { id, publisher, tag, commit, origin, identity, asset, bin, choices },
             facts: checks::Facts { number, commit: stated, features, tools, flags },
             plan: stored.plan.into(),
             proof: stored.proof.into(),
             wanted: stored.wanted.into(),
-            choices: stored.choices.map(Into::into),
+
             watched: stored.watched,
             fingerprint: stored.fingerprint,
-            failure: stored.failure,
+            failure: stored
+                .failure
+                .map(|detail| domain::Failure { cause: stored.failure_cause.unwrap_or(Cause::UNKNOWN), detail }),
+            lineup: stored.lineup.map(|[discrete, integrated, others]| Lineup { discrete, integrated, others }),
+            bad_days: stored.bad_days,
+            put_off: stored.put_off.map(|(fingerprint, since, seconds)| domain::PutOff { fingerprint, since, seconds }),
         }
     }
 }

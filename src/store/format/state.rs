@@ -4,10 +4,11 @@ use serde::{Deserialize, Serialize};
 
 use super::Backend;
 use super::choices::Choices;
-use crate::build as domain;
+use crate::candidate as domain;
 use crate::cause::Cause;
 use crate::digest::Sha256;
 use crate::publisher::Tag;
+use crate::state::SteppedBack;
 
 #[derive(Default, Serialize, Deserialize)]
 #[serde(default)]
@@ -15,6 +16,8 @@ pub struct State {
     choices: Option<Choices>,
     history: Vec<String>,
     held: Option<(Backend, String, Tag)>,
+    held_commit: Option<String>,
+    held_for: Option<Backend>,
     rejections: Vec<(Sha256, Rejection)>,
     launchers: Vec<String>,
     launcher_sha256: Option<Sha256>,
@@ -37,7 +40,9 @@ impl From<crate::state::State> for State {
         Self {
             choices: state.choices.map(Into::into),
             history: state.history,
-            held: state.held.map(|(backend, publisher, tag)| (backend.into(), publisher, tag)),
+            held_commit: state.stepped_back.as_ref().and_then(|left| left.commit.clone()),
+            held_for: state.stepped_back.as_ref().and_then(|left| left.to).map(Into::into),
+            held: state.stepped_back.map(|left| (left.backend.into(), left.publisher, left.tag)),
             rejections: state.rejections.into_iter().map(rejection).collect(),
             launchers: state.launchers,
             launcher_sha256: state.launcher_sha256,
@@ -53,7 +58,13 @@ impl From<State> for crate::state::State {
         Self {
             choices: stored.choices.map(Into::into),
             history: stored.history,
-            held: stored.held.map(|(backend, publisher, tag)| (backend.into(), publisher, tag)),
+            stepped_back: stored.held.map(|(backend, publisher, tag)| SteppedBack {
+                backend: backend.into(),
+                publisher,
+                tag,
+                commit: stored.held_commit,
+                to: stored.held_for.map(Into::into),
+            }),
             rejections: stored.rejections.into_iter().map(rejection).collect(),
             launchers: stored.launchers,
             launcher_sha256: stored.launcher_sha256,

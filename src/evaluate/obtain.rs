@@ -1,0 +1,94 @@
+//! Gets a candidate's files into staging.
+
+use super::acquire::Acquirer;
+use super::verdict::Grounds;
+use crate::archive::Inventory;
+use crate::candidate::Candidate;
+use crate::cause::Cause;
+use crate::checks::{Check, Layout, Name};
+use crate::choices::Choices;
+use crate::error::{Error, Result};
+use crate::gfx::Backend;
+use crate::host::Host;
+use crate::progress::{Progress, Unit};
+use crate::publisher::{Asset, Catalog, conda};
+use crate::workspace::{Staging, Workspace};
+
+pub struct Supplier<'a> {
+    pub catalog: &'a Catalog,
+    pub workspace: &'a Workspace,
+    pub host: &'a Host,
+    pub choices: &'a Choices,
+    /// Those that the user's own files may be taken for, best first.
+    pub backends: &'a [Backend],
+    /// Whether the store has a copy of this build, or a verdict on it.
+    pub is_known: &'a dyn Fn(&Candidate) -> bool,
+    pub progress: &'a dyn Progress,
+}
+
+pub enum Obtained {
+    Files(Box<Files>),
+    /// It turned out to be this known one, so there is no need to go on.
+    Known(Candidate),
+    Refused(Candidate, Grounds),
+}
+
+pub struct Files {
+    /// With all that was learnt on the way.
+    pub candidate: Candidate,
+    pub staging: Staging,
+    pub inventory: Inventory,
+    pub layout: Layout,
+    pub checksum: Check,
+}
+
+impl Obtained {
+    pub(super) fn staged(
+        candidate: Candidate,
+        staging: Staging,
+        filled: Result<Inventory>,
+        checksum: Check,
+    ) -> Result<Self> {
+        match filled.and_then(|inventory| Ok((inventory, Layout::unpacked(&staging.files(), &candidate.name)?))) {
+            Ok((inventory, layout)) => {
+                Ok(Self::Files(Files { candidate, staging, inventory, layout, checksum }.into()))
+            }
+            Err(error) => Ok(Self::Refused(candidate, Grounds::of(error)?)),
+        }
+    }
+}
+
+impl Supplier<'_> {
+    pub(super) fn prebuilt(&self, candidate: &Candidate, asset: &Asset) -> Result<Obtained> {
+        self.progress.step(&format!("trying {} {} ({})", asset.publisher, asset.tag, candidate.backend));
+        let staging = self.workspace.stage()?;
+        let filled = if asset.publisher == conda::name() {
+            self.unpack_with_conda(asset, &staging)
+        } else {
+            self.unpack(asset, &staging.files())
+        };
+        let commit = if filled.is_ok() { self.catalog.commit(asset) } else { None };
+        Obtained::staged(Candidate { commit, ..candidate.clone() }, staging, filled, published_hash(asset))
+    }
+
+    pub(super) fn unpack(&self, asset: &Asset, into: &std::path::Path) -> Result<Inventory> {
+        Acquirer { catalog: self.catalog, progress: self.progress, downloads: &self.workspace.downloads() }
+            .unpack(asset, into)
+    }
+
+    fn unpack_with_conda(&self, asset: &Asset, staging: &Staging) -> Result<Inventory> {
+        // For a fresh copy, a missing client is one more way for the source to be out of reach.
+        let client = self.catalog.conda_client().map_err(|error| Error::network(error.message).hints(error.hints))?;
+        asset.sha256.ok_or_else(|| {
+            Error::unsupplied(Cause::NO_CHECKSUM, format!("`{}` is published without a SHA-256", asset.name))
+        })?;
+        let _working = self.progress.meter(&asset.name, Unit::Steps);
+        fs_err::remove_dir(staging.files())?;
+        client.install(asset, &staging.files())?;
+        Ok(Inventory::scan(&staging.files())?)
+    }
+}
+
+pub(super) fn published_hash(asset: &Asset) -> Check {
+    Check::ok(Name::Checksum, format!("`{}` has the published SHA-256", asset.name))
+}

@@ -1,0 +1,19 @@
+//! `prune`.
+
+use super::situation::{self, Retry};
+use crate::error::Result;
+use crate::host::Host;
+use crate::progress::Progress;
+use crate::select::{self, Aim, Keep};
+use crate::store::{Pruned, Store};
+
+pub fn prune(store: &Store, keep: Keep, progress: &dyn Progress) -> Result<Pruned> {
+    if !store.exists() {
+        return Ok(Pruned::default());
+    }
+    let lock = store.lock(progress)?;
+    lock.workspace.clear();
+    let choices = store.choices()?.unwrap_or_default();
+    let situation = situation::read(store, &Host::detect()?, &choices, Aim::Upgrade, Retry::Never)?;
+    store.prune(&lock, select::to_remove(store.ids(), keep, &situation))
+}

@@ -1,0 +1,159 @@
+//! One run that holds the store's lock, and the story that it has to tell.
+
+use super::situation::{self, Retry};
+use crate::build::{Record, Sound};
+use crate::candidate::{Candidate, Lasting, Rejection};
+use crate::cause::Cause;
+use crate::checks::Check;
+use crate::choices::Choices;
+use crate::digest::Sha256;
+use crate::error::{Blame, Error, Result};
+use crate::hint::Hint;
+use crate::host::Host;
+use crate::progress::Progress;
+use crate::publisher::{Catalog, LOCAL};
+use crate::select::{Aim, Gap, History, Situation};
+use crate::store::{Store, StoreLock};
+
+pub struct Context<'a> {
+    pub store: &'a Store,
+    pub catalog: &'a Catalog,
+    pub progress: &'a dyn Progress,
+    pub consent: Consent,
+    pub retry: Retry,
+    pub rehash: Rehash,
+    /// The holds that the user overrides.
+    pub accepted: Vec<Cause>,
+}
+
+/// To installing system packages.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Consent {
+    Given,
+    Ask,
+}
+
+/// When the active build's files are rehashed.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Rehash {
+    Always,
+    IfItFails,
+}
+
+/// What a run did, whether or not it succeeded.
+#[derive(Default)]
+pub struct Story {
+    pub changed: bool,
+    pub degraded: bool,
+    /// The active build afterwards.
+    pub active: Option<Record>,
+    pub checks: Vec<Check>,
+    pub rejected: Vec<Rejection>,
+    /// What was wrong with the active build, and what was done about it.
+    pub repairs: Vec<String>,
+    pub hints: Vec<Hint>,
+    /// Steps that would have let a better rung work. They matter only if no such rung did.
+    pub remedies: Vec<Hint>,
+    /// Set when those are packages or a toolchain.
+    pub needs_user: Option<Cause>,
+    /// Failures of the network, each with the publisher that it hid.
+    pub outages: Vec<Gap>,
+    pub error: Option<Error>,
+}
+
+pub struct Run<'a> {
+    pub context: &'a Context<'a>,
+    pub lock: StoreLock,
+    pub host: Host,
+    pub choices: Choices,
+    pub history: History,
+    pub story: Story,
+    /// Archives that a later run will want again.
+    pub wanted_downloads: Vec<Sha256>,
+}
+
+impl<'a> Run<'a> {
+    pub fn begin(context: &'a Context, host: Host, choices: Choices) -> Result<Self> {
+        let lock = context.store.lock(context.progress)?;
+        context.catalog.offer_conda(lock.workspace.conda_cache());
+        Ok(Self {
+            context,
+            lock,
+            host,
+            choices,
+            history: History::default(),
+            story: Story::default(),
+            wanted_downloads: Vec::new(),
+        })
+    }
+
+    pub fn situation(&self, aim: Aim) -> Result<Situation> {
+        let situation = situation::read(self.context.store, &self.host, &self.choices, aim, self.context.retry)?;
+        Ok(Situation { accepted: self.context.accepted.clone(), ..situation })
+    }
+
+    pub fn activate(&mut self, sound: &Sound) -> Result<()> {
+        let (store, record) = (self.context.store, sound.record());
+        let before = store.active_if_any()?;
+        let is_as_before = before.is_some_and(|before| {
+            (&before.build.id, &before.plan, before.proof) == (&record.build.id, &record.plan, record.proof)
+        });
+        self.story.changed |= !is_as_before || !store.broken_launchers(&record.facts.tools)?.is_empty();
+        store.activate(&self.lock, sound)?;
+        self.story.active = Some(record.clone());
+        Ok(())
+    }
+
+    pub fn reject(&mut self, rejection: Rejection) {
+        self.pass_over("rejected", rejection);
+    }
+
+    pub fn pass_over(&mut self, verb: &str, rejection: Rejection) {
+        let is_unnamed = rejection.asset.is_empty() || rejection.publisher == LOCAL;
+        let what =
+            format!("{} {}", rejection.publisher, if is_unnamed { &rejection.asset } else { rejection.tag.as_str() });
+        self.context.progress.warn(&format!("{verb} {} ({}): {}", what.trim(), rejection.cause, rejection.detail));
+        self.story.rejected.push(rejection);
+    }
+
+    /// So that a nightly job does not fetch the same gigabyte again.
+    pub fn remember(&mut self, aim: Aim, candidate: &Candidate, rejection: &Rejection, lasting: Lasting) -> Result<()> {
+        let Some(key) = self.situation(aim)?.key(candidate, lasting) else { return Ok(()) };
+        self.lock.workspace.clear_downloads(&self.wanted_downloads);
+        self.context.store.change_state(&self.lock, |state| state.remember(key, rejection.clone()))
+    }
+
+    /// Notes why a publisher offers nothing. A fault of the user's own input or disk ends the run.
+    pub fn report(&mut self, gap: Gap) -> Result<()> {
+        match gap.error.blame {
+            Blame::Machine | Blame::Input => return Err(gap.error),
+            Blame::Network => {
+                let is_expected = self.context.catalog.client.is_offline
+                    && self.context.rehash == Rehash::Always
+                    && self.story.active.is_some();
+                if !is_expected && self.story.outages.iter().all(|known| known.error.message != gap.error.message) {
+                    self.context.progress.warn(&gap.error.message);
+                }
+                self.story.outages.push(gap);
+            }
+            Blame::Build | Blame::Supplier => {
+                let tag = self.choices.tag.clone().unwrap_or(crate::publisher::Tag::of_build(None));
+                let (cause, detail) = (gap.error.cause, gap.error.message);
+                self.reject(Rejection { publisher: gap.publisher, tag, asset: String::new(), cause, detail });
+            }
+        }
+        Ok(())
+    }
+
+    pub fn tell_repair(&mut self, repair: String) {
+        self.context.progress.step(&repair);
+        self.story.repairs.push(repair);
+    }
+}
+
+impl Story {
+    /// Of a run that could not begin.
+    pub fn of_error(error: Error, store: &Store) -> Self {
+        Self { error: Some(error), active: store.active().ok(), ..Self::default() }
+    }
+}

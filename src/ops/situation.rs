@@ -1,0 +1,62 @@
+//! Reads what `select` decides by.
+
+use crate::cause::Cause;
+use crate::choices::Choices;
+use crate::diagnose::doctor;
+use crate::digest::Key;
+use crate::environment::{self, Inherited};
+use crate::error::{Error, Result};
+use crate::gfx::Backend;
+use crate::hint::Hint;
+use crate::host::{Host, stamp};
+use crate::select::{self, Aim, HostState, Kept, Memory, OutOfReach, Situation};
+use crate::store::Store;
+
+/// What to do with a build that an earlier run rejected on this same host state.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Retry {
+    Never,
+    Always,
+}
+
+pub fn read(store: &Store, host: &Host, choices: &Choices, aim: Aim, retry: Retry) -> Result<Situation> {
+    let (state, user) = (store.state()?, Inherited::for_proof());
+    let vulkan = environment::VULKAN_DRIVER_CHOICE.iter().chain([&environment::VULKAN_MASK]);
+    let fingerprint =
+        vulkan.fold(Key::default().with(host.fingerprint()), |key, name| key.with_all(user.get(name))).finish();
+    let libraries =
+        Key::default().with(stamp("/etc/ld.so.cache".as_ref())).with_all(user.get(environment::LIBRARY_PATH)).finish();
+    let kept = store.kept()?.into_iter().map(|record| Kept {
+        is_current: retry == Retry::Never && record.is_current(&host.topology, &host.root),
+        record,
+    });
+    Ok(Situation {
+        aim,
+        host: host.clone(),
+        choices: choices.clone(),
+        active: store.active_if_any()?,
+        kept: kept.collect(),
+        stepped_back: state.stepped_back,
+        memory: Memory {
+            host: HostState { fingerprint, libraries },
+            rejections: if retry == Retry::Never { state.rejections } else { Vec::new() },
+        },
+        accepted: Vec::new(),
+    })
+}
+
+/// The backends that may be used, or what keeps the GPU out of reach and how to mend that.
+pub fn backends(host: &Host, choices: &Choices) -> Result<Vec<Backend>> {
+    select::backends(host, choices).map_err(|out_of_reach| {
+        let (what, otherwise) = match out_of_reach {
+            OutOfReach::Gpu => ("the GPU", Hint::DoWithoutGpu),
+            OutOfReach::RocmWithoutGpu => ("ROCm", Hint::NameOtherGpu),
+            OutOfReach::Rocm => ("ROCm", Hint::OrVulkan),
+        };
+        let findings = doctor::access(host);
+        let unsupported = (Cause::NO_ROCM_DEVICE, "this machine has no AMD GPU that ROCm supports");
+        let (cause, why) = findings.first().map_or(unsupported, |first| (first.cause.clone(), &first.detail));
+        let error = Error::needs_user(cause, format!("{what} is out of reach: {why}"));
+        error.hints(findings.into_iter().map(|finding| finding.fix)).hint(otherwise)
+    })
+}

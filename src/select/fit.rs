@@ -1,0 +1,36 @@
+//! Which asset of a release suits the GPUs.
+
+use crate::gfx::{Backend, Gfx};
+use crate::manifests::targets;
+use crate::publisher::{ARCH, Asset, Kind};
+use crate::text;
+
+#[derive(Clone, Debug)]
+pub struct Fit {
+    pub asset: Asset,
+    /// The target whose code the GPUs would have to run in place of their own.
+    pub substitute: Option<Gfx>,
+    pub reason: String,
+}
+
+/// The asset of one release that best fits `targets`. A family covers its members and nothing else.
+pub fn best_fit(assets: &[Asset], kind: Kind, targets: &[Gfx]) -> Option<Fit> {
+    let mut fitting: Vec<_> =
+        assets.iter().filter(|asset| asset.kind == kind && (asset.arch == ARCH || kind == Kind::Source)).collect();
+    // The one built for fewest targets is the smallest.
+    fitting.sort_by_key(|asset| (asset.sha256.is_none(), asset.targets.len()));
+    let fit = |asset: &Asset, substitute, reason| Fit { asset: asset.clone(), substitute, reason };
+    if kind != Kind::Prebuilt(Backend::Rocm) {
+        return fitting.first().map(|asset| fit(asset, None, format!("its {kind} build")));
+    }
+    let covering = |wanted: &[Gfx]| fitting.iter().find(|asset| wanted.iter().all(|gfx| asset.targets.contains(gfx)));
+    covering(targets).map(|asset| fit(asset, None, format!("built for {}", text::list(targets)))).or_else(|| {
+        targets::substitutes(targets).into_iter().find_map(|substitute| {
+            let reason = format!(
+                "has only {substitute} code, which needs HSA_OVERRIDE_GFX_VERSION={}",
+                substitute.as_override()
+            );
+            covering(&[substitute]).map(|asset| fit(asset, Some(substitute), reason))
+        })
+    })
+}

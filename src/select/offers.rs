@@ -1,0 +1,188 @@
+//! The candidates of one rung, in order. Each is looked up only when the one before has failed.
+
+use std::collections::VecDeque;
+
+use super::fit::{Fit, best_fit};
+use super::rungs::Rung;
+use crate::candidate::Candidate;
+use crate::cause::Cause;
+use crate::choices::Choices;
+use crate::error::{Error, Result};
+use crate::gfx::{Backend, Gfx};
+use crate::manifests::publishers;
+use crate::publisher::{Kind, Offers, Tag, conda};
+use crate::text::numbers;
+
+/// How many releases that are half published, or lack the build, are stepped over.
+const MOST_GAPS: usize = 3;
+
+/// A release that candidates must be newer than.
+#[derive(Clone)]
+pub struct Mark {
+    pub backend: Backend,
+    pub publisher: String,
+    pub tag: Tag,
+}
+
+/// Why a publisher offers nothing.
+#[derive(Clone, Debug)]
+pub struct Gap {
+    pub publisher: String,
+    pub error: Error,
+}
+
+pub struct Wanted<'a> {
+    pub choices: &'a Choices,
+    pub rung: Rung,
+    pub targets: Vec<Gfx>,
+    /// This host's glibc, or `Some(None)` if it has none. Builds for other hosts have no floor to meet.
+    pub glibc: Option<Option<&'a str>>,
+}
+
+pub struct Offered<'a> {
+    offers: &'a dyn Offers,
+    wanted: Wanted<'a>,
+    marks: Vec<Mark>,
+    publishers: VecDeque<&'a str>,
+    /// Within the first publisher: the next release to look at, and how many had a build.
+    age: usize,
+    found: usize,
+    /// Those that need an override, which come after every publisher's native builds.
+    deferred: VecDeque<Fit>,
+}
+
+impl<'a> Offered<'a> {
+    pub fn new(offers: &'a dyn Offers, wanted: Wanted<'a>) -> Self {
+        let (rung, choices) = (wanted.rung, wanted.choices);
+        let offers_kind = |name: &str| match (publishers::by_name(name), rung.kind()) {
+            (None, kind) if name == conda::name() => matches!(kind, Kind::Prebuilt(Backend::Vulkan | Backend::Cpu)),
+            (None, _) => true,
+            (Some(publisher), Kind::Source) => publisher.source.is_some(),
+            (Some(publisher), Kind::Prebuilt(backend)) => publisher.assets.iter().any(|rule| rule.backend == backend),
+        };
+        let is_asked = |name: &&str| choices.locked.is_none() && choices.allows_publisher(name) && offers_kind(name);
+        let locked = choices.locked.as_ref().and_then(|locked| best_fit(locked, rung.kind(), &wanted.targets));
+        Self {
+            publishers: offers.publishers().into_iter().filter(is_asked).collect(),
+            deferred: locked.map(|fit| Fit { reason: format!("locked; {}", fit.reason), ..fit }).into_iter().collect(),
+            offers,
+            wanted,
+            marks: Vec::new(),
+            age: 0,
+            found: 0,
+        }
+    }
+
+    /// Only what is newer than each of `marks`.
+    #[must_use]
+    pub(super) fn above(mut self, marks: &[Mark]) -> Self {
+        self.marks = marks.iter().filter(|mark| mark.backend == self.wanted.rung.backend()).cloned().collect();
+        // A publisher that ranks below the one in use is no step up.
+        if let Some(last) =
+            self.publishers.iter().rposition(|name| self.marks.iter().any(|mark| mark.publisher == *name))
+        {
+            self.publishers.truncate(last + 1);
+        }
+        self
+    }
+
+    /// The first publisher's next candidate; `None` when it has no more.
+    fn next_of(&mut self, name: &str) -> Result<Option<Fit>> {
+        let spec = publishers::by_name(name);
+        let floor = spec.map_or("2.17", |spec| &spec.glibc);
+        let is_too_old = |here: &Option<&str>| here.is_none_or(|here| numbers(here) < numbers(floor));
+        if let Some(here) = self.wanted.glibc.filter(|here| self.wanted.rung.kind() != Kind::Source && is_too_old(here))
+        {
+            let here = here.unwrap_or("none");
+            return Err(Error::failed(
+                Cause::GLIBC_TOO_OLD,
+                format!("{name}'s builds need glibc {floor}, this host has {here}"),
+            ));
+        }
+        if name == conda::name() {
+            self.age += 1;
+            return if self.age == 1 { self.ask_conda() } else { Ok(None) };
+        }
+        let wanted = if self.wanted.rung.kind() == Kind::Source { 1 } else { spec.map_or(1, |spec| spec.releases) };
+        let is_partial = self.offers.is_partial();
+        while self.found < wanted && (is_partial || self.age - self.found < MOST_GAPS) {
+            let age = self.age;
+            self.age += 1;
+            let tag = match &self.wanted.choices.tag {
+                Some(pinned) => (age == 0).then(|| pinned.clone()),
+                None => self.offers.tag(name, age)?,
+            };
+            let Some(tag) = tag.filter(|tag| self.is_past_marks(name, tag)) else { break };
+            let assets = self.offers.assets(name, &tag)?;
+            let Some(fit) = best_fit(&assets, self.wanted.rung.kind(), &self.wanted.targets) else {
+                // A whole release that has this kind of build, but not for this GPU, speaks for the older ones.
+                self.found +=
+                    usize::from(!is_partial && assets.iter().any(|asset| asset.kind == self.wanted.rung.kind()));
+                continue;
+            };
+            self.found += 1;
+            let place = if self.wanted.choices.tag.is_some() {
+                "the named"
+            } else if self.found == 1 {
+                "the newest"
+            } else {
+                "an earlier"
+            };
+            let candidate = Fit { reason: format!("{place} release of {name}; {}", fit.reason), ..fit };
+            match candidate.substitute {
+                None => return Ok(Some(candidate)),
+                Some(_) if self.marks.is_empty() || self.marks.iter().any(|mark| mark.publisher == name) => {
+                    self.deferred.push_back(candidate)
+                }
+                Some(_) => {}
+            }
+        }
+        Ok(None)
+    }
+
+    fn ask_conda(&self) -> Result<Option<Fit>> {
+        let asset = match self.offers.conda(self.wanted.choices.tag.as_ref(), self.wanted.rung.backend()) {
+            // Nobody needs a conda client unless they ask for conda-forge.
+            Err(error) if error.cause == Cause::MISSING_TOOLCHAIN && self.wanted.choices.from.is_none() => None,
+            asset => asset?,
+        };
+        let reason = "the last resort, through the conda client on PATH".into();
+        Ok(asset.filter(|asset| self.is_past_marks(conda::name(), &asset.tag)).map(|asset| Fit {
+            asset,
+            substitute: None,
+            reason,
+        }))
+    }
+
+    fn is_past_marks(&self, publisher: &str, tag: &Tag) -> bool {
+        let counts_upstream = |name: &str| publishers::by_name(name).is_none_or(|spec| spec.upstream_numbers);
+        self.marks.iter().all(|mark| {
+            let is_comparable =
+                mark.publisher == publisher || (counts_upstream(publisher) && counts_upstream(&mark.publisher));
+            let is_older = is_comparable && tag.number().is_some() && tag.number() < mark.tag.number();
+            !is_older && (mark.publisher != publisher || mark.tag != *tag)
+        })
+    }
+}
+
+impl Iterator for Offered<'_> {
+    type Item = Result<Candidate, Gap>;
+
+    fn next(&mut self) -> Option<Self::Item> {
+        let backend = self.wanted.rung.backend();
+        let candidate = |fit: Fit| Candidate::published(fit.asset, backend, Some(fit.reason));
+        while let Some(&publisher) = self.publishers.front() {
+            let next = self.next_of(publisher);
+            // One release that cannot be trusted does not condemn the one before.
+            let has_more = next.as_ref().map_or_else(|error| error.cause == Cause::NO_CHECKSUM, Option::is_some);
+            if !has_more {
+                self.publishers.pop_front();
+                (self.age, self.found) = (0, 0);
+            }
+            if let Some(offer) = next.map_err(|error| Gap { publisher: publisher.into(), error }).transpose() {
+                return Some(offer.map(candidate));
+            }
+        }
+        self.deferred.pop_front().map(candidate).map(Ok)
+    }
+}

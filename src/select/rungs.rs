@@ -1,0 +1,86 @@
+//! The kinds of build that this host and these choices allow, best first.
+
+use crate::checks::Proof;
+use crate::choices::{Choices, SourceChoice};
+use crate::gfx::{Backend, Gfx};
+use crate::host::{Access, Host, Obstacle};
+use crate::manifests::targets;
+use crate::publisher::Kind;
+
+/// Why no build can work, known before anything is downloaded.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum OutOfReach {
+    Gpu,
+    RocmWithoutGpu,
+    Rocm,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Rung {
+    Prebuilt(Backend),
+    Source(Backend),
+}
+
+impl Rung {
+    pub fn backend(self) -> Backend {
+        let (Self::Prebuilt(backend) | Self::Source(backend)) = self;
+        backend
+    }
+
+    pub fn kind(self) -> Kind {
+        if let Self::Prebuilt(backend) = self { Kind::Prebuilt(backend) } else { Kind::Source }
+    }
+}
+
+pub fn rungs(host: &Host, choices: &Choices) -> Result<Vec<Rung>, OutOfReach> {
+    let backends = backends(host, choices)?;
+    let mut rungs = Vec::new();
+    for backend in backends.iter().copied() {
+        match &choices.source {
+            SourceChoice::Fallback if backend == Backend::Rocm => {
+                rungs.extend([Rung::Prebuilt(backend), Rung::Source(backend)])
+            }
+            SourceChoice::Fallback | SourceChoice::Never => rungs.push(Rung::Prebuilt(backend)),
+            _ => return Ok(vec![Rung::Source(backend)]),
+        }
+    }
+    if let Some(locked) = &choices.locked {
+        // A lock names one build for this host; there is no falling back from it.
+        rungs.retain(|rung| locked.iter().any(|asset| asset.kind == rung.kind()));
+        let best = rungs.first().map(|rung| rung.backend());
+        rungs.retain(|rung| Some(rung.backend()) == best);
+    }
+    Ok(rungs)
+}
+
+/// The backends that may be used, best first.
+pub fn backends(host: &Host, choices: &Choices) -> Result<Vec<Backend>, OutOfReach> {
+    let topology = &host.topology;
+    let goal = choices.goal(host, Backend::Rocm);
+    let is_for_elsewhere = !choices.gfx.is_empty() && goal.proof < Proof::Inference;
+    let selected: Vec<_> = topology.select(&goal.gpus).into_iter().map(|place| &topology.gpus[place]).collect();
+    let is_withheld = selected.is_empty()
+        && topology.other_gpus.is_empty()
+        && topology.unreachable.iter().any(|card| card.obstacle == Obstacle::Withheld);
+    let is_denied = selected.iter().any(|gpu| gpu.access == Access::Denied);
+    let is_supported = |gfx: Gfx| targets::by_gfx(gfx).is_none_or(|target| !target.vulkan_only);
+    let has_rocm = topology.is_rocm_usable() && selected.iter().all(|gpu| gpu.gfx.is_some_and(is_supported));
+    match choices.backend {
+        Some(Backend::Cpu) => Ok(vec![Backend::Cpu]),
+        backend if is_for_elsewhere => Ok(vec![backend.unwrap_or(Backend::Rocm)]),
+        _ if is_denied || is_withheld => Err(OutOfReach::Gpu),
+        Some(Backend::Rocm) if selected.is_empty() => Err(OutOfReach::RocmWithoutGpu),
+        Some(Backend::Rocm) if !has_rocm => Err(OutOfReach::Rocm),
+        Some(backend) => Ok(vec![backend]),
+        None if has_rocm => Ok(vec![Backend::Rocm, Backend::Vulkan]),
+        None if selected.is_empty() && topology.other_gpus.is_empty() => Ok(vec![Backend::Cpu]),
+        None => Ok(vec![Backend::Vulkan]),
+    }
+}
+
+/// Whether `backend` is less than this host's AMD hardware could have, without the user having asked for it.
+pub fn is_degraded(host: &Host, choices: &Choices, backend: Backend) -> bool {
+    let topology = &host.topology;
+    let has_amd = !topology.gpus.is_empty() || (backend == Backend::Cpu && !topology.unreachable.is_empty());
+    choices.backend.is_none() && backend != Backend::Rocm && has_amd
+}
