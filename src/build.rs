@@ -104,18 +104,9 @@ impl Sound {
         let (topology, plan) = (&host.topology, proven.plan());
         let lineup = (proven.proof() == Proof::Inference).then(|| topology.lineup(plan.backend, &plan.gpus));
         let record = Record {
-            wanted: build.choices.proof,
-            choices: build.choices.clone(),
-            build,
-            facts: proven.facts().clone(),
-            plan: plan.clone(),
-            proof: proven.proof(),
             watched: proven.host_files().into(),
-            fingerprint: None,
-            failure: None,
             lineup: Some(lineup.unwrap_or_default()),
-            bad_days: Vec::new(),
-            put_off: None,
+            ..Record::new(build, plan.clone(), proven.facts().clone(), proven.proof())
         };
         let can_be_finished = record.proof < record.wanted && !topology.gpus.is_empty();
         let fingerprint = (!can_be_finished).then(|| record.fingerprint_of(topology, &host.root));
@@ -138,6 +129,24 @@ impl Sound {
 }
 
 impl Record {
+    /// Not yet tied to any host.
+    pub fn new(build: Build, plan: Plan, facts: Facts, proof: Proof) -> Self {
+        Self {
+            wanted: build.choices.proof,
+            choices: build.choices.clone(),
+            build,
+            facts,
+            plan,
+            proof,
+            watched: Vec::new(),
+            fingerprint: None,
+            failure: None,
+            lineup: None,
+            bad_days: Vec::new(),
+            put_off: None,
+        }
+    }
+
     #[must_use]
     pub fn failed(&self, failure: Failure, host: &Host) -> Self {
         // Whatever the user does to any ROCm is worth another try.

@@ -1,0 +1,3 @@
+mod histories;
+mod tables;
+mod world;
