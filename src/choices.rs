@@ -100,9 +100,14 @@ impl Choices {
     pub fn without_secrets(&self) -> Self {
         let mut choices = self.clone();
         if let SourceChoice::Git { url, .. } = &mut choices.source
-            && let Ok(location @ crate::fetch::Location::Web(_)) = crate::fetch::Location::parse(url, "--source")
+            && let Ok(mut parsed) = crate::fetch::Url::parse(url)
         {
-            *url = location.to_string();
+            // Over SSH the user's name is no secret, and is needed.
+            if parsed.scheme().starts_with("http") {
+                *url = crate::fetch::Location::Web(parsed).to_string();
+            } else if parsed.password().is_some() && parsed.set_password(None).is_ok() {
+                *url = parsed.into();
+            }
         }
         choices
     }

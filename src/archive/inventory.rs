@@ -3,12 +3,14 @@
 use std::collections::{BTreeMap, HashMap};
 use std::io;
 use std::os::unix::fs::MetadataExt;
-use std::path::{Path, PathBuf};
+use std::path::{Component, Path, PathBuf};
 
 use walkdir::WalkDir;
 
 use crate::digest::Sha256;
 use crate::pipe::try_map_parallel;
+
+const MOST_LINK_HOPS: usize = 40;
 
 /// Keyed by relative path.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -45,16 +47,51 @@ impl Inventory {
         Ok(Self(entries))
     }
 
-    /// How `now` departs from this inventory, in words. An added library counts, as the loader may take it.
+    /// How `now` departs from this inventory, in words. An added library counts, as the loader may take it. A link
+    /// may have become a copy of what it led to, as under `cp -L`.
     pub fn differences(&self, now: &Self) -> Vec<String> {
-        let changed = self.0.iter().filter_map(|(name, content)| match now.0.get(name) {
-            None => Some(format!("`{}` is missing", name.display())),
-            Some(found) if found != content => Some(format!("`{}` has changed", name.display())),
-            Some(_) => None,
+        let changed = self.0.iter().filter_map(|(name, content)| match (now.0.get(name), content) {
+            (Some(found), _) if found == content => None,
+            (Some(found), Content::Link { .. }) if self.resolve(name) == Some(found) => None,
+            (None, Content::Link { .. }) if now.has_below(name) => None,
+            (None, _) => Some(format!("`{}` is missing", name.display())),
+            (Some(_), _) => Some(format!("`{}` has changed", name.display())),
         });
         let is_library = |name: &Path| name.file_name().is_some_and(|name| name.to_string_lossy().contains(".so"));
-        let added = now.0.keys().filter(|name| !self.0.contains_key(*name) && is_library(name));
+        let is_new = |name: &&PathBuf| !self.0.contains_key(*name) && self.resolve(name) != now.0.get(*name);
+        let added = now.0.keys().filter(|name| is_library(name)).filter(is_new);
         changed.chain(added.map(|name| format!("`{}` was added", name.display()))).collect()
+    }
+
+    /// Where `name` leads through the links of this inventory; `None` if out of it, or in a circle.
+    pub(super) fn follow(&self, name: &Path) -> Option<PathBuf> {
+        let mut ahead: Vec<Component> = name.components().rev().collect();
+        let (mut reached, mut hops) = (PathBuf::new(), 0);
+        while let Some(part) = ahead.pop() {
+            match part {
+                Component::CurDir => {}
+                Component::ParentDir if reached.pop() => {}
+                Component::Normal(part) => reached.push(part),
+                _ => return None,
+            }
+            if let Some(Content::Link { target }) = self.0.get(&reached) {
+                hops += 1;
+                if hops > MOST_LINK_HOPS {
+                    return None;
+                }
+                reached.pop();
+                ahead.extend(target.components().rev());
+            }
+        }
+        Some(reached)
+    }
+
+    fn resolve(&self, name: &Path) -> Option<&Content> {
+        self.0.get(&self.follow(name)?)
+    }
+
+    fn has_below(&self, folder: &Path) -> bool {
+        self.0.range(folder.to_owned()..).next().is_some_and(|(name, _)| name.starts_with(folder))
     }
 
     /// The first file whose loss, size or mode shows a change without its being read.

@@ -9,6 +9,8 @@ use std::os::unix::fs::{FileExt, PermissionsExt};
 use std::path::{Component, Path, PathBuf};
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
+use fs_err::os::unix::fs::OpenOptionsExt;
+
 use super::{Content, Error, Inventory};
 use crate::digest::Hasher;
 use crate::text;
@@ -16,7 +18,6 @@ use crate::text;
 pub const MOST_BYTES: u64 = 20 << 30;
 pub const MOST_ENTRIES: usize = 50_000;
 const LONGEST_PATH: usize = 1024;
-const MOST_LINK_HOPS: usize = 40;
 /// Smaller files are left to the final flush, and smaller runs of zeros are written out.
 const LARGE: u64 = 64 << 10;
 
@@ -51,7 +52,7 @@ impl<'a> Tree<'a> {
     pub fn file(&self, name: &Path, size: u64, mut executable: bool, content: &mut dyn BufRead) -> Result<(), Error> {
         let name = self.claim(name, size)?;
         let path = self.root.join(&name);
-        let file = fs_err::OpenOptions::new().write(true).create_new(true).open(&path)?.into_parts().0;
+        let file = fs_err::OpenOptions::new().write(true).create_new(true).mode(0o644).open(&path)?.into_parts().0;
         let on_disk =
             |error: io::Error| io::Error::new(error.kind(), format!("could not write `{}`: {error}", path.display()));
         let (mut hasher, mut written) = (Hasher::default(), 0);
@@ -78,7 +79,11 @@ impl<'a> Tree<'a> {
         }
         file.set_len(size).map_err(on_disk)?;
         // Some file systems have no modes to set; the `start` check then says whether that matters.
-        let _ = file.set_permissions(PermissionsExt::from_mode(if executable { 0o755 } else { 0o644 }));
+        if let (true, Ok(made)) = (executable, file.metadata()) {
+            // Whoever the umask lets read it may run it.
+            let mode = made.permissions().mode() & 0o777;
+            let _ = file.set_permissions(PermissionsExt::from_mode(mode | (mode & 0o444) >> 2));
+        }
         let content = Content::File { sha256: hasher.finish(), size, executable };
         let first = self.state().first_copies.entry(content.clone()).or_insert_with(|| name.clone()).clone();
         if (first == name || size == 0 || !self.replace_by_link(&first, &path)?) && size >= LARGE {
@@ -115,14 +120,15 @@ impl<'a> Tree<'a> {
     }
 
     pub fn finish(self) -> Result<Inventory, Error> {
-        let contents = std::mem::take(&mut self.state().contents);
+        let inventory = Inventory(std::mem::take(&mut self.state().contents));
         let links = || {
-            contents.iter().filter_map(|(name, content)| match content {
+            inventory.0.iter().filter_map(|(name, content)| match content {
                 Content::Link { target } => Some((name, target)),
                 Content::File { .. } => None,
             })
         };
-        if let Some((name, _)) = links().find(|(name, _)| !stays_inside(name, &contents)) {
+        // One that dangles inside is harmless.
+        if let Some((name, _)) = links().find(|(name, _)| inventory.follow(name).is_none()) {
             return Err(Error::refused(name, "is a link that leads outside the archive or in a circle"));
         }
         for (name, target) in links() {
@@ -132,7 +138,7 @@ impl<'a> Tree<'a> {
             }
             fs_err::os::unix::fs::symlink(target, self.root.join(name))?;
         }
-        Ok(Inventory(contents))
+        Ok(inventory)
     }
 
     fn state(&self) -> MutexGuard<'_, State> {
@@ -211,27 +217,4 @@ fn relative(name: &Path) -> Result<PathBuf, Error> {
         _ => Err(Error::refused(name, "has a path that leads outside the archive")),
     });
     parts.collect()
-}
-
-/// Follows `link` as the kernel would, through the archive's other links. One that dangles inside is harmless.
-fn stays_inside(link: &Path, contents: &BTreeMap<PathBuf, Content>) -> bool {
-    let mut ahead: Vec<Component> = link.components().rev().collect();
-    let (mut reached, mut hops) = (PathBuf::new(), 0);
-    while let Some(part) = ahead.pop() {
-        match part {
-            Component::CurDir => {}
-            Component::ParentDir if reached.pop() => {}
-            Component::Normal(part) => reached.push(part),
-            _ => return false,
-        }
-        if let Some(Content::Link { target }) = contents.get(&reached) {
-            hops += 1;
-            if hops > MOST_LINK_HOPS {
-                return false;
-            }
-            reached.pop();
-            ahead.extend(target.components().rev());
-        }
-    }
-    true
 }

@@ -18,7 +18,9 @@ pub fn check(layout: &Layout, goal: &Goal, process: &Result<Process, Defect>, lo
     let name = file_name(&layout.server);
     let process = match process {
         Ok(process) => process,
-        Err(Defect::NotElf) if is_script(&layout.server) => return unknown(format!("`{name}` is a script")),
+        Err(Defect::NotElf) if crate::elf::head(&layout.server).starts_with(b"#!") => {
+            return unknown(format!("`{name}` is a script"));
+        }
         Err(defect @ Defect::Unreadable(_)) => return unknown(format!("`{name}` {defect}")),
         Err(defect) => return failed(Cause::CORRUPT_BINARY, format!("`{name}` {defect}")),
     };
@@ -257,12 +259,6 @@ fn not_needed(finding: Check, part: &Path) -> Check {
     }
     let detail = format!("{} (this affects only {})", finding.detail, file_name(part));
     Check { status: Status::Warning, fault: None, detail, ..finding }
-}
-
-fn is_script(path: &Path) -> bool {
-    let mut magic = [0; 2];
-    std::fs::File::open(path).and_then(|mut file| std::io::Read::read_exact(&mut file, &mut magic)).is_ok()
-        && magic == *b"#!"
 }
 
 fn failed(cause: Cause, detail: String) -> Check {

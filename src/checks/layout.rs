@@ -1,12 +1,12 @@
 //! Finds `llama-server`, its libraries, its backends and its sibling tools in the usual layouts.
 
-use std::io::Read;
 use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 
 use walkdir::{DirEntry, WalkDir};
 
 use crate::cause::Cause;
+use crate::elf::head;
 use crate::elf::loader::{Loader, Search};
 use crate::error::{Error, Result};
 use crate::folder::names;
@@ -152,12 +152,11 @@ fn search(top: &Path) -> Option<PathBuf> {
 }
 
 fn is_program(folder: &Path, name: &str) -> bool {
-    let (path, mut magic) = (folder.join(name), [0; 4]);
+    let path = folder.join(name);
     let is_library = name.contains(".so") || [".hsaco", ".co", ".o"].iter().any(|extension| name.ends_with(extension));
     !is_library
         && text::is_plain_name(name)
         && !name.starts_with("gfxup")
         && path.metadata().is_ok_and(|file| file.is_file() && file.permissions().mode() & 0o100 != 0)
-        && std::fs::File::open(path).and_then(|mut file| file.read_exact(&mut magic)).is_ok()
-        && (magic == *b"\x7fELF" || magic.starts_with(b"#!") && is_llama_tool(name))
+        && (head(&path) == *b"\x7fELF" || is_llama_tool(name) && head(&path).starts_with(b"#!"))
 }

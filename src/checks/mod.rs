@@ -9,6 +9,7 @@ mod inference;
 mod kernels;
 mod layout;
 mod orderings;
+mod parts;
 pub mod provenance;
 mod rpc;
 mod runner;
@@ -23,6 +24,7 @@ pub use check::{Check, Fault, Name, Status};
 pub use devices::lists_devices;
 pub use facts::Facts;
 pub use layout::{Layout, SERVER, is_llama_tool};
+pub use parts::Parts;
 pub use runner::noexec;
 
 use crate::cause::Cause;

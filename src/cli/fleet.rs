@@ -42,7 +42,7 @@ pub fn mirror(app: &App, args: &args::Mirror) -> Result<Answer> {
         app.ui.note("no ROCm build is copied, as this machine has no AMD GPU; name the fleet's targets with `--gfx`");
     }
     mirror.fetch(&wanted, &catalog, &app.ui)?;
-    mirror.publish(args.prune.then_some(&wanted))?;
+    mirror.publish(args.prune.then_some(&wanted), &app.ui)?;
     let mut page = Page::new();
     page.heading(format!(
         "`{}` {}",
@@ -70,7 +70,7 @@ pub fn lock(app: &App, args: &args::Lock) -> Result<Answer> {
     let mut page = Page::new();
     builds::assets(page.heading(format!("`{}` pins", args.output.display())), &assets);
     let content = pinned::render("Written by `gfxup lock`. Use it with `gfxup install --locked`.", assets.clone());
-    let changed = store::write_atomically(&args.output, content.as_bytes())?;
+    let changed = store::write_atomically(&args.output, content.as_bytes(), 0o644)? == store::Written::Changed;
     Ok(Answer::new(
         page.finish(),
         json!({"changed": changed, "path": args.output.to_string_lossy(), "assets": builds::rows(&assets)}),
@@ -90,7 +90,7 @@ pub fn pack(app: &App, file: Option<&Path>, mirror: Option<&Path>) -> Result<Ans
         fleet::pack(&store, file.or(scratch.as_ref().map(Scratch::path)).unwrap_or(".".as_ref()), &app.ui)?;
     if let Some(mirror) = &mut opened {
         let in_mirror = mirror.add(&asset, |to| Ok(store::copy_atomically(&path, to, 0o644)?))?;
-        mirror.publish(None)?;
+        mirror.publish(None, &app.ui)?;
         path = file.map_or(in_mirror, |_| path);
     }
     let text = Page::new()

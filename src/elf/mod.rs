@@ -23,3 +23,10 @@ fn c_string(bytes: &[u8], offset: usize) -> Option<&[u8]> {
     let rest = bytes.get(offset..)?;
     std::ffi::CStr::from_bytes_until_nul(&rest[..rest.len().min(LONGEST)]).ok().map(std::ffi::CStr::to_bytes)
 }
+
+/// The first bytes of a regular file, which tell a program from a script; zeros if it has none.
+pub fn head(path: &std::path::Path) -> [u8; 4] {
+    let mut magic = [0; 4];
+    let _ = path.is_file().then(|| std::io::Read::read_exact(&mut std::fs::File::open(path)?, &mut magic));
+    magic
+}

@@ -1,13 +1,12 @@
 //! `install --from ARCHIVE|DIR`.
 
-use std::io::Read;
 use std::path::Path;
 
 use super::obtain::{Obtained, Supplier};
 use crate::archive;
 use crate::candidate::Candidate;
 use crate::cause::Cause;
-use crate::checks::{Check, Layout, Name, Status};
+use crate::checks::{Check, Layout, Name, Parts, Status};
 use crate::error::{Error, Result};
 use crate::gfx::Backend;
 use crate::hint::Hint;
@@ -24,11 +23,9 @@ pub fn adopt(supplier: &Supplier, candidate: &Candidate, path: &Path) -> Result<
             let message = format!("`{name}` is part of the system's own `{root}`, which cannot be copied as a build");
             return Err(Error::usage(message).hint(Hint::VerifyInPlace));
         }
-        // Of a prefix, the sources and objects that may lie beside these are left behind.
-        let parts = ["bin", "lib", "lib64", ".kpack", "share", "etc", "ssl", "conda-meta"];
-        let is_wanted =
-            |inside: &Path| layout.root == layout.bin() || parts.iter().any(|part| inside.starts_with(part));
-        archive::copy_folder(&layout.root, &staging.files(), is_wanted).map(|files| (files.digest(), files))
+        let parts = Parts::of(&layout);
+        archive::copy_folder(&layout.root, &staging.files(), |inside| parts.includes(inside))
+            .map(|files| (files.digest(), files))
     }
     .map_err(|error| error.about(name))?;
 
@@ -50,9 +47,5 @@ pub fn adopt(supplier: &Supplier, candidate: &Candidate, path: &Path) -> Result<
 
 /// As opposed to a folder, or to the server itself.
 pub fn is_archive(path: &Path) -> bool {
-    let mut magic = [0; 4];
-    let is_program = path.is_file()
-        && std::fs::File::open(path).and_then(|mut file| file.read_exact(&mut magic)).is_ok()
-        && (magic == *b"\x7fELF" || magic.starts_with(b"#!"));
-    !path.is_dir() && !is_program
+    !path.is_dir() && !matches!(&crate::elf::head(path), b"\x7fELF" | [b'#', b'!', ..])
 }

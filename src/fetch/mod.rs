@@ -33,6 +33,13 @@ impl Location {
                 .hint(Hint::CorrectSetting)
         };
         if !text.contains("://") {
+            // A mistyped address must not be taken for a folder, and so be shown and stored with its login.
+            let has_login = text.split_once('@').is_some_and(|(login, _)| login.contains(':') || !login.contains('/'));
+            if (has_login || text.starts_with("http:") || text.starts_with("https:"))
+                && !std::path::Path::new(text).exists()
+            {
+                return Err(wrong());
+            }
             return std::path::absolute(text).map(Self::File).map_err(|_| wrong());
         }
         match Url::parse(text).map_err(|_| wrong())? {

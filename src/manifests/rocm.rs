@@ -13,6 +13,7 @@ pub struct Rocm {
     pub prefixes: Vec<String>,
     pub distro_folders: Vec<String>,
     pub private_folders: Vec<String>,
+    pub kernel_folders: Vec<String>,
     pub compilers: Vec<String>,
     pub cpu_features: Vec<String>,
 }

@@ -18,7 +18,9 @@ use crate::text;
 
 pub const FOLDER_IN_MIRROR: &str = "gfxup";
 pub const VERSION: &str = env!("CARGO_PKG_VERSION");
-const CHECKSUMS: &str = "SHA256SUMS";
+pub const CHECKSUMS: &str = "SHA256SUMS";
+pub const SCRIPT_NAME: &str = "install.sh";
+pub const SCRIPT: &[u8] = include_bytes!("../../scripts/install.sh");
 
 /// A release made of the running binary, with the checksums after the archive that they name.
 pub fn release_files() -> io::Result<[(String, Vec<u8>); 3]> {
@@ -27,11 +29,7 @@ pub fn release_files() -> io::Result<[(String, Vec<u8>); 3]> {
     let archive =
         archive::pack("/".as_ref(), &Inventory::default(), &[(OWN_NAME.as_ref(), &program)], gzip)?.finish()?;
     let checksums = format!("{}  {name}\n", Sha256::of(&archive));
-    Ok([
-        (name, archive),
-        (CHECKSUMS.into(), checksums.into()),
-        ("install.sh".into(), include_bytes!("../../scripts/install.sh").into()),
-    ])
+    Ok([(name, archive), (CHECKSUMS.into(), checksums.into()), (SCRIPT_NAME.into(), SCRIPT.into())])
 }
 
 /// Replaces this binary and the launchers if `release` has a newer version, which it returns.

@@ -12,7 +12,7 @@ pub fn prune(store: &Store, keep: Keep, progress: &dyn Progress) -> Result<Prune
         return Ok(Pruned::default());
     }
     let lock = store.lock(progress)?;
-    lock.workspace.clear();
+    store.clear_caches(&lock);
     let choices = store.choices()?.unwrap_or_default();
     let situation = situation::read(store, &Host::detect()?, &choices, Aim::Upgrade, Retry::Never)?;
     store.prune(&lock, select::to_remove(store.ids(), keep, &situation))

@@ -49,6 +49,10 @@ fn repair(run: &mut Run) -> Result<()> {
     if let Some(error) = store.active().err() {
         run.tell_repair(error.message);
     }
+    if store.was_dereferenced() {
+        run.story.changed = true;
+        run.tell_repair("`current` was a copy, and becomes a link again".into());
+    }
     let working = climb(run, Aim::Repair)?.ok_or_else(|| advice::nothing_passed(run))?;
     let same =
         before.filter(|before| working.candidate.record().is_some_and(|record| record.build.id == before.build.id));

@@ -7,12 +7,18 @@ use std::path::Path;
 
 pub const TEMPORARY: &str = ".gfxup-new-";
 
-/// Leaves a file that already says the same untouched. Returns whether it wrote.
-pub fn write(path: &Path, bytes: &[u8]) -> io::Result<bool> {
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Written {
+    Changed,
+    /// It said the same already, and was left untouched.
+    Same,
+}
+
+pub fn write(path: &Path, bytes: &[u8], mode: u32) -> io::Result<Written> {
     if path.is_file() && std::fs::read(path).is_ok_and(|present| present == bytes) {
-        return Ok(false);
+        return Ok(Written::Same);
     }
-    replace_with(path, 0o644, |file| file.write_all(bytes)).map(|()| true)
+    replace_with(path, mode, |file| file.write_all(bytes)).map(|()| Written::Changed)
 }
 
 pub fn copy(from: &Path, to: &Path, mode: u32) -> io::Result<()> {

@@ -4,7 +4,8 @@
 use std::os::unix::fs::{MetadataExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 
-use super::{Store, StoreLock, atomic, default_home, resolve};
+use super::location::{default_home, resolve};
+use super::{Store, StoreLock, atomic};
 use crate::cause::Cause;
 use crate::checks::is_llama_tool;
 use crate::digest::Sha256;
@@ -45,7 +46,7 @@ impl Store {
         let sha256 = Sha256::of_file(program)?;
         let mut is_sound = soundness(Some(sha256));
         if !is_sound(&own) {
-            atomic::copy(program, &own, 0o755)?;
+            atomic::copy(program, &own, self.mode(0o755))?;
         }
         // They share one read-only file, and gfxup has its own: writing to a launcher must not take the repair with it.
         let (mut sound, broken): (Vec<_>, Vec<_>) =
@@ -54,7 +55,7 @@ impl Store {
             let linked = sound
                 .first()
                 .and_then(|first| atomic::link(&launcher, |temporary| std::fs::hard_link(first, temporary)).ok());
-            linked.map_or_else(|| atomic::copy(program, &launcher, 0o555), Ok)?;
+            linked.map_or_else(|| atomic::copy(program, &launcher, self.mode(0o555)), Ok)?;
             sound.push(launcher);
         }
         self.change_state(lock, |state| state.launcher_sha256 = Some(sha256))?;

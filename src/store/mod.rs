@@ -5,17 +5,24 @@
 mod atomic;
 mod format;
 mod launchers;
+mod location;
+mod locking;
+mod ownership;
 mod records;
 mod removal;
 mod state;
 
-use std::fs::{File, TryLockError};
+use std::fs::File;
 use std::io;
 use std::path::{Path, PathBuf};
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
-pub use atomic::{copy as copy_atomically, replace_with, write as write_atomically};
+use rustix::fs::{CWD, Mode, RenameFlags, renameat_with};
+
+pub use atomic::{Written, copy as copy_atomically, replace_with, write as write_atomically};
 pub use launchers::OWN_NAME;
+pub use location::own_path;
+pub use locking::lock_file;
 pub use records::Receipts;
 pub use removal::Pruned;
 
@@ -27,6 +34,7 @@ use crate::error::{Error, Result};
 use crate::folder::names;
 use crate::gfx::Backend;
 use crate::hint::Hint;
+use crate::process::Scratch;
 use crate::progress::Progress;
 use crate::publisher::Tag;
 use crate::text;
@@ -34,6 +42,7 @@ use crate::workspace::{Staging, Workspace};
 
 const LOCK: &str = "gfxup-store.lock";
 const CURRENT: &str = "current";
+const STATE: &str = "state.json";
 /// Long enough to sit out another run's source build.
 const LONGEST_WAIT: Duration = Duration::from_secs(3600);
 
@@ -49,32 +58,12 @@ pub struct StoreLock {
 }
 
 impl Store {
-    /// `GFXUP_HOME`, else the store that this binary lives in, else the default.
-    pub fn locate() -> Result<Self> {
-        let named = std::env::var_os("GFXUP_HOME").filter(|home| !home.is_empty()).map(PathBuf::from);
-        let own = || Some(Self::around(&own_path().ok()?)?.home);
-        let home = named.or_else(own).or_else(default_home);
-        let home = resolve(
-            &home.ok_or_else(|| Error::usage("there is no home folder to keep builds in").hint(Hint::SetHome))?,
-        )?;
-        if home.to_str().is_none_or(|text| text.contains([':', ';', '\n'])) {
-            return Err(Error::usage(format!(
-                "the loader cannot search `{}`, as it has a `:`, a `;` or bytes that are not text",
-                home.display()
-            ))
-            .hint(Hint::SetHome));
-        }
-        Ok(Self { home })
-    }
-
-    /// The store in whose `bin` the program at `path` lies.
-    pub fn around(path: &Path) -> Option<Self> {
-        let home = path.parent().filter(|bin| bin.ends_with("bin"))?.parent()?;
-        Some(Self { home: home.into() }).filter(Self::exists)
+    fn at(home: PathBuf) -> Self {
+        Self { home }
     }
 
     pub fn exists(&self) -> bool {
-        self.home.join(LOCK).exists() || (self.home.join("builds").is_dir() && self.home.join(CURRENT).is_symlink())
+        self.home.join(LOCK).exists() || self.active_id().is_some() || !self.ids().is_empty()
     }
 
     pub fn home(&self) -> &Path {
@@ -96,7 +85,9 @@ impl Store {
 
     /// Waits for any other run, then clears what a killed one left.
     pub fn lock(&self, progress: &dyn Progress) -> Result<StoreLock> {
+        self.require_own_names()?;
         fs_err::create_dir_all(&self.home)?;
+        rustix::process::umask(Mode::from_raw_mode(self.umask()));
         let file =
             lock_file(&self.home.join(LOCK), LONGEST_WAIT, &|| progress.step("waiting for another gfxup to finish"))?;
         // A store that a later release has written to is not ours to change.
@@ -110,8 +101,18 @@ impl Store {
     }
 
     pub fn active_id(&self) -> Option<String> {
-        let target = self.home.join(CURRENT).read_link().ok()?;
-        Some(target.file_name()?.to_str()?.to_owned())
+        let current = self.home.join(CURRENT);
+        let Ok(target) = current.read_link() else { return self.id_of_copy(&current) };
+        let name = target
+            .file_name()?
+            .to_str()
+            .filter(|name| ownership::is_id(name) && target.parent().is_some_and(|builds| builds.ends_with("builds")));
+        name.map(str::to_owned)
+    }
+
+    /// Whether `current` is a copy of the active build, as `cp -L` leaves it, and no longer a link.
+    pub fn was_dereferenced(&self) -> bool {
+        !self.home.join(CURRENT).is_symlink() && self.active_id().is_some()
     }
 
     pub fn active(&self) -> Result<Record> {
@@ -135,7 +136,7 @@ impl Store {
     pub fn ids(&self) -> Vec<String> {
         let (active, history) = (self.active_id(), self.state().map(|state| state.history).unwrap_or_default());
         let is_build =
-            |id: &String| text::is_plain_name(id) && (self.receipt_path(id).exists() || self.record_path(id).exists());
+            |id: &String| ownership::is_id(id) && (self.receipt_path(id).exists() || self.record_path(id).exists());
         let mut ids: Vec<_> = names(&self.home.join("builds")).into_iter().filter(is_build).collect();
         ids.sort_by_key(|id| {
             (
@@ -176,9 +177,7 @@ impl Store {
             state.history.retain(|known| known != id);
             state.history.insert(0, id.clone());
         })?;
-        if self.active_id().as_ref() != Some(id) {
-            atomic::symlink(&Path::new("builds").join(id), &self.home.join(CURRENT))?;
-        }
+        self.point_at(id)?;
         self.change_state(lock, |state| state.choices = Some(record.choices.clone()))?;
         self.remove_launchers(lock, &record.facts.tools)
     }
@@ -191,58 +190,24 @@ impl Store {
         self.folder(id).exists().then_some(folder)
     }
 
+    fn point_at(&self, id: &str) -> Result<()> {
+        let (current, target) = (self.home.join(CURRENT), Path::new("builds").join(id));
+        if self.was_dereferenced() {
+            // A link cannot be renamed over a folder, but the two can trade places.
+            let bin = Scratch::inside(&self.home.join("staging"))?;
+            let link = bin.path().join(CURRENT);
+            fs_err::os::unix::fs::symlink(&target, &link)?;
+            if renameat_with(CWD, &link, CWD, &current, RenameFlags::EXCHANGE).is_err() {
+                fs_err::rename(&current, bin.path().join("copy"))?;
+            }
+        }
+        if current.read_link().ok().as_ref() != Some(&target) {
+            atomic::symlink(&target, &current)?;
+        }
+        Ok(())
+    }
+
     fn folder(&self, id: &str) -> PathBuf {
         self.home.join("builds").join(id)
     }
-}
-
-/// The running binary's path, even if an update has since replaced it.
-pub fn own_path() -> io::Result<PathBuf> {
-    let path = std::env::current_exe()?;
-    Ok(path.to_str().and_then(|text| text.strip_suffix(" (deleted)")).map_or(path.clone(), PathBuf::from))
-}
-
-/// Locks a file that is never deleted, calling `announce` if that means waiting.
-pub fn lock_file(path: &Path, patience: Duration, announce: &dyn Fn()) -> Result<File> {
-    let file = fs_err::OpenOptions::new().append(true).create(true).open(path)?.into_parts().0;
-    let (start, mut has_announced) = (Instant::now(), false);
-    loop {
-        match file.try_lock() {
-            Ok(()) => return Ok(file),
-            Err(TryLockError::Error(error)) => {
-                return Err(
-                    io::Error::new(error.kind(), format!("could not lock `{}`: {error}", path.display())).into()
-                );
-            }
-            Err(TryLockError::WouldBlock) if start.elapsed() > patience => {
-                return Err(Error::needs_user(
-                    Cause::STORE_BUSY,
-                    format!("another gfxup has held `{}` for too long", path.display()),
-                )
-                .hint(Hint::WaitForOtherRun));
-            }
-            Err(TryLockError::WouldBlock) if !std::mem::replace(&mut has_announced, true) => announce(),
-            Err(TryLockError::WouldBlock) => std::thread::sleep(Duration::from_millis(25)),
-        }
-    }
-}
-
-fn xdg(variable: &str, fallback: &str) -> Option<PathBuf> {
-    std::env::var_os(variable)
-        .map(PathBuf::from)
-        .filter(|path| path.is_absolute())
-        .or_else(|| Some(std::env::home_dir()?.join(fallback)))
-}
-
-fn default_home() -> Option<PathBuf> {
-    Some(xdg("XDG_DATA_HOME", ".local/share")?.join("gfxup"))
-}
-
-/// The canonical form of a path that may not exist yet.
-fn resolve(path: &Path) -> io::Result<PathBuf> {
-    let path = std::path::absolute(path)?;
-    let real = path
-        .ancestors()
-        .find_map(|existing| Some(existing.canonicalize().ok()?.join(path.strip_prefix(existing).ok()?)));
-    Ok(real.unwrap_or(path).components().collect())
 }

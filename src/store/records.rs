@@ -3,7 +3,7 @@
 use std::os::unix::fs::{DirBuilderExt, MetadataExt};
 use std::path::{Path, PathBuf};
 
-use super::format::{self, Receipt, read, write};
+use super::format::{self, Receipt, read};
 use super::{Store, StoreLock, atomic};
 use crate::archive::Inventory;
 use crate::build::Record;
@@ -38,6 +38,11 @@ impl Store {
         Ok(found)
     }
 
+    /// Which build `folder` is a copy of.
+    pub(super) fn id_of_copy(&self, folder: &Path) -> Option<String> {
+        Some(Record::from(read::<Receipt>(&folder.join("receipt.json")).ok()??.record).build.id)
+    }
+
     pub(super) fn latest_record(&self, id: &str) -> Result<Option<Record>> {
         Ok(read::<format::Record>(&self.record_path(id))?.map(Record::from))
     }
@@ -55,12 +60,12 @@ impl Store {
             (Some(_), None) => (&receipt, &spare),
             _ => return Ok(Receipts::Unchanged),
         };
-        atomic::write(to, &fs_err::read(from)?)?;
+        atomic::write(to, &fs_err::read(from)?, self.mode(0o644))?;
         Ok(if *to == receipt { Receipts::Restored } else { Receipts::Unchanged })
     }
 
     pub fn write_record(&self, record: &Record) -> Result<()> {
-        write(&self.record_path(&record.build.id), &format::Record::from(record.clone()))
+        self.write(&self.record_path(&record.build.id), &format::Record::from(record.clone()))
     }
 
     /// Where a launcher takes turns with others and notes a new proof: in the store, or in a folder of this user's
@@ -71,8 +76,9 @@ impl Store {
         }
         let user = rustix::process::geteuid().as_raw();
         let name = format!("gfxup-{user}-{}", Sha256::of(self.home.as_os_str().as_encoded_bytes()).short());
-        let places = [super::xdg("XDG_CACHE_HOME", ".cache"), Some(std::env::temp_dir()), Some("/dev/shm".into())];
-        places.into_iter().flatten().map(|place| Self { home: place.join(&name) }).find(|notebook| {
+        let places =
+            [super::location::xdg("XDG_CACHE_HOME", ".cache"), Some(std::env::temp_dir()), Some("/dev/shm".into())];
+        places.into_iter().flatten().map(|place| Self::at(place.join(&name))).find(|notebook| {
             // A record chooses libraries, so a folder that someone else made is not to be trusted.
             std::fs::DirBuilder::new().recursive(true).mode(0o700).create(notebook.home.join("records")).is_ok()
                 && notebook
@@ -91,7 +97,13 @@ impl Store {
         self.write_record(&record)?;
         let spare = self.spare_path(&record.build.id);
         let receipt = Receipt { record: record.into(), files: files.into() };
-        [staged.join("receipt.json"), spare].iter().try_for_each(|path| write(path, &receipt))
+        [staged.join("receipt.json"), spare].iter().try_for_each(|path| self.write(path, &receipt))
+    }
+
+    pub(super) fn write(&self, path: &Path, content: &impl serde::Serialize) -> Result<()> {
+        let text = format::render(content)
+            .map_err(|error| Error::usage(format!("could not write `{}`: {error}", path.display())))?;
+        Ok(atomic::write(path, text.as_bytes(), self.mode(0o644)).map(drop)?)
     }
 
     pub(super) fn receipt_path(&self, id: &str) -> PathBuf {

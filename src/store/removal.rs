@@ -2,7 +2,7 @@
 
 use std::fs::{File, TryLockError};
 
-use super::{CURRENT, LOCK, OWN_NAME, Store, StoreLock, atomic};
+use super::{CURRENT, LOCK, OWN_NAME, STATE, Store, StoreLock, atomic};
 use crate::cause::Cause;
 use crate::error::{Error, Result};
 use crate::folder::{delete, delete_where, names};
@@ -54,6 +54,19 @@ impl Store {
         File::open(self.folder(id)).is_ok_and(|folder| self.is_in_use(id, &folder))
     }
 
+    pub fn clear_caches(&self, lock: &StoreLock) {
+        lock.workspace.clear();
+        // gfxup 0.1 kept the channel's index, and nothing else, under a name that is not gfxup's alone.
+        let (old, index) = (self.home.join("conda-cache"), self.home.join("conda-cache/cache"));
+        let is_index = |name: &String| name.contains(".json") || name.ends_with(".solv") || name.ends_with(".lock");
+        if index.is_dir()
+            && names(&old).iter().all(|name| name == "cache" || name.starts_with("urls"))
+            && names(&index).iter().all(is_index)
+        {
+            delete(&old);
+        }
+    }
+
     pub fn uninstall(&self, lock: StoreLock) -> Result<()> {
         let ids = self.ids();
         let running: Vec<_> = ids.iter().filter(|id| self.is_running(id)).collect();
@@ -70,12 +83,12 @@ impl Store {
         for id in &ids {
             self.remove(&lock, id)?;
         }
-        lock.workspace.clear();
+        self.clear_caches(&lock);
         let files = [
             self.bin().join(OWN_NAME),
             self.proof_lock(),
             lock.workspace.build_log(),
-            self.home.join("state.json"),
+            self.home.join(STATE),
             self.home.join(LOCK),
         ];
         files.iter().for_each(|path| delete(path));
@@ -96,7 +109,11 @@ impl Store {
         // The active build's record outlives its folder, as it says where to get a fresh copy.
         let active = self.active_id();
         let records = self.home.join("records");
-        for id in names(&records).iter().filter_map(|name| name.strip_suffix(".spare")) {
+        for id in names(&records)
+            .iter()
+            .filter_map(|name| name.strip_suffix(".spare"))
+            .filter(|id| super::ownership::is_id(id))
+        {
             if !self.folder(id).exists() && active.as_deref() != Some(id) {
                 [self.record_path(id), self.spare_path(id)].iter().for_each(|path| delete(path));
             }

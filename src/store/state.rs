@@ -1,19 +1,19 @@
 //! Reads and changes `state.json`.
 
-use super::{Store, StoreLock, format};
+use super::{STATE, Store, StoreLock, format};
 use crate::choices::Choices;
 use crate::error::Result;
 use crate::state::State;
 
 impl Store {
     pub fn state(&self) -> Result<State> {
-        Ok(format::read::<format::State>(&self.home.join("state.json"))?.unwrap_or_default().into())
+        Ok(format::read::<format::State>(&self.home.join(STATE))?.unwrap_or_default().into())
     }
 
     pub fn change_state(&self, _: &StoreLock, change: impl FnOnce(&mut State)) -> Result<()> {
         let mut state = self.state()?;
         change(&mut state);
-        format::write(&self.home.join("state.json"), &format::State::from(state))
+        self.write(&self.home.join(STATE), &format::State::from(state))
     }
 
     /// What the user last asked of `install`. The active build carries it, so that one rename switches both.

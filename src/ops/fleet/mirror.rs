@@ -14,7 +14,12 @@ use crate::evaluate::Acquirer;
 use crate::ops::itself;
 use crate::progress::Progress;
 use crate::publisher::{Asset, Catalog, PACKED, pinned};
-use crate::store::{self, write_atomically};
+use crate::store::{self, Written, write_atomically};
+
+/// Holds the hash of the `install.sh` that gfxup wrote last.
+const WRITTEN: &str = ".gfxup-written";
+/// The hash of gfxup 0.1's, which left no such note.
+const FIRST_SCRIPT: &str = "9ac486a22543820512053941eec851637af47ac94557189fb588fdf2dcba20dd";
 
 pub struct Mirror {
     folder: PathBuf,
@@ -69,7 +74,7 @@ impl Mirror {
     }
 
     /// Writes the bootstrap and then the index. With `only`, what that supersedes is removed afterwards.
-    pub fn publish(&mut self, only: Option<&[Asset]>) -> Result<()> {
+    pub fn publish(&mut self, only: Option<&[Asset]>, progress: &dyn Progress) -> Result<()> {
         let is_kept = |asset: &Asset| {
             asset.publisher == PACKED
                 || only.is_none_or(|wanted| {
@@ -79,13 +84,9 @@ impl Mirror {
         };
         let dropped: Vec<_> = self.assets.extract_if(.., |asset| !is_kept(asset)).collect();
         self.assets.sort_by_key(|asset| (asset.publisher.clone(), Reverse(asset.tag.number())));
-        make_public_folder(&self.folder.join(itself::FOLDER_IN_MIRROR))?;
-        let bootstrap =
-            itself::release_files()?.map(|(name, bytes)| (Path::new(itself::FOLDER_IN_MIRROR).join(name), bytes));
+        self.write_bootstrap(progress)?;
         let index = pinned::render("A gfxup mirror. Use it with `gfxup install --mirror`.", self.assets.clone());
-        for (name, bytes) in bootstrap.into_iter().chain([(pinned::INDEX.into(), index.into_bytes())]) {
-            self.has_changed |= write_atomically(&self.folder.join(name), &bytes)?;
-        }
+        self.write(pinned::INDEX.as_ref(), index.as_bytes())?;
         for name in dropped
             .iter()
             .map(pinned::path_in_mirror)
@@ -95,6 +96,32 @@ impl Mirror {
             // One that is already gone is no loss, and a folder with another name of the same file stays.
             let _ = std::fs::remove_file(&path).and_then(|()| std::fs::remove_dir(path.parent().unwrap_or(&path)));
         }
+        Ok(())
+    }
+
+    /// Leaves the folder alone if it has a script or checksums that no gfxup wrote there.
+    fn write_bootstrap(&mut self, progress: &dyn Progress) -> Result<()> {
+        let (inside, files) = (Path::new(itself::FOLDER_IN_MIRROR), itself::release_files()?);
+        let (folder, script) = (self.folder.join(inside), Sha256::of(itself::SCRIPT));
+        let noted = std::fs::read_to_string(folder.join(WRITTEN)).unwrap_or_default();
+        let is_ours = match Sha256::of_file(&folder.join(itself::SCRIPT_NAME)) {
+            Ok(found) => found == script || [FIRST_SCRIPT, noted.trim()].contains(&found.to_string().as_str()),
+            Err(_) => !noted.is_empty() || !folder.join(itself::CHECKSUMS).exists(),
+        };
+        if !is_ours {
+            progress.warn(&format!(
+                "`{}` holds files that gfxup did not write, so its bootstrap is not put there",
+                folder.display()
+            ));
+            return Ok(());
+        }
+        make_public_folder(&folder)?;
+        let mut files = files.into_iter().chain([(WRITTEN.into(), format!("{script}\n").into_bytes())]);
+        files.try_for_each(|(name, bytes)| self.write(&inside.join(name), &bytes))
+    }
+
+    fn write(&mut self, name: &Path, bytes: &[u8]) -> Result<()> {
+        self.has_changed |= write_atomically(&self.folder.join(name), bytes, 0o644)? == Written::Changed;
         Ok(())
     }
 }

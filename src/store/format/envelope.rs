@@ -1,51 +1,100 @@
-//! The wrapping that every file of the store has.
+//! Every file of the store is its content under a format version and a hash, which exposes even one flipped bit.
 
+use std::io::ErrorKind;
 use std::path::Path;
 
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
+use serde_json::value::RawValue;
 
 use crate::digest::Sha256;
 use crate::error::{Error, Result};
-use crate::store::atomic;
 
-const SCHEMA: u64 = 1;
+const NEWEST: u64 = 1;
 
-/// Every file of the store is its content under a format version and a hash, which exposes even one flipped bit.
 #[derive(Serialize, Deserialize)]
 struct Envelope {
     schema: u64,
     sha256: Sha256,
-    content: Box<serde_json::value::RawValue>,
+    content: Box<RawValue>,
 }
 
-/// `None` if the file is missing or damaged. Another version is an error, so that it is never "mended".
+/// Version 1's hash leaves the version out. Every later one's covers it.
+fn seal(schema: u64, content: &RawValue) -> Sha256 {
+    if schema == 1 { Sha256::of(content.get()) } else { Sha256::of(format!("{schema}\n{}", content.get())) }
+}
+
+#[derive(Debug, PartialEq)]
+enum Opened {
+    Content(String),
+    Damaged,
+    Newer(u64),
+}
+
+/// `None` if the file is missing or damaged. A later version is an error, so that it is never "mended", and so is
+/// trouble in reading.
 pub fn read<T: DeserializeOwned>(path: &Path) -> Result<Option<T>> {
+    let bytes = match fs_err::read(path) {
+        Err(error)
+            if [ErrorKind::NotFound, ErrorKind::NotADirectory, ErrorKind::IsADirectory].contains(&error.kind()) =>
+        {
+            return Ok(None);
+        }
+        bytes => bytes?,
+    };
+    match open(&bytes) {
+        Opened::Content(content) => Ok(serde_json::from_str(&content).ok()),
+        Opened::Damaged => Ok(None),
+        Opened::Newer(schema) => Err(Error::newer_format(format!("`{}`", path.display()), schema)),
+    }
+}
+
+fn open(bytes: &[u8]) -> Opened {
     #[derive(Deserialize)]
     struct Versioned {
         schema: u64,
     }
-    let bytes = match fs_err::read(path) {
-        Err(error) if error.kind() == std::io::ErrorKind::PermissionDenied => return Err(error.into()),
-        bytes => bytes.unwrap_or_default(),
-    };
-    let envelope = serde_json::from_slice::<Envelope>(&bytes).ok().filter(|envelope| envelope.schema == SCHEMA);
-    match (envelope, serde_json::from_slice::<Versioned>(&bytes)) {
-        (Some(Envelope { sha256, content, .. }), _) if Sha256::of(content.get()) == sha256 => {
-            Ok(serde_json::from_str(content.get()).ok())
-        }
-        (None, Ok(Versioned { schema })) if schema > SCHEMA => {
-            Err(Error::newer_format(format!("`{}`", path.display()), schema))
-        }
-        _ => Ok(None),
+    let Ok(Versioned { schema }) = serde_json::from_slice(bytes) else { return Opened::Damaged };
+    let envelope = serde_json::from_slice::<Envelope>(bytes).ok();
+    let is_sealed_as =
+        |version| envelope.as_ref().is_some_and(|envelope| seal(version, &envelope.content) == envelope.sha256);
+    let is_flipped = |known: u64| schema < 10 && (known ^ schema).count_ones() == 1 && is_sealed_as(known);
+    match &envelope {
+        _ if schema > NEWEST && !(1..=NEWEST).any(is_flipped) => Opened::Newer(schema),
+        Some(envelope) if is_sealed_as(schema) => Opened::Content(envelope.content.get().into()),
+        _ => Opened::Damaged,
     }
 }
 
-pub fn write<T: Serialize>(path: &Path, content: &T) -> Result<()> {
-    let render = || {
-        let content = serde_json::value::RawValue::from_string(serde_json::to_string_pretty(content)?)?;
-        serde_json::to_string(&Envelope { schema: SCHEMA, sha256: Sha256::of(content.get()), content })
-    };
-    let text = render().map_err(|error| Error::usage(format!("could not write `{}`: {error}", path.display())))? + "\n";
-    Ok(atomic::write(path, text.as_bytes()).map(drop)?)
+pub fn render<T: Serialize>(content: &T) -> serde_json::Result<String> {
+    let content = RawValue::from_string(serde_json::to_string_pretty(content)?)?;
+    Ok(serde_json::to_string(&Envelope { schema: 1, sha256: seal(1, &content), content })? + "\n")
+}
+
+/// Whether `bytes` are some other program's JSON, rather than ours or what is left of ours.
+pub fn is_foreign(bytes: &[u8]) -> bool {
+    let fields = serde_json::from_slice::<serde_json::Map<_, _>>(bytes).unwrap_or_default();
+    !fields.is_empty() && !["schema", "sha256", "content"].iter().any(|ours| fields.contains_key(*ours))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn no_flipped_bit_reads_as_other_content_or_as_a_newer_version() {
+        let whole = render(&["a", "b"]).unwrap().into_bytes();
+        for bit in 0..whole.len() * 8 {
+            let mut bytes = whole.clone();
+            bytes[bit / 8] ^= 1 << (bit % 8);
+            assert!([Opened::Damaged, open(&whole)].contains(&open(&bytes)), "bit {bit}");
+        }
+    }
+
+    #[test]
+    fn a_later_version_is_known_by_its_own_seal() {
+        let content = RawValue::from_string("[]".into()).unwrap();
+        let later = serde_json::to_vec(&Envelope { schema: 3, sha256: seal(3, &content), content }).unwrap();
+        assert_eq!(open(&later), Opened::Newer(3));
+    }
 }

@@ -8,7 +8,7 @@ mod envelope;
 mod record;
 mod state;
 
-pub use envelope::{read, write};
+pub use envelope::{is_foreign, read, render};
 pub use record::{Receipt, Record};
 pub use state::State;
 

@@ -1,0 +1,35 @@
+//! Taking turns through a file lock.
+
+use std::fs::{File, TryLockError};
+use std::io;
+use std::path::Path;
+use std::time::{Duration, Instant};
+
+use crate::cause::Cause;
+use crate::error::{Error, Result};
+use crate::hint::Hint;
+
+/// Locks a file that is never deleted, calling `announce` if that means waiting.
+pub fn lock_file(path: &Path, patience: Duration, announce: &dyn Fn()) -> Result<File> {
+    let file = fs_err::OpenOptions::new().append(true).create(true).open(path)?.into_parts().0;
+    let (start, mut has_announced) = (Instant::now(), false);
+    loop {
+        match file.try_lock() {
+            Ok(()) => return Ok(file),
+            Err(TryLockError::Error(error)) => {
+                return Err(
+                    io::Error::new(error.kind(), format!("could not lock `{}`: {error}", path.display())).into()
+                );
+            }
+            Err(TryLockError::WouldBlock) if start.elapsed() > patience => {
+                return Err(Error::needs_user(
+                    Cause::STORE_BUSY,
+                    format!("another gfxup has held `{}` for too long", path.display()),
+                )
+                .hint(Hint::WaitForOtherRun));
+            }
+            Err(TryLockError::WouldBlock) if !std::mem::replace(&mut has_announced, true) => announce(),
+            Err(TryLockError::WouldBlock) => std::thread::sleep(Duration::from_millis(25)),
+        }
+    }
+}
