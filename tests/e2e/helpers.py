@@ -1,3 +1,4 @@
+import contextlib
 import os
 from pathlib import Path
 
@@ -30,3 +31,11 @@ def snapshot(folder):
 def leftovers(world):
     """What a finished run must not leave in the store."""
     return [*world.store.glob("staging/*"), *world.store.glob("downloads/*"), *world.store.rglob(".gfxup-new-*")]
+
+
+def has_probe(world):
+    lines = []
+    for pid in world.processes():
+        with contextlib.suppress(OSError):
+            lines.append(Path(f"/proc/{pid}/cmdline").read_bytes())
+    return any(b"probe.gguf" in line for line in lines)

@@ -11,7 +11,7 @@ from pathlib import Path
 
 import pytest
 
-from helpers import build_number, flip_bit, leftovers
+from helpers import build_number, flip_bit, has_probe, leftovers
 from rig.bundles import Bundle
 from rig.terminal import Terminal
 from rig.world import wait_for
@@ -105,14 +105,6 @@ def test_eight_runs_at_once(installed):
     assert [run.returncode for run in runs] == [0] * 8
     assert installed.active()["tag"].startswith("b10069") and not leftovers(installed)
     assert installed.github.archive_bytes == Bundle("gfx120X").archive(top="b5").stat().st_size
-
-
-def has_probe(world):
-    lines = []
-    for pid in world.processes():
-        with contextlib.suppress(OSError):
-            lines.append(Path(f"/proc/{pid}/cmdline").read_bytes())
-    return any(b"probe.gguf" in line for line in lines)
 
 
 @pytest.mark.parametrize("moment", ["download", "probe"])

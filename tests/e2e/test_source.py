@@ -95,19 +95,13 @@ def test_an_interrupted_build_resumes(world, published, stop):
     assert world.github.archive_bytes == fetched
 
 
-def test_a_git_ref_is_built_and_followed(world, tree):
-    def commit():
-        identity = ["-c", "user.name=rig", "-c", "user.email=rig@example.invalid"]
-        sh("git", *identity, "commit", "--allow-empty", "-qm", "change", cwd=tree)
-        return sh("git", "rev-parse", "HEAD", cwd=tree).strip()
-
-    sh("git", "init", "-qb", "topic", cwd=tree)
-    sh("git", "-c", "core.compression=0", "add", ".", cwd=tree)
-    first = commit()
+def test_a_git_ref_is_built_and_followed(world):
+    tree = source_tree.repository(world.root / "llama source")
+    first = source_tree.commit(tree)
     answer = world.json("install", "--backend", "cpu", "--source", f"{tree.as_uri()}#topic")
     assert answer["build"]["commit"] == first and "GGML_HIP=ON" not in settings(answer)
     assert world.json("update")["changed"] is False
-    second = commit()
+    second = source_tree.commit(tree)
     assert world.json("update")["build"]["commit"] == second
     world.json("install", "--backend", "cpu", "--source", f"{tree.as_uri()}#absent", code=3)
 

@@ -36,6 +36,9 @@ class GitHub:
     """Each archive request in turn is dropped after this many bytes."""
     bytes_per_second: int = 0
     """For each connection; 0 is unthrottled."""
+    drips: str | None = None
+    """Files whose names end so are sent at a byte a second."""
+    dripping: int = 0
     requests: list[tuple[str, dict[str, str]]] = field(default_factory=list)
     archive_bytes: int = 0
     tls: ssl.SSLContext | None = None
@@ -130,6 +133,11 @@ class Handler(BaseHTTPRequestHandler):
             self.reply(200, "", size, ETag=etag)
         if self.command == "HEAD":
             return
+        if hub.drips and name.endswith(hub.drips):
+            hub.dripping += 1
+            for byte in path.read_bytes()[start:end]:
+                self.wfile.write(bytes([byte]))
+                time.sleep(1)
         is_archive = not name.endswith((".json", ".txt"))
         if is_archive and hub.cut_after and (stop := start + hub.cut_after.pop(0)) < end:
             end, self.close_connection = stop, True

@@ -4,7 +4,7 @@ import shutil
 from pathlib import Path
 
 from .bundles import ALL_TARGETS, SIM, Bundle, fatbin_assembly, ggml_flags
-from .parts import llama
+from .parts import llama, sh
 from .world import World
 
 PROJECT = """\
@@ -47,6 +47,20 @@ def write(tree: Path) -> Path:
     (tree / "last.sh").write_text('eval "$LAST_BUILD_STEP"\n')
     (tree / "CMakeLists.txt").write_text(project)
     return tree
+
+
+def repository(tree: Path) -> Path:
+    """The project in git, with one commit on the branch `topic`."""
+    sh("git", "init", "-qb", "topic", cwd=write(tree))
+    sh("git", "-c", "core.compression=0", "add", ".", cwd=tree)
+    commit(tree)
+    return tree
+
+
+def commit(tree: Path) -> str:
+    identity = ["-c", "user.name=rig", "-c", "user.email=rig@example.invalid"]
+    sh("git", *identity, "commit", "--allow-empty", "-qm", "change", cwd=tree)
+    return sh("git", "rev-parse", "HEAD", cwd=tree).strip()
 
 
 def install_toolchain(world: World, compiler: str = "exit 0", **rocm: str) -> Path:
