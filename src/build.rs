@@ -5,12 +5,13 @@ use std::path::PathBuf;
 use serde::Serialize;
 
 use crate::cause::Cause;
-use crate::checks::{Facts, Goal, Proof, Proven};
+use crate::checks::{Facts, Flaw, Goal, Proof, Proven};
 use crate::choices::Choices;
-use crate::digest::Sha256;
+use crate::digest::{Key, Sha256};
 use crate::environment::{Plan, VULKAN_DRIVER_CHOICE};
 use crate::gfx::{Backend, Gfx};
-use crate::host::{Host, Lineup, Presence, Sysroot, Topology, spelled, stamp};
+use crate::host::{GpuChoice, Host, Lineup, Presence, Sysroot, Topology, spelled, stamp};
+use crate::manifests::agreement;
 use crate::publisher::{Asset, Tag};
 use crate::text;
 
@@ -63,6 +64,10 @@ pub struct Record {
     pub fingerprint: Option<Sha256>,
     /// Why that proof failed, if it did.
     pub failure: Option<Failure>,
+    /// `None` if `agreement` has never run.
+    pub flaws: Option<Vec<Flaw>>,
+    /// Of the host, the GPUs and the cases with which it last did.
+    pub flaws_key: Option<Sha256>,
     /// The GPUs of the last proof that passed. Records of gfxup 0.1 lack it.
     pub lineup: Option<Lineup>,
     /// The days on which a passing kind of failure has struck since the last verdict.
@@ -110,12 +115,23 @@ impl Sound {
         };
         let can_be_finished = record.proof < record.wanted && !topology.gpus.is_empty();
         let fingerprint = (!can_be_finished).then(|| record.fingerprint_of(topology, &host.root));
-        Self(Record { fingerprint, ..record })
+        let flaws = proven.flaws().map(<[_]>::to_vec);
+        Self(Record {
+            fingerprint,
+            flaws_key: flaws.as_ref().map(|_| record.key_for_flaws(host, &plan.gpus)),
+            flaws,
+            ..record
+        })
     }
 
     pub fn again(record: &Record, proven: &Proven, host: &Host, choices: &Choices) -> Self {
         let build = Build { choices: choices.without_secrets(), ..record.build.clone() };
-        Self(Record { build: record.build.clone(), ..Self::first(build, proven, host).0 })
+        let mut renewed = Record { build: record.build.clone(), ..Self::first(build, proven, host).0 };
+        // Until they are measured again, the old flaws are the best guess.
+        if renewed.flaws.is_none() && renewed.plan.label() == record.plan.label() {
+            (renewed.flaws, renewed.flaws_key) = (record.flaws.clone(), record.flaws_key);
+        }
+        Self(renewed)
     }
 
     /// By its last proof, if that passed and the host has not changed since.
@@ -141,6 +157,8 @@ impl Record {
             watched: Vec::new(),
             fingerprint: None,
             failure: None,
+            flaws: None,
+            flaws_key: None,
             lineup: None,
             bad_days: Vec::new(),
             put_off: None,
@@ -162,6 +180,17 @@ impl Record {
     pub fn after_bad_day(&self, day: Day) -> Self {
         let others = self.bad_days.iter().copied().filter(|known| *known != day);
         Self { bad_days: others.chain([day]).collect(), ..self.clone() }
+    }
+
+    /// Its flaws, if measuring them again on these GPUs would tell nothing new.
+    pub fn known_flaws(&self, host: &Host, gpus: &[GpuChoice]) -> Option<Vec<Flaw>> {
+        self.flaws.clone().filter(|_| self.failure.is_none() && self.flaws_key == Some(self.key_for_flaws(host, gpus)))
+    }
+
+    fn key_for_flaws(&self, host: &Host, gpus: &[GpuChoice]) -> Sha256 {
+        let key =
+            Key::default().with(self.fingerprint_of(&host.topology, &host.root)).with_all(host.topology.select(gpus));
+        key.with_all(agreement::TEXTS).finish()
     }
 
     /// What it has shown before, to be shown again starting with the same ordering.

@@ -58,6 +58,8 @@ pub enum Lasting {
     Libraries,
     /// A hold: until the host, the choices or the active build changes.
     Hold,
+    /// Likewise, for a flawed build that `install` passed over for the active one.
+    Outdone,
 }
 
 impl Candidate {

@@ -45,6 +45,7 @@ causes! {
     MISSING_TOOLCHAIN = "missing-toolchain",
     MODIFIED_FILES = "modified-files",
     NETWORK = "network",
+    NEW_FLAW = "new-flaw",
     NOEXEC = "noexec",
     NOT_INSTALLED = "not-installed",
     NO_CANDIDATE = "no-candidate",
@@ -78,7 +79,12 @@ causes! {
 
 impl Cause {
     /// What `update --accept` can override.
-    pub const HOLDS: [Self; 1] = [Self::MISSING_FEATURE];
+    pub const HOLDS: [Self; 2] = [Self::MISSING_FEATURE, Self::NEW_FLAW];
+
+    /// These can take a desktop with them.
+    pub fn is_hang(&self) -> bool {
+        [Self::GPU_HANG, Self::VULKAN_DEVICE_LOST].contains(self)
+    }
 }
 
 impl fmt::Display for Cause {

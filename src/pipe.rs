@@ -42,6 +42,14 @@ pub fn join<T>(thread: ScopedJoinHandle<'_, T>) -> T {
     thread.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic))
 }
 
+/// Runs `first` on a thread of its own while `second` runs here.
+pub fn side_by_side<A: Send, B>(first: impl FnOnce() -> A + Send, second: impl FnOnce() -> B) -> io::Result<(A, B)> {
+    std::thread::scope(|scope| {
+        let (thread, second) = (Builder::new().spawn_scoped(scope, first)?, second());
+        Ok((join(thread), second))
+    })
+}
+
 /// Applies `work` to the items on all cores, starting them in order. The first error stops the rest.
 pub fn try_map_parallel<T: Sync, U: Send, E: Send + From<io::Error>>(
     items: &[T],

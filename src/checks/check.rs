@@ -2,6 +2,7 @@
 
 use serde::Serialize;
 
+use super::flaw::Flaw;
 use crate::cause::Cause;
 use crate::environment::Ordering;
 
@@ -17,6 +18,7 @@ pub enum Name {
     Devices,
     Inference,
     Features,
+    Agreement,
     Model,
     Rpc,
 }
@@ -60,6 +62,9 @@ pub struct Check {
     /// What a package might supply.
     #[serde(skip)]
     pub missing: Vec<String>,
+    /// What `agreement` found, if it ran.
+    #[serde(skip)]
+    pub flaws: Option<Vec<Flaw>>,
 }
 
 impl Check {
@@ -74,6 +79,7 @@ impl Check {
             detail: detail.into(),
             fault,
             missing: Vec::new(),
+            flaws: None,
         }
     }
 
@@ -99,6 +105,20 @@ impl Check {
     #[must_use]
     pub(super) fn into_answer(self) -> Self {
         Self { fault: self.fault.map(|fault| if fault <= Fault::Hasty { Fault::Build } else { fault }), ..self }
+    }
+
+    /// For `--require agreement`, under which a flaw does not pass, and neither does not knowing.
+    #[must_use]
+    pub(super) fn demanded(self) -> Self {
+        match self.flaws.as_deref() {
+            Some([first, ..]) => {
+                Self { fault: Some(Fault::Build), status: Status::Failed, cause: Some(first.cause.clone()), ..self }
+            }
+            Some([]) if self.status == Status::Unknown => {
+                Self { fault: Some(Fault::Untestable), cause: Some(Cause::PROBE_REFUSED), ..self }
+            }
+            _ => self,
+        }
     }
 
     pub fn blocks(&self) -> bool {

@@ -2,7 +2,8 @@
 
 use std::collections::BTreeSet;
 
-use super::{Check, Name, Status};
+use super::runner::Runner;
+use super::{AGREEMENT, Check, Name, Status};
 use crate::cause::Cause;
 use crate::text;
 
@@ -53,12 +54,23 @@ impl Facts {
         self.features = found.into_iter().filter(|(_, is_there)| *is_there).map(|(name, _)| name.into()).collect();
     }
 
+    /// Newer builds list `--rpc` whether or not they have the backend. An address without a port contacts nobody.
+    pub(super) fn confirm_rpc(&mut self, runner: &Runner) -> std::io::Result<()> {
+        if self.has_flag("--rpc") {
+            let said = runner.run_with(&["--rpc", "none", "--version"], &[("GGML_NO_BACKTRACE", "1")])?.log();
+            let lacks_it = ["RPC not supported", "failed to find RPC"].iter().any(|refusal| said.contains(refusal));
+            self.features.retain(|feature| feature != "rpc" || !lacks_it);
+        }
+        Ok(())
+    }
+
     pub fn has_flag(&self, flag: &str) -> bool {
         self.flags.iter().any(|known| known == flag)
     }
 
+    /// `agreement` is left to its own check.
     pub fn provides(&self, wanted: &String) -> bool {
-        self.features.contains(wanted) || self.tools.contains(wanted)
+        wanted == AGREEMENT || self.features.contains(wanted) || self.tools.contains(wanted)
     }
 
     /// The features and main tools that `before` has and this build lacks.

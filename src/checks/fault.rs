@@ -8,8 +8,9 @@ use crate::diagnose::{self, Confidence};
 use crate::process::{Deadline, Ending, Limit, Output};
 use crate::text;
 
-/// A cold Vulkan shader cache has taken a minute on a slow device. A process that sits idle is given up on far sooner.
-pub const PATIENCE: Deadline = Deadline { total: Duration::from_secs(240), idle: Duration::from_secs(25) };
+/// A cold Vulkan shader cache has taken a minute on a slow device. A process that gets nowhere is given up on far sooner.
+pub const PATIENCE: Deadline =
+    Deadline { total: Duration::from_secs(240), idle: Duration::from_secs(25), spinning: Duration::from_secs(30) };
 
 /// What a sound build can meet on a bad night.
 const PASSING: [Cause; 5] =
@@ -23,10 +24,24 @@ pub fn of_run(name: Name, seen: &str, output: &Output, fallback: Cause, deadline
         Some(cause) => (cause, diagnosis.evidence.first().cloned().filter(|line| !line.starts_with("the process"))),
         // After a signal, the last line printed is only where it had got to.
         None if output.ending.signal().is_some_and(|signal| signal.0 != libc::SIGABRT) => (fallback, None),
-        None => (fallback, output.stderr.lines().rev().find(|line| !line.trim().is_empty()).map(text::excerpt)),
+        None => (fallback, last_words(&output.stderr)),
     };
     let (cause, fault) = assign(cause, output.ending, deadline);
     Check::stopped(name, fault, cause, line.map_or(seen.into(), |line| format!("{seen}: {line}")))
+}
+
+/// An assertion, which the logger's own thread may have followed with older lines. Else the last complaint near the end,
+/// or the last line that is more than a fragment.
+fn last_words(log: &str) -> Option<String> {
+    let lines = || log.lines().rev().filter(|line| line.split_whitespace().count() > 2);
+    let is_complaint =
+        |line: &&str| ["error", "failed", "what()"].iter().any(|word| line.to_lowercase().contains(word));
+    let assertion = lines()
+        .find(|line| line.contains("GGML_ASSERT"))
+        .and_then(|line| line.rsplit_once(": GGML_"))
+        .map(|(place, rest)| format!("{}: GGML_{rest}", place.rsplit('/').next().unwrap_or(place)));
+    let line = lines().take(12).find(is_complaint).or_else(|| lines().next()).or(log.lines().last());
+    assertion.as_deref().or(line).map(text::excerpt)
 }
 
 /// Under a tight `limit`, a failure that it could explain says nothing of the build.

@@ -9,6 +9,7 @@ use serde::Deserialize;
 use serde_json::{Value, json};
 
 use super::devices::Device;
+use super::placement::{Flags, place, verbosity};
 use super::runner::{Conversation, Owner, Runner};
 use super::{Check, Facts, Fault, Name, Status};
 use crate::cause::Cause;
@@ -59,11 +60,7 @@ impl<'a> Probe<'a> {
 
     /// Generates on `devices`, or with none on the CPU. `None` if the answer is right and came from there.
     pub fn attempt(&self, name: Name, devices: &[Device], first_flags: &[&str]) -> io::Result<Option<Check>> {
-        let place = if devices.is_empty() {
-            "the CPU".into()
-        } else {
-            text::join(devices.iter().map(|device| &device.name), " and ")
-        };
+        let place = place(devices);
         let generation = self.generate(devices, first_flags)?;
         let answer = match &generation.answer {
             Ok(answer) => answer,
@@ -123,33 +120,11 @@ impl<'a> Probe<'a> {
     }
 
     fn generate(&self, devices: &[Device], first_flags: &[&str]) -> io::Result<Conversation<String>> {
-        let mut arguments: Vec<OsString> = first_flags.iter().map(Into::into).collect();
-        arguments.extend(["-m".into(), self.runner.file("probe.gguf").into()]);
-        let names =
-            if devices.is_empty() { "none".into() } else { text::join(devices.iter().map(|device| &device.name), ",") };
-        let mut add = |long: &str, words: &[&str]| {
-            // With no `--help` to go by, all that can be done is to try.
-            if self.facts.has_flag(long) || (self.facts.flags.is_empty() && long != "--fit") {
-                arguments.extend(words.iter().map(Into::into));
-            }
-        };
-        add("--ctx-size", &["-c", "256"]);
-        add("--parallel", &["-np", "1"]);
-        add("--threads", &["-t", "1"]);
-        add("--n-gpu-layers", &["-ngl", if devices.is_empty() { "0" } else { "99" }]);
-        add("--device", &["--device", &names]);
-        add("--fit", &["--fit", "off"]);
-        if devices.len() > 1 {
-            // Left to go by free memory, a large GPU beside a small one would take every layer.
-            add("--split-mode", &["-sm", "layer"]);
-            add("--tensor-split", &["-ts", &vec!["1"; devices.len()].join(",")]);
-        }
-        if let ([only], false) = (devices, self.facts.has_flag("--device") || self.facts.flags.is_empty()) {
-            add("--main-gpu", &["-sm", "none", "-mg", only.name.trim_start_matches(char::is_alphabetic)]);
-        }
-        arguments.extend(verbosity(self.facts));
+        let mut flags = Flags::placing(&self.runner.file("probe.gguf"), self.facts, devices, |_| 1);
+        flags.add("--ctx-size", &["-c", "256"]);
+        let arguments: Vec<OsString> = first_flags.iter().map(Into::into).chain(flags.words).collect();
         let body = json!({"prompt": self.question.prompt, "n_predict": self.question.expected.len(), "temperature": 0});
-        self.runner.converse(Owner::Gfxup, &arguments, |server| complete(server, &body))
+        self.runner.converse(Owner::Probe, &arguments, |server| complete(server, &body))
     }
 }
 
@@ -194,11 +169,6 @@ pub fn check_model(
 
 fn complete(server: &mut Server, body: &Value) -> Result<String, Mishap> {
     Ok(server.ask("completion", body)?["content"].as_str().unwrap_or_default().into())
-}
-
-/// Recent builds log where the weights are only from level 4.
-fn verbosity(facts: &Facts) -> Vec<OsString> {
-    if facts.has_flag("--log-verbosity") { vec!["-lv".into(), "4".into()] } else { vec!["--verbose".into()] }
 }
 
 /// Whether the build refused our flags or our model file in good order, which says nothing of the GPU.

@@ -4,21 +4,18 @@ use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 
 use super::layout::Layout;
+use super::tensile::{self, Stock};
 use super::{Check, Goal, Name, Status};
 use crate::cause::Cause;
 use crate::elf::kpack;
 use crate::elf::loader::{Closure, Loaded};
 use crate::elf::offload::{self, DeviceCode, TargetId};
-use crate::environment::{self, Inherited, names_target};
+use crate::environment::{self, Inherited};
 use crate::folder::names;
 use crate::gfx::Gfx;
 use crate::manifests::rocm::is_rocm_library;
 use crate::manifests::targets;
 use crate::text;
-
-/// Where rocBLAS looks, from its own folder, in order.
-const BLAS_FOLDERS: [&str; 5] =
-    ["../../Tensile/library", "library", "../rocblas/library", "../Tensile/library", "rocblas/library"];
 
 pub struct Kernels<'a> {
     pub layout: &'a Layout,
@@ -192,17 +189,9 @@ impl Kernels<'_> {
         if ships_blas || is_here { Status::Failed } else { Status::Warning }
     }
 
-    /// rocBLAS opens these at the first matrix product, and aborts if they are missing.
     fn blas_files(&self, blas: &Loaded, gfx: Gfx) -> Option<Check> {
-        let lib = folder_of(blas);
-        // Debian adds a version folder.
-        let versioned = names(&lib.join("rocblas"))
-            .into_iter()
-            .rev()
-            .map(|version| lib.join("rocblas").join(version).join("library"));
-        let mut usual = BLAS_FOLDERS.iter().map(|folder| lib.join(folder)).chain(versioned);
         let lacking = |status, detail| Some(finding(status, Some(Cause::MISSING_BLAS_KERNELS), detail));
-        let Some(folder) = self.blas_folder.clone().or_else(|| usual.find(|folder| folder.is_dir())) else {
+        let Some(folder) = self.blas_folder.clone().or_else(|| tensile::folder(&folder_of(blas))) else {
             // A system's rocBLAS may have another folder compiled in.
             let status = if self.layout.owns(&blas.path) { Status::Failed } else { Status::Unknown };
             return lacking(
@@ -210,38 +199,22 @@ impl Kernels<'_> {
                 format!("`{}` has no kernel folder beside it", self.layout.relative(&blas.path).display()),
             );
         };
-        let subfolders = names(&folder)
-            .into_iter()
-            .filter(|name| names_target(name, gfx))
-            .flat_map(|name| names(&folder.join(name)).into_iter().map(|file| format!("{file} {gfx}")));
-        let files: Vec<_> = names(&folder).into_iter().chain(subfolders).collect();
-        let is_index = |name: &&String| {
-            name.starts_with("TensileLibrary_lazy_")
-                || name.starts_with("TensileLibrary_gfx")
-                || name.starts_with("TensileLibrary.")
-        };
-        let indexes: Vec<_> =
-            files.iter().filter(is_index).filter(|name| name.contains(".dat") || name.contains(".yaml")).collect();
-        let has_shared_index = indexes.iter().any(|name| name.starts_with("TensileLibrary."));
-        if indexes.iter().any(|name| names_target(name, gfx))
-            || (has_shared_index && files.iter().any(|name| names_target(name, gfx)))
-        {
-            return None;
+        let place =
+            if self.blas_folder.is_some() { environment::BLAS_KERNELS.into() } else { self.layout.relative(&folder) };
+        let none = format!("rocBLAS has no kernel files for {gfx} in `{}`", place.display());
+        match tensile::stock(&folder, gfx) {
+            Stock::Whole => None,
+            Stock::Absent => lacking(self.blas_verdict(gfx), none),
+            Stock::Unfamiliar => lacking(Status::Unknown, none),
+            Stock::Holed { files, is_needed } => lacking(
+                if is_needed { self.blas_verdict(gfx) } else { Status::Warning },
+                format!(
+                    "kernel files for {gfx} in `{}` are missing or empty: {}",
+                    place.display(),
+                    text::first_few(&files, ", ")
+                ),
+            ),
         }
-        let is_unfamiliar = !files.is_empty()
-            && !files.iter().any(|name| {
-                name.contains("gfx")
-                    && (name.starts_with("Tensile") || name.starts_with("Kernels") || name.starts_with("gfx"))
-            });
-        let place = if self.blas_folder.is_some() {
-            format!("`{}`", environment::BLAS_KERNELS)
-        } else {
-            format!("`{}`", self.layout.relative(&folder).display())
-        };
-        lacking(
-            if is_unfamiliar { Status::Unknown } else { self.blas_verdict(gfx) },
-            format!("rocBLAS has no kernel files for {gfx} in {place}"),
-        )
     }
 }
 

@@ -1,18 +1,22 @@
 //! The checks, run under each ordering until one passes them all. A broken build is a finding, not an error.
 
+mod agreement;
 mod check;
 mod devices;
 mod elf;
 mod facts;
 mod fault;
+pub mod flaw;
 mod inference;
 mod kernels;
 mod layout;
 mod orderings;
 mod parts;
+mod placement;
 pub mod provenance;
 mod rpc;
 mod runner;
+mod tensile;
 mod trial;
 
 use std::ffi::OsString;
@@ -23,6 +27,7 @@ use serde::{Deserialize, Serialize};
 pub use check::{Check, Fault, Name, Status};
 pub use devices::lists_devices;
 pub use facts::Facts;
+pub use flaw::Flaw;
 pub use layout::{Layout, SERVER, is_llama_tool};
 pub use parts::Parts;
 pub use runner::noexec;
@@ -58,6 +63,18 @@ impl std::fmt::Display for Proof {
     }
 }
 
+/// The word of `--require` that asks for no flaw.
+pub const AGREEMENT: &str = "agreement";
+
+/// How much is run beside the probe.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Depth {
+    Probe,
+    Families,
+    /// Every type of weights and of cache, on every GPU.
+    Everything,
+}
+
 /// When to stop trying orderings.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Until {
@@ -78,6 +95,9 @@ pub struct Goal<'a> {
     pub require: Vec<String>,
     pub proof: Proof,
     pub may_override: bool,
+    pub depth: Depth,
+    /// What `agreement` found under the preferred plan on this same host.
+    pub known_flaws: Option<Vec<Flaw>>,
     pub until: Until,
     /// Tried before the others.
     pub preferred: Option<Plan>,
@@ -105,12 +125,18 @@ impl<'a> Goal<'a> {
             require: Vec::new(),
             proof: if is_absent { Proof::Start } else { Proof::Inference },
             may_override: true,
+            depth: if Inherited::from_process().is_on("GFXUP_NO_AGREEMENT") { Depth::Probe } else { Depth::Families },
+            known_flaws: None,
             until: Until::OnePasses,
             preferred: None,
             glibc: None,
             model: None,
             rpc: Vec::new(),
         }
+    }
+
+    pub fn requires_agreement(&self) -> bool {
+        self.require.iter().any(|wanted| wanted == AGREEMENT)
     }
 }
 
@@ -121,6 +147,7 @@ pub struct Proven {
     proof: Proof,
     facts: Facts,
     host_files: Vec<PathBuf>,
+    flaws: Option<Vec<Flaw>>,
 }
 
 impl Proven {
@@ -134,6 +161,11 @@ impl Proven {
 
     pub fn facts(&self) -> &Facts {
         &self.facts
+    }
+
+    /// `None` if `agreement` did not run.
+    pub fn flaws(&self) -> Option<&[Flaw]> {
+        self.flaws.as_deref()
     }
 
     /// The files outside the build that the proof relied on.
@@ -195,7 +227,7 @@ pub fn check_unaided(layout: &Layout, goal: &Goal, plan: &Plan) -> Option<Check>
 pub fn validate(layout: &Layout, goal: &Goal, progress: &dyn Progress) -> Result<Report> {
     process::require_room()?;
     let loader = Loader::default();
-    let mut report = Report::default();
+    let (mut report, mut references) = (Report::default(), agreement::References::default());
     for plan in orderings::plans(layout, goal, &loader) {
         let substitutes = if goal.may_override && goal.backend == Backend::Rocm {
             targets::substitutes(&goal.targets)
@@ -221,21 +253,27 @@ pub fn validate(layout: &Layout, goal: &Goal, progress: &dyn Progress) -> Result
                     last.detail
                 ));
             }
-            let mut outcome = trial.run(progress)?;
+            let mut outcome = trial.run(&mut references, progress)?;
             if let Some(limit) = Limit::tight() {
                 outcome.checks.iter_mut().for_each(|check| fault::excuse(check, limit));
             }
             report.checks.extend(outcome.checks);
-            report.proven = report.proven.or(outcome.proven);
+            let weight = |proven: &Proven| flaw::weight(proven.flaws().unwrap_or_default());
+            report.proven = report.proven.into_iter().chain(outcome.proven).min_by_key(weight);
             if !outcome.invites_override {
                 break;
             }
         }
         let is_the_same_everywhere =
             |check: &Check| [Some(Cause::PROBE_REFUSED), Some(Cause::MISSING_FEATURE)].contains(&check.cause);
+        // Another ordering may be free of a flaw, unless that was looked into before.
+        let is_settled = report
+            .proven
+            .as_ref()
+            .is_some_and(|proven| proven.flaws().is_none_or(<[_]>::is_empty) || proven.flaws == goal.known_flaws);
         let is_over = match goal.until {
-            Until::Doubt => report.proven.is_some() || report.obstacles().any(|check| check.fault > Some(Fault::Build)),
-            Until::OnePasses => report.proven.is_some(),
+            Until::Doubt => is_settled || report.doubt().is_some(),
+            Until::OnePasses => is_settled,
             Until::AllAreTried => false,
         };
         if is_over || report.obstacles().any(is_the_same_everywhere) {

@@ -25,7 +25,7 @@ pub fn check(runner: &Runner, facts: &Facts, workers: &[String]) -> io::Result<V
                 continue;
             }
         };
-        checks.push(if facts.has_flag("--rpc") {
+        checks.push(if facts.provides(&"rpc".into()) {
             let verdict = prove(runner, &probe, std::slice::from_ref(worker))?;
             verdict.map_or_else(
                 || Check::ok(Name::Rpc, format!("{worker} (protocol {version}) gives the right answer")),

@@ -1,10 +1,12 @@
 //! Runs a build's server as the launcher would, from an empty folder and under a deadline.
 
 use std::ffi::OsString;
-use std::io;
+use std::io::{self, Write};
 use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::time::{Duration, Instant};
+
+use fs_err::os::unix::fs::OpenOptionsExt;
 
 use super::fault::{self, PATIENCE};
 use super::{Check, Layout, Name};
@@ -12,10 +14,13 @@ use crate::cause::Cause;
 use crate::diagnose::{self, Diagnosis};
 use crate::environment::{Environment, Inherited};
 use crate::error::{Error, Result};
+use crate::gfx::Backend;
 use crate::hint::Hint;
 use crate::llama::{self, Mishap, Server};
 use crate::process::{self, Deadline, Ending, Output, Scratch, Supervised};
 
+/// The scratch folder that holds a stand-in for gdb.
+const DEBUGGER: &str = "debugger";
 const RETRIES: usize = 3;
 /// Loading a large model again is not worth a better message.
 const RETRY_WITHIN: Duration = Duration::from_secs(30);
@@ -30,7 +35,9 @@ pub struct Runner<'a> {
 /// Whose model and flags a server runs.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Owner {
-    Gfxup,
+    Probe,
+    /// More work than the probe, with longer silences on a slow GPU.
+    Miniature,
     /// Their working directory and their llama.cpp settings file apply, and loading may take long.
     User,
 }
@@ -42,15 +49,25 @@ pub struct Conversation<T> {
 }
 
 impl<'a> Runner<'a> {
-    pub fn new(layout: &'a Layout, environment: Environment) -> Result<Self> {
+    pub fn new(layout: &'a Layout, environment: Environment, backend: Backend) -> Result<Self> {
         let deadline = match std::env::var("GFXUP_PROBE_TIMEOUT").ok().filter(|value| !value.is_empty()) {
+            // Compiling a shader can look like spinning, and the kernel resets a hung Vulkan job by itself.
+            None if backend != Backend::Rocm => Deadline { spinning: PATIENCE.total / 2, ..PATIENCE },
             None => PATIENCE,
             Some(seconds) => match seconds.trim().parse::<u32>() {
                 Ok(seconds @ 1..) => Deadline::total(Duration::from_secs(seconds.into())),
                 _ => return Err(Error::usage("`GFXUP_PROBE_TIMEOUT` must be a whole number of seconds")),
             },
         };
-        Ok(Self { layout, environment, deadline, scratch: Scratch::new()? })
+        let scratch = Scratch::for_programs(32 << 20)?;
+        fs_err::create_dir(scratch.path().join(DEBUGGER))?;
+        let mut pause = fs_err::OpenOptions::new()
+            .write(true)
+            .create_new(true)
+            .mode(0o755)
+            .open(scratch.path().join(DEBUGGER).join("gdb"))?;
+        pause.write_all(b"#!/bin/sh\nsleep 0.1\n")?;
+        Ok(Self { layout, environment, deadline, scratch })
     }
 
     pub fn file(&self, name: &str) -> PathBuf {
@@ -74,18 +91,25 @@ impl<'a> Runner<'a> {
     ) -> io::Result<Conversation<T>> {
         let (started, mut conversation) = (Instant::now(), self.converse_once(owner, arguments, &talk)?);
         for _ in 0..RETRIES {
-            // Someone may take the port before the server binds it, and llama.cpp can exit before its log says why.
+            let (ending, was_interrupted) = (conversation.output.ending, conversation.output.was_interrupted);
+            let is_abort = ending.signal().is_some_and(|signal| signal.0 == libc::SIGABRT);
+            // Someone may take the port before the server binds it, and llama.cpp can end before its log says why.
             let is_unexplained = || {
-                matches!(conversation.output.ending, Ending::Exited(0 | 1))
+                let says_nothing = |cause: &Cause| *cause == Cause::PORT_IN_USE;
+                (matches!(ending, Ending::Exited(0 | 1))
+                    || (is_abort && !conversation.output.stderr.contains("GGML_ASSERT")))
                     && started.elapsed() < RETRY_WITHIN
-                    && conversation.diagnosis().root_cause().is_none_or(|cause| cause == Cause::PORT_IN_USE)
+                    && conversation.diagnosis().root_cause().as_ref().is_none_or(says_nothing)
             };
-            if !matches!(conversation.answer, Err(Mishap::Ended(_)))
-                || !(conversation.output.was_interrupted || is_unexplained())
-            {
+            if !matches!(conversation.answer, Err(Mishap::Ended(_))) || !(was_interrupted || is_unexplained()) {
                 break;
             }
-            conversation = self.converse_once(owner, arguments, &talk)?;
+            let again = self.converse_once(owner, arguments, &talk)?;
+            // A crash was seen, and only its reason was asked for.
+            if is_abort && again.answer.is_ok() {
+                break;
+            }
+            conversation = again;
         }
         Ok(conversation)
     }
@@ -101,12 +125,16 @@ impl<'a> Runner<'a> {
         arguments: &[OsString],
         talk: impl Fn(&mut Server) -> Result<T, Mishap>,
     ) -> io::Result<Conversation<T>> {
-        let (mut command, deadline) = match owner {
-            Owner::Gfxup => (self.command(), self.deadline),
-            Owner::User => (
-                self.users_command(),
-                Deadline { total: self.deadline.total.max(Duration::from_secs(1800)), ..self.deadline },
-            ),
+        let mut command = if owner == Owner::User { self.users_command() } else { self.command() };
+        let Deadline { total, idle, spinning } = self.deadline;
+        let deadline = match owner {
+            Owner::Miniature if total == PATIENCE.total => Deadline { total: total * 2, idle, spinning: spinning * 3 },
+            Owner::Probe | Owner::Miniature => self.deadline,
+            Owner::User => Deadline {
+                total: total.max(Duration::from_secs(1800)),
+                idle,
+                spinning: spinning.max(Duration::from_secs(600)),
+            },
         };
         command.args(llama::without_flags(arguments, &["--api-key", "--api-key-file"]));
         let mut server = Server::start(command, deadline)?;
@@ -130,8 +158,13 @@ impl<'a> Runner<'a> {
             command.env_remove(name);
         }
         self.environment.apply(&mut command);
-        // On an assertion ggml would attach a debugger to itself, which looks like a hang.
-        command.env("GGML_NO_BACKTRACE", "1");
+        // On an assertion ggml runs gdb on itself, which looks like a hang. Told not to, it aborts before its logger's thread
+        // has written the reason. So it gets a gdb that only waits a moment.
+        let (debugger, path) = (self.file(DEBUGGER), std::env::var_os("PATH").unwrap_or("/usr/bin:/bin".into()));
+        match std::env::join_paths([debugger.clone()].into_iter().chain(std::env::split_paths(&path))) {
+            Ok(path) if !process::is_noexec(&debugger) => command.env("PATH", path).env_remove("GGML_NO_BACKTRACE"),
+            _ => command.env("GGML_NO_BACKTRACE", "1"),
+        };
         command
     }
 }

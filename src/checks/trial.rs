@@ -2,11 +2,13 @@
 
 use std::path::PathBuf;
 
+use super::agreement::{self, References};
+use super::devices::Device;
 use super::inference::{self, Probe};
 use super::kernels::Kernels;
 use super::orderings::Process;
 use super::runner::{self, Runner};
-use super::{Check, Facts, Fault, Goal, Layout, Name, Proof, Proven, Status, devices, elf, rpc};
+use super::{Check, Depth, Facts, Fault, Goal, Layout, Name, Proof, Proven, Status, devices, elf, flaw, rpc};
 use crate::cause::Cause;
 use crate::elf::loader::Loader;
 use crate::elf::object::Defect;
@@ -76,17 +78,17 @@ impl<'a> Trial<'a> {
         std::iter::once(format!("libraries under {}:", self.plan.label())).chain(branches).collect()
     }
 
-    pub fn run(mut self, progress: &dyn Progress) -> Result<Outcome> {
+    pub fn run(mut self, references: &mut References, progress: &dyn Progress) -> Result<Outcome> {
         if !self.is_blocked() && self.goal.proof > Proof::Static {
             progress.step(&format!("proving it with the {} libraries", self.plan.label()));
-            self.run_programs()?;
+            self.run_programs(references, progress)?;
         }
         let why_not = match self.goal.proof {
             _ if self.is_blocked() => "an earlier check did not pass",
             Proof::Static => "nothing was run",
             _ => "the proof stops at `start`",
         };
-        for name in [Name::Start, Name::Devices, Name::Inference, Name::Features] {
+        for name in [Name::Start, Name::Devices, Name::Inference, Name::Features, Name::Agreement] {
             if self.status(name).is_none() {
                 self.checks.push(Check::new(name, Status::Skipped, why_not));
             }
@@ -102,14 +104,20 @@ impl<'a> Trial<'a> {
                 || ([Name::Devices, Name::Inference].contains(&check.name)
                     && (was_unread || self.plan.gfx_override.is_some()))
         });
+        let flaws = self.checks.iter().find_map(|check| check.flaws.clone());
         let (has_passed, host_files) = (!self.is_blocked(), self.host_files());
-        let proven =
-            has_passed.then_some(Proven { proof: self.goal.proof, host_files, plan: self.plan, facts: self.facts });
+        let proven = has_passed.then_some(Proven {
+            proof: self.goal.proof,
+            host_files,
+            flaws,
+            plan: self.plan,
+            facts: self.facts,
+        });
         Ok(Outcome { checks: self.checks, proven, invites_override })
     }
 
-    fn run_programs(&mut self) -> Result<()> {
-        let mut runner = Runner::new(self.layout, self.environment())?;
+    fn run_programs(&mut self, references: &mut References, progress: &dyn Progress) -> Result<()> {
+        let mut runner = Runner::new(self.layout, self.environment(), self.goal.backend)?;
         let version = match runner.run(&["--version"]) {
             Ok(output) => output,
             Err(error) => return runner::unstartable(&self.layout.server, &error).map(|check| self.checks.push(check)),
@@ -127,11 +135,17 @@ impl<'a> Trial<'a> {
         }
         let help_failure =
             self.facts.flags.is_empty().then(|| format!("`--help` {} without listing flags", help.ending));
-        if self.goal.proof == Proof::Inference {
-            self.prove_inference(&mut runner)?;
-        }
+        self.facts.confirm_rpc(&runner)?;
+        let devices = if self.goal.proof == Proof::Inference { self.prove_inference(&mut runner)? } else { Vec::new() };
         if !self.is_blocked() {
             self.checks.push(self.facts.check(&self.goal.require, help_failure.as_deref()));
+        }
+        if self.goal.proof == Proof::Inference && !self.is_blocked() {
+            let check = match self.without_miniatures() {
+                Some(check) => check,
+                None => agreement::check(&runner, &self.facts, self.goal, &devices, references, progress)?,
+            };
+            self.checks.push(if self.goal.requires_agreement() { check.demanded() } else { check });
         }
         if let (Some((model, flags)), false) = (&self.goal.model, self.is_blocked()) {
             self.checks
@@ -143,7 +157,7 @@ impl<'a> Trial<'a> {
         Ok(())
     }
 
-    fn prove_inference(&mut self, runner: &mut Runner) -> Result<()> {
+    fn prove_inference(&mut self, runner: &mut Runner) -> Result<Vec<Device>> {
         let can_list = self.facts.has_flag("--list-devices") || self.facts.flags.is_empty();
         if self.goal.backend == Backend::Vulkan && can_list {
             self.plan.vulkan_mask = devices::vulkan_mask(runner, self.goal)?;
@@ -157,7 +171,25 @@ impl<'a> Trial<'a> {
         if !self.is_blocked() {
             self.checks.push(Probe::new(runner, &self.facts)?.check(&devices)?);
         }
-        Ok(())
+        Ok(devices)
+    }
+
+    /// The `agreement` row, if there is no need to run the miniatures.
+    fn without_miniatures(&self) -> Option<Check> {
+        let skipped = |why: &str| Check::new(Name::Agreement, Status::Skipped, why);
+        let is_as_measured =
+            self.goal.preferred.as_ref().is_some_and(|preferred| preferred.label() == self.plan.label());
+        match self.goal.known_flaws.as_ref().filter(|_| is_as_measured) {
+            _ if self.goal.backend == Backend::Cpu => Some(skipped("no GPU is used")),
+            Some(flaws) => {
+                let found = if flaws.is_empty() { "no flaw".into() } else { flaw::describe(flaws) };
+                Some(Check { flaws: Some(flaws.clone()), ..skipped(&format!("measured on this host before: {found}")) })
+            }
+            None if self.goal.depth == Depth::Probe && !self.goal.requires_agreement() => {
+                Some(skipped("it was turned off"))
+            }
+            None => None,
+        }
     }
 
     fn environment(&self) -> Environment {

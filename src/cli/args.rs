@@ -185,7 +185,7 @@ pub struct Demands {
     /// The GPUs to use: numbers from `gfxup detect`, targets, PCI addresses or `all`
     #[arg(long, value_name = "GPU,...", value_delimiter = ',')]
     pub gpu: Vec<GpuChoice>,
-    /// What the build must have: mtp, rpc or a tool's name
+    /// What the build must have: mtp, rpc, agreement (no flaw) or a tool's name
     #[arg(long, value_name = "FEATURE,...", value_delimiter = ',', value_parser = values::feature)]
     pub require: Vec<String>,
 }
@@ -235,7 +235,7 @@ pub struct Update {
     /// Try builds again that were rejected here before
     #[arg(long)]
     pub retry_rejected: bool,
-    /// Take a build that would be held back for these causes: missing-feature
+    /// Take a build that would be held back for these causes: missing-feature, new-flaw
     #[arg(long, value_name = "CAUSE,...", value_delimiter = ',', value_parser = values::hold)]
     pub accept: Vec<crate::cause::Cause>,
     #[command(flatten)]
@@ -254,6 +254,9 @@ pub struct Verify {
     /// Run nothing: only read the files
     #[arg(long = "static", conflicts_with_all = ["model", "rpc", "require"])]
     pub is_static: bool,
+    /// Also compare every type of weights and of cache with the CPU, on every GPU
+    #[arg(long, conflicts_with = "is_static")]
+    pub deep: bool,
     /// The SHA-256 that the archive must have
     #[arg(long, value_name = "HASH")]
     pub sha256: Option<Sha256>,

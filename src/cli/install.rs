@@ -10,6 +10,7 @@ use crate::choices::{Choices, Provider, SourceChoice};
 use crate::environment::{self, Inherited};
 use crate::error::{Error, Result};
 use crate::host::Host;
+use crate::manifests::reports;
 use crate::ops::{self, Consent, Context, Rehash, Retry, Story, checkup, preview};
 use crate::progress::Progress;
 use crate::publisher::Catalog;
@@ -82,8 +83,8 @@ fn pin(store: &Store, choices: &Choices) -> Result<Option<String>> {
     })
 }
 
-/// Masks and overrides never reach a proof, but they do reach the launchers.
-pub fn warn_about_shell(app: &App, store: &Store, active: &Record, host: &Host) {
+/// What no proof shows: masks and overrides, which only reach the launchers, and faults that others have reported.
+pub fn warn_beyond_proof(app: &App, store: &Store, active: &Record, host: &Host) {
     let environment = environment::environment(
         &active.plan,
         &store.files(&active.build.id),
@@ -91,6 +92,14 @@ pub fn warn_about_shell(app: &App, store: &Store, active: &Record, host: &Host) 
         &Inherited::from_process(),
     );
     environment.warnings.iter().for_each(|warning| app.ui.warn(&format!("in this shell, {warning}")));
+    let targets = host.topology.targets(&host.topology.select(&active.plan.gpus));
+    if let Some(report) = reports::against(active.build.number(&active.facts), active.plan.backend, &targets) {
+        let (first, last, gpus) = (report.first_build, report.last_build, crate::text::list(&report.gfx));
+        app.ui.warn(&format!(
+            "others report that b{first} to b{last} on {gpus} give {}; the checks can miss that",
+            report.symptom
+        ));
+    }
 }
 
 fn context<'a>(app: &'a App, store: &'a Store, catalog: &'a Catalog, retry: Retry) -> Context<'a> {
@@ -143,13 +152,17 @@ fn answer(app: &App, store: &Store, outcome: Story) -> Result<Answer> {
                 page.line("its first launch on a machine with that GPU finishes the proof");
             }
             page.literal(format!("launchers: {}", store.bin().display()));
-            if outcome.degraded {
+            builds::flaws(&mut page, active.flaws.as_deref().unwrap_or_default());
+            let host = Host::detect()?;
+            if select::is_lesser(&host, &active.choices, active.plan.backend) {
                 app.ui.warn(&format!(
                     "this install is degraded: it uses {}, not ROCm",
                     active.plan.backend.device_prefix()
                 ));
+            } else if outcome.degraded {
+                app.ui.warn("this install is degraded: no build without a flaw was found");
             }
-            warn_about_shell(app, store, active, &Host::detect()?);
+            warn_beyond_proof(app, store, active, &host);
         }
         (Some(active), Some(_)) => app.ui.note(&format!("build {} is still the active one", active.build.id)),
         (None, _) => {}
@@ -193,7 +206,7 @@ fn check(app: &App, context: &Context, host: &Host, choices: &Choices) -> Result
         }
         None => format!("there is nothing newer to try than {}", builds::title(&active)),
     };
-    let degraded = select::is_degraded(host, choices, active.plan.backend);
+    let degraded = select::is_degraded(host, choices, &active);
     let json = json!({"build": builds::json(context.store, &active), "degraded": degraded, "available": available});
     Ok(Answer::new(Page::new().line(text).finish(), document(json)))
 }

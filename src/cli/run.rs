@@ -166,6 +166,14 @@ fn prepare(store: &Store, tool: &str, mut arguments: Vec<OsString>, ui: &Ui) -> 
         gpus: ready.topology.select(&plan.gpus).len(),
     };
     let (guards, wants_gpu) = (run.guards(), run.wants_gpu());
+    if let Some(flaw) = run.flaw(ready.record.flaws.as_deref().unwrap_or_default()) {
+        let effect = if flaw.cause == Cause::GARBAGE_OUTPUT { "give wrong output" } else { "crash" };
+        let way_round = ui::builds::way_round(flaw);
+        ui.warn(&format!(
+            "this build has a flaw ({}), and may {effect} with this model and these flags; {way_round}",
+            flaw.case
+        ));
+    }
     for guard in guards {
         if guard.add.is_empty() {
             ui.warn(&guard.message)

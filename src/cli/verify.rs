@@ -25,6 +25,7 @@ pub fn verify(app: &App, args: &Verify) -> Result<Answer> {
         gpus: host.topology.pin(&args.demands.gpu)?,
         require: args.demands.require.clone(),
         is_static: args.is_static,
+        is_deep: args.deep,
         sha256: args.sha256,
         glibc: args.glibc.clone(),
         model: args
@@ -44,9 +45,10 @@ pub fn verify(app: &App, args: &Verify) -> Result<Answer> {
         None => {
             let store = Store::locate()?;
             let verification = verify::active(&store, &host, &request, &app.ui)?;
-            verification.record.iter().for_each(|active| install::warn_about_shell(app, &store, active, &host));
+            verification.record.iter().for_each(|active| install::warn_beyond_proof(app, &store, active, &host));
             let choices = store.choices()?.unwrap_or_default();
-            let degraded = verification.backend.is_some_and(|backend| select::is_degraded(&host, &choices, backend));
+            let degraded =
+                verification.record.as_ref().is_some_and(|record| select::is_degraded(&host, &choices, record));
             let json = json!({"build": verification.record.as_ref().map(|record| builds::json(&store, record)), "degraded": degraded});
             (verification, json)
         }
@@ -62,10 +64,16 @@ pub fn verify(app: &App, args: &Verify) -> Result<Answer> {
     if let Some(proven) = report.proven.as_ref().filter(|_| verification.is_ok) {
         page.heading(format!("passed: {}", builds::proof(proven.proof(), proven.plan().backend)));
     }
+    let flaws = verification
+        .record
+        .as_ref()
+        .map_or(report.proven.as_ref().and_then(|proven| proven.flaws()), |record| record.flaws.as_deref());
+    builds::flaws(&mut page, flaws.unwrap_or_default());
     if let Some(found) = verification.environment.as_ref().filter(|found| !found.changes.is_empty()) {
         launch_lines(&mut page, found);
     }
     let verdict = match report.obstacles().last().map(|check| check.name) {
+        Some(Name::Agreement) => "the build passes the probe, but has a flaw",
         Some(Name::Model) => "the build passes, but not with this model and these flags",
         Some(Name::Rpc) => "the build passes, but not with these workers",
         _ => "the build does not pass",
@@ -88,7 +96,7 @@ fn foreign_build(verification: &Verification) -> Value {
         "backend": verification.backend, "ordering": proven.map(|proven| proven.plan().ordering), "proof": proven.map(|proven| proven.proof()),
         "gfx_override": proven.and_then(|proven| proven.plan().gfx_override),
         "path": verification.path.to_string_lossy(), "features": facts.features, "tools": facts.tools,
-        "failure": null,
+        "failure": null, "flaws": builds::flaws_json(proven.and_then(|proven| proven.flaws())),
     })
 }
 

@@ -158,10 +158,10 @@ impl Loader {
         Ok((id, object))
     }
 
-    /// Walks `DT_NEEDED` breadth-first from index `next`.
+    /// Walks `DT_NEEDED`, and what is known to be opened at once, breadth-first from index `next`.
     fn complete(&self, closure: &mut Closure, mut next: usize) {
         while let Some(object) = closure.objects.get(next).map(|loaded| Rc::clone(&loaded.object)) {
-            for name in &object.needed {
+            for name in object.needed.iter().chain(&object.opens) {
                 if closure.misses.iter().all(|miss| miss.name != *name)
                     && let Err(miss) = self.require(closure, name, next)
                 {

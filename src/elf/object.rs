@@ -1,5 +1,6 @@
 //! One ELF file, reduced to what the dynamic loader looks at.
 
+use crate::manifests::rocm::ROCM;
 use std::collections::{HashMap, HashSet};
 use std::hash::{DefaultHasher, Hash, Hasher};
 use std::io;
@@ -65,6 +66,8 @@ pub struct Object {
     /// Where `.hip_fatbin` lies in the file. A kpack library has none.
     pub fatbin: Option<Range<u64>>,
     pub kpack_reference: Option<Vec<u8>>,
+    /// Libraries that it cannot work without, but opens by name as it starts.
+    pub opens: Vec<String>,
 }
 
 #[derive(Debug, Default)]
@@ -163,6 +166,12 @@ impl Object {
             Some(dynamic) => object.read_dynamic(&image, &dynamic)?,
             None => object.symbols = Some(Symbols::default()),
         }
+        let constants = || named(b".rodata").and_then(|found| slice(bytes, found.sh_offset, found.sh_size));
+        let opened =
+            ROCM.opened.iter().filter(|(opener, _)| object.soname.as_ref().is_some_and(|own| own.starts_with(*opener)));
+        let names =
+            opened.filter_map(|(_, stem)| string(constants()?, memchr::memmem::find(constants()?, stem.as_bytes())?));
+        object.opens = names.filter(|name| crate::text::is_plain_name(name) && !name.ends_with('.')).collect();
         Ok(object)
     }
 

@@ -98,6 +98,12 @@ impl Inherited {
         masks::VARIABLES.contains(&name) || name.starts_with(OVERRIDE) || name.starts_with("LLAMA_")
     }
 
+    /// For a switch such as `GFXUP_NO_GUARDS`.
+    pub fn is_on(&self, name: &str) -> bool {
+        self.get(name)
+            .is_some_and(|value| !["", "0", "false", "no", "off"].contains(&value.trim().to_lowercase().as_str()))
+    }
+
     pub fn get(&self, name: &str) -> Option<String> {
         self.0.get(std::ffi::OsStr::new(name)).map(|value| value.to_string_lossy().into_owned())
     }

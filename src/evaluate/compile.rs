@@ -75,11 +75,10 @@ fn toolchain(host: &Host, choices: &Choices, backend: Backend) -> Result<Toolcha
     }
     let detail = format!("it cannot be built from source: {}", lack.reasons.join("; "));
     Err(Grounds {
-        cause: Cause::MISSING_TOOLCHAIN,
-        detail,
         lasting: Lasting::ThisRun,
         missing: lack.missing,
         hints: lack.hints,
+        ..Grounds::new(Cause::MISSING_TOOLCHAIN, detail)
     })
 }
 

@@ -8,7 +8,7 @@ use crate::archive::Inventory;
 use crate::build::{self, Record};
 use crate::candidate::Lasting;
 use crate::cause::Cause;
-use crate::checks::{self, Check, Fault, Goal, Layout, Name, Proof, Report, Status, Until};
+use crate::checks::{self, Check, Depth, Fault, Goal, Layout, Name, Proof, Report, Status, Until};
 use crate::diagnose::doctor;
 use crate::error::{Error, Result};
 use crate::gfx::Backend;
@@ -135,7 +135,7 @@ fn is_own(path: &Path) -> bool {
 }
 
 fn testifies(Witness { record, files }: &Witness, host: &Host) -> Result<Status> {
-    let goal = Goal { until: Until::Doubt, ..record.goal(host) };
+    let goal = Goal { until: Until::Doubt, depth: Depth::Probe, ..record.goal(host) };
     let Ok(layout) = Layout::inside(files) else { return Ok(Status::Failed) };
     Ok(checks::validate(&layout, &goal, &Silent)?.proven.map_or(Status::Failed, |_| Status::Ok))
 }
@@ -143,7 +143,8 @@ fn testifies(Witness { record, files }: &Witness, host: &Host) -> Result<Status>
 fn grounds(report: &Report, host: &Host) -> Grounds {
     let missing =
         report.obstacles().map(|check| &check.missing).find(|missing| packages::remedy(host, missing).is_some());
-    let grounds = Grounds::new(report.cause(), report.detail());
+    let is_demand = report.obstacles().any(|check| check.name >= Name::Features);
+    let grounds = Grounds { is_demand, ..Grounds::new(report.cause(), report.detail()) };
     match missing {
         Some(missing) => Grounds { missing: missing.clone(), lasting: Lasting::ThisRun, ..grounds },
         None => grounds,
@@ -153,7 +154,7 @@ fn grounds(report: &Report, host: &Host) -> Grounds {
 fn undecided(doubt: Check) -> Error {
     let (cause, detail) = (doubt.cause.unwrap_or(Cause::UNKNOWN), doubt.detail);
     let hint = match doubt.fault {
-        Some(Fault::Untestable) if doubt.name == Name::Features => {
+        Some(Fault::Untestable) if doubt.name >= Name::Features => {
             return Error::failed(cause, detail).hint(Hint::DropRequire);
         }
         Some(Fault::Untestable) => return Error::failed(cause, detail).hint(Hint::AcceptUnproven),

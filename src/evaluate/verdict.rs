@@ -20,6 +20,8 @@ pub struct Grounds {
     pub cause: Cause,
     pub detail: String,
     pub lasting: Lasting,
+    /// Whether it works, and only lacks what `--require` names.
+    pub is_demand: bool,
     /// What packages might supply.
     pub missing: Vec<String>,
     pub hints: Vec<Hint>,
@@ -35,7 +37,7 @@ impl Grounds {
     pub fn new(cause: Cause, detail: String) -> Self {
         let libraries = [Cause::MISSING_LIBRARY, Cause::SYMBOL_MISMATCH, Cause::GLIBC_TOO_OLD, Cause::BUILD_FAILED];
         let lasting = if libraries.contains(&cause) { Lasting::Libraries } else { Lasting::Host };
-        Self { cause, detail, lasting, missing: Vec::new(), hints: Vec::new() }
+        Self { cause, detail, lasting, is_demand: false, missing: Vec::new(), hints: Vec::new() }
     }
 
     pub fn failure(&self) -> Failure {
@@ -44,7 +46,7 @@ impl Grounds {
 
     /// As opposed to what was asked of it this time, or to a moment that nobody could vouch for.
     pub fn is_about_the_build(&self) -> bool {
-        self.cause != Cause::MISSING_FEATURE && (self.lasting != Lasting::ThisRun || !self.missing.is_empty())
+        !self.is_demand && (self.lasting != Lasting::ThisRun || !self.missing.is_empty())
     }
 
     pub fn is_suppliers_fault(&self) -> bool {

@@ -1,12 +1,15 @@
-//! Finds the guards that a command line sets off.
+//! Finds the guards that a command line sets off, and the flaws that it meets.
 
 use std::ffi::OsString;
+use std::path::Path;
 
+use crate::checks::Flaw;
 use crate::environment::{Inherited, VULKAN_MASK};
 use crate::gfx::Backend;
-use crate::llama::flag_value;
+use crate::llama::{flag_value, gguf};
+use crate::manifests::agreement::{AGREEMENT, Workaround};
 use crate::manifests::guards::{Condition, GUARDS, Guard};
-use crate::manifests::name_matches;
+use crate::manifests::{miniatures, name_matches};
 
 pub struct Run<'a> {
     pub tool: &'a str,
@@ -21,10 +24,42 @@ pub struct Run<'a> {
 
 impl Run<'_> {
     pub fn guards(&self) -> Vec<&'static Guard> {
-        if self.user.get("GFXUP_NO_GUARDS").is_some_and(|value| !["", "0"].contains(&value.as_str())) {
+        if self.user.is_on("GFXUP_NO_GUARDS") {
             return Vec::new();
         }
         GUARDS.guards.iter().filter(|guard| self.sets_off(guard)).collect()
+    }
+
+    /// The first of the build's flaws that this model and these flags are likely to meet.
+    pub fn flaw<'a>(&self, flaws: &'a [Flaw]) -> Option<&'a Flaw> {
+        if flaws.is_empty() || !self.wants_gpu() || self.user.is_on("GFXUP_NO_GUARDS") {
+            return None;
+        }
+        let model = flag_value(self.arguments, &["-m", "--model"]).or_else(|| self.user.get("LLAMA_ARG_MODEL"));
+        // Reading a pipe would take its bytes from the tool.
+        let file = model.filter(|path| Path::new(path).is_file()).and_then(|path| std::fs::File::open(path).ok());
+        let family = file.and_then(gguf::architecture).map(|architecture| &miniatures::family_of(&architecture).name);
+        flaws.iter().find(|flaw| {
+            let words = flaw.workaround.as_deref().unwrap_or_default();
+            let is_part =
+                |known: &&Workaround| words.windows(known.arguments.len()).any(|part| part == known.arguments);
+            let parts: Vec<_> = AGREEMENT.workarounds.values().filter(is_part).collect();
+            let is_of_family =
+                AGREEMENT.cases.iter().any(|case| case.name == flaw.case && Some(&case.family) == family);
+            match &parts[..] {
+                [] => is_of_family,
+                _ => {
+                    (is_of_family || parts.iter().all(|part| part.any_model))
+                        && parts.iter().any(|part| self.needs(part))
+                }
+            }
+        })
+    }
+
+    fn needs(&self, workaround: &Workaround) -> bool {
+        (workaround.tools.is_empty() || workaround.tools.iter().any(|tool| tool == self.tool))
+            && (workaround.when.is_empty() || workaround.when.iter().any(|condition| self.meets(condition)))
+            && !workaround.unless.iter().any(|condition| self.meets(condition))
     }
 
     /// Whether it runs a model, and the user has not asked for no GPU.

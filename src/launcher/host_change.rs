@@ -6,7 +6,7 @@ use std::fs::File;
 use std::time::Duration;
 
 use crate::build::{self, PutOff, Record, Sound};
-use crate::checks::Layout;
+use crate::checks::{Depth, Goal, Layout};
 use crate::error::Result;
 use crate::evaluate::{self, Role, Verdict};
 use crate::hint::Hint;
@@ -95,23 +95,32 @@ fn up_to_date(
 fn prove(store: &Store, record: &Record, host: &Host, progress: &dyn Progress) -> Result<Record> {
     let presence = record.presence(&host.topology, &host.root);
     let layout = Layout::inside(&store.files(&record.build.id))?;
-    Ok(match evaluate::judge(&layout, &record.goal(host), Role::Active(record), &Silent)?.verdict {
-        Verdict::Passed(proven) => {
-            let (old, new) = (record.plan.label(), proven.plan().label());
-            if old != new {
-                progress.warn(&format!("the {old} libraries no longer work here; switched to the {new} ones"));
+    Ok(
+        match evaluate::judge(
+            &layout,
+            &Goal { depth: Depth::Probe, ..record.goal(host) },
+            Role::Active(record),
+            &Silent,
+        )?
+        .verdict
+        {
+            Verdict::Passed(proven) => {
+                let (old, new) = (record.plan.label(), proven.plan().label());
+                if old != new {
+                    progress.warn(&format!("the {old} libraries no longer work here; switched to the {new} ones"));
+                }
+                let renewed = Sound::again(record, &proven, host, &record.choices).record().clone();
+                // Passing on some lesser GPU is no reason for `update` to forget the one that is away.
+                Record { lineup: if presence == Presence::Gone { record.lineup } else { renewed.lineup }, ..renewed }
             }
-            let renewed = Sound::again(record, &proven, host, &record.choices).record().clone();
-            // Passing on some lesser GPU is no reason for `update` to forget the one that is away.
-            Record { lineup: if presence == Presence::Gone { record.lineup } else { renewed.lineup }, ..renewed }
-        }
-        _ if presence != Presence::Whole => put_off(record, host),
-        Verdict::Rejected(grounds) => record.failed(grounds.failure(), host),
-        Verdict::Undecided(obstacle) => {
-            progress.warn(&format!("the proof is put off: {}", obstacle.error.message));
-            put_off(&if obstacle.is_bad_day { record.after_bad_day(build::today()) } else { record.clone() }, host)
-        }
-    })
+            _ if presence != Presence::Whole => put_off(record, host),
+            Verdict::Rejected(grounds) => record.failed(grounds.failure(), host),
+            Verdict::Undecided(obstacle) => {
+                progress.warn(&format!("the proof is put off: {}", obstacle.error.message));
+                put_off(&if obstacle.is_bad_day { record.after_bad_day(build::today()) } else { record.clone() }, host)
+            }
+        },
+    )
 }
 
 fn put_off(record: &Record, host: &Host) -> Record {

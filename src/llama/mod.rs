@@ -2,6 +2,7 @@
 
 mod arguments;
 pub mod gguf;
+pub mod miniature;
 mod server;
 
 pub use arguments::{flag_value, without_flags};

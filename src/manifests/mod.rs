@@ -1,10 +1,13 @@
 //! The knowledge in `manifests/`, embedded at build time and parsed on first use.
 
+pub mod agreement;
 pub mod failures;
 pub mod guards;
 pub mod hazards;
+pub mod miniatures;
 pub mod packages;
 pub mod publishers;
+pub mod reports;
 pub mod rocm;
 pub mod targets;
 
@@ -35,6 +38,7 @@ mod tests {
         assert!(!packages::PACKAGES.needs.is_empty());
         assert!(!publishers::PUBLISHERS.github.is_empty());
         assert!(!rocm::ROCM.libraries.is_empty());
+        assert!(reports::against(None, crate::gfx::Backend::Cpu, &[]).is_none());
         assert!(targets::by_pci_id(0x7551).is_some());
     }
 }

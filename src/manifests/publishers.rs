@@ -64,3 +64,8 @@ pub struct Conda {
 pub fn by_name(name: &str) -> Option<&'static Publisher> {
     PUBLISHERS.github.iter().find(|publisher| publisher.name == name)
 }
+
+/// Whether the number in this publisher's tags is llama.cpp's own.
+pub fn counts_upstream(name: &str) -> bool {
+    by_name(name).is_none_or(|publisher| publisher.upstream_numbers)
+}

@@ -9,6 +9,7 @@ super::embed!(ROCM: Rocm = "rocm.toml");
 pub struct Rocm {
     pub min_version: semver::Version,
     pub libraries: Vec<String>,
+    pub opened: std::collections::BTreeMap<String, String>,
     pub essential_symbols: Vec<String>,
     pub prefixes: Vec<String>,
     pub distro_folders: Vec<String>,

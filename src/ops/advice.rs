@@ -46,10 +46,12 @@ pub fn finish(mut run: Run, result: Result<()>) -> Story {
         progress.warn(&format!("old builds were not removed: {error}"));
     }
     run.story.active = store.active().ok();
-    let backend = run.story.active.as_ref().map(|active| active.plan.backend);
-    run.story.degraded = backend.is_some_and(|backend| select::is_degraded(&run.host, &run.choices, backend));
+    run.story.degraded =
+        run.story.active.as_ref().is_some_and(|active| select::is_degraded(&run.host, &run.choices, active));
+    let is_lesser =
+        run.story.active.as_ref().is_some_and(|active| select::is_lesser(&run.host, &run.choices, active.plan.backend));
     let further = match &error {
-        None if run.story.degraded => what_would_get_rocm(&run),
+        None if is_lesser => what_would_get_rocm(&run),
         None => Vec::new(),
         Some(error) => {
             run.story.remedies.iter().cloned().chain(next_step(&run).filter(|_| error.hints.is_empty())).collect()

@@ -3,8 +3,8 @@
 use super::run::{Rehash, Run};
 use super::{packages, situation};
 use crate::build::{self, Failure, Record, Sound};
-use crate::candidate::{Candidate, Lasting, Supply};
-use crate::checks::{Check, Goal, Layout, Name, Proven, Status};
+use crate::candidate::{Candidate, Lasting, Rejection, Supply};
+use crate::checks::{AGREEMENT, Check, Goal, Layout, Name, Proven, Status};
 use crate::error::{Blame, Error, Result};
 use crate::evaluate::{self, Files, Grounds, Obtained, Role, Supplier, Trial, Verdict, Witness};
 use crate::hint::Hint;
@@ -22,6 +22,8 @@ pub struct Passed {
     pub checks: Vec<Check>,
     /// `None` for a kept build.
     pub files: Option<Box<Files>>,
+    /// The flawed builds that it was preferred to.
+    pub outdid: Vec<(Candidate, Rejection)>,
 }
 
 /// A trial that is undecided is an error, which ends the run.
@@ -105,7 +107,12 @@ fn judge(run: &mut Run, situation: &Situation, candidate: &Candidate, layout: &L
 
 fn judge_once(run: &Run, situation: &Situation, candidate: &Candidate, layout: &Layout) -> Result<Trial> {
     let preferred = candidate.record().map(|record| record.plan.clone());
-    let goal = Goal { preferred, ..run.choices.goal(&run.host, candidate.backend) };
+    let mut goal = Goal { preferred, ..run.choices.goal(&run.host, candidate.backend) };
+    goal.known_flaws = candidate.record().and_then(|record| record.known_flaws(&run.host, &goal.gpus));
+    if situation.aim == Aim::Repair && is_active(situation, candidate) {
+        // A flaw that a changed host has brought out is no reason to give up a working build.
+        goal.require.retain(|wanted| wanted != AGREEMENT);
+    }
     let role = match candidate.record() {
         Some(record) if is_active(situation, candidate) => Role::Active(record),
         _ => Role::Candidate(Witness::of(situation.active.as_ref(), &run.host, |id| run.context.store.files(id))),
@@ -131,7 +138,7 @@ fn conclude(
             if let Some(record) = candidate.record().filter(|_| !is_active(situation, &candidate)) {
                 store.write_record(Sound::again(record, &proven, &run.host, &record.choices).record())?;
             }
-            Ok(Attempt::Passed(Passed { candidate, proven: *proven, checks, files }.into()))
+            Ok(Attempt::Passed(Passed { candidate, proven: *proven, checks, files, outdid: Vec::new() }.into()))
         }
         Verdict::Rejected(grounds) => {
             if let Some(record) = candidate.record().filter(|_| grounds.is_about_the_build()) {

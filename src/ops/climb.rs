@@ -21,7 +21,10 @@ pub fn climb(run: &mut Run, aim: Aim) -> Result<Option<Passed>> {
                 let outcome = match attempt::attempt(run, &situation, &candidate)? {
                     Attempt::Failed(outcome) => outcome,
                     Attempt::Passed(build) => {
-                        let merits = Merits { facts: build.proven.facts().clone() };
+                        let merits = Merits {
+                            facts: build.proven.facts().clone(),
+                            flaws: build.proven.flaws().unwrap_or_default().into(),
+                        };
                         passed.push((candidate.clone(), *build));
                         Outcome::Passed(merits)
                     }
@@ -47,9 +50,14 @@ pub fn climb(run: &mut Run, aim: Aim) -> Result<Option<Passed>> {
                 run.history.gaps.push(gap.clone());
                 run.report(gap)?;
             }
-            Step::Take(candidate) => {
+            Step::Take(candidate, passed_over) => {
                 run.history.forget_passes();
-                return Ok(passed.into_iter().find(|(known, _)| known.is(&candidate)).map(|(_, build)| build));
+                passed_over.iter().for_each(|(_, objection)| run.pass_over("passed over", objection.clone()));
+                let taken = passed.into_iter().find(|(known, _)| known.is(&candidate));
+                return Ok(taken.map(|(_, build)| Passed {
+                    outdid: if aim == Aim::Install { passed_over } else { Vec::new() },
+                    ..build
+                }));
             }
             Step::End => return Ok(None),
         }
@@ -58,7 +66,7 @@ pub fn climb(run: &mut Run, aim: Aim) -> Result<Option<Passed>> {
 
 /// Moves a build that passed into the store, if it is not there yet, and switches to it.
 pub fn take(run: &mut Run, passed: Passed) -> Result<()> {
-    let (store, Passed { candidate, proven, checks, files }) = (run.context.store, passed);
+    let (store, Passed { candidate, proven, checks, files, outdid }) = (run.context.store, passed);
     let mut lost =
         store.active_if_any()?.map(|before| [before.facts.features, before.facts.tools].concat()).unwrap_or_default();
     lost.retain(|name| !proven.facts().provides(name));
@@ -103,6 +111,7 @@ pub fn take(run: &mut Run, passed: Passed) -> Result<()> {
     if candidate.record().is_none() && candidate.origin() == Origin::Source {
         run.lock.workspace.clear_workshops(None);
     }
+    outdid.iter().try_for_each(|(other, objection)| run.remember(Aim::Install, other, objection, Lasting::Outdone))?;
     // What was once held against it no longer counts.
     let situation = run.situation(Aim::Install)?;
     let keys = [Lasting::Host, Lasting::Libraries].map(|lasting| situation.key(&candidate, lasting));

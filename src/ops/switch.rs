@@ -2,7 +2,7 @@
 
 use crate::build::{self, Failure, Record, Sound};
 use crate::cause::Cause;
-use crate::checks::Layout;
+use crate::checks::{Depth, Goal, Layout};
 use crate::error::{Error, Result};
 use crate::evaluate::{self, Role, Verdict, Witness};
 use crate::hint::Hint;
@@ -59,7 +59,13 @@ fn prove(store: &Store, record: &Record, host: &Host, progress: &dyn Progress) -
         _ => Role::Candidate(Witness::of(active.as_ref(), host, |id| store.files(id))),
     };
     match (
-        evaluate::judge(&Layout::inside(&store.files(id))?, &record.goal(host), role, progress)?.verdict,
+        evaluate::judge(
+            &Layout::inside(&store.files(id))?,
+            &Goal { depth: Depth::Probe, ..record.goal(host) },
+            role,
+            progress,
+        )?
+        .verdict,
         evaluate::absence(record, host),
     ) {
         (Verdict::Passed(proven), _) => Ok(Sound::again(record, &proven, host, &record.choices)),

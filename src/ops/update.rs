@@ -59,7 +59,9 @@ fn repair(run: &mut Run) -> Result<()> {
     if let Some(before) = &same {
         let (old, new) = (before.plan.label(), working.proven.plan().label());
         if old != new {
-            run.tell_repair(format!("it no longer works with the {old} libraries, and now uses the {new} ones"));
+            run.tell_repair(format!(
+                "it no longer works as well with the {old} libraries, and now uses the {new} ones"
+            ));
         }
         if let broken @ [_, ..] = &store.broken_launchers(&before.facts.tools)?[..] {
             run.tell_repair(format!("restored the launcher of {}", text::first_few(broken, ", ")));

@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use crate::archive;
 use crate::build::Record;
 use crate::cause::Cause;
-use crate::checks::{self, Check, Goal, Layout, Name, Proof, Report, Status, Until};
+use crate::checks::{self, Check, Depth, Goal, Layout, Name, Proof, Report, Status, Until};
 use crate::digest::Sha256;
 use crate::environment::{self, Environment, Inherited};
 use crate::error::{Error, Result};
@@ -26,6 +26,7 @@ pub struct Request {
     pub gpus: Vec<GpuChoice>,
     pub require: Vec<String>,
     pub is_static: bool,
+    pub is_deep: bool,
     pub sha256: Option<Sha256>,
     pub glibc: Option<String>,
     pub model: Option<(PathBuf, Vec<OsString>)>,
@@ -68,6 +69,7 @@ impl Request {
             require: [&goal.require[..], &self.require].concat(),
             // An override is only ever the proof's to decide.
             may_override: proof == Proof::Inference || self.gfx.is_empty(),
+            depth: if self.is_deep { Depth::Everything } else { goal.depth },
             glibc: self.glibc.clone(),
             model: self.model.clone(),
             rpc: self.rpc.clone(),
@@ -135,6 +137,9 @@ pub fn active(store: &Store, host: &Host, request: &Request, progress: &dyn Prog
         verification.hints.clear();
     }
     verification.hints.splice(..0, advice(&verification, host));
+    let measured =
+        verification.report.checks.iter().filter(|check| is_as_launched(check)).find_map(|check| check.flaws.clone());
+    let record = Record { flaws: measured.or(record.flaws.clone()), ..record };
     Ok(Verification {
         backend: Some(record.plan.backend),
         path: store.tools(&record.build),

@@ -5,6 +5,7 @@ mod ending;
 mod group;
 mod interrupt;
 mod limits;
+mod pulse;
 mod relay;
 mod scratch;
 mod supervised;

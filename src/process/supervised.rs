@@ -13,6 +13,7 @@ use rustix::process::{Pid, Resource, Rlimit, Signal, set_parent_process_death_si
 use super::clock::Clock;
 use super::group::{end_group, within};
 use super::interrupt::leftovers;
+use super::pulse::{self, Pulse};
 use super::{Ending, adapt_to_parent, detach};
 
 /// Of each stream, the start and the end are kept.
@@ -26,11 +27,13 @@ pub struct Deadline {
     pub total: Duration,
     /// Gives up sooner on a process that uses neither the CPU nor the disk for this long.
     pub idle: Duration,
+    /// And on one that uses the CPU, but shows no other progress for this long.
+    pub spinning: Duration,
 }
 
 impl Deadline {
     pub fn total(total: Duration) -> Self {
-        Self { total, idle: total }
+        Self { total, idle: total, spinning: total }
     }
 }
 
@@ -52,9 +55,7 @@ pub struct Supervised {
     child: Child,
     streams: [Arc<Mutex<Vec<u8>>>; 2],
     clock: Clock,
-    /// When the child was last seen at work, and its activity count then.
-    last_active: (Duration, u64),
-    last_look: Duration,
+    pulse: Pulse,
     /// Held for its input, whose closing sets it off.
     watchdog: Option<Child>,
 }
@@ -80,8 +81,8 @@ impl Supervised {
         registry.groups.insert(child.id().cast_signed());
         drop(registry);
         let (stdout, stderr) = (child.stdout.take(), child.stderr.take());
-        let (streams, clock, last_look) = (Default::default(), Clock::start(), Duration::ZERO);
-        let supervised = Self { child, streams, clock, last_active: (last_look, 0), last_look, watchdog: None };
+        let supervised =
+            Self { child, streams: Default::default(), clock: Clock::start(), pulse: Pulse::default(), watchdog: None };
         drain(stdout, Arc::clone(&supervised.streams[0]))?;
         drain(stderr, Arc::clone(&supervised.streams[1]))?;
         Ok(supervised)
@@ -112,21 +113,14 @@ impl Supervised {
             return Some(status.into());
         }
         let now = self.clock.now();
-        if now - self.last_look > Duration::from_millis(250) {
-            self.last_look = now;
-            // A blocked server still answers health checks, so a trickle of work does not count.
-            let trickle = self.last_active.1 + 3 * (1 + (now - self.last_active.0).as_secs());
-            match activity(self.child.id()) {
-                Some(count) if count <= trickle => {}
-                count => self.last_active = (now, count.unwrap_or(0)),
-            }
-        }
-        let stall = now - self.last_active.0;
-        if now > deadline.total || stall > deadline.idle {
-            return Some(match status_fields(self.child.id()).first().map(String::as_str) {
-                Some("T" | "t") => Ending::Stopped,
-                _ if stall >= SHORTEST_HANG => Ending::Hung(stall),
-                _ => Ending::OutOfTime(now),
+        let printed =
+            self.streams.iter().map(|stream| stream.lock().unwrap_or_else(PoisonError::into_inner).len() as u64).sum();
+        let (idle, stalled) = self.pulse.take(self.child.id(), printed, now);
+        if now > deadline.total || idle > deadline.idle || stalled > deadline.spinning {
+            return Some(match () {
+                () if pulse::is_stopped(self.child.id()) => Ending::Stopped,
+                () if idle >= SHORTEST_HANG || stalled > deadline.spinning.max(SHORTEST_HANG) => Ending::Hung(stalled),
+                () => Ending::OutOfTime(now),
             });
         }
         sleep(POLL);
@@ -185,19 +179,4 @@ fn drain(pipe: Option<impl Read + Send + 'static>, sink: Arc<Mutex<Vec<u8>>>) ->
             }
         }
     })
-}
-
-/// Major page faults plus CPU ticks, of the process and the children it has waited for. `None` if it is running or
-/// has children, whose work cannot be seen here.
-fn activity(pid: u32) -> Option<u64> {
-    let children = std::fs::read_to_string(format!("/proc/{pid}/task/{pid}/children")).unwrap_or_default();
-    let fields = status_fields(pid);
-    let counts = fields.get(9..15).filter(|_| children.is_empty() && ["S", "T", "t"].contains(&fields[0].as_str()))?;
-    counts.iter().map(|count| count.parse::<u64>().ok()).sum()
-}
-
-/// The fields of `/proc/PID/stat`, from its state on.
-fn status_fields(pid: u32) -> Vec<String> {
-    let stat = std::fs::read_to_string(format!("/proc/{pid}/stat")).unwrap_or_default();
-    stat.rsplit_once(") ").map(|(_, fields)| fields.split(' ').map(str::to_owned).collect()).unwrap_or_default()
 }

@@ -30,9 +30,7 @@ pub struct Asset {
 impl Asset {
     /// llama.cpp's own build number, where the tag tells it.
     pub fn upstream_number(&self) -> Option<u64> {
-        self.tag
-            .number()
-            .filter(|_| publishers::by_name(&self.publisher).is_none_or(|publisher| publisher.upstream_numbers))
+        self.tag.number().filter(|_| publishers::counts_upstream(&self.publisher))
     }
 }
 

@@ -3,7 +3,7 @@
 use super::Gap;
 use crate::candidate::Candidate;
 use crate::cause::Cause;
-use crate::checks::Facts;
+use crate::checks::{Facts, Flaw};
 
 /// A trial that was undecided is not among these: it ends the run.
 #[derive(Clone, Debug)]
@@ -28,6 +28,7 @@ pub enum Outcome {
 #[derive(Clone, Debug, Default)]
 pub struct Merits {
     pub facts: Facts,
+    pub flaws: Vec<Flaw>,
 }
 
 #[derive(Default)]

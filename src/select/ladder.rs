@@ -1,23 +1,22 @@
 //! The ladder. Each call walks it from the top, as far as the history reaches, and names the first thing to do.
 
+use super::costs::{self, Compromise};
 use super::offers::{Gap, Mark, Offered, Wanted};
 use super::rungs::{Rung, rungs};
 use super::{Aim, History, Merits, Outcome, Situation};
 use crate::build::{Origin, Record};
 use crate::candidate::{Candidate, Lasting, Rejection, Supply};
 use crate::cause::Cause;
+use crate::checks::Flaw;
 use crate::choices::{Provider, SourceChoice};
 use crate::error::Blame;
 use crate::gfx::Backend;
 use crate::publisher::Offers;
-use crate::text;
 
 /// ROCm archives are about 1 GB each.
 const MOST_ROCM_DOWNLOADS: usize = 4;
 /// Causes that lie with the host, so that another archive of the same backend would fare no better.
 const HOST_FAULTS: [Cause; 2] = [Cause::DEVICE_PERMISSION, Cause::MISSING_INTERPRETER];
-/// These can take a desktop with them.
-const HANGS: [Cause; 2] = [Cause::GPU_HANG, Cause::VULKAN_DEVICE_LOST];
 
 #[derive(Debug)]
 pub enum Step {
@@ -27,8 +26,8 @@ pub enum Step {
     /// It passed, but would cost the user something.
     Hold(Candidate, Rejection),
     Report(Gap),
-    /// It passed, and nothing better is in reach.
-    Take(Candidate),
+    /// It passed, and nothing better is in reach. The others passed too, and are passed over for these reasons.
+    Take(Candidate, Vec<(Candidate, Rejection)>),
     /// There is nothing to take.
     End,
 }
@@ -37,8 +36,15 @@ pub enum Step {
 type Flow<T = ()> = Result<T, Box<Step>>;
 
 pub fn next(situation: &Situation, offers: &dyn Offers, history: &History) -> Step {
-    let mut walk =
-        Walk { situation, offers, history, fallback: None, has_outage: false, last_cause: None, has_seen_pass: false };
+    let mut walk = Walk {
+        situation,
+        offers,
+        history,
+        compromises: Vec::new(),
+        has_outage: false,
+        last_cause: None,
+        has_seen_pass: false,
+    };
     let walked = match situation.aim {
         Aim::Install => walk.install(),
         Aim::Repair => walk.repair(),
@@ -51,8 +57,7 @@ struct Walk<'a> {
     situation: &'a Situation,
     offers: &'a dyn Offers,
     history: &'a History,
-    /// The best so far of the builds that work but leave something to be desired.
-    fallback: Option<Candidate>,
+    compromises: Vec<Compromise<'a>>,
     /// Whether the network has hidden something.
     has_outage: bool,
     last_cause: Option<Cause>,
@@ -145,7 +150,10 @@ impl<'a> Walk<'a> {
             );
             downloads += usize::from(was_fetched && candidate.asset().is_some_and(|asset| asset.sha256.is_some()));
             let is_hosts_fault = self.last_cause.as_ref().is_some_and(|cause| HOST_FAULTS.contains(cause));
-            if is_hosts_fault || (rung.backend() == Backend::Rocm && downloads == MOST_ROCM_DOWNLOADS) {
+            if is_hosts_fault
+                || self.shares_a_flaw(rung.backend())
+                || (rung.backend() == Backend::Rocm && downloads == MOST_ROCM_DOWNLOADS)
+            {
                 break;
             }
         }
@@ -198,7 +206,9 @@ impl<'a> Walk<'a> {
             Some(Outcome::Passed(merits)) => self.weigh(candidate, merits),
             Some(Outcome::Unreachable) => Err(self.give_up().into()),
             Some(Outcome::Rejected(cause) | Outcome::Recalled(cause)) => {
-                self.has_seen_pass |= self.situation.recall(&candidate, Lasting::Hold).is_some();
+                self.has_seen_pass |= [Lasting::Hold, Lasting::Outdone]
+                    .iter()
+                    .any(|lasting| self.situation.recall(&candidate, *lasting).is_some());
                 self.last_cause = Some(cause.clone());
                 Ok(())
             }
@@ -210,22 +220,27 @@ impl<'a> Walk<'a> {
         }
     }
 
-    /// An update keeps what the user has. A repair does if it can, as a lesser build beats a broken one.
-    fn weigh(&mut self, candidate: Candidate, merits: &Merits) -> Flow {
-        let situation = self.situation;
-        let other = situation.active.as_ref().filter(|active| !candidate.is(&Candidate::kept(active)));
-        let lost = other.map(|active| merits.facts.losses(&active.facts)).unwrap_or_default();
-        if lost.is_empty() || situation.aim == Aim::Install || situation.accepted.contains(&Cause::MISSING_FEATURE) {
-            return Err(Step::Take(candidate).into());
-        }
-        if situation.aim == Aim::Upgrade {
-            let detail = format!("it lacks {}, which the active build has", text::list(lost));
-            let hold = candidate.rejection(Cause::MISSING_FEATURE, detail);
-            return Err(Step::Hold(candidate, hold).into());
+    /// An upgrade makes no compromise. A repair does if it must, as a lesser build beats a broken one.
+    fn weigh(&mut self, candidate: Candidate, merits: &'a Merits) -> Flow {
+        match costs::objection(self.situation, &candidate, merits) {
+            None => return Err(self.take(candidate).into()),
+            Some(hold) if self.situation.aim == Aim::Upgrade => return Err(Step::Hold(candidate, hold).into()),
+            Some(_) if self.compromises.iter().any(|known| known.candidate.is(&candidate)) => {}
+            Some(objection) => self.compromises.push(Compromise { candidate, merits, objection }),
         }
         self.has_seen_pass = true;
-        self.fallback.get_or_insert(candidate);
         Ok(())
+    }
+
+    /// Some flaws last for months, so once two builds of a backend share one, a third is not worth fetching.
+    fn shares_a_flaw(&self, backend: Backend) -> bool {
+        let cases = self
+            .compromises
+            .iter()
+            .filter(|known| known.candidate.backend == backend)
+            .flat_map(|known| &known.merits.flaws);
+        let mut seen = std::collections::HashSet::new();
+        cases.into_iter().any(|flaw| !seen.insert(&flaw.case))
     }
 
     /// A kept build's recorded failure is a reason to try it again. Only one that hung the GPU waits for a changed host.
@@ -235,13 +250,16 @@ impl<'a> Walk<'a> {
         let hold = situation
             .recall(candidate, Lasting::Hold)
             .filter(|hold| is_upgrade && !situation.accepted.contains(&hold.cause));
-        hold.cloned().or_else(|| match &candidate.supply {
+        let still_wins = |active| {
+            !matches!(self.history.outcome(&Candidate::kept(active)), Some(Outcome::Rejected(_) | Outcome::Damaged))
+        };
+        let outdone =
+            situation.recall(candidate, Lasting::Outdone).filter(|_| self.installed().is_some_and(still_wins));
+        hold.or(outdone).cloned().or_else(|| match &candidate.supply {
             Supply::Kept(record) => {
                 let is_same_host = situation.kept.iter().any(|kept| kept.record == **record && kept.is_current);
-                let hang = record
-                    .failure
-                    .clone()
-                    .filter(|failure| is_upgrade && is_same_host && HANGS.contains(&failure.cause));
+                let hang =
+                    record.failure.clone().filter(|failure| is_upgrade && is_same_host && failure.cause.is_hang());
                 hang.map(|failure| candidate.rejection(failure.cause, failure.detail))
             }
             Supply::Adopted(_) => None,
@@ -289,15 +307,27 @@ impl<'a> Walk<'a> {
         self.installed().filter(is_better).map_or(Ok(()), |active| self.consider(Candidate::kept(active)))
     }
 
-    /// Takes the fallback rather than go down to `backend`.
+    /// Takes a compromise rather than go down to `backend`. Only `install` goes down, and only to escape a grave flaw.
     fn settle_above(&mut self, backend: Backend) -> Flow {
-        self.fallback
-            .take_if(|fallback| fallback.backend > backend)
-            .map_or(Ok(()), |fallback| Err(Step::Take(fallback).into()))
+        let will_do = |best: &Compromise| {
+            best.candidate.backend > backend
+                && (self.situation.aim != Aim::Install || !best.merits.flaws.iter().any(Flaw::is_grave))
+        };
+        if self.least_compromise().is_some_and(will_do) { Err(self.give_up().into()) } else { Ok(()) }
     }
 
-    fn give_up(&mut self) -> Step {
-        self.fallback.take().map_or(Step::End, Step::Take)
+    fn least_compromise(&self) -> Option<&Compromise<'a>> {
+        self.compromises.iter().min_by_key(|compromise| compromise.weight())
+    }
+
+    fn give_up(&self) -> Step {
+        self.least_compromise().map_or(Step::End, |least| self.take(least.candidate.clone()))
+    }
+
+    fn take(&self, candidate: Candidate) -> Step {
+        let others = self.compromises.iter().filter(|other| !other.candidate.is(&candidate));
+        let passed_over = others.map(|other| (other.candidate.clone(), other.objection.clone())).collect();
+        Step::Take(candidate, passed_over)
     }
 
     fn offered(&self, rung: Rung, marks: &[Mark]) -> Offered<'a> {

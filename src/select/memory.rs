@@ -42,9 +42,9 @@ impl Memory {
             Lasting::ThisRun => None,
             Lasting::Host => Some(key.finish()),
             Lasting::Libraries => Some(key.with(self.host.libraries).finish()),
-            Lasting::Hold => {
+            Lasting::Hold | Lasting::Outdone => {
                 let asked = key.with_all(choices.backend).with_all(&choices.tag).with_all(choices.publisher());
-                Some(asked.with(&active?.build.id).finish())
+                Some(asked.with(&active?.build.id).with(lasting == Lasting::Hold).finish())
             }
         }
     }

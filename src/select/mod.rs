@@ -1,6 +1,7 @@
 //! What to try next. It takes the host, the user's choices, the offers and the outcomes so far, and does no I/O, so
 //! `install`, `update`, repair, `--dry-run` and `--check` cannot disagree.
 
+mod costs;
 mod fit;
 mod history;
 mod ladder;
@@ -19,5 +20,5 @@ pub use ladder::{Step, next};
 pub use memory::{HostState, Memory};
 pub use offers::{Gap, Offered, Wanted};
 pub use retention::{Keep, to_remove};
-pub use rungs::{OutOfReach, Rung, backends, is_degraded};
+pub use rungs::{OutOfReach, Rung, backends, is_degraded, is_lesser};
 pub use situation::{Aim, Kept, Situation};

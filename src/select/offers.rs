@@ -9,7 +9,7 @@ use crate::cause::Cause;
 use crate::choices::Choices;
 use crate::error::{Error, Result};
 use crate::gfx::{Backend, Gfx};
-use crate::manifests::publishers;
+use crate::manifests::{publishers, reports};
 use crate::publisher::{Kind, Offers, Tag, conda};
 use crate::text::numbers;
 
@@ -22,6 +22,12 @@ pub struct Mark {
     pub backend: Backend,
     pub publisher: String,
     pub tag: Tag,
+}
+
+impl Mark {
+    fn upstream_number(&self) -> Option<u64> {
+        self.tag.number().filter(|_| publishers::counts_upstream(&self.publisher))
+    }
 }
 
 /// Why a publisher offers nothing.
@@ -47,7 +53,7 @@ pub struct Offered<'a> {
     /// Within the first publisher: the next release to look at, and how many had a build.
     age: usize,
     found: usize,
-    /// Those that need an override, which come after every publisher's native builds.
+    /// Those that need an override, or that others report to be wrong, which come after every publisher's other builds.
     deferred: VecDeque<Fit>,
 }
 
@@ -129,6 +135,13 @@ impl<'a> Offered<'a> {
                 "an earlier"
             };
             let candidate = Fit { reason: format!("{place} release of {name}; {}", fit.reason), ..fit };
+            if self.is_reported(candidate.asset.upstream_number()) {
+                // It also ranks below the build that is in use, unless that is under the same cloud.
+                if self.marks.first().is_none_or(|own| self.is_reported(own.upstream_number())) {
+                    self.deferred.push_back(candidate);
+                }
+                continue;
+            }
             match candidate.substitute {
                 None => return Ok(Some(candidate)),
                 Some(_) if self.marks.is_empty() || self.marks.iter().any(|mark| mark.publisher == name) => {
@@ -138,6 +151,11 @@ impl<'a> Offered<'a> {
             }
         }
         Ok(None)
+    }
+
+    fn is_reported(&self, number: Option<u64>) -> bool {
+        let Wanted { choices, rung, targets, .. } = &self.wanted;
+        choices.tag.is_none() && reports::against(number, rung.backend(), targets).is_some()
     }
 
     fn ask_conda(&self) -> Result<Option<Fit>> {
@@ -155,10 +173,9 @@ impl<'a> Offered<'a> {
     }
 
     fn is_past_marks(&self, publisher: &str, tag: &Tag) -> bool {
-        let counts_upstream = |name: &str| publishers::by_name(name).is_none_or(|spec| spec.upstream_numbers);
         self.marks.iter().all(|mark| {
-            let is_comparable =
-                mark.publisher == publisher || (counts_upstream(publisher) && counts_upstream(&mark.publisher));
+            let is_comparable = mark.publisher == publisher
+                || (publishers::counts_upstream(publisher) && publishers::counts_upstream(&mark.publisher));
             let is_older = is_comparable && tag.number().is_some() && tag.number() < mark.tag.number();
             !is_older && (mark.publisher != publisher || mark.tag != *tag)
         })

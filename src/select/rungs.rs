@@ -1,5 +1,6 @@
 //! The kinds of build that this host and these choices allow, best first.
 
+use crate::build::Record;
 use crate::checks::Proof;
 use crate::choices::{Choices, SourceChoice};
 use crate::gfx::{Backend, Gfx};
@@ -78,8 +79,13 @@ pub fn backends(host: &Host, choices: &Choices) -> Result<Vec<Backend>, OutOfRea
     }
 }
 
-/// Whether `backend` is less than this host's AMD hardware could have, without the user having asked for it.
-pub fn is_degraded(host: &Host, choices: &Choices, backend: Backend) -> bool {
+/// Whether a build is flawed, or is of a lesser backend than this host's AMD hardware could have.
+pub fn is_degraded(host: &Host, choices: &Choices, record: &Record) -> bool {
+    is_lesser(host, choices, record.plan.backend) || record.flaws.as_ref().is_some_and(|flaws| !flaws.is_empty())
+}
+
+/// A backend that the user asked for never is.
+pub fn is_lesser(host: &Host, choices: &Choices, backend: Backend) -> bool {
     let topology = &host.topology;
     let has_amd = !topology.gpus.is_empty() || (backend == Backend::Cpu && !topology.unreachable.is_empty());
     choices.backend.is_none() && backend != Backend::Rocm && has_amd

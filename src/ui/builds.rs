@@ -5,7 +5,7 @@ use serde_json::{Value, json};
 use super::Page;
 use super::page::word;
 use crate::build::{Origin, Record};
-use crate::checks::Proof;
+use crate::checks::{Flaw, Proof};
 use crate::gfx::Backend;
 use crate::ops::preview::Prospect;
 use crate::publisher::{Asset, Row};
@@ -18,8 +18,25 @@ pub fn json(store: &Store, record: &Record) -> Value {
         "id": build.id, "publisher": build.publisher, "tag": build.tag, "commit": build.commit, "origin": build.origin,
         "backend": plan.backend, "ordering": plan.ordering, "proof": proof, "gfx_override": plan.gfx_override,
         "path": store.tools(build).to_string_lossy(), "features": facts.features, "tools": facts.tools,
-        "failure": record.failure.as_ref().map(|failure| &failure.detail),
+        "failure": record.failure.as_ref().map(|failure| &failure.detail), "flaws": flaws_json(record.flaws.as_deref()),
     })
+}
+
+pub fn flaws_json(flaws: Option<&[Flaw]>) -> Value {
+    let row = |flaw: &Flaw| json!({"case": flaw.case, "cause": flaw.cause, "detail": flaw.detail, "workaround": flaw.workaround});
+    flaws.map_or(Value::Null, |flaws| flaws.iter().map(row).collect())
+}
+
+pub fn way_round(flaw: &Flaw) -> String {
+    flaw.workaround.as_ref().map_or("no workaround was found".into(), |words| format!("add `{}`", words.join(" ")))
+}
+
+pub fn flaws(page: &mut Page, flaws: &[Flaw]) {
+    if !flaws.is_empty() {
+        page.heading("flaws").table(flaws.iter().flat_map(|flaw| {
+            [vec!["flaw".into(), format!("{}: {}", flaw.case, flaw.detail)], vec!["fix".into(), way_round(flaw)]]
+        }));
+    }
 }
 
 /// Such as `llama.cpp b10069 (unsloth, rocm, bundled libraries)`.

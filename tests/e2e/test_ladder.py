@@ -14,12 +14,13 @@ RDNA4 = Bundle("gfx120X")
 
 
 def test_a_healthy_release_generates_with_the_igpu_hidden(world):
+    world.prove_deeply()
     world.release(10069, RDNA4, Bundle("gfx110X"), Bundle("vulkan"), Bundle("cpu"))
     answer = world.json("install")
     expected = {"publisher": "unsloth", "backend": "rocm", "ordering": "bundled", "proof": "inference"}
     assert answer["build"].items() >= {**expected, "commit": commit_of("b10069-mix-fb3d4ca")}.items()
     assert (answer["changed"], answer["degraded"], answer["rejected"]) == (True, False, [])
-    names = ["checksum", "elf", "kernels", "start", "devices", "inference", "features"]
+    names = ["checksum", "elf", "kernels", "start", "devices", "inference", "features", "agreement"]
     assert [(row["name"], row["status"]) for row in answer["checks"]] == [(name, "ok") for name in names]
     assert world.generates_on("ROCm0")
     assert "gfx1036" not in world.run("llama-server", "--list-devices").out

@@ -8,7 +8,7 @@ import zipfile
 import pytest
 
 from helpers import check, snapshot
-from rig.bundles import Bundle, library
+from rig.bundles import SIM, Bundle, library
 from rig.parts import sh, sha256
 
 RDNA4 = Bundle("gfx120X")
@@ -200,3 +200,46 @@ def test_what_is_no_build_gets_a_clear_answer(world):
         assert words in check(world.json("verify", name, code=1), "checksum")["detail"]
     world.json("verify", "absent", code=2)
     assert world.json("verify", code=1)["error"]["cause"] == "not-installed"
+
+
+def test_the_reason_for_an_abort_is_waited_for(world):
+    for _ in range(5):
+        answer = world.json("verify", Bundle("gfx120X", "logged-abort").folder(), code=1)
+        assert "invalid device function" in check(answer, "inference")["detail"]
+
+
+def test_a_listed_rpc_flag_is_not_the_backend(world):
+    newer = (
+        """case "$1" in --help) echo '--rpc SERVERS' ;; --rpc) echo 'RPC not supported in this build'; exit 1 ;; esac"""
+    )
+    answer = world.json("verify", RDNA4.wrapped(world.root / "build", newer), "--require", "rpc", code=1)
+    assert answer["error"]["cause"] == "missing-feature"
+
+
+@pytest.mark.parametrize(
+    ("kind", "code", "status"),
+    [("HH", None, "failed"), ("SS", b"", "failed"), ("ZZ", None, "warning"), ("HH", b"x", "ok")],
+)
+def test_the_files_that_rocblas_index_names_must_be_there(world, build, kind, code, status):
+    part, kernels = f"TensileLibrary_Type_{kind}_Contraction_l_Alik_Bljk_Cijk_Dijk_gfx1201", build / "rocblas/library"
+    (kernels / "TensileLibrary_lazy_gfx1201.dat").write_bytes(b"\x81\xa5value\xd9" + bytes([len(part)]) + part.encode())
+    if code is not None:
+        (kernels / f"{part}.co").write_bytes(code)
+    assert check(world.json("verify", "--static", build, code=None), "kernels")["status"] == status
+
+
+def test_comgr_counts_though_hip_only_opens_it(world, build):
+    (world.root / "hip.c").write_text('const char *name = "libamd_comgr.so.3";')
+    system = world.system_rocm() / "lib"
+    for folder in (build, system):
+        runtime = [SIM / "runtime.c", '-DFAULT="none"', "-DVULKAN=0", world.root / "hip.c"]
+        library(folder, "libamdhip64.so.7", *runtime)
+    finding = check(world.json("verify", "--static", build, code=1), "elf")
+    assert finding["cause"] == "missing-library" and "libamd_comgr.so.3" in finding["detail"]
+
+    # A system folder that holds more than ROCm comes after the build's own on the search path.
+    (system / "libstdc++.so.99").touch()
+    for folder in (build, system):
+        library(folder, "libamd_comgr.so.3", "-xc", "/dev/null")
+    (build / "rocblas/library/TensileLibrary_lazy_gfx1201.dat").unlink()
+    assert f"{system}/libamd_comgr.so.3" in world.json("verify", "--static", build)["environment"]["LD_PRELOAD"]

@@ -30,7 +30,7 @@ class Bundle:
     """A gfx family, `vulkan` or `cpu`."""
     fault: str = "none"
     """`crash-at-start`, `no-device`, `wrong-<ggml op>`, `slow-<percent of its time>`, or a way to end at the first
-    computation: `crash-at-compute`, `abort`, `no-memory`, `reset`, `killed`, `hang` or `spin`.
+    computation: `crash-at-compute`, `abort`, `logged-abort`, `no-memory`, `reset`, `killed`, `hang` or `spin`.
 
     `wrong` or a way to end can take a trigger after a colon: `op=MUL_MAT_ID`, `weights=Q5_K`, `head=256`,
     `shape=576x1536`, `batch=512`, `quantised-cache`, `earlier-batch` or `two-slots`. `@129` confines it to one GPU."""

@@ -95,6 +95,8 @@ class World:
             "TMPDIR": str(self.root / "tmp"),
             "LANG": "C.UTF-8",
             "GFXUP_HOME": str(self.store),
+            # It takes seconds, so tests that are about something else do without; see `prove_deeply`.
+            "GFXUP_NO_AGREEMENT": "1",
             "GFXUP_GITHUB_URL": self.github.url,
             "GFXUP_GITHUB_API_URL": f"{self.github.url}/api",
         }
@@ -114,6 +116,10 @@ class World:
         # A fixture's ROCm is only empty files; `system_rocm` puts a working one there.
         shutil.rmtree(self.sysroot / "opt", ignore_errors=True)
         self.env["GFXUP_SYSROOT"] = str(self.sysroot)
+
+    def prove_deeply(self) -> None:
+        """Turns `agreement` on, as it is for users."""
+        del self.env["GFXUP_NO_AGREEMENT"]
 
     def system_rocm(self, fault: str = "none", version: str = "7.2.3", prefix: str = "opt/rocm") -> Path:
         """Installs or replaces a ROCm, and returns its prefix."""

@@ -30,6 +30,8 @@ fn steps(story: &str) -> String {
                     "crashes" => Health::Crashes,
                     "hangs" => Health::Hangs,
                     "lacks" => Health::LacksMtp,
+                    "wrong" => Health::Wrong,
+                    "avoidable" => Health::Avoidable,
                     _ => Health::Sound,
                 };
             }
@@ -87,5 +89,20 @@ fn repair_takes_the_cheapest_way_and_returns_to_the_better_backend() {
         (&format!("{fallen} rocm-1 offline update"), "try vulkan-3, take vulkan-3, try rocm-1, take rocm-1"),
         ("rocm-1 vulkan-1 install rocm-1:hangs update rocm-1 update", "try vulkan-1, take vulkan-1, recall rocm-1"),
         ("vulkan-1 install rocm-2 update rollback update", "try vulkan-1, take vulkan-1"),
+    ]);
+}
+
+#[test]
+fn a_flaw_ranks_a_build_lower_and_never_starts_a_compile() {
+    check(&[
+        ("rocm-1 rocm-2:wrong install", "try rocm-2, try rocm-1, take rocm-1"),
+        ("rocm-1:wrong source-1 vulkan-1 install", "try rocm-1, try vulkan-1, take vulkan-1"),
+        ("rocm-1:wrong source-1 vulkan-1:wrong install", "try rocm-1, try vulkan-1, take rocm-1"),
+        ("rocm-1:avoidable source-1 vulkan-1 install", "try rocm-1, take rocm-1"),
+        ("rocm-1:avoidable rocm-2:wrong vulkan-2 install", "try rocm-2, try rocm-1, take rocm-1"),
+        ("rocm-1 install rocm-2:avoidable vulkan-2 update", "try rocm-1, take rocm-1, try rocm-2, hold rocm-2"),
+        ("rocm-1:wrong install rocm-2:wrong vulkan-2 update", "try rocm-1, take rocm-1, try rocm-2, take rocm-2"),
+        ("rocm-1:avoidable install rocm-2:wrong update", "try rocm-1, take rocm-1, try rocm-2, hold rocm-2"),
+        ("rocm-1 install rocm-1:crashes rocm-2:wrong vulkan-2 update", "try rocm-1, try rocm-2, take rocm-2"),
     ]);
 }

@@ -5,7 +5,7 @@ use std::rc::Rc;
 use crate::build::{Build, Failure, Record};
 use crate::candidate::{Candidate, Lasting, Rejection};
 use crate::cause::Cause;
-use crate::checks::{Facts, Proof};
+use crate::checks::{Facts, Flaw, Proof};
 use crate::choices::Choices;
 use crate::digest::Sha256;
 use crate::environment::{Ordering, Plan};
@@ -22,6 +22,10 @@ pub enum Health {
     LacksMtp,
     Crashes,
     Hangs,
+    /// A flaw of silently wrong output.
+    Wrong,
+    /// A flaw that crashes, and has a workaround.
+    Avoidable,
 }
 
 #[derive(Default)]
@@ -109,7 +113,7 @@ impl World {
             match self.climb(*aim, &mut history) {
                 None => return,
                 Some(Step::End) if *aim != Aim::Upgrade => return,
-                Some(Step::Take(taken)) if *aim == Aim::Repair || taken.record().is_some() => {}
+                Some(Step::Take(taken, _)) if *aim == Aim::Repair || taken.record().is_some() => {}
                 Some(_) => break,
             }
         }
@@ -139,10 +143,10 @@ impl World {
                     history.gaps.push(gap);
                     continue;
                 }
-                Step::Take(candidate) => {
+                Step::Take(candidate, _) => {
                     self.take(&candidate);
                     history.forget_passes();
-                    return Some(Step::Take(candidate));
+                    return Some(Step::Take(candidate, Vec::new()));
                 }
                 Step::End => return Some(Step::End),
             };
@@ -168,7 +172,13 @@ impl World {
 
     fn merits(&mut self, candidate: &Candidate) -> Merits {
         let features = (*self.health(&candidate.name) != Health::LacksMtp).then(|| "mtp".into()).into_iter().collect();
-        Merits { facts: Facts { features, ..Facts::default() } }
+        let flaw = |cause, workaround| vec![Flaw { case: "hybrid".into(), cause, detail: String::new(), workaround }];
+        let flaws = match self.health(&candidate.name) {
+            Health::Wrong => flaw(Cause::GARBAGE_OUTPUT, Some(Vec::new())),
+            Health::Avoidable => flaw(Cause::INFERENCE_CRASH, Some(Vec::new())),
+            _ => Vec::new(),
+        };
+        Merits { facts: Facts { features, ..Facts::default() }, flaws }
     }
 
     fn take(&mut self, candidate: &Candidate) {
@@ -194,7 +204,8 @@ impl World {
             drives: Vec::new(),
             vulkan_mask: None,
         };
-        let record = Record::new(build, plan, self.merits(candidate).facts, Proof::Inference);
+        let Merits { facts, flaws } = self.merits(candidate);
+        let record = Record { flaws: Some(flaws), ..Record::new(build, plan, facts, Proof::Inference) };
         self.kept.retain(|kept| kept.build.id != candidate.name);
         self.kept.insert(0, record);
         self.steps.push(format!("take {}", candidate.name));

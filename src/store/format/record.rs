@@ -27,6 +27,8 @@ pub struct Record {
     fingerprint: Option<Sha256>,
     failure: Option<String>,
     failure_cause: Option<Cause>,
+    flaws: Option<Vec<Flaw>>,
+    flaws_key: Option<Sha256>,
     /// Discrete, integrated and other vendors' GPUs.
     lineup: Option<[usize; 3]>,
     #[serde(default)]
@@ -55,6 +57,14 @@ struct Facts {
     features: Vec<String>,
     tools: Vec<String>,
     flags: Vec<String>,
+}
+
+#[derive(Serialize, Deserialize)]
+struct Flaw {
+    case: String,
+    cause: Cause,
+    detail: String,
+    workaround: Option<Vec<String>>,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -104,6 +114,8 @@ impl From<domain::Record> for Record {
             failure_cause: record.failure.as_ref().map(|failure| failure.cause.clone()),
             failure: record.failure.map(|failure| failure.detail),
             lineup: record.lineup.map(|lineup| [lineup.discrete, lineup.integrated, lineup.others]),
+            flaws: record.flaws.map(each),
+            flaws_key: record.flaws_key,
             bad_days: record.bad_days,
             put_off: record.put_off.map(|put_off| (put_off.fingerprint, put_off.since, put_off.seconds)),
         }
@@ -129,6 +141,8 @@ impl From<Record> for domain::Record {
                 .failure
                 .map(|detail| domain::Failure { cause: stored.failure_cause.unwrap_or(Cause::UNKNOWN), detail }),
             lineup: stored.lineup.map(|[discrete, integrated, others]| Lineup { discrete, integrated, others }),
+            flaws: stored.flaws.map(each),
+            flaws_key: stored.flaws_key,
             bad_days: stored.bad_days,
             put_off: stored.put_off.map(|(fingerprint, since, seconds)| domain::PutOff { fingerprint, since, seconds }),
         }
@@ -158,6 +172,18 @@ impl From<Plan> for environment::Plan {
         let Plan { backend, ordering, rocm, library_path, preload, gfx_override, gpus, drives, vulkan_mask } = stored;
         let (backend, ordering, gpus) = (backend.into(), ordering.into(), each(gpus));
         Self { backend, ordering, rocm, library_path, preload, gfx_override, gpus, drives, vulkan_mask }
+    }
+}
+
+impl From<checks::Flaw> for Flaw {
+    fn from(checks::Flaw { case, cause, detail, workaround }: checks::Flaw) -> Self {
+        Self { case, cause, detail, workaround }
+    }
+}
+
+impl From<Flaw> for checks::Flaw {
+    fn from(Flaw { case, cause, detail, workaround }: Flaw) -> Self {
+        Self { case, cause, detail, workaround }
     }
 }
 

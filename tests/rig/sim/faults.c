@@ -8,6 +8,8 @@
 #include <string.h>
 #include <unistd.h>
 
+void ggml_log_internal(enum ggml_log_level level, const char *format, ...);
+
 static void die(const char *message) {
     fprintf(stderr, "%s\n", message);
     abort();
@@ -19,6 +21,10 @@ static void end_by(const char *kind) {
     if (!strcmp(kind, "abort")) die("ROCm error: an illegal memory access was encountered");
     if (!strcmp(kind, "no-memory")) die("ROCm error: CUBLAS_STATUS_ALLOC_FAILED");
     if (!strcmp(kind, "reset")) die("HW Exception by GPU node-1 (Agent handle: 0x55d0c8a0) reason :GPU Hang");
+    if (!strcmp(kind, "logged-abort")) {
+        ggml_log_internal(GGML_LOG_LEVEL_ERROR, "ROCm error: invalid device function\n");
+        GGML_ABORT("ROCm error");
+    }
     if (!strcmp(kind, "killed")) raise(SIGKILL);
     while (!strcmp(kind, "hang")) pause();
     for (volatile bool spins = !strcmp(kind, "spin"); spins;) {}

@@ -1,0 +1,113 @@
+//! `manifests/agreement.toml`.
+
+use std::collections::BTreeMap;
+
+use serde::Deserialize;
+
+use super::guards::Condition;
+use super::miniatures::MINIATURES;
+
+super::embed!(AGREEMENT: Agreement = "agreement.toml");
+
+/// All that decides which flaws can be found.
+pub const TEXTS: [&str; 2] =
+    [include_str!("../../manifests/agreement.toml"), include_str!("../../manifests/miniatures.toml")];
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Agreement {
+    pub threshold: f64,
+    pub tokens: usize,
+    #[serde(rename = "case")]
+    pub cases: Vec<Case>,
+    deep: Deep,
+    #[serde(rename = "workaround")]
+    pub workarounds: BTreeMap<String, Workaround>,
+}
+
+#[derive(Clone, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Case {
+    pub name: String,
+    pub family: String,
+    /// In place of the family's own types.
+    pub weights: Option<String>,
+    #[serde(default)]
+    pub flags: Vec<String>,
+    workarounds: Vec<String>,
+    pub questions: Vec<Question>,
+}
+
+#[derive(Clone, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Question {
+    pub name: String,
+    pub prompt: usize,
+    #[serde(default)]
+    pub follows: bool,
+    pub slots: Option<usize>,
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+struct Deep {
+    family: String,
+    caches: Vec<String>,
+    questions: Vec<Question>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Workaround {
+    pub arguments: Vec<String>,
+    pub any_model: bool,
+    pub tools: Vec<String>,
+    pub when: Vec<Condition>,
+    pub unless: Vec<Condition>,
+}
+
+impl Agreement {
+    /// The further cases of `verify --deep`.
+    pub fn deep_cases(&self) -> Vec<Case> {
+        let Deep { family, caches, questions } = &self.deep;
+        let case = |name| Case {
+            name,
+            family: family.clone(),
+            weights: None,
+            flags: Vec::new(),
+            workarounds: Vec::new(),
+            questions: questions.clone(),
+        };
+        let weights =
+            MINIATURES.types.keys().map(|kind| Case { weights: Some(kind.clone()), ..case(format!("{kind}-weights")) });
+        let caches = caches.iter().map(|kind| Case {
+            flags: ["k", "v"].map(|half| format!("--cache-type-{half} {kind}")).into(),
+            workarounds: vec!["f16-cache".into()],
+            ..case(format!("{kind}-cache"))
+        });
+        weights.chain(caches).collect()
+    }
+}
+
+impl Case {
+    /// The arguments of each, in the order to try them.
+    pub fn workarounds(&self) -> impl Iterator<Item = Vec<String>> {
+        self.workarounds
+            .iter()
+            .map(|names| names.split('+').flat_map(|name| AGREEMENT.workarounds[name].arguments.clone()).collect())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::manifests::miniatures::family;
+
+    #[test]
+    fn cases_name_only_families_and_workarounds_that_exist() {
+        for case in AGREEMENT.cases.iter().chain(&AGREEMENT.deep_cases()) {
+            assert_eq!(family(&case.family).name, case.family);
+            assert!(case.workarounds().all(|arguments| !arguments.is_empty()));
+        }
+    }
+}

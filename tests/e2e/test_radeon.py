@@ -1,0 +1,103 @@
+"""Debian's real ROCm and llama.cpp on the emulated Radeons of tests/radeon."""
+
+import json
+import shutil
+import subprocess
+import sys
+
+import pytest
+
+from helpers import check
+from rig.parts import PROBE, REPO, sh
+
+pytestmark = pytest.mark.slow
+SERVER = "/usr/bin/llama-server"
+QUICK = "GFXUP_NO_AGREEMENT=1"
+
+
+@pytest.fixture
+def radeon(world):
+    """Runs a command on a machine with these GPUs. Capital options are the emulator's variables."""
+    sh(REPO / "scripts/sid", "true")
+    shutil.copy(world.binary, world.tools)
+
+    def run(gpus, *command, code=0, **emulation):
+        variables = [f"GFXUP_HOME={world.store}", f"PATH={world.store}/bin:{world.tools}:/usr/bin"]
+        settings = [f"RADEON_{name}={value}" for name, value in emulation.items()]
+        words = ["env", *settings, sys.executable, REPO / "tests/radeon/radeon", gpus, "env", *variables, *command]
+        done = subprocess.run(words, cwd=world.home, capture_output=True, text=True)
+        assert code in (None, done.returncode), done.stdout + done.stderr
+        return done
+
+    return run
+
+
+@pytest.fixture
+def gfxup(radeon):
+    def run(gpus, *words, deep=False, **options):
+        return json.loads(radeon(gpus, *[QUICK][deep:], "gfxup", "--offline", "--json", *words, **options).stdout)
+
+    return run
+
+
+def test_detect_selects_the_discrete_card(gfxup):
+    gpus = gfxup("gfx1036,gfx1100", "detect")["gpus"]
+    assert [(gpu["gfx"], gpu["selected"]) for gpu in gpus] == [("gfx1036", False), ("gfx1100", True)]
+
+
+@pytest.mark.parametrize("gpus", ["gfx1030", "gfx1100", "gfx1100,gfx1100"])
+def test_a_healthy_gpu_has_no_flaw(gfxup, gpus):
+    answer = gfxup(gpus, "verify", SERVER, "--require", "rpc", deep=True)
+    assert answer["build"]["flaws"] == [] and "unknown" not in check(answer, "agreement")["detail"]
+
+
+@pytest.mark.parametrize(("kernel", "case"), [("gated_delta_net", "hybrid"), ("soft_max", "gemma-no-flash-attention")])
+def test_a_skipped_kernel_that_the_probe_never_reaches_is_a_flaw(gfxup, kernel, case):
+    answer = gfxup("gfx1030", "verify", SERVER, deep=True, FAULT=f"skip:{kernel}")
+    assert case in [flaw["case"] for flaw in answer["build"]["flaws"]]
+
+
+@pytest.mark.parametrize(
+    ("fault", "cause", "words"),
+    [
+        ("skip", "garbage-output", "astray"),
+        ("page", "gpu-memory-fault", "Memory access fault"),
+        ("reset", "gpu-hang", "HW Exception"),
+        ("illegal", None, "ILLEGAL_INSTRUCTION"),
+        ("hang", "gpu-hang", "no progress for 30 s"),
+    ],
+)
+def test_each_fault_is_named(gfxup, fault, cause, words):
+    finding = check(gfxup("gfx1100", "verify", SERVER, code=1, FAULT=f"{fault}:flash_attn"), "inference")
+    assert cause in (None, finding["cause"]) and words in finding["detail"]
+
+
+@pytest.mark.parametrize(
+    ("hidden", "cause"),
+    [
+        ("usr/lib/*/rocblas/*/library/*Type_H*gfx1100.co", "missing-blas-kernels"),
+        ("usr/lib/*/libamd_comgr.so.3.*", "corrupt-binary"),
+    ],
+)
+def test_a_hole_in_rocm_is_found_without_running_anything(gfxup, hidden, cause):
+    assert gfxup("gfx1100", "verify", "--static", SERVER, code=1, HIDE=hidden)["error"]["cause"] == cause
+
+
+def test_a_gpu_without_room_is_undecided(gfxup):
+    assert gfxup("gfx1100", "verify", SERVER, code=3, VRAM_MB=16)["error"]["cause"] == "out-of-vram"
+
+
+def test_an_adopted_build_serves_through_its_launcher_with_the_igpu_hidden(world, radeon, gfxup):
+    gather = f"cp -L {SERVER} /usr/bin/llama-completion $L/llama/*.so* $L/libllama*.so.0 $L/libggml*.so.0 $L/libmtmd*0"
+    radeon(
+        "gfx1100",
+        "L=/usr/lib/x86_64-linux-gnu",
+        "sh",
+        "-c",
+        f"mkdir build; {gather} build; cp $L/ggml/*/libggml-hip.so build",
+    )
+    machine = "gfx1036,gfx1100"
+    assert gfxup(machine, "install", "--from", "build")["build"]["proof"] == "inference"
+    assert radeon(machine, "llama-server", "--list-devices").stdout.count("ROCm") == 1
+    question = ["-m", world.model, "-p", PROBE["prompt"], "-n", "48", "--temp", "0", "-no-cnv", "-t", "1"]
+    assert PROBE["expected"] in radeon(machine, "llama-completion", *question).stdout
