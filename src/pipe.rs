@@ -55,7 +55,14 @@ pub fn try_map_parallel<T: Sync, U: Send, E: Send + From<io::Error>>(
     items: &[T],
     work: impl Fn(&T) -> Result<U, E> + Send + Sync,
 ) -> Result<Vec<(&T, U)>, E> {
-    let threads = std::thread::available_parallelism().map_or(1, usize::from).min(8);
+    try_map_on(std::thread::available_parallelism().map_or(1, usize::from).min(8), items, work)
+}
+
+pub fn try_map_on<T: Sync, U: Send, E: Send + From<io::Error>>(
+    threads: usize,
+    items: &[T],
+    work: impl Fn(&T) -> Result<U, E> + Send + Sync,
+) -> Result<Vec<(&T, U)>, E> {
     let pool = ThreadPoolBuilder::new().num_threads(threads).build();
     let pool = pool.map_err(|error| io::Error::new(io::ErrorKind::WouldBlock, error))?;
     pool.install(|| items.iter().par_bridge().map(|item| Ok((item, work(item)?))).collect())

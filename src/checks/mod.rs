@@ -227,7 +227,7 @@ pub fn check_unaided(layout: &Layout, goal: &Goal, plan: &Plan) -> Option<Check>
 pub fn validate(layout: &Layout, goal: &Goal, progress: &dyn Progress) -> Result<Report> {
     process::require_room()?;
     let loader = Loader::default();
-    let (mut report, mut references) = (Report::default(), agreement::References::default());
+    let (mut report, references) = (Report::default(), agreement::References::default());
     for plan in orderings::plans(layout, goal, &loader) {
         let substitutes = if goal.may_override && goal.backend == Backend::Rocm {
             targets::substitutes(&goal.targets)
@@ -253,7 +253,7 @@ pub fn validate(layout: &Layout, goal: &Goal, progress: &dyn Progress) -> Result
                     last.detail
                 ));
             }
-            let mut outcome = trial.run(&mut references, progress)?;
+            let mut outcome = trial.run(&references, progress)?;
             if let Some(limit) = Limit::tight() {
                 outcome.checks.iter_mut().for_each(|check| fault::excuse(check, limit));
             }

@@ -29,6 +29,8 @@ pub struct Runner<'a> {
     layout: &'a Layout,
     pub environment: Environment,
     pub deadline: Deadline,
+    /// For a miniature.
+    longer: Deadline,
     scratch: Scratch,
 }
 
@@ -59,6 +61,12 @@ impl<'a> Runner<'a> {
                 _ => return Err(Error::usage("`GFXUP_PROBE_TIMEOUT` must be a whole number of seconds")),
             },
         };
+        let longer = match backend {
+            _ if deadline.total != PATIENCE.total => deadline,
+            Backend::Rocm => Deadline { total: PATIENCE.total * 2, spinning: PATIENCE.spinning * 3, ..PATIENCE },
+            // One shader can take a software driver ten minutes, which is better left unknown than waited for.
+            _ => Deadline { total: PATIENCE.total / 2, ..deadline },
+        };
         let scratch = Scratch::for_programs(32 << 20)?;
         fs_err::create_dir(scratch.path().join(DEBUGGER))?;
         let mut pause = fs_err::OpenOptions::new()
@@ -67,7 +75,7 @@ impl<'a> Runner<'a> {
             .mode(0o755)
             .open(scratch.path().join(DEBUGGER).join("gdb"))?;
         pause.write_all(b"#!/bin/sh\nsleep 0.1\n")?;
-        Ok(Self { layout, environment, deadline, scratch })
+        Ok(Self { layout, environment, deadline, longer, scratch })
     }
 
     pub fn file(&self, name: &str) -> PathBuf {
@@ -128,8 +136,8 @@ impl<'a> Runner<'a> {
         let mut command = if owner == Owner::User { self.users_command() } else { self.command() };
         let Deadline { total, idle, spinning } = self.deadline;
         let deadline = match owner {
-            Owner::Miniature if total == PATIENCE.total => Deadline { total: total * 2, idle, spinning: spinning * 3 },
-            Owner::Probe | Owner::Miniature => self.deadline,
+            Owner::Probe => self.deadline,
+            Owner::Miniature => self.longer,
             Owner::User => Deadline {
                 total: total.max(Duration::from_secs(1800)),
                 idle,

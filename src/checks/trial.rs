@@ -78,7 +78,7 @@ impl<'a> Trial<'a> {
         std::iter::once(format!("libraries under {}:", self.plan.label())).chain(branches).collect()
     }
 
-    pub fn run(mut self, references: &mut References, progress: &dyn Progress) -> Result<Outcome> {
+    pub fn run(mut self, references: &References, progress: &dyn Progress) -> Result<Outcome> {
         if !self.is_blocked() && self.goal.proof > Proof::Static {
             progress.step(&format!("proving it with the {} libraries", self.plan.label()));
             self.run_programs(references, progress)?;
@@ -116,7 +116,7 @@ impl<'a> Trial<'a> {
         Ok(Outcome { checks: self.checks, proven, invites_override })
     }
 
-    fn run_programs(&mut self, references: &mut References, progress: &dyn Progress) -> Result<()> {
+    fn run_programs(&mut self, references: &References, progress: &dyn Progress) -> Result<()> {
         let mut runner = Runner::new(self.layout, self.environment(), self.goal.backend)?;
         let version = match runner.run(&["--version"]) {
             Ok(output) => output,

@@ -40,11 +40,11 @@ def miniatures(world, *flags):
 @pytest.mark.parametrize(
     ("fault", "found"),
     [
-        ("wrong:weights=Q5_K", dict.fromkeys(["dense", "dense-micro-batches-q8_0-cache", "hybrid", "dense-two-slots"])),
+        ("wrong:weights=Q5_K", dict.fromkeys(["dense", "dense-q8_0-cache", "hybrid", "dense-two-slots"])),
         ("wrong:weights=MXFP4", {"windowed": None}),
         ("wrong:head=256", {"hybrid": "-fa off"}),
         ("abort:head=576", {"latent": "-fa off"}),
-        ("wrong:quantised-cache", {"dense-micro-batches-q8_0-cache": "-ctk f16 -ctv f16"}),
+        ("wrong:quantised-cache", {"dense-q8_0-cache": "-ctk f16 -ctv f16"}),
         ("abort:op=MUL_MAT_ID", {"hybrid": None, "windowed": None}),
         ("wrong:op=GATED_DELTA_NET", {"hybrid": None}),
         ("wrong:two-slots", {"dense-two-slots": "-np 1"}),
@@ -84,7 +84,7 @@ def test_with_only_a_flawed_build_the_printed_workaround_works(world):
     model = next(file for file in miniatures(world)[1] if file.fields["general.architecture"].contents() == "qwen3")
     world.release(10069, faulty("wrong:earlier-batch"))
     answer = world.json("install")
-    workaround = flaws(answer)["dense-micro-batches-q8_0-cache"]
+    workaround = flaws(answer)["dense-q8_0-cache"]
     assert answer["degraded"] and f"add `{workaround}`" in world.run("gfxup", "install").out
     right, _ = logits(world, model.data.filename, "--device", "none")
     wrong, warned = logits(world, model.data.filename)

@@ -2,6 +2,8 @@
 
 use std::collections::HashMap;
 use std::io;
+use std::path::PathBuf;
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use super::questions::{self, Answer};
 use crate::cause::Cause;
@@ -13,10 +15,20 @@ use crate::llama::miniature;
 use crate::manifests::agreement::{AGREEMENT, Case};
 use crate::manifests::miniatures;
 use crate::pipe;
+use crate::process::Ending;
 
-/// The CPU's answers, by case and text. They hold for every ordering of a build.
+/// A case's name, and the seed of its text.
+type Key = (String, u64);
+
+/// The CPU's answers. They hold for every ordering of a build.
 #[derive(Default)]
-pub struct References(HashMap<(String, u64), Vec<Answer>>);
+pub struct References(Mutex<HashMap<Key, Arc<[Answer]>>>);
+
+impl References {
+    fn open(&self) -> MutexGuard<'_, HashMap<Key, Arc<[Answer]>>> {
+        self.0.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+}
 
 pub enum Reading {
     Agrees(f64),
@@ -24,35 +36,30 @@ pub enum Reading {
     Fails(Box<Check>),
     /// The build cannot load it, or fails it on the CPU.
     Unknown(String),
+    /// It was still at work when its time ran out.
+    TooSlow,
 }
 
 pub struct Sitting<'a> {
     pub runner: &'a Runner<'a>,
     pub facts: &'a Facts,
+    pub references: &'a References,
     pub case: &'a Case,
 }
 
 impl Sitting<'_> {
-    pub fn write_model(&self) -> io::Result<()> {
-        let model = miniature::write(miniatures::family(&self.case.family), self.case.weights.as_deref());
-        fs_err::write(self.runner.file("miniature.gguf"), model)
-    }
-
     /// `extra` are further arguments for the GPU's side, and `text` seeds the prompts.
-    pub fn compare(
-        &self,
-        references: &mut References,
-        devices: &[Device],
-        extra: &[String],
-        text: u64,
-    ) -> io::Result<Reading> {
+    pub fn compare(&self, devices: &[Device], extra: &[String], text: u64) -> io::Result<Reading> {
+        let model = miniature::write(miniatures::family(&self.case.family), self.case.weights.as_deref());
+        fs_err::write(self.model(), model)?;
         let key = (self.case.name.clone(), text);
-        let is_new = !references.0.contains_key(&key);
+        let is_new = !self.references.open().contains_key(&key);
         let (on_cpu, given) =
             pipe::side_by_side(|| is_new.then(|| self.run(&[], &[], text)), || self.run(devices, extra, text))?;
+        fs_err::remove_file(self.model())?;
         match on_cpu.transpose()? {
             Some(Ok(expected)) if expected.iter().all(Answer::is_usable) => {
-                _ = references.0.insert(key.clone(), expected)
+                _ = self.references.open().insert(key.clone(), expected.into())
             }
             Some(Ok(_)) => return Ok(Reading::Unknown("the CPU gives no usable answer".into())),
             Some(Err(Reading::Fails(check))) if check.fault != Some(Fault::Ours) => {
@@ -61,7 +68,8 @@ impl Sitting<'_> {
             Some(Err(reading)) => return Ok(reading),
             None => {}
         }
-        Ok(given?.map_or_else(std::convert::identity, |given| match questions::farthest(&references.0[&key], &given) {
+        let expected = Arc::clone(&self.references.open()[&key]);
+        Ok(given?.map_or_else(std::convert::identity, |given| match questions::farthest(&expected, &given) {
             (distance, _) if distance <= AGREEMENT.threshold => Reading::Agrees(distance),
             (distance, question) => {
                 let detail =
@@ -71,10 +79,13 @@ impl Sitting<'_> {
         }))
     }
 
+    fn model(&self) -> PathBuf {
+        self.runner.file(&format!("{}.gguf", self.case.name))
+    }
+
     fn run(&self, devices: &[Device], extra: &[String], text: u64) -> io::Result<Result<Vec<Answer>, Reading>> {
         // An even split would leave the last GPU only the output, and the first has run alone already.
-        let mut flags =
-            Flags::placing(&self.runner.file("miniature.gguf"), self.facts, devices, |index| 1 + index.min(1) * 2);
+        let mut flags = Flags::placing(&self.model(), self.facts, devices, |index| 1 + index.min(1) * 2);
         flags.add("--ctx-size", &["-c", "1024"]);
         flags.add_if_listed("--no-warmup");
         if devices.is_empty() {
@@ -86,10 +97,12 @@ impl Sitting<'_> {
         let conversation = self
             .runner
             .converse(Owner::Miniature, &flags.words, |server| questions::ask(server, &self.case.questions, text))?;
+        let was_at_work = matches!(conversation.output.ending, Ending::OutOfTime(_));
         Ok(conversation.answer.map_err(|mishap| {
             let seen = format!("on {}, llama-server {mishap}", place(devices));
             match self.runner.failure(Name::Agreement, &seen, &conversation.output, Cause::INFERENCE_CRASH) {
                 check if check.fault == Some(Fault::Build) && mishap.is_refusal() => Reading::Unknown(check.detail),
+                check if check.fault != Some(Fault::Ours) && was_at_work => Reading::TooSlow,
                 check => Reading::Fails(check.into()),
             }
         }))

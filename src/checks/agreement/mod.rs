@@ -3,7 +3,10 @@
 mod case;
 mod questions;
 
+use std::collections::HashMap;
 use std::io;
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicBool, AtomicU64};
 
 pub use case::References;
 
@@ -15,8 +18,8 @@ use crate::cause::Cause;
 use crate::gfx::Backend;
 use crate::manifests::agreement::AGREEMENT;
 use crate::process::Limit;
-use crate::progress::{Progress, Unit};
-use crate::text;
+use crate::progress::{Meter, Progress, Unit};
+use crate::{pipe, text};
 use case::{Reading, Sitting};
 
 /// A second try uses another text, so that a near tie which fell the other way on a healthy GPU cannot make a flaw.
@@ -35,22 +38,28 @@ pub fn check(
     facts: &Facts,
     goal: &Goal,
     devices: &[Device],
-    references: &mut References,
+    references: &References,
     progress: &dyn Progress,
 ) -> io::Result<Check> {
     let cases =
         [AGREEMENT.cases.clone(), if goal.depth == Depth::Everything { AGREEMENT.deep_cases() } else { Vec::new() }]
             .concat();
     let (meter, groups) = (progress.meter("comparing model families with the CPU", Unit::Steps), groups(goal, devices));
-    let mut examiner = Examiner { references, hangs: 0 };
+    let sittings: Vec<_> = cases.iter().map(|case| Sitting { runner, facts, references, case }).collect();
+    let mut examiner = Examiner::default();
+    if goal.backend == Backend::Vulkan {
+        examiner.start_together(&sittings, groups[0], &*meter)?;
+    }
     let (mut distances, mut flaws, mut unknown) = (Vec::new(), Vec::new(), Vec::new());
-    for (done, case) in (0..).zip(&cases) {
-        meter.set(done, Some(cases.len() as u64));
-        if examiner.must_stop() {
-            unknown.push(format!("the last {} cases were not run, as the GPU hung twice", cases.len() as u64 - done));
-            break;
+    let counted = examiner.early.len() as u64;
+    for (done, sitting) in (0..).zip(&sittings) {
+        let case = sitting.case;
+        meter.set(done.max(counted), Some(cases.len() as u64));
+        if let Some(why) = examiner.reason_to_stop().filter(|_| !examiner.early.contains_key(&case.name)) {
+            unknown.push(format!("{} was not run, as {why}", case.name));
+            continue;
         }
-        match examiner.examine(&Sitting { runner, facts, case }, &groups)? {
+        match examiner.examine(sitting, &groups)? {
             Finding::Sound(distance) => {
                 progress.detail(&format!("{} lies {distance:.3} from the CPU", case.name));
                 distances.push(distance);
@@ -59,8 +68,8 @@ pub fn check(
             Finding::Flawed(flaw) => flaws.push(flaw),
             Finding::Obstacle(check) => return Ok(*check),
         }
-        meter.set(done + 1, Some(cases.len() as u64));
     }
+    meter.set(cases.len() as u64, Some(cases.len() as u64));
     let farthest = distances.iter().copied().reduce(f64::max);
     let (status, summary) = match (&flaws[..], farthest) {
         ([_, ..], _) => (Status::Warning, Some(flaw::describe(&flaws))),
@@ -98,19 +107,48 @@ fn groups<'a>(goal: &Goal, devices: &'a [Device]) -> Vec<&'a [Device]> {
     groups
 }
 
-struct Examiner<'a> {
-    references: &'a mut References,
+#[derive(Default)]
+struct Examiner {
+    /// First readings that were taken ahead, by case.
+    early: HashMap<String, Reading>,
     hangs: usize,
+    too_slow: usize,
 }
 
-impl Examiner<'_> {
+impl Examiner {
     /// A hang or a reset can take a desktop with it.
-    fn must_stop(&self) -> bool {
-        self.hangs >= 2
+    fn reason_to_stop(&self) -> Option<&'static str> {
+        let hung = (self.hangs >= 2).then_some("the GPU hung twice");
+        hung.or((self.too_slow >= 2).then_some("two cases took too long"))
+    }
+
+    /// Vulkan compiles each shader when it is first needed, on one core, so spare cores take several cases at once. What
+    /// fails in such a crowd is asked again alone.
+    fn start_together(&mut self, sittings: &[Sitting], devices: &[Device], meter: &dyn Meter) -> io::Result<()> {
+        let lanes = (std::thread::available_parallelism().map_or(1, usize::from) / 2).min(8);
+        if lanes < 2 {
+            return Ok(());
+        }
+        let (has_failed, done) = (AtomicBool::new(false), AtomicU64::new(0));
+        let readings = pipe::try_map_on(lanes, sittings, |sitting| {
+            let reading = (!has_failed.load(Relaxed)).then(|| sitting.compare(devices, &[], TEXTS[0])).transpose()?;
+            match reading {
+                Some(Reading::Fails(_) | Reading::TooSlow) | None => has_failed.store(true, Relaxed),
+                _ => meter.set(done.fetch_add(1, Relaxed) + 1, Some(sittings.len() as u64)),
+            }
+            io::Result::Ok(reading)
+        })?;
+        for (sitting, reading) in readings {
+            match reading {
+                Some(Reading::Fails(check)) => self.hangs = self.hangs.max(is_hang(&check).into()),
+                Some(Reading::TooSlow) | None => {}
+                Some(reading) => _ = self.early.insert(sitting.case.name.clone(), reading),
+            }
+        }
+        Ok(())
     }
 
     fn examine(&mut self, sitting: &Sitting, groups: &[&[Device]]) -> io::Result<Finding> {
-        sitting.write_model()?;
         let mut farthest = 0f64;
         for devices in groups {
             match self.examine_on(sitting, devices)? {
@@ -124,12 +162,16 @@ impl Examiner<'_> {
     fn examine_on(&mut self, sitting: &Sitting, devices: &[Device]) -> io::Result<Finding> {
         let mut failure = None;
         for text in TEXTS {
-            if self.must_stop() {
-                return Ok(Finding::Unknown("the GPU hung".into()));
+            match self.reason_to_stop().filter(|_| !self.early.contains_key(&sitting.case.name)) {
+                // The other hang was this case's too, in the crowd.
+                Some(_) if failure.as_deref().is_some_and(is_hang) => break,
+                Some(why) => return Ok(Finding::Unknown(why.into())),
+                None => {}
             }
             match self.compare(sitting, devices, &[], text)? {
                 Reading::Agrees(distance) => return Ok(Finding::Sound(distance)),
                 Reading::Unknown(why) => return Ok(Finding::Unknown(why)),
+                Reading::TooSlow => return Ok(Finding::Unknown("it takes too long to tell".into())),
                 Reading::Fails(check) if may_be_a_flaw(&check) => failure = Some(check),
                 Reading::Fails(check) => return Ok(Finding::Obstacle(check)),
             }
@@ -139,7 +181,7 @@ impl Examiner<'_> {
         let mut workaround = None;
         for arguments in sitting.case.workarounds() {
             if workaround.is_none()
-                && !self.must_stop()
+                && self.reason_to_stop().is_none()
                 && matches!(self.compare(sitting, devices, &arguments, TEXTS[1])?, Reading::Agrees(_))
             {
                 workaround = Some(arguments);
@@ -149,7 +191,9 @@ impl Examiner<'_> {
     }
 
     fn compare(&mut self, sitting: &Sitting, devices: &[Device], extra: &[String], text: u64) -> io::Result<Reading> {
-        let reading = sitting.compare(self.references, devices, extra, text)?;
+        let reading =
+            self.early.remove(&sitting.case.name).map_or_else(|| sitting.compare(devices, extra, text), Ok)?;
+        self.too_slow += usize::from(matches!(reading, Reading::TooSlow));
         self.hangs += usize::from(matches!(&reading, Reading::Fails(check) if is_hang(check)));
         Ok(reading)
     }
