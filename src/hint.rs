@@ -39,6 +39,8 @@ pub enum Hint {
     CorrectLine,
 
     // Verdicts
+    UnpackNested,
+    NestBundle(PathBuf),
     Accept(Cause),
     InstallTag(String),
     NamePack,

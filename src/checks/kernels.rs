@@ -5,12 +5,12 @@ use std::path::{Path, PathBuf};
 
 use super::layout::Layout;
 use super::tensile::{self, Stock};
-use super::{Check, Goal, Name, Status};
+use super::{Check, Goal, Name, Status, packed};
 use crate::cause::Cause;
 use crate::elf::kpack;
 use crate::elf::loader::{Closure, Loaded};
 use crate::elf::offload::{self, DeviceCode, TargetId};
-use crate::environment::{self, Inherited};
+use crate::environment::{self, Inherited, KPACK_FILES};
 use crate::folder::names;
 use crate::gfx::Gfx;
 use crate::manifests::rocm::is_rocm_library;
@@ -157,24 +157,21 @@ impl Kernels<'_> {
         let Some(own) = library.object.kpack_reference.as_deref().and_then(kpack::search_paths) else {
             return vec![finding(Status::Unknown, None, format!("the kpack reference of `{name}` could not be read"))];
         };
+        // llama.cpp launches none of the other ROCm libraries' kernels, and some publishers leave them out.
+        if status != Status::Failed && !own.iter().any(|path| path.contains("blas_lib")) {
+            return Vec::new();
+        }
         let user = Inherited::for_proof();
-        let listed = |variable| user.get(variable).map(|list| list.split(':').map(str::to_owned).collect::<Vec<_>>());
-        let paths =
-            [listed("ROCM_KPACK_PATH_PREFIX").unwrap_or_default(), listed("ROCM_KPACK_PATH").unwrap_or(own)].concat();
-        let folder = folder_of(library);
         let lacking = |gfx: &Gfx| {
-            let generic = targets::by_gfx(*gfx).and_then(|target| target.generic.clone());
-            let spellings: Vec<_> =
-                ["", ":xnack-", "-xnack-"].iter().map(|feature| format!("{gfx}{feature}")).chain(generic).collect();
-            let files: Vec<_> = paths
-                .iter()
-                .flat_map(|path| spellings.iter().map(|target| folder.join(path.replace("@GFXARCH@", target))))
-                .collect();
-            let first = files.first().filter(|_| !files.iter().any(|file| file.is_file()))?;
-            let detail = format!(
-                "`{name}` looks for its {gfx} code in `{}`, which is not there",
-                self.layout.relative(first).display()
-            );
+            let files = packed::places(&folder_of(library), &own, *gfx, &user);
+            let detail = match files.first() {
+                _ if files.iter().any(|file| file.is_file()) => return None,
+                Some(first) if packed::listed(KPACK_FILES, &user).is_empty() => format!(
+                    "`{name}` looks for its {gfx} code in `{}`, which is not there",
+                    self.layout.relative(first).display()
+                ),
+                _ => format!("`{KPACK_FILES}` names no file with the {gfx} code of `{name}`; unset it"),
+            };
             Some(finding(status, Some(cause.clone()), detail))
         };
         self.targets.iter().filter_map(lacking).collect()

@@ -11,6 +11,7 @@ mod inference;
 mod kernels;
 mod layout;
 mod orderings;
+pub mod packed;
 mod parts;
 mod placement;
 pub mod provenance;

@@ -16,6 +16,9 @@ use crate::text;
 
 pub const OVERRIDE: &str = "HSA_OVERRIDE_GFX_VERSION";
 pub const BLAS_KERNELS: &str = "ROCBLAS_TENSILE_LIBPATH";
+/// The kpack files to use in place of a library's own, and those to try before them.
+pub const KPACK_FILES: &str = "ROCM_KPACK_PATH";
+pub const KPACK_FIRST: &str = "ROCM_KPACK_PATH_PREFIX";
 pub const LIBRARY_PATH: &str = "LD_LIBRARY_PATH";
 pub const PRELOAD: &str = "LD_PRELOAD";
 pub const VULKAN_MASK: &str = "GGML_VK_VISIBLE_DEVICES";

@@ -5,7 +5,7 @@ use super::verdict::Grounds;
 use crate::archive::Inventory;
 use crate::candidate::Candidate;
 use crate::cause::Cause;
-use crate::checks::{Check, Layout, Name};
+use crate::checks::{Check, Layout, Name, packed};
 use crate::choices::Choices;
 use crate::error::{Error, Result};
 use crate::gfx::Backend;
@@ -49,7 +49,11 @@ impl Obtained {
         filled: Result<Inventory>,
         checksum: Check,
     ) -> Result<Self> {
-        match filled.and_then(|inventory| Ok((inventory, Layout::unpacked(&staging.files(), &candidate.name)?))) {
+        let arranged = filled.and_then(|mut inventory| {
+            let layout = packed::arrange(Layout::unpacked(&staging.files(), &candidate.name)?, &mut inventory)?;
+            Ok((inventory, layout))
+        });
+        match arranged {
             Ok((inventory, layout)) => {
                 Ok(Self::Files(Files { candidate, staging, inventory, layout, checksum }.into()))
             }

@@ -21,9 +21,10 @@ pub enum Retry {
 
 pub fn read(store: &Store, host: &Host, choices: &Choices, aim: Aim, retry: Retry) -> Result<Situation> {
     let (state, user) = (store.state()?, Inherited::for_proof());
-    let vulkan = environment::VULKAN_DRIVER_CHOICE.iter().chain([&environment::VULKAN_MASK]);
+    let others = [environment::VULKAN_MASK, environment::KPACK_FILES, environment::KPACK_FIRST];
+    let variables = environment::VULKAN_DRIVER_CHOICE.iter().chain(&others);
     let fingerprint =
-        vulkan.fold(Key::default().with(host.fingerprint()), |key, name| key.with_all(user.get(name))).finish();
+        variables.fold(Key::default().with(host.fingerprint()), |key, name| key.with_all(user.get(name))).finish();
     let libraries =
         Key::default().with(stamp("/etc/ld.so.cache".as_ref())).with_all(user.get(environment::LIBRARY_PATH)).finish();
     let kept = store.kept()?.into_iter().map(|record| Kept {

@@ -3,10 +3,9 @@
 use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 
-use crate::archive;
 use crate::build::Record;
 use crate::cause::Cause;
-use crate::checks::{self, Check, Depth, Goal, Layout, Name, Proof, Report, Status, Until};
+use crate::checks::{self, Check, Depth, Goal, Layout, Name, Proof, Report, Status, Until, packed};
 use crate::digest::Sha256;
 use crate::environment::{self, Environment, Inherited};
 use crate::error::{Error, Result};
@@ -17,7 +16,7 @@ use crate::host::{GpuChoice, Host};
 use crate::process::Scratch;
 use crate::progress::Progress;
 use crate::store::Store;
-use crate::{packages, text};
+use crate::{archive, packages, text};
 
 #[derive(Default)]
 pub struct Request {
@@ -178,6 +177,14 @@ pub fn foreign(path: &Path, host: &Host, request: &Request, progress: &dyn Progr
     verification
         .hints
         .retain(|step| !request.is_static || !matches!(step, Hint::Worded(words) if words.contains("gfxup install")));
+    let lacks_code = |check: &Check| check.name == Name::Kernels && check.status >= Status::Warning;
+    if packed::is_flat(&layout) && !verification.is_ok && verification.report.checks.iter().any(lacks_code) {
+        verification.hints = vec![Hint::NestBundle(layout.bin().into())];
+    }
+    // The printed environment is for the folder as gfxup laid it out.
+    if scratch.is_some() && layout.bin().with_file_name(".kpack").is_symlink() {
+        verification.hints.push(Hint::UnpackNested);
+    }
     let shown_root = if scratch.is_some() { Path::new(UNPACKED) } else { &layout.root };
     let environment = verification
         .report
@@ -209,14 +216,14 @@ fn open(
     };
     let name = path.display().to_string();
     progress.step(&format!("unpacking `{name}`"));
-    let unpacked = archive::unpack_file(path, expected, scratch.path()).map_err(|error| error.about(&name))?;
+    let mut unpacked = archive::unpack_file(path, expected, scratch.path()).map_err(|error| error.about(&name))?;
     let checksum = match expected {
         Some(_) => Check::ok(Name::Checksum, "it has the given SHA-256"),
         None => {
             Check::new(Name::Checksum, Status::Skipped, format!("no `--sha256` was given; it is {}", unpacked.sha256))
         }
     };
-    Ok((checksum, Layout::unpacked(scratch.path(), &name)?))
+    Ok((checksum, packed::arrange(Layout::unpacked(scratch.path(), &name)?, &mut unpacked.inventory)?))
 }
 
 /// Goes as far as this host allows.

@@ -95,6 +95,11 @@ pub fn words(hint: &Hint) -> String {
         Hint::NamePack => "end its name in `.tar.zst`".into(),
         Hint::InstallTag(tag) => format!("get it afresh with `gfxup install --tag {tag}`"),
         Hint::Accept(cause) => format!("`gfxup update --accept {cause}` takes it all the same"),
+        Hint::NestBundle(folder) => {
+let folder = text::shell_word(folder);
+format!("its libraries look for `.kpack` one folder up: `gfxup install --from {folder}` lays it out so, or run `ln -s {folder}/.kpack {folder}/../.kpack`")
+},
+        Hint::UnpackNested => "its libraries look for `.kpack` one folder up: `gfxup install --from` lays it out so; by hand, unpack it into `bin/` and run `ln -s bin/.kpack .kpack`".into(),
         Hint::CheckHost => "`gfxup doctor` checks the host".into(),
     }
 }
