@@ -96,19 +96,17 @@ impl Client {
         Err(Failure::refused(url, "it redirects too often"))
     }
 
-    pub(super) fn give_up(&self, url: &Url, failure: &Failure) {
-        // A proxy may serve the API and the downloads from one origin, and one may be down without the other.
-        if matches!(
-            failure,
-            Failure::Passing { .. }
-                | Failure::Silent { .. }
-                | Failure::TooSlow(_)
-                | Failure::Certificate { .. }
-                | Failure::RateLimited { .. }
-        ) {
-            self.given_up.lock().unwrap_or_else(PoisonError::into_inner).insert(service(url), failure.clone());
-        }
+pub(super) fn give_up(&self, url: &Url, failure: &Failure) {
+    let is_down = match failure {
+        // The API has one quota. Elsewhere each address is limited on its own.
+        Failure::Throttled { .. } | Failure::RateLimited { .. } => is_api(url),
+        Failure::Passing { .. } | Failure::Silent { .. } | Failure::TooSlow(_) | Failure::Certificate { .. } => true,
+        _ => false,
+    };
+    if is_down {
+        self.given_up.lock().unwrap_or_else(PoisonError::into_inner).insert(service(url), failure.clone());
     }
+}
 
     fn persist<T>(&self, url: &Url, attempt: impl FnMut() -> Result<T, Failure>) -> Result<T, Failure> {
         if let Some(failure) = self.given_up.lock().unwrap_or_else(PoisonError::into_inner).get(&service(url)) {
@@ -162,8 +160,9 @@ fn is_api(url: &Url) -> bool {
     url.path().contains("/repos/")
 }
 
+/// A proxy may serve the API, the feeds and the downloads from one origin, and one may be down without the others.
 fn service(url: &Url) -> String {
-    format!("{} {}", url.origin().ascii_serialization(), is_api(url))
+    format!("{} {} {}", url.origin().ascii_serialization(), is_api(url), url.path().ends_with(".atom"))
 }
 
 fn redirect(from: &Url, response: &Response) -> Option<Url> {

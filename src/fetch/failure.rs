@@ -23,7 +23,10 @@ pub enum Failure {
     Offline(String),
     #[error("could not fetch `{place}`: {reason}")]
     Passing { place: String, reason: String, wait: Option<Duration> },
-    /// Nothing answered, which is too slow a thing to try twice.
+    /// About this one address, and no sign that others are down.
+#[error("could not fetch `{place}`: the server answered 429 Too Many Requests")]
+Throttled { place: String, wait: Option<Duration> },
+/// Nothing answered, which is too slow a thing to try twice.
     #[error("could not reach `{place}`: {reason}")]
     Silent { place: String, reason: String },
     #[error("could not fetch `{0}`: it arrives too slowly ever to finish")]
@@ -85,8 +88,9 @@ impl Failure {
         match (response.status().as_u16(), retry_after.or(quota_reset)) {
             (404 | 410, _) => Self::NotFound(place),
             (403 | 429 | 503, Some(wait)) if wait > LONGEST_WAIT => Self::RateLimited { place, wait },
-            // 618 is GitHub's for a download address that expired on the way to us.
-            (403, wait @ Some(_)) | (408 | 429 | 500 | 502..=504 | 618, wait) => {
+            (429, wait) => Self::Throttled { place, wait },
+// 618 is GitHub's for a download address that expired on the way to us.
+            (403, wait @ Some(_)) | (408 | 500 | 502..=504 | 618, wait) => {
                 Self::Passing { place, reason, wait: wait.map(|wait| wait.min(LONGEST_WAIT)) }
             }
             _ => Self::Refused { place, reason },
@@ -94,12 +98,12 @@ impl Failure {
     }
 
     pub(super) fn is_passing(&self) -> bool {
-        matches!(self, Self::Passing { .. })
+        matches!(self, Self::Passing { .. } | Self::Throttled { .. })
     }
 
     /// The server's own wish, else `backoff`.
     pub(super) fn delay(&self, backoff: Duration) -> Duration {
-        if let Self::Passing { wait: Some(wait), .. } = self { backoff.max(*wait) } else { backoff }
+        if let Self::Passing { wait: Some(wait), .. } | Self::Throttled { wait: Some(wait), .. } = self { backoff.max(*wait) } else { backoff }
     }
 }
 

@@ -41,6 +41,13 @@ const SETTINGS: [&str; 17] = [
     "FETCHCONTENT_FULLY_DISCONNECTED=ON",
 ];
 
+/// Each release is unpacked afresh into a folder of its own, which would otherwise make ccache miss on every file.
+const CACHING: [(&str, &str); 3] = [
+("CCACHE_NOHASHDIR", "1"),
+("CCACHE_COMPILERCHECK", "content"),
+("CCACHE_SLOPPINESS", "include_file_mtime,include_file_ctime"),
+];
+
 pub struct Recipe<'a> {
     pub toolchain: &'a Toolchain,
     pub extra_flags: &'a [String],
@@ -53,7 +60,7 @@ impl Recipe<'_> {
     pub fn build(&self, tree: &Path, folder: &Path, progress: &dyn Progress) -> Result<PathBuf> {
         let tree = find_tree(tree)?;
         let mut log = fs_err::File::create(self.log)?;
-        let mut configure = self.cmake(&tree);
+        let mut configure = self.cmake(&tree, folder);
         configure.arg("-S").arg(&tree).arg("-B").arg(folder);
         // A build folder cannot change its generator.
         if which::which("ninja").is_ok() && !folder.join("CMakeCache.txt").exists() {
@@ -64,7 +71,7 @@ impl Recipe<'_> {
         if fs_err::read(self.log).is_ok_and(|log| text::decode(&log).contains("HTTPS support disabled")) {
             progress.warn("OpenSSL's development files are missing, so this build will not download models with `-hf`");
         }
-        let mut compile = self.cmake(&tree);
+        let mut compile = self.cmake(&tree, folder);
         compile.arg("--build").arg(folder).args(["--parallel", &self.jobs.to_string()]);
         job::run("compiling", &mut compile, &mut log, progress)?;
         let bin = folder.join("bin");
@@ -96,13 +103,16 @@ impl Recipe<'_> {
         settings
     }
 
-    fn cmake(&self, tree: &Path) -> Command {
+    fn cmake(&self, tree: &Path, folder: &Path) -> Command {
         let mut command = without_secrets("cmake");
         // The first would turn native CPU kernels off. The second keeps a repository that happens to lie above the
         // tree from lending it a build number and commit.
         command.env_remove("SOURCE_DATE_EPOCH").env("GIT_CEILING_DIRECTORIES", tree.parent().unwrap_or(tree));
         command.env_remove("NINJA_STATUS").env("LC_ALL", "C");
-        if let Some(hip) = &self.toolchain.hip {
+        let base = [("CCACHE_BASEDIR", folder.parent().unwrap_or(folder).as_os_str())];
+let caching = CACHING.iter().map(|(name, value)| (*name, value.as_ref())).chain(base);
+command.envs(caching.filter(|(name, _)| std::env::var_os(name).is_none()));
+if let Some(hip) = &self.toolchain.hip {
             hip.announce_to(&mut command);
             // CMake refuses the hipcc wrapper, and finds the compiler behind it by itself.
             if !hip.compiler.ends_with("hipcc") {
