@@ -12,6 +12,9 @@ pub const COMPILER: &str = "c++";
 pub const CMAKE: &str = "cmake";
 pub const GIT: &str = "git";
 
+/// Where AMD's current packages put each release.
+const CURRENT_LAYOUT: &str = "/opt/rocm/core-*";
+
 pub struct Remedy {
     /// What to paste or do, in order.
     pub hints: Vec<Hint>,
@@ -32,8 +35,14 @@ pub fn remedy(host: &Host, missing: &[String]) -> Option<Remedy> {
     let mut packages: Vec<String> = Vec::new();
     for (need, number) in &needs {
         let own = manager.and_then(|manager| need.packages.get(&manager.name));
-        let names = need.amd.as_ref().filter(|_| source != RocmSource::Distro).or(own);
-        for name in names.iter().flat_map(|names| names.split(' ')).map(|name| name.replace("{N}", number)) {
+        let amds = match source {
+            RocmSource::Distro => None,
+            RocmSource::OldAmd => need.old_amd.as_ref(),
+            RocmSource::Amd | RocmSource::AmdOnceAdded => need.amd.as_ref(),
+        };
+        let patterns =
+            amds.or(own).into_iter().flat_map(|names| names.split(' ')).map(|name| name.replace("{N}", number));
+        for name in patterns.flat_map(|pattern| spell(&pattern, host, manager)) {
             if !packages.contains(&name) {
                 packages.push(name);
             }
@@ -85,9 +94,22 @@ fn lookup(name: &str) -> Option<(&'static Need, &str)> {
     })
 }
 
+/// AMD's names hold the release and the exact target. Without the release, they follow the newest.
+fn spell(pattern: &str, host: &Host, manager: Option<&Manager>) -> Vec<String> {
+    let installed = host.root.glob(CURRENT_LAYOUT).pop().map(|prefix| text::numbers(&prefix.to_string_lossy()));
+    let release = text::join(installed.unwrap_or_default().iter().take(2), ".");
+    let name = pattern.replace("{V}", &release).replace("{dev}", manager.map_or("dev", |manager| &manager.dev));
+    match &host.topology.targets(&host.topology.select(&[]))[..] {
+        [] => vec![name.replace("{-gfx}", "")],
+        targets => targets.iter().map(|gfx| name.replace("{-gfx}", &format!("-{gfx}"))).collect(),
+    }
+}
+
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum RocmSource {
     Distro,
+    /// Up to ROCm 7.2.
+    OldAmd,
     Amd,
     AmdOnceAdded,
 }
@@ -95,9 +117,16 @@ enum RocmSource {
 impl RocmSource {
     fn of(host: &Host, manager: &Manager) -> Self {
         let release = format!("{} {}", host.os.id, host.os.version.as_deref().unwrap_or_default());
-        let has_amds_layout = !manager.amd_repository.is_empty() && !host.root.glob("/opt/rocm-*").is_empty();
-        if has_amds_layout || manager.amd_repository.iter().any(|pattern| !host.root.glob(pattern).is_empty()) {
+        let Some(folder) = &manager.repositories else { return Self::Distro };
+        let has_repository = |name: &str, address: &str| {
+            let says = |file: &String| host.root.read(format!("{folder}/{file}")).unwrap_or_default();
+            let names_it = |text: String| text.lines().any(|line| !line.starts_with('#') && line.contains(address));
+            host.root.list(folder).iter().any(|file| file.starts_with(name) || names_it(says(file)))
+        };
+        if has_repository("amdrocm", "repo.amd.com/rocm") || !host.root.glob(CURRENT_LAYOUT).is_empty() {
             Self::Amd
+        } else if has_repository("rocm", "repo.radeon.com/rocm") || !host.root.glob("/opt/rocm-*").is_empty() {
+            Self::OldAmd
         } else if manager.old_rocm.iter().any(|old| release.starts_with(old)) {
             Self::AmdOnceAdded
         } else {

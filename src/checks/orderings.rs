@@ -104,7 +104,9 @@ struct Planner<'a> {
 impl Planner<'_> {
     fn system(&self, lib: &Path, own: &[PathBuf]) -> Plan {
         let private = ROCM.private_folders.iter().map(|folder| lib.join(folder)).filter(|folder| folder.is_dir());
-        let theirs: Vec<_> = std::iter::once(lib.to_owned()).chain(private).collect();
+        let rocm = self.goal.host.rocm.iter().find(|rocm| rocm.lib == lib);
+        let beside = rocm.iter().flat_map(|rocm| rocm.beside.clone());
+        let theirs: Vec<_> = std::iter::once(lib.to_owned()).chain(beside).chain(private).collect();
         // A folder that holds more than ROCm must not shadow the build's other libraries.
         let is_shared = ["libc.so", "libggml", "libllama", "libstdc++"].iter().any(|stem| holds(lib, stem));
         self.plan(Some(lib), if is_shared { [own, &theirs].concat() } else { [&theirs, own].concat() }, &theirs)

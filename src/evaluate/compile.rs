@@ -106,8 +106,8 @@ fn tree(supplier: &Supplier, candidate: &Candidate, workshop: &Path) -> Result<P
             .map_err(|error| error.about(&candidate.name))?;
         candidate.asset().map(|asset| supplier.unpack(asset, &staging.files())).transpose()?;
         // The top folder is named after the release, and a path that changes is a miss for ccache.
-let top = source::find_tree(&staging.files()).unwrap_or(staging.files());
-fs_err::rename(top, &tree)?;
+        let top = source::find_tree(&staging.files()).unwrap_or(staging.files());
+        fs_err::rename(top, &tree)?;
     }
     Ok(tree)
 }

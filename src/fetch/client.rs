@@ -96,17 +96,19 @@ impl Client {
         Err(Failure::refused(url, "it redirects too often"))
     }
 
-pub(super) fn give_up(&self, url: &Url, failure: &Failure) {
-    let is_down = match failure {
-        // The API has one quota. Elsewhere each address is limited on its own.
-        Failure::Throttled { .. } | Failure::RateLimited { .. } => is_api(url),
-        Failure::Passing { .. } | Failure::Silent { .. } | Failure::TooSlow(_) | Failure::Certificate { .. } => true,
-        _ => false,
-    };
-    if is_down {
-        self.given_up.lock().unwrap_or_else(PoisonError::into_inner).insert(service(url), failure.clone());
+    pub(super) fn give_up(&self, url: &Url, failure: &Failure) {
+        let is_down = match failure {
+            // The API has one quota. Elsewhere each address is limited on its own.
+            Failure::Throttled { .. } | Failure::RateLimited { .. } => is_api(url),
+            Failure::Passing { .. } | Failure::Silent { .. } | Failure::TooSlow(_) | Failure::Certificate { .. } => {
+                true
+            }
+            _ => false,
+        };
+        if is_down {
+            self.given_up.lock().unwrap_or_else(PoisonError::into_inner).insert(service(url), failure.clone());
+        }
     }
-}
 
     fn persist<T>(&self, url: &Url, attempt: impl FnMut() -> Result<T, Failure>) -> Result<T, Failure> {
         if let Some(failure) = self.given_up.lock().unwrap_or_else(PoisonError::into_inner).get(&service(url)) {

@@ -24,9 +24,9 @@ pub enum Failure {
     #[error("could not fetch `{place}`: {reason}")]
     Passing { place: String, reason: String, wait: Option<Duration> },
     /// About this one address, and no sign that others are down.
-#[error("could not fetch `{place}`: the server answered 429 Too Many Requests")]
-Throttled { place: String, wait: Option<Duration> },
-/// Nothing answered, which is too slow a thing to try twice.
+    #[error("could not fetch `{place}`: the server answered 429 Too Many Requests")]
+    Throttled { place: String, wait: Option<Duration> },
+    /// Nothing answered, which is too slow a thing to try twice.
     #[error("could not reach `{place}`: {reason}")]
     Silent { place: String, reason: String },
     #[error("could not fetch `{0}`: it arrives too slowly ever to finish")]
@@ -89,7 +89,7 @@ impl Failure {
             (404 | 410, _) => Self::NotFound(place),
             (403 | 429 | 503, Some(wait)) if wait > LONGEST_WAIT => Self::RateLimited { place, wait },
             (429, wait) => Self::Throttled { place, wait },
-// 618 is GitHub's for a download address that expired on the way to us.
+            // 618 is GitHub's for a download address that expired on the way to us.
             (403, wait @ Some(_)) | (408 | 500 | 502..=504 | 618, wait) => {
                 Self::Passing { place, reason, wait: wait.map(|wait| wait.min(LONGEST_WAIT)) }
             }
@@ -103,7 +103,11 @@ impl Failure {
 
     /// The server's own wish, else `backoff`.
     pub(super) fn delay(&self, backoff: Duration) -> Duration {
-        if let Self::Passing { wait: Some(wait), .. } | Self::Throttled { wait: Some(wait), .. } = self { backoff.max(*wait) } else { backoff }
+        if let Self::Passing { wait: Some(wait), .. } | Self::Throttled { wait: Some(wait), .. } = self {
+            backoff.max(*wait)
+        } else {
+            backoff
+        }
     }
 }
 

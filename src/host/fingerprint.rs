@@ -3,7 +3,7 @@
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
-use super::{Access, Host, Sysroot, Topology, kernel};
+use super::{Access, Host, Rocm, Sysroot, Topology, kernel};
 use crate::digest::{Key, Sha256};
 use crate::folder::names;
 use crate::manifests::rocm::is_rocm_library;
@@ -41,7 +41,7 @@ impl Host {
             let libraries = names(lib).into_iter().filter(|name| is_rocm_library(name) || name == "rocblas");
             libraries.map(|name| lib.join(name)).collect::<Vec<_>>()
         };
-        self.rocm.iter().flat_map(|rocm| inside(&rocm.lib)).collect()
+        self.rocm.iter().flat_map(Rocm::folders).flat_map(inside).collect()
     }
 
     /// All that could change the verdict on a build that is not installed: the above, glibc and every ROCm.

@@ -3,23 +3,33 @@
 use std::path::{Path, PathBuf};
 
 use semver::Version;
-use serde::Serialize;
 
 use super::Sysroot;
+use crate::folder::names;
 use crate::manifests::rocm::ROCM;
 use crate::text;
 
+/// How the folders of AMD's wheels start.
+const WHEEL: &str = "_rocm_sdk_";
 const HIP: &str = "libamdhip64.so.";
 
-#[derive(Clone, Debug, Serialize)]
+#[derive(Clone, Debug)]
 pub struct Rocm {
     pub version: Option<Version>,
-    #[serde(rename = "path")]
+
     pub prefix: PathBuf,
-    /// The folder of its libraries.
+    /// The folder of its HIP runtime.
     pub lib: PathBuf,
+    /// Further folders of its libraries, as wheels have.
+    pub beside: Vec<PathBuf>,
     /// Such as `libamdhip64.so.7`. Only a build that needs this soname can use its HIP.
     pub hip_soname: Option<String>,
+}
+
+impl Rocm {
+    pub fn folders(&self) -> impl Iterator<Item = &PathBuf> {
+        std::iter::once(&self.lib).chain(&self.beside)
+    }
 }
 
 /// Those named by the environment and `/opt/rocm` come first, then the newest, then the distribution's.
@@ -33,7 +43,7 @@ pub fn find(root: &Sysroot) -> Vec<Rocm> {
     let own = named.chain(found).chain(wheels()).flat_map(|prefix| [prefix.join("lib"), prefix.join("lib64")]);
     let mut installs: Vec<Rocm> = Vec::new();
     for lib in own.chain(ROCM.distro_folders.iter().map(|folder| root.locate(folder))) {
-        if let Some(rocm) = lib.canonicalize().ok().and_then(|lib| inspect(&lib))
+        if let Some(rocm) = lib.canonicalize().ok().and_then(|lib| inspect(&lib, root))
             && installs.iter().all(|known| known.lib != rocm.lib)
         {
             installs.push(rocm);
@@ -42,24 +52,45 @@ pub fn find(root: &Sysroot) -> Vec<Rocm> {
     installs
 }
 
-/// TheRock's wheels in the active virtual environment. Their `devel` tree links all the others together.
+/// TheRock's wheels in the active Python environment, or the user's own. Their `devel` tree links all the others together.
 fn wheels() -> Vec<PathBuf> {
-    let pythons = std::env::var_os("VIRTUAL_ENV").and_then(|venv| Path::new(&venv).join("lib").read_dir().ok());
-    let packages = pythons.into_iter().flatten().flatten().map(|python| python.path().join("site-packages"));
-    packages.flat_map(|site| [site.join("_rocm_sdk_devel"), site.join("_rocm_sdk_core")]).collect()
+    let active = ["VIRTUAL_ENV", "CONDA_PREFIX"].iter().filter_map(std::env::var_os).map(PathBuf::from);
+    let libs = active.chain(std::env::home_dir().map(|home| home.join(".local"))).map(|prefix| prefix.join("lib"));
+    let pythons = libs.flat_map(|lib| below(&lib, "python"));
+    pythons
+        .flat_map(|python| ["devel", "core"].map(|part| python.join(format!("site-packages/{WHEEL}{part}"))))
+        .collect()
+}
+
+fn below(folder: &Path, start: &str) -> Vec<PathBuf> {
+    names(folder).into_iter().filter(|name| name.starts_with(start)).map(|name| folder.join(name)).collect()
+}
+
+/// The version in `dpkg`'s own list, as a distribution's ROCm has no version file.
+fn packaged_version(root: &Sysroot) -> Option<Vec<u64>> {
+    let list = root.read("/var/lib/dpkg/status")?;
+    let entries = list.split("\n\n").filter(|entry| entry.starts_with("Package: libamdhip64-"));
+    let installed = entries.filter(|entry| entry.contains(" ok installed"));
+    let versions = installed.filter_map(|entry| entry.lines().find_map(|line| line.strip_prefix("Version: ")));
+    versions.map(|version| text::numbers(version.rsplit(':').next().unwrap_or(version))).max()
 }
 
 /// A version file proves nothing, so this looks for the libraries.
-fn inspect(lib: &Path) -> Option<Rocm> {
+fn inspect(lib: &Path, root: &Sysroot) -> Option<Rocm> {
     let names = lib.read_dir().ok()?.flatten().filter_map(|entry| entry.file_name().into_string().ok());
     let names: Vec<_> = names.filter(|name| name.starts_with(HIP) || name.starts_with("libhsa-runtime64.so")).collect();
     names.first()?;
     let hip = names.iter().filter_map(|name| name.strip_prefix(HIP)).map(text::numbers).max().unwrap_or_default();
     let parent = lib.parent()?;
     let prefix = if parent.ends_with("lib") { parent.parent()? } else { parent };
-    let stated = std::fs::read(prefix.join(".info/version")).map(|bytes| text::numbers(&text::decode(&bytes)));
-    let version = match (stated.as_deref(), &hip[..]) {
-        (Ok([major, minor, rest @ ..]), _) => Some(Version::new(*major, *minor, rest.first().copied().unwrap_or(0))),
+    let site = prefix.parent().filter(|_| prefix.ends_with(format!("{WHEEL}core")));
+    let in_file = std::fs::read(prefix.join(".info/version")).ok().map(|bytes| text::numbers(&text::decode(&bytes)));
+    let in_wheel = || Some(text::numbers(below(site?, "rocm_sdk_core-").pop()?.file_name()?.to_str()?));
+    let is_this_hip = |version: &Vec<u64>| version.get(..2) == hip.get(..2) || hip.len() < 2;
+    let in_package = || packaged_version(prefix.ends_with("usr").then_some(root)?).filter(is_this_hip);
+    let beside = site.iter().flat_map(|site| below(site, &format!("{WHEEL}libraries"))).map(|part| part.join("lib"));
+    let version = match (in_wheel().or(in_file).or_else(in_package).as_deref(), &hip[..]) {
+        (Some([major, minor, rest @ ..]), _) => Some(Version::new(*major, *minor, rest.first().copied().unwrap_or(0))),
         // HIP's third number is not ROCm's patch level.
         (_, [major, minor, ..]) => Some(Version::new(*major, *minor, 0)),
         _ => None,
@@ -68,6 +99,7 @@ fn inspect(lib: &Path) -> Option<Rocm> {
         version,
         prefix: prefix.into(),
         lib: lib.into(),
+        beside: beside.filter(|lib| lib.is_dir()).collect(),
         hip_soname: hip.first().map(|major| format!("{HIP}{major}")),
     })
 }

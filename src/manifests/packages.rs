@@ -24,8 +24,9 @@ pub struct Manager {
     pub install: Vec<String>,
     pub yes: String,
     pub refresh: Option<Vec<String>>,
+    pub repositories: Option<String>,
     #[serde(default)]
-    pub amd_repository: Vec<String>,
+    pub dev: String,
     #[serde(default)]
     pub old_rocm: Vec<String>,
 }
@@ -43,4 +44,5 @@ pub struct Need {
     pub provides: String,
     pub packages: BTreeMap<String, String>,
     pub amd: Option<String>,
+    pub old_amd: Option<String>,
 }

@@ -43,9 +43,9 @@ const SETTINGS: [&str; 17] = [
 
 /// Each release is unpacked afresh into a folder of its own, which would otherwise make ccache miss on every file.
 const CACHING: [(&str, &str); 3] = [
-("CCACHE_NOHASHDIR", "1"),
-("CCACHE_COMPILERCHECK", "content"),
-("CCACHE_SLOPPINESS", "include_file_mtime,include_file_ctime"),
+    ("CCACHE_NOHASHDIR", "1"),
+    ("CCACHE_COMPILERCHECK", "content"),
+    ("CCACHE_SLOPPINESS", "include_file_mtime,include_file_ctime"),
 ];
 
 pub struct Recipe<'a> {
@@ -110,9 +110,9 @@ impl Recipe<'_> {
         command.env_remove("SOURCE_DATE_EPOCH").env("GIT_CEILING_DIRECTORIES", tree.parent().unwrap_or(tree));
         command.env_remove("NINJA_STATUS").env("LC_ALL", "C");
         let base = [("CCACHE_BASEDIR", folder.parent().unwrap_or(folder).as_os_str())];
-let caching = CACHING.iter().map(|(name, value)| (*name, value.as_ref())).chain(base);
-command.envs(caching.filter(|(name, _)| std::env::var_os(name).is_none()));
-if let Some(hip) = &self.toolchain.hip {
+        let caching = CACHING.iter().map(|(name, value)| (*name, value.as_ref())).chain(base);
+        command.envs(caching.filter(|(name, _)| std::env::var_os(name).is_none()));
+        if let Some(hip) = &self.toolchain.hip {
             hip.announce_to(&mut command);
             // CMake refuses the hipcc wrapper, and finds the compiler behind it by itself.
             if !hip.compiler.ends_with("hipcc") {
