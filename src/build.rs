@@ -170,6 +170,7 @@ impl Record {
         // Whatever the user does to any ROCm is worth another try.
         let mut watched = [self.watched.clone(), host.rocm_libraries()].concat();
         watched.extend([host.root.locate("/opt"), "/etc/ld.so.cache".into()]);
+        watched.extend(host.managed_folder.clone());
         watched.sort();
         watched.dedup();
         let failed = Self { failure: Some(failure), watched, bad_days: Vec::new(), put_off: None, ..self.clone() };

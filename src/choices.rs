@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use crate::checks::{Goal, Proof};
 use crate::gfx::{Backend, Gfx};
 use crate::host::{GpuChoice, Host};
-use crate::publisher::{Asset, Tag};
+use crate::publisher::{Asset, Tag, Wheel};
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Choices {
@@ -23,6 +23,7 @@ pub struct Choices {
     /// Without any login.
     pub mirror: Option<String>,
     pub locked: Option<Vec<Asset>>,
+    pub locked_wheels: Vec<Wheel>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]

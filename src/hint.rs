@@ -11,6 +11,7 @@ pub enum Hint {
     Worded(String),
 
     // The store and its builds
+    LeaveRocmFirst,
     Install,
     Repair,
     FreeDiskSpace,
@@ -25,6 +26,10 @@ pub enum Hint {
     PutOnPath(PathBuf),
 
     // Downloads
+    ListRocm,
+    InstallRocm(semver::Version),
+    AllowUnpinned(semver::Version),
+    MirrorRocm(semver::Version),
     InstallConda,
     CorrectSetting,
     GoOnline,

@@ -86,7 +86,7 @@ impl Inventory {
         Some(reached)
     }
 
-    fn resolve(&self, name: &Path) -> Option<&Content> {
+    pub fn resolve(&self, name: &Path) -> Option<&Content> {
         self.0.get(&self.follow(name)?)
     }
 
@@ -103,6 +103,12 @@ impl Inventory {
             (now, _) => now.is_err(),
         };
         self.0.iter().find(is_changed).map(|(name, _)| name.as_path())
+    }
+
+    /// In bytes, counting identical files once, as they are stored.
+    pub fn size(&self) -> u64 {
+        let distinct: std::collections::HashSet<_> = self.0.values().collect();
+        distinct.iter().map(|content| if let Content::File { size, .. } = content { *size } else { 0 }).sum()
     }
 
     /// A hash of the whole tree, which stands in for an archive's where there is none.

@@ -30,6 +30,7 @@ pub use devices::lists_devices;
 pub use facts::Facts;
 pub use flaw::Flaw;
 pub use layout::{Layout, SERVER, is_llama_tool};
+pub use orderings::rocm_sonames;
 pub use parts::Parts;
 pub use runner::noexec;
 
@@ -181,6 +182,8 @@ pub struct Report {
     pub proven: Option<Proven>,
     /// Where each library came from, for `--verbose`.
     pub tree: Vec<String>,
+    /// The target whose code it would have to run, where it has none for the GPUs' own.
+    pub substitute: Option<Gfx>,
 }
 
 impl Report {
@@ -243,6 +246,7 @@ pub fn validate(layout: &Layout, goal: &Goal, progress: &dyn Progress) -> Result
         // Where the files settle which target has kernels, there is no need to run the others.
         let first_possible = trials.iter().position(Trial::may_have_kernels);
         trials.drain(..first_possible.unwrap_or(0));
+        report.substitute = report.substitute.or(trials[0].substitute());
         for (index, trial) in trials.into_iter().enumerate() {
             if index > 0 && !trial.may_have_kernels() {
                 continue;

@@ -71,6 +71,7 @@ pub fn plans(layout: &Layout, goal: &Goal, loader: &Loader) -> Vec<Plan> {
                 .filter(|folder| holds(folder, HIP))
                 .filter_map(|folder| folder.canonicalize().ok()),
         );
+        systems.extend(goal.host.managed.iter().map(|rocm| rocm.lib.clone()));
         if !own.iter().any(|folder| holds(folder, HIP)) {
             // With no runtime of its own, the build as it stands is already some system's ordering.
             let as_it_stands = planner
@@ -90,9 +91,17 @@ pub fn plans(layout: &Layout, goal: &Goal, loader: &Loader) -> Vec<Plan> {
         }
     }
     // On WSL2 the runtime must match the system's `librocdxg`.
-    plans.sort_by_key(|plan| goal.host.topology.is_wsl && plan.ordering == Ordering::Bundled);
+    plans.sort_by_key(|plan| goal.host.topology.is_wsl && plan.ordering != Ordering::System);
     plans.sort_by_key(|plan| goal.preferred.as_ref().is_some_and(|preferred| preferred.rocm != plan.rocm));
     plans
+}
+
+/// The ROCm libraries that the build's own code asks for.
+pub fn rocm_sonames(layout: &Layout) -> Vec<String> {
+    let (loader, search) = (Loader::default(), Search { library_path: layout.libraries.clone(), preload: Vec::new() });
+    let closures = layout.plugins.iter().chain([&layout.server]).filter_map(|root| loader.load(root, &search).ok());
+    let own = closures.flat_map(|closure| closure.objects).filter(|loaded| !is_rocm_library(&loaded.soname()));
+    own.flat_map(|loaded| loaded.object.needed.clone()).filter(|name| is_rocm_library(name)).collect()
 }
 
 struct Planner<'a> {
@@ -104,7 +113,7 @@ struct Planner<'a> {
 impl Planner<'_> {
     fn system(&self, lib: &Path, own: &[PathBuf]) -> Plan {
         let private = ROCM.private_folders.iter().map(|folder| lib.join(folder)).filter(|folder| folder.is_dir());
-        let rocm = self.goal.host.rocm.iter().find(|rocm| rocm.lib == lib);
+        let rocm = self.goal.host.every_rocm().find(|rocm| rocm.lib == lib);
         let beside = rocm.iter().flat_map(|rocm| rocm.beside.clone());
         let theirs: Vec<_> = std::iter::once(lib.to_owned()).chain(beside).chain(private).collect();
         // A folder that holds more than ROCm must not shadow the build's other libraries.
@@ -116,7 +125,11 @@ impl Planner<'_> {
     fn plan(&self, rocm: Option<&Path>, library_path: Vec<PathBuf>, origin: &[PathBuf]) -> Plan {
         let mut plan = Plan {
             backend: self.goal.backend,
-            ordering: if rocm.is_some() { Ordering::System } else { Ordering::Bundled },
+            ordering: match rocm {
+                None => Ordering::Bundled,
+                Some(lib) if self.goal.host.managed.iter().any(|rocm| rocm.lib == lib) => Ordering::Managed,
+                Some(_) => Ordering::System,
+            },
             rocm: rocm.map(Path::to_owned),
             library_path: library_path.iter().map(|folder| self.layout.relative(folder)).collect(),
             preload: Vec::new(),

@@ -73,6 +73,10 @@ impl<'a> Trial<'a> {
         self.status(Name::Kernels) != Some(Status::Failed)
     }
 
+    pub fn substitute(&self) -> Option<crate::gfx::Gfx> {
+        self.plan.gfx_override
+    }
+
     pub fn tree(&self) -> Vec<String> {
         let branches = self.process.as_ref().map(|process| elf::tree(process, self.layout)).unwrap_or_default();
         std::iter::once(format!("libraries under {}:", self.plan.label())).chain(branches).collect()

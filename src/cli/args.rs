@@ -100,6 +100,9 @@ pub enum Command {
         #[arg(long, default_value = "shell", ignore_case = true)]
         format: Format,
     },
+    /// Keep AMD's ROCm in the store, without root
+    #[command(subcommand)]
+    Rocm(Rocm),
     /// Copy what some targets need into a folder that any web server can serve
     Mirror(Mirror),
     /// Pin a build for each target in a lock file
@@ -120,6 +123,38 @@ pub enum Command {
         /// The shell to complete in
         shell: clap_complete::Shell,
     },
+}
+
+#[derive(Subcommand)]
+pub enum Rocm {
+    /// Show the installed runtimes, and the pinned versions
+    List,
+    /// Fetch a version for this machine's GPUs, or mend it
+    Install(RocmInstall),
+    /// Remove a version that no active build needs
+    Remove {
+        /// Such as 10.1.0
+        #[arg(value_parser = values::rocm)]
+        version: semver::Version,
+    },
+}
+
+#[derive(Args)]
+pub struct RocmInstall {
+    /// Such as 10.1.0
+    #[arg(value_parser = values::rocm)]
+    pub version: semver::Version,
+    /// Trust the first download of a wheel that has no pin, and record its hash
+    #[arg(long)]
+    pub allow_unpinned: bool,
+    /// Targets such as gfx1201, in place of this machine's
+    #[arg(long, value_name = "TARGET,...", value_delimiter = ',')]
+    pub gfx: Vec<Gfx>,
+    /// The GPUs to serve, as for `install`
+    #[arg(long, value_name = "GPU,...", value_delimiter = ',')]
+    pub gpu: Vec<GpuChoice>,
+    #[command(flatten)]
+    pub source: Source,
 }
 
 #[derive(Subcommand)]
@@ -302,6 +337,9 @@ pub struct Mirror {
     /// Copy exactly what this lock file pins
     #[arg(long, value_name = "FILE", conflicts_with_all = ["from", "tag", "gfx"])]
     pub locked: Option<PathBuf>,
+    /// Also copy these versions of managed ROCm
+    #[arg(long, value_name = "VERSION,...", value_delimiter = ',', value_parser = values::rocm, conflicts_with = "locked")]
+    pub rocm: Vec<semver::Version>,
     /// Remove the other archives of each kind that this run copies, except packed builds
     #[arg(long)]
     pub prune: bool,
@@ -313,6 +351,9 @@ pub struct Lock {
     pub hardware: Hardware,
     #[command(flatten)]
     pub release: Release,
+    /// Also pin these versions of managed ROCm
+    #[arg(long, value_name = "VERSION,...", value_delimiter = ',', value_parser = values::rocm)]
+    pub rocm: Vec<semver::Version>,
     /// The file to write
     #[arg(short, long, value_name = "FILE", default_value = "gfxup.lock")]
     pub output: PathBuf,

@@ -7,19 +7,24 @@ use serde_json::json;
 use super::args::{self, Hardware, Release};
 use super::{Answer, App, settings};
 use crate::build::Origin;
+use crate::cause::Cause;
 use crate::choices::{Choices, Provider};
 use crate::error::{Error, Result};
 use crate::fetch::Location;
 use crate::gfx::Backend;
-use crate::host::Host;
+use crate::hint::Hint;
 use crate::ops::fleet::{self, Mirror, Picker};
+use crate::ops::rocm;
 use crate::process::Scratch;
-use crate::publisher::{PACKED, Row, conda, pinned};
+use crate::progress::Progress;
+use crate::publisher::pinned::Pinned;
+use crate::publisher::{PACKED, Row, Wheel, conda, pinned, wheel};
 use crate::store::{self, Store};
 use crate::ui::{Page, builds};
 
 pub fn mirror(app: &App, args: &args::Mirror) -> Result<Answer> {
-    let (host, mut choices) = (Host::detect()?, choices(&args.release, &args.hardware)?);
+    let store = Store::locate()?;
+    let (host, mut choices) = (store.host()?, choices(&args.release, &args.hardware)?);
     let locked = args.locked.as_deref().map(settings::lock_file).transpose()?;
     // `GFXUP_MIRROR` may well name the very folder that is being refreshed.
     let is_itself = |upstream: &Location| matches!(upstream, Location::File(path) if path.canonicalize().ok() == args.folder.canonicalize().ok());
@@ -37,24 +42,51 @@ pub fn mirror(app: &App, args: &args::Mirror) -> Result<Answer> {
         }
     }
     let picker = Picker { catalog: &catalog, choices: &choices, progress: &app.ui };
-    let wanted = locked.map_or_else(|| picker.for_mirror(args.releases.get()), Ok)?;
-    if wanted.iter().all(|asset| asset.targets.is_empty()) && choices.gfx.is_empty() {
+    let assets =
+        locked.as_ref().map_or_else(|| picker.for_mirror(args.releases.get()), |locked| Ok(locked.assets.clone()))?;
+    if assets.iter().all(|asset| asset.targets.is_empty()) && choices.gfx.is_empty() {
         app.ui.note("no ROCm build is copied, as this machine has no AMD GPU; name the fleet's targets with `--gfx`");
     }
-    mirror.fetch(&wanted, &catalog, &app.ui)?;
-    mirror.publish(args.prune.then_some(&wanted), &app.ui)?;
+    mirror.fetch(&assets, &catalog, &app.ui)?;
+    let demanded = locked
+        .as_ref()
+        .map_or(args.rocm.clone(), |locked| locked.wheels.iter().map(|wheel| wheel.version.clone()).collect());
+    let runtimes = match locked {
+        Some(locked) => vec![locked.wheels.into_iter().map(Wheel::or_pinned).collect()],
+        None => {
+            let known = [rocm::on_offer(&store, &catalog, &choices)?, mirror.wheels.clone()].concat();
+            let installed = store.runtimes()?.into_iter().map(|runtime| runtime.version);
+            let held = mirror.wheels.iter().map(|wheel| wheel.version.clone()).filter(|_| !args.prune);
+            let versions: Vec<_> = installed.chain(held).chain(demanded.clone()).collect();
+            fleet::runtimes(&known, &versions, &assets, &choices.gfx)
+        }
+    };
+    require_hashes(&args.rocm, &runtimes.concat(), &choices)?;
+    for wheels in &runtimes {
+        match mirror.fetch_runtime(wheels, &catalog, &app.ui) {
+            Err(error) if !demanded.contains(&wheels[0].version) => {
+                app.ui.warn(&format!("ROCm {} is not copied: {error}", wheels[0].version))
+            }
+            fetched => fetched?,
+        }
+    }
+    mirror.publish(args.prune.then_some(&Pinned { assets, wheels: runtimes.concat() }), &app.ui)?;
     let mut page = Page::new();
     page.heading(format!(
         "`{}` {}",
         args.folder.display(),
         if mirror.has_changed { "now holds" } else { "was already up to date, with" }
     ));
-    builds::assets(&mut page, &mirror.assets);
-    Ok(Answer::new(page.finish(), json!({"changed": mirror.has_changed, "assets": builds::rows(&mirror.assets)})))
+    builds::assets(&mut page, &mirror.assets, &mirror.wheels);
+    Ok(Answer::new(
+        page.finish(),
+        json!({"changed": mirror.has_changed, "assets": builds::rows(&mirror.assets), "wheels": builds::wheel_rows(&mirror.wheels)}),
+    ))
 }
 
 pub fn lock(app: &App, args: &args::Lock) -> Result<Answer> {
-    let (store, host, mut choices) = (Store::locate()?, Host::detect()?, choices(&args.release, &args.hardware)?);
+    let store = Store::locate()?;
+    let (host, mut choices) = (store.host()?, choices(&args.release, &args.hardware)?);
     let (active, remembered) = (store.active().ok(), store.choices()?.unwrap_or_default());
     let catalog = app.catalog(args.release.source.location(remembered.mirror.as_deref())?)?;
     // Where ROCm lost to Vulkan here, a lock for this machine must not bring it back.
@@ -67,13 +99,22 @@ pub fn lock(app: &App, args: &args::Lock) -> Result<Answer> {
         );
     }
     let assets = Picker { catalog: &catalog, choices: &choices, progress: &app.ui }.for_lock(active.as_ref())?;
+    let in_use =
+        store.runtimes()?.into_iter().filter(|runtime| active.as_ref().is_some_and(|active| runtime.serves(active)));
+    let versions: Vec<_> = in_use.map(|runtime| runtime.version).chain(args.rocm.clone()).collect();
+    let known = [store.first_uses()?, rocm::on_offer(&store, &catalog, &choices)?].concat();
+    let wheels = fleet::runtimes(&known, &versions, &assets, &choices.gfx).concat();
+    require_hashes(&args.rocm, &wheels, &choices)?;
     let mut page = Page::new();
-    builds::assets(page.heading(format!("`{}` pins", args.output.display())), &assets);
-    let content = pinned::render("Written by `gfxup lock`. Use it with `gfxup install --locked`.", assets.clone());
+    builds::assets(page.heading(format!("`{}` pins", args.output.display())), &assets, &wheels);
+    let content = pinned::render(
+        "Written by `gfxup lock`. Use it with `gfxup install --locked`.",
+        Pinned { assets: assets.clone(), wheels: wheels.clone() },
+    );
     let changed = store::write_atomically(&args.output, content.as_bytes(), 0o644)? == store::Written::Changed;
     Ok(Answer::new(
         page.finish(),
-        json!({"changed": changed, "path": args.output.to_string_lossy(), "assets": builds::rows(&assets)}),
+        json!({"changed": changed, "path": args.output.to_string_lossy(), "assets": builds::rows(&assets), "wheels": builds::wheel_rows(&wheels)}),
     ))
 }
 
@@ -97,6 +138,15 @@ pub fn pack(app: &App, file: Option<&Path>, mirror: Option<&Path>) -> Result<Ans
         .literal(format!("{}  {}", asset.sha256.map(String::from).unwrap_or_default(), path.display()))
         .finish();
     Ok(Answer::new(text, json!({"path": path.to_string_lossy(), "asset": Row::from(asset)})))
+}
+
+/// A version that was named must serve every target.
+fn require_hashes(named: &[semver::Version], found: &[Wheel], choices: &Choices) -> Result<()> {
+    let whole = wheel::versions(found, &choices.gfx);
+    named.iter().find(|version| !whole.contains(version)).map_or(Ok(()), |version| {
+        let message = format!("gfxup knows no hashes of ROCm {version} for {}", crate::text::list(&choices.gfx));
+        Err(Error::unsupplied(Cause::NO_CHECKSUM, message).hint(Hint::AllowUnpinned(version.clone())))
+    })
 }
 
 fn choices(release: &Release, hardware: &Hardware) -> Result<Choices> {

@@ -25,13 +25,14 @@ const RELEVANT: [&str; 9] =
 const LONGEST_ATTACHMENT: u64 = 48 << 10;
 
 pub fn detect() -> Result<Answer> {
-    let host = Host::detect()?;
+    let host = Store::locate().map_or_else(|_| Host::detect(), |store| store.host())?;
     let rows = ui::host::facts(&host).into_iter().map(|(label, fact)| vec![label, fact]);
     Ok(Answer::new(Page::new().table(rows).finish(), ui::host::json(&host)))
 }
 
 pub fn doctor(app: &App, args: &Doctor) -> Result<Answer> {
-    let (store, host) = (Store::locate()?, Host::detect()?);
+    let store = Store::locate()?;
+    let host = store.host()?;
     let gpus = store.choices().ok().flatten().unwrap_or_default().gpus;
     let mut findings =
         [doctor::examine(&host, &gpus, &Inherited::from_process()), checkup::examine(&store, &host)].concat();

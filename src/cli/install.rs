@@ -19,7 +19,8 @@ use crate::store::Store;
 use crate::ui::{Page, builds, checks};
 
 pub fn install(app: &App, args: &Install) -> Result<Answer> {
-    let (store, host) = (Store::locate()?, Host::detect()?);
+    let store = Store::locate()?;
+    let host = store.host()?;
     let choices = choices(args, &host)?;
     let catalog = app.catalog(args.release.source.location(None)?)?;
     let context = context(app, &store, &catalog, if args.retry_rejected { Retry::Always } else { Retry::Never });
@@ -38,7 +39,8 @@ pub fn install(app: &App, args: &Install) -> Result<Answer> {
 }
 
 pub fn update(app: &App, args: &Update) -> Result<Answer> {
-    let (store, host) = (Store::locate()?, Host::detect()?);
+    let store = Store::locate()?;
+    let host = store.host()?;
     let choices = store.choices()?.unwrap_or_default().on(&host);
     let catalog = app.catalog(args.source.location(choices.mirror.as_deref())?)?;
     if let Some(pin) = pin(&store, &choices)? {
@@ -108,6 +110,7 @@ fn context<'a>(app: &'a App, store: &'a Store, catalog: &'a Catalog, retry: Retr
 }
 
 fn choices(args: &Install, host: &Host) -> Result<Choices> {
+    let locked = args.locked.as_deref().map(settings::lock_file).transpose()?;
     let choices = Choices {
         gpus: host.topology.pin(&args.demands.gpu)?,
         require: args.demands.require.clone(),
@@ -119,7 +122,8 @@ fn choices(args: &Install, host: &Host) -> Result<Choices> {
         },
         cmake_args: args.cmake_arg.clone(),
         jobs: args.jobs.map(usize::from),
-        locked: args.locked.as_deref().map(settings::lock_file).transpose()?,
+        locked_wheels: locked.as_ref().map(|locked| locked.wheels.clone()).unwrap_or_default(),
+        locked: locked.map(|locked| locked.assets),
         ..args.release.choices(&args.hardware)?
     };
     let has_own_source = matches!(choices.source, SourceChoice::Path(_) | SourceChoice::Git { .. });
@@ -153,7 +157,7 @@ fn answer(app: &App, store: &Store, outcome: Story) -> Result<Answer> {
             }
             page.literal(format!("launchers: {}", store.bin().display()));
             builds::flaws(&mut page, active.flaws.as_deref().unwrap_or_default());
-            let host = Host::detect()?;
+            let host = store.host()?;
             if select::is_lesser(&host, &active.choices, active.plan.backend) {
                 app.ui.warn(&format!(
                     "this install is degraded: it uses {}, not ROCm",

@@ -6,6 +6,7 @@ mod fleet;
 mod host;
 mod install;
 mod itself;
+mod rocm;
 mod run;
 mod settings;
 mod values;
@@ -23,7 +24,7 @@ use crate::process;
 use crate::progress::Progress;
 use crate::publisher::Catalog;
 use crate::ui::{self, Ui, Volume};
-use args::{Cli, Command, Global, Itself};
+use args::{Cli, Command, Global, Itself, Rocm};
 
 const SCHEMA: u32 = 1;
 
@@ -84,6 +85,9 @@ pub fn main() -> ExitCode {
         Command::Rollback => builds::rollback(&app),
         Command::Prune { keep } => builds::prune(&app, keep),
         Command::Env { format } => builds::env(&app, format),
+        Command::Rocm(Rocm::List) => rocm::list(),
+        Command::Rocm(Rocm::Install(args)) => rocm::install(&app, &args),
+        Command::Rocm(Rocm::Remove { version }) => rocm::remove(&app, &version),
         Command::Mirror(args) => fleet::mirror(&app, &args),
         Command::Lock(args) => fleet::lock(&app, &args),
         Command::Pack { file, mirror } => fleet::pack(&app, file.as_deref(), mirror.as_deref()),

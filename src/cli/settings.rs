@@ -7,7 +7,7 @@ use super::args::{Hardware, Release, Source};
 use crate::choices::{Choices, Provider, SourceChoice};
 use crate::error::{Error, Result};
 use crate::fetch::Location;
-use crate::publisher::{self, Asset, pinned};
+use crate::publisher::{self, pinned};
 use crate::text;
 
 /// The absolute form of a path that must exist and, since it may be written down, be text.
@@ -22,16 +22,16 @@ pub fn existing(path: &Path, what: &str) -> Result<PathBuf> {
         .ok_or_else(|| wrong("has a name that is not UTF-8".into()))
 }
 
-pub fn lock_file(path: &Path) -> Result<Vec<Asset>> {
+pub fn lock_file(path: &Path) -> Result<pinned::Pinned> {
     let bytes = fs_err::read(path)
         .map_err(|error| Error::usage(error.to_string()).hint("check the path, or write the file with `gfxup lock`"))?;
-    let assets = pinned::parse(&bytes, &path.to_string_lossy())?;
-    if assets.is_empty() {
+    let locked = pinned::parse(&bytes, &path.to_string_lossy())?;
+    if locked.assets.is_empty() {
         return Err(
             Error::usage(format!("`{}` pins no build", path.display())).hint("write it again with `gfxup lock`")
         );
     }
-    Ok(assets)
+    Ok(locked)
 }
 
 pub fn source(value: Option<&str>) -> Result<SourceChoice> {

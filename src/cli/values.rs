@@ -54,3 +54,9 @@ pub fn hold(text: &str) -> Result<Cause, String> {
     let known = Cause::HOLDS.into_iter().find(|cause| cause.to_string().eq_ignore_ascii_case(text.trim()));
     known.ok_or_else(|| format!("expected one of {}", text::list(Cause::HOLDS)))
 }
+
+pub fn rocm(text: &str) -> Result<semver::Version, &'static str> {
+    let text = text.trim().trim_start_matches(['v', 'V']);
+    let version = text.parse().or_else(|_| format!("{text}.0").parse()).ok();
+    version.filter(|version: &semver::Version| version.build.is_empty()).ok_or("expected a version such as 10.1.0")
+}

@@ -9,13 +9,13 @@ use crate::environment::Environment;
 use crate::error::{Error, Result};
 use crate::host::Host;
 use crate::ops::verify::{self, Request, UNPACKED, Verification};
-use crate::select;
 use crate::store::Store;
-use crate::text;
 use crate::ui::{Page, Volume, builds, checks};
+use crate::{select, text};
 
 pub fn verify(app: &App, args: &Verify) -> Result<Answer> {
-    let host = Host::detect()?;
+    // A build is checked where there can be no store, too.
+    let host = Store::locate().map_or_else(|_| Host::detect(), |store| store.host())?;
     if app.global.offline && !args.rpc.is_empty() {
         return Err(Error::usage("`--rpc` needs the network, but `--offline` was given"));
     }

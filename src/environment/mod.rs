@@ -37,6 +37,8 @@ pub const VULKAN_DRIVER_CHOICE: [&str; 5] = [
 pub enum Ordering {
     Bundled,
     System,
+    /// AMD's wheels, unpacked in the store.
+    Managed,
 }
 
 /// One way to launch a build. Relative paths are inside the build.
@@ -44,7 +46,7 @@ pub enum Ordering {
 pub struct Plan {
     pub backend: Backend,
     pub ordering: Ordering,
-    /// The library folder of the system ROCm that is used.
+    /// The library folder of the system or managed ROCm that is used.
     pub rocm: Option<PathBuf>,
     pub library_path: Vec<PathBuf>,
     /// Libraries that the search path alone would not win for, as against a `DT_RPATH`.
@@ -67,7 +69,11 @@ impl Plan {
 
 impl std::fmt::Display for Ordering {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        f.pad(if *self == Self::Bundled { "bundled" } else { "system" })
+        f.pad(match self {
+            Self::Bundled => "bundled",
+            Self::System => "system",
+            Self::Managed => "managed",
+        })
     }
 }
 

@@ -1,18 +1,50 @@
-//! Gets an asset's bytes from the web or a folder, checked against its hash.
+//! Gets a file's bytes from the web or a folder, checked against its hash.
 
 use std::io::{self, Read};
 use std::path::{Path, PathBuf};
 
-use crate::archive::{self, Inventory};
+use crate::archive::{self, Unpacked};
 use crate::cause::Cause;
 use crate::digest::Sha256;
 use crate::error::{Error, Result};
 use crate::fetch::{self, Download, Failure, Location};
+use crate::gfx::Backend;
 use crate::progress::{Meter, Progress, Unit};
-use crate::publisher::{Asset, Catalog};
+use crate::publisher::{Asset, Catalog, Kind, Wheel};
 
-/// The archive and, at the least, twice that unpacked.
-const ROOM_TO_UNPACK: u64 = 3;
+/// Room for the download and what it unpacks to, for each byte. GPU code packs to a sixth of its size.
+const ROOM_FOR_ROCM: u64 = 7;
+const ROOM_FOR_OTHERS: u64 = 4;
+
+/// One file to get.
+pub struct Parcel {
+    pub name: String,
+    pub location: Location,
+    /// Without one, whatever arrives is taken.
+    pub sha256: Option<Sha256>,
+    pub size: Option<u64>,
+    room_factor: u64,
+}
+
+impl Parcel {
+    pub fn of_asset(asset: &Asset, catalog: &Catalog) -> Result<Self> {
+        let sha256 = Some(asset.sha256.ok_or_else(|| {
+            Error::unsupplied(Cause::NO_CHECKSUM, format!("`{}` is published without a SHA-256", asset.name))
+        })?);
+        let room_factor = if asset.kind == Kind::Prebuilt(Backend::Rocm) { ROOM_FOR_ROCM } else { ROOM_FOR_OTHERS };
+        Ok(Self { name: asset.name.clone(), location: catalog.locate(asset)?, sha256, size: asset.size, room_factor })
+    }
+
+    pub fn of_wheel(wheel: &Wheel, catalog: &Catalog) -> Result<Self> {
+        let (name, location) = (wheel.name(), catalog.locate_wheel(wheel)?);
+        Ok(Self { name, location, sha256: wheel.sha256, size: wheel.size, room_factor: ROOM_FOR_ROCM })
+    }
+
+    /// What its partial download is filed under.
+    pub fn key(&self) -> Sha256 {
+        self.sha256.unwrap_or_else(|| Sha256::of(self.location.to_string()))
+    }
+}
 
 pub struct Acquirer<'a> {
     pub catalog: &'a Catalog,
@@ -23,18 +55,18 @@ pub struct Acquirer<'a> {
 
 impl Acquirer<'_> {
     /// Unpacks while downloading. Whatever is in `into` after an error must be thrown away.
-    pub fn unpack(&self, asset: &Asset, into: &Path) -> Result<Inventory> {
-        self.obtain(asset, ROOM_TO_UNPACK, &|stream, file, sha256| {
+    pub fn unpack(&self, parcel: &Parcel, into: &Path) -> Result<Unpacked> {
+        self.obtain(parcel, parcel.room_factor, &|stream, file| {
             fs_err::remove_dir_all(into).and_then(|()| fs_err::create_dir(into))?;
-            archive::unpack(stream, file, Some(sha256), into).map(|unpacked| unpacked.inventory)
+            archive::unpack(stream, file, parcel.sha256, into)
         })
     }
 
-    /// Returns the file that holds the asset: the finished download, or a folder mirror's own.
-    pub fn file(&self, asset: &Asset) -> Result<PathBuf> {
-        self.obtain(asset, 1, &|stream, file, expected| match Sha256::of_reader(stream)? {
-            actual if actual == expected => Ok(file.into()),
-            actual => Err(archive::Error::Digest { expected, actual }),
+    /// Returns the file that holds the parcel: the finished download, or a folder mirror's own.
+    pub fn file(&self, parcel: &Parcel) -> Result<PathBuf> {
+        self.obtain(parcel, 1, &|stream, file| match (Sha256::of_reader(stream)?, parcel.sha256) {
+            (actual, Some(expected)) if actual != expected => Err(archive::Error::Digest { expected, actual }),
+            _ => Ok(file.into()),
         })
     }
 
@@ -48,27 +80,24 @@ impl Acquirer<'_> {
         self.downloads.join(format!("{sha256}.part"))
     }
 
-    fn obtain<T>(&self, asset: &Asset, room_factor: u64, consume: &Consumer<T>) -> Result<T> {
-        let sha256 = asset.sha256.ok_or_else(|| {
-            Error::unsupplied(Cause::NO_CHECKSUM, format!("`{}` is published without a SHA-256", asset.name))
-        })?;
-        let location = self.catalog.locate(asset)?;
+    fn obtain<T>(&self, parcel: &Parcel, room_factor: u64, consume: &Consumer<T>) -> Result<T> {
+        let (Parcel { name, location, size, .. }, sha256) = (parcel, parcel.key());
         let gone = || Error::unsupplied(Cause::NO_CANDIDATE, format!("`{location}` is listed but not there"));
-        let meter = self.progress.meter(&asset.name, Unit::Bytes);
-        let url = match &location {
+        let meter = self.progress.meter(name, Unit::Bytes);
+        let url = match location {
             Location::Web(url) => url,
             Location::File(path) => {
                 let file =
                     fs_err::File::open(path).map_err(|error| if path.exists() { error.into() } else { gone() })?;
                 let mut metered = Metered { total: file.metadata()?.len(), file, done: 0, meter: &*meter };
-                return consume(&mut metered, path, sha256).map_err(|error| error.about(&asset.name));
+                return consume(&mut metered, path).map_err(|error| error.about(name));
             }
         };
         let part = self.part(sha256);
-        let job = Download { url, part: &part, size: asset.size, room_factor, meter: &*meter };
+        let job = Download { url, part: &part, size: *size, room_factor, meter: &*meter };
         let mut is_second_try = false;
         loop {
-            match fetch::download(&self.catalog.client, &job, |stream| consume(stream, &part, sha256)) {
+            match fetch::download(&self.catalog.client, &job, |stream| consume(stream, &part)) {
                 Ok((Ok(result), _)) => return Ok(result),
                 Ok((Err(error), was_resumed)) => {
                     self.discard(sha256);
@@ -77,7 +106,7 @@ impl Acquirer<'_> {
                         || !matches!(error, archive::Error::Digest { .. })
                         || std::mem::replace(&mut is_second_try, true)
                     {
-                        return Err(error.about(&asset.name));
+                        return Err(error.about(name));
                     }
                     self.progress.warn("the resumed download has the wrong SHA-256; fetching it afresh");
                 }
@@ -88,8 +117,8 @@ impl Acquirer<'_> {
     }
 }
 
-/// Takes the stream, the file that will hold the same bytes, and the hash that they must have.
-type Consumer<'a, T> = dyn Fn(&mut (dyn Read + Send), &Path, Sha256) -> Result<T, archive::Error> + 'a;
+/// Takes the stream, and the file that will hold the same bytes.
+type Consumer<'a, T> = dyn Fn(&mut (dyn Read + Send), &Path) -> Result<T, archive::Error> + 'a;
 
 struct Metered<'a> {
     file: fs_err::File,

@@ -5,13 +5,15 @@ mod adopt;
 mod compile;
 mod judge;
 mod obtain;
+mod runtime;
 mod verdict;
 
-pub use acquire::Acquirer;
+pub use acquire::{Acquirer, Parcel};
 pub use adopt::is_archive;
 pub use compile::identify_release;
 pub use judge::{Role, Trial, Witness, absence, judge, rehash};
 pub use obtain::{Files, Obtained, Supplier};
+pub use runtime::assemble;
 pub use verdict::{Grounds, Verdict};
 
 use crate::candidate::{Candidate, Supply};

@@ -1,6 +1,6 @@
 //! Gets a candidate's files into staging.
 
-use super::acquire::Acquirer;
+use super::acquire::{Acquirer, Parcel};
 use super::verdict::Grounds;
 use crate::archive::Inventory;
 use crate::candidate::Candidate;
@@ -76,8 +76,9 @@ impl Supplier<'_> {
     }
 
     pub(super) fn unpack(&self, asset: &Asset, into: &std::path::Path) -> Result<Inventory> {
-        Acquirer { catalog: self.catalog, progress: self.progress, downloads: &self.workspace.downloads() }
-            .unpack(asset, into)
+        let acquirer =
+            Acquirer { catalog: self.catalog, progress: self.progress, downloads: &self.workspace.downloads() };
+        Ok(acquirer.unpack(&Parcel::of_asset(asset, self.catalog)?, into)?.inventory)
     }
 
     fn unpack_with_conda(&self, asset: &Asset, staging: &Staging) -> Result<Inventory> {

@@ -74,6 +74,18 @@ impl fmt::Display for Location {
     }
 }
 
+/// The address in `variable`, or else the service's own.
+pub fn service_address(variable: &str, default: &str) -> Result<Url> {
+    let given = std::env::var(variable).ok().filter(|value| !value.trim().is_empty());
+    let location = Location::parse(given.as_deref().unwrap_or(default), variable)?;
+    match &location {
+        Location::Web(url) if !location.is_exposed() => Ok(url.clone()),
+        _ => {
+            Err(Error::usage(format!("`{variable}` must be an https address; plain http is allowed only on loopback")))
+        }
+    }
+}
+
 pub fn join(url: &Url, path: &str) -> Url {
     let mut url = url.clone();
     if let Ok(mut segments) = url.path_segments_mut() {

@@ -41,7 +41,7 @@ impl Host {
             let libraries = names(lib).into_iter().filter(|name| is_rocm_library(name) || name == "rocblas");
             libraries.map(|name| lib.join(name)).collect::<Vec<_>>()
         };
-        self.rocm.iter().flat_map(Rocm::folders).flat_map(inside).collect()
+        self.every_rocm().flat_map(Rocm::folders).flat_map(inside).collect()
     }
 
     /// All that could change the verdict on a build that is not installed: the above, glibc and every ROCm.

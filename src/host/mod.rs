@@ -29,6 +29,9 @@ pub struct Host {
     pub root: Sysroot,
     pub topology: Topology,
     pub rocm: Vec<Rocm>,
+    /// The runtimes in the store, and the folder that holds them.
+    pub managed: Vec<Rocm>,
+    pub managed_folder: Option<std::path::PathBuf>,
     pub os: Os,
 }
 
@@ -42,7 +45,16 @@ impl Host {
     pub fn around(mut topology: Topology, root: Sysroot) -> Self {
         topology.open_devices(&root);
         names::fill_in(&root, &mut topology);
-        Self { rocm: rocm::find(&root), os: Os::read(&root), topology, root }
+        Self { rocm: rocm::find(&root), os: Os::read(&root), managed: Vec::new(), managed_folder: None, topology, root }
+    }
+
+    #[must_use]
+    pub fn with_managed(self, folder: std::path::PathBuf) -> Self {
+        Self { managed: rocm::managed(&folder), managed_folder: Some(folder), ..self }
+    }
+
+    pub fn every_rocm(&self) -> impl Iterator<Item = &Rocm> {
+        self.rocm.iter().chain(&self.managed)
     }
 
     /// The manifests of the Vulkan drivers that are installed.

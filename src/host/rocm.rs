@@ -3,6 +3,7 @@
 use std::path::{Path, PathBuf};
 
 use semver::Version;
+use walkdir::{DirEntry, WalkDir};
 
 use super::Sysroot;
 use crate::folder::names;
@@ -60,6 +61,28 @@ fn wheels() -> Vec<PathBuf> {
     pythons
         .flat_map(|python| ["devel", "core"].map(|part| python.join(format!("site-packages/{WHEEL}{part}"))))
         .collect()
+}
+
+/// The runtimes that gfxup has unpacked in `folder`, newest first. Nobody has shown us inside the real wheels, so their
+/// folders are known by what they hold.
+pub fn managed(folder: &Path) -> Vec<Rocm> {
+    let inspect = |name: String| {
+        let (version, prefix) = (name.parse().ok()?, folder.join(name).join("files"));
+        let is_code_folder =
+            |entry: &DirEntry| ROCM.kernel_folders.iter().any(|name| entry.file_name() == name.as_str());
+        let walk = WalkDir::new(&prefix).max_depth(4).sort_by_file_name().into_iter();
+        let folders = walk.filter_entry(|entry| entry.file_type().is_dir() && !is_code_folder(entry)).flatten();
+        let holds = |folder: &Path, stem: &str| !below(folder, stem).is_empty();
+        let is_of_libraries =
+            |folder: &PathBuf| [HIP, "libhipblas.so", "librocblas.so"].iter().any(|stem| holds(folder, stem));
+        let mut beside: Vec<_> = folders.map(DirEntry::into_path).filter(is_of_libraries).collect();
+        let lib = beside.remove(beside.iter().position(|folder| holds(folder, HIP))?);
+        let hip_soname = names(&lib).into_iter().find(|name| name.starts_with(HIP));
+        Some(Rocm { version: Some(version), prefix, lib, beside, hip_soname })
+    };
+    let mut found: Vec<_> = names(folder).into_iter().filter_map(inspect).collect();
+    found.sort_by(|a, b| b.version.cmp(&a.version));
+    found
 }
 
 fn below(folder: &Path, start: &str) -> Vec<PathBuf> {

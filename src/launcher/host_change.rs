@@ -86,7 +86,8 @@ fn up_to_date(
         "the host has changed; proving the build again"
     });
     let record = Record { put_off: noted.and_then(|noted| noted.put_off), ..record.clone() };
-    let renewed = prove(store, &record, &Host::around(Topology::read(root), root.clone()), progress)?;
+    let host = Host::around(Topology::read(root), root.clone()).with_managed(store.runtimes_folder());
+    let renewed = prove(store, &record, &host, progress)?;
     // Unrecorded, the proof is only done again next time.
     let _ = notebook.map(|notebook| notebook.write_record(&renewed));
     Ok(renewed)

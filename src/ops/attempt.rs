@@ -1,7 +1,8 @@
 //! Has one candidate judged, and writes down what that showed.
 
+use super::packages::Offer;
 use super::run::{Rehash, Run};
-use super::{packages, situation};
+use super::{packages, rescue, situation};
 use crate::build::{self, Failure, Record, Sound};
 use crate::candidate::{Candidate, Lasting, Rejection, Supply};
 use crate::checks::{AGREEMENT, Check, Goal, Layout, Name, Proven, Status};
@@ -35,7 +36,7 @@ pub fn attempt(run: &mut Run, situation: &Situation, candidate: &Candidate) -> R
         match obtain(run, situation, candidate) {
             Ok(Obtained::Files(files)) => break files,
             Ok(Obtained::Known(known)) => return Ok(Attempt::Failed(Outcome::Identified(known.into()))),
-            Ok(Obtained::Refused(_, grounds)) if packages::offer(run, &grounds)? == packages::Offer::Taken => {}
+            Ok(Obtained::Refused(_, grounds)) if packages::offer(run, &grounds)? == Offer::Taken => {}
             Ok(Obtained::Refused(refused, grounds)) => return reject(run, situation.aim, &refused, grounds),
             Err(error) => return out_of_reach(run, situation, candidate, error),
         }
@@ -73,8 +74,7 @@ fn kept(run: &mut Run, situation: &Situation, candidate: &Candidate, record: &Re
             let checksum = Check::new(Name::Checksum, Status::Skipped, "`update --verify` rehashes the files");
             return conclude(run, situation, candidate.clone(), checksum, trial, None);
         }
-        unhashed = Some(trial)
-            .filter(|trial| !matches!(&trial.verdict, Verdict::Rejected(grounds) if !grounds.missing.is_empty()));
+        unhashed = Some(trial);
     }
     // A failed proof is blamed on the build only once its files are known to be whole.
     let checksum = evaluate::rehash(&store.files(id), store.inventory(id)?)?;
@@ -90,19 +90,32 @@ fn kept(run: &mut Run, situation: &Situation, candidate: &Candidate, record: &Re
         }
         return Ok(Attempt::Failed(Outcome::Damaged));
     }
-    let trial = unhashed.map_or_else(|| judge(run, situation, candidate, &layout?), Ok)?;
+    let layout = layout?;
+    let trial = unhashed.map_or_else(|| judge_once(run, situation, candidate, &layout), Ok)?;
+    let trial = appeal(run, situation, candidate, &layout, trial)?;
     conclude(run, situation, candidate.clone(), checksum, trial, None)
 }
 
-/// Judges again if missing packages were installed.
+/// Judges again if a ROCm or missing packages were installed.
 fn judge(run: &mut Run, situation: &Situation, candidate: &Candidate, layout: &Layout) -> Result<Trial> {
-    loop {
-        let trial = judge_once(run, situation, candidate, layout)?;
-        match &trial.verdict {
-            Verdict::Rejected(grounds) if packages::offer(run, grounds)? == packages::Offer::Taken => {}
-            _ => return Ok(trial),
-        }
+    let trial = judge_once(run, situation, candidate, layout)?;
+    appeal(run, situation, candidate, layout, trial)
+}
+
+fn appeal(
+    run: &mut Run,
+    situation: &Situation,
+    candidate: &Candidate,
+    layout: &Layout,
+    mut trial: Trial,
+) -> Result<Trial> {
+    while let Verdict::Rejected(grounds) = &trial.verdict
+        && (rescue::rescue(run, candidate, layout, &mut trial.report)? == Offer::Taken
+            || packages::offer(run, grounds)? == Offer::Taken)
+    {
+        trial = judge_once(run, situation, candidate, layout)?;
     }
+    Ok(trial)
 }
 
 fn judge_once(run: &Run, situation: &Situation, candidate: &Candidate, layout: &Layout) -> Result<Trial> {

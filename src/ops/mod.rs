@@ -11,6 +11,8 @@ pub mod itself;
 mod packages;
 pub mod preview;
 mod prune;
+mod rescue;
+pub mod rocm;
 mod run;
 mod situation;
 mod switch;

@@ -6,7 +6,6 @@ use super::run::{Consent, Context, Run};
 use crate::cause::Cause;
 use crate::error::Result;
 use crate::evaluate::Grounds;
-use crate::host::Host;
 use crate::{packages, text};
 
 #[derive(PartialEq, Eq)]
@@ -31,7 +30,7 @@ pub fn offer(run: &mut Run, grounds: &Grounds) -> Result<Offer> {
         return Ok(Offer::Left);
     }
     crate::elf::platform::reload();
-    (run.host, run.story.needs_user) = (Host::detect()?, None);
+    (run.host, run.story.needs_user) = (run.context.store.host()?, None);
     Ok(Offer::Taken)
 }
 

@@ -3,7 +3,7 @@
 use serde::Serialize;
 
 use super::run::Context;
-use super::situation;
+use super::{rocm, situation};
 use crate::build::Origin;
 use crate::candidate::Candidate;
 use crate::cause::Cause;
@@ -13,7 +13,7 @@ use crate::evaluate;
 use crate::gfx::Backend;
 use crate::host::Host;
 use crate::process::Scratch;
-use crate::publisher::{Catalog, Tag};
+use crate::publisher::{Catalog, Tag, wheel};
 use crate::select::{self, Aim, History, Outcome, Situation, Step};
 
 #[derive(Serialize)]
@@ -29,6 +29,14 @@ pub struct Prospect {
     pub reason: String,
     /// Why it did not pass when it was last tried here.
     pub rejected: Option<Cause>,
+    /// What would be fetched for it, should no ROCm that is here work.
+    pub managed_rocm: Option<Fallback>,
+}
+
+#[derive(Serialize)]
+pub struct Fallback {
+    pub version: semver::Version,
+    pub size: Option<u64>,
 }
 
 /// Every candidate in the ladder's order, and why some publishers offer none.
@@ -38,10 +46,21 @@ pub fn dry_run(context: &Context, host: &Host, choices: &Choices) -> Result<(Vec
     while let Some(candidate) = next_to_try(&situation, context.catalog, &mut history) {
         history.record(candidate, Outcome::Untried);
     }
+    let installed = context.store.runtimes()?;
+    let fallback = |candidate: &Candidate| {
+        let targets = choices.goal(host, Backend::Rocm).targets;
+        let wheels = rocm::to_fetch(&situation.wheels, &installed, candidate, &targets).into_iter().next();
+        let wheels = wheels.filter(|_| candidate.backend == Backend::Rocm && candidate.origin() == Origin::Prebuilt)?;
+        Some(Fallback { version: wheels[0].version.clone(), size: wheel::size(&wheels) })
+    };
     let offered = history.trials.iter().filter(|(candidate, _)| candidate.reason.is_some());
     let prospects = offered.filter_map(|(candidate, outcome)| {
         let recalled = if let Outcome::Recalled(cause) = outcome { Some(cause.clone()) } else { None };
-        Some(Prospect { rejected: recalled, ..prospect(candidate, context.catalog)? })
+        Some(Prospect {
+            rejected: recalled,
+            managed_rocm: fallback(candidate),
+            ..prospect(candidate, context.catalog)?
+        })
     });
     let mut errors: Vec<_> = history.gaps.iter().map(|gap| gap.error.clone()).collect();
     errors.dedup_by(|a, b| a.message == b.message);
@@ -74,8 +93,7 @@ fn begin(context: &Context, host: &Host, choices: &Choices, aim: Aim) -> Result<
     situation::backends(host, choices)?;
     let conda_cache = Scratch::new()?;
     context.catalog.offer_conda(conda_cache.path().into());
-    let situation = situation::read(context.store, host, choices, aim, context.retry)?;
-    Ok((Situation { accepted: context.accepted.clone(), ..situation }, conda_cache))
+    Ok((context.situation(host, choices, aim)?, conda_cache))
 }
 
 fn next_to_try(situation: &Situation, catalog: &Catalog, history: &mut History) -> Option<Candidate> {
@@ -102,5 +120,6 @@ fn prospect(candidate: &Candidate, catalog: &Catalog) -> Option<Prospect> {
         sha256: asset.and_then(|asset| asset.sha256),
         reason: candidate.reason.clone().unwrap_or("kept from when it was active".into()),
         rejected: None,
+        managed_rocm: None,
     })
 }

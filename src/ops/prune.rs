@@ -2,7 +2,6 @@
 
 use super::situation::{self, Retry};
 use crate::error::Result;
-use crate::host::Host;
 use crate::progress::Progress;
 use crate::select::{self, Aim, Keep};
 use crate::store::{Pruned, Store};
@@ -14,6 +13,6 @@ pub fn prune(store: &Store, keep: Keep, progress: &dyn Progress) -> Result<Prune
     let lock = store.lock(progress)?;
     store.clear_caches(&lock);
     let choices = store.choices()?.unwrap_or_default();
-    let situation = situation::read(store, &Host::detect()?, &choices, Aim::Upgrade, Retry::Never)?;
+    let situation = situation::read(store, &store.host()?, &choices, Aim::Upgrade, Retry::Never, Vec::new())?;
     store.prune(&lock, select::to_remove(store.ids(), keep, &situation))
 }

@@ -1,5 +1,6 @@
 //! One run that holds the store's lock, and the story that it has to tell.
 
+use super::rocm;
 use super::situation::{self, Retry};
 use crate::build::{Record, Sound};
 use crate::candidate::{Candidate, Lasting, Rejection};
@@ -70,6 +71,18 @@ pub struct Run<'a> {
     pub story: Story,
     /// Archives that a later run will want again.
     pub wanted_downloads: Vec<Sha256>,
+    /// Each is done at most once in a run.
+    pub has_rehashed_rocm: bool,
+    pub has_sought_rocm: bool,
+}
+
+impl Context<'_> {
+    pub fn situation(&self, host: &Host, choices: &Choices, aim: Aim) -> Result<Situation> {
+        // A mirror that is out of reach is reported when a build is looked for.
+        let wheels = rocm::on_offer(self.store, self.catalog, choices).unwrap_or_default();
+        let situation = situation::read(self.store, host, choices, aim, self.retry, wheels)?;
+        Ok(Situation { accepted: self.accepted.clone(), ..situation })
+    }
 }
 
 impl<'a> Run<'a> {
@@ -84,12 +97,13 @@ impl<'a> Run<'a> {
             history: History::default(),
             story: Story::default(),
             wanted_downloads: Vec::new(),
+            has_rehashed_rocm: false,
+            has_sought_rocm: false,
         })
     }
 
     pub fn situation(&self, aim: Aim) -> Result<Situation> {
-        let situation = situation::read(self.context.store, &self.host, &self.choices, aim, self.context.retry)?;
-        Ok(Situation { accepted: self.context.accepted.clone(), ..situation })
+        self.context.situation(&self.host, &self.choices, aim)
     }
 
     pub fn activate(&mut self, sound: &Sound) -> Result<()> {

@@ -9,6 +9,7 @@ use crate::error::{Error, Result};
 use crate::gfx::Backend;
 use crate::hint::Hint;
 use crate::host::{Host, stamp};
+use crate::publisher::Wheel;
 use crate::select::{self, Aim, HostState, Kept, Memory, OutOfReach, Situation};
 use crate::store::Store;
 
@@ -19,12 +20,20 @@ pub enum Retry {
     Always,
 }
 
-pub fn read(store: &Store, host: &Host, choices: &Choices, aim: Aim, retry: Retry) -> Result<Situation> {
+pub fn read(
+    store: &Store,
+    host: &Host,
+    choices: &Choices,
+    aim: Aim,
+    retry: Retry,
+    wheels: Vec<Wheel>,
+) -> Result<Situation> {
     let (state, user) = (store.state()?, Inherited::for_proof());
     let others = [environment::VULKAN_MASK, environment::KPACK_FILES, environment::KPACK_FIRST];
     let variables = environment::VULKAN_DRIVER_CHOICE.iter().chain(&others);
-    let fingerprint =
-        variables.fold(Key::default().with(host.fingerprint()), |key, name| key.with_all(user.get(name))).finish();
+    // A runtime that has come within reach is worth another try too.
+    let key = Key::default().with(host.fingerprint()).with_all(wheels.iter().filter_map(|wheel| wheel.sha256));
+    let fingerprint = variables.fold(key, |key, name| key.with_all(user.get(name))).finish();
     let libraries =
         Key::default().with(stamp("/etc/ld.so.cache".as_ref())).with_all(user.get(environment::LIBRARY_PATH)).finish();
     let kept = store.kept()?.into_iter().map(|record| Kept {
@@ -43,6 +52,7 @@ pub fn read(store: &Store, host: &Host, choices: &Choices, aim: Aim, retry: Retr
             rejections: if retry == Retry::Never { state.rejections } else { Vec::new() },
         },
         accepted: Vec::new(),
+        wheels,
     })
 }
 

@@ -22,7 +22,7 @@ pub fn switch(
     progress: &dyn Progress,
 ) -> Result<Switched> {
     store.require_builds()?;
-    let (lock, host) = (store.lock(progress)?, Host::detect()?);
+    let (lock, host) = (store.lock(progress)?, store.host()?);
     let record = choose(store.kept()?)?;
     store.mend_receipt(&lock, &record.build.id)?;
     require_whole(store, &record, &host)?;

@@ -2,7 +2,7 @@
 
 use super::climb::{climb, take};
 use super::run::{Context, Rehash, Run, Story};
-use super::{advice, situation};
+use super::{advice, rescue, situation};
 use crate::choices::Choices;
 use crate::error::Result;
 use crate::host::Host;
@@ -52,6 +52,9 @@ fn repair(run: &mut Run) -> Result<()> {
     if store.was_dereferenced() {
         run.story.changed = true;
         run.tell_repair("`current` was a copy, and becomes a link again".into());
+    }
+    if run.context.rehash == Rehash::Always {
+        rescue::mend(run)?;
     }
     let working = climb(run, Aim::Repair)?.ok_or_else(|| advice::nothing_passed(run))?;
     let same =

@@ -97,6 +97,14 @@ pub fn active(store: &Store, host: &Host, request: &Request, progress: &dyn Prog
             format!("it was installed from {}, not {expected}", record.build.identity),
         );
     }
+    for runtime in store.runtimes()?.iter().filter(|runtime| runtime.serves(&record)) {
+        let own = super::rocm::rehash(runtime)?;
+        checks[0] = if own.blocks() {
+            own
+        } else {
+            Check { detail: format!("{}; {}", checks[0].detail, own.detail), ..checks[0].clone() }
+        };
+    }
     checks.push(match &store.broken_launchers(&record.facts.tools)?[..] {
         [] => Check::ok(Name::Launchers, "each tool has its launcher"),
         broken => Check::failed(
@@ -150,7 +158,7 @@ pub fn active(store: &Store, host: &Host, request: &Request, progress: &dyn Prog
 pub fn foreign(path: &Path, host: &Host, request: &Request, progress: &dyn Progress) -> Result<Verification> {
     let mut verification = Verification { path: path.into(), ..Verification::default() };
     let scratch = is_archive(path)
-        .then(|| Scratch::for_programs(path.metadata().map_or(0, |file| file.len() * 3)))
+        .then(|| Scratch::for_programs(path.metadata().map_or(0, |file| file.len() * 6)))
         .transpose()?;
     let (checksum, layout) = match open(path, scratch.as_ref(), request.sha256, progress) {
         Ok(opened) => opened,

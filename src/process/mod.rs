@@ -32,6 +32,15 @@ pub fn output_of(command: &mut Command) -> Option<String> {
     output.ending.is_success().then_some(output.stdout)
 }
 
+/// Whether a process that this user may look at has a file below `folder` loaded.
+pub fn is_mapped(folder: &std::path::Path) -> bool {
+    let inside = format!("{}/", folder.display());
+    let maps_it = |pid: &String| {
+        std::fs::read(format!("/proc/{pid}/maps")).is_ok_and(|maps| String::from_utf8_lossy(&maps).contains(&inside))
+    };
+    crate::folder::names("/proc".as_ref()).iter().filter(|name| name.parse::<u32>().is_ok()).any(maps_it)
+}
+
 /// A command for a program that is not to see this user's credentials.
 pub fn without_secrets(program: impl AsRef<OsStr>) -> Command {
     let mut command = Command::new(program);

@@ -28,6 +28,12 @@ pub struct Asset {
 }
 
 impl Asset {
+    /// The ROCm that it was built with, for one that ships none and says so in its name.
+    pub fn rocm_version(&self) -> Option<semver::Version> {
+        let (_, rest) = self.name.rsplit_once("-rocm-")?;
+        format!("{}.0", rest.split('-').next()?).parse().ok()
+    }
+
     /// llama.cpp's own build number, where the tag tells it.
     pub fn upstream_number(&self) -> Option<u64> {
         self.tag.number().filter(|_| publishers::counts_upstream(&self.publisher))

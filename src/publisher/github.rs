@@ -6,7 +6,7 @@ use super::memo::Memo;
 use super::{Asset, Listing, Tag, api, listing};
 use crate::cause::Cause;
 use crate::error::{Error, Result};
-use crate::fetch::{Client, Failure, Location, Url, join};
+use crate::fetch::{Client, Failure, Location, Url, join, service_address};
 use crate::manifests::publishers::{self, Index, Publisher};
 
 /// Answers are kept for the run, so that each rung of the ladder does not ask again.
@@ -22,8 +22,8 @@ pub struct GitHub {
 impl GitHub {
     pub fn from_env() -> Result<Self> {
         Ok(Self {
-            web: base("GFXUP_GITHUB_URL", "https://github.com")?,
-            api: base("GFXUP_GITHUB_API_URL", "https://api.github.com")?,
+            web: service_address("GFXUP_GITHUB_URL", "https://github.com")?,
+            api: service_address("GFXUP_GITHUB_API_URL", "https://api.github.com")?,
             latest: Memo::default(),
             recent: Memo::default(),
             described: Memo::default(),
@@ -149,17 +149,6 @@ impl GitHub {
 
     fn download(&self, publisher: &Publisher, tag: &str, name: &str) -> Location {
         Location::Web(join(&self.web, &format!("{}/releases/download/{tag}/{name}", publisher.repo)))
-    }
-}
-
-fn base(variable: &str, default: &str) -> Result<Url> {
-    let given = std::env::var(variable).ok().filter(|value| !value.trim().is_empty());
-    let location = Location::parse(given.as_deref().unwrap_or(default), variable)?;
-    match &location {
-        Location::Web(url) if !location.is_exposed() => Ok(url.clone()),
-        _ => {
-            Err(Error::usage(format!("`{variable}` must be an https address; plain http is allowed only on loopback")))
-        }
     }
 }
 

@@ -3,16 +3,18 @@
 use std::collections::HashMap;
 use std::rc::Rc;
 
-use super::{Asset, Tag};
+use super::pinned::Pinned;
+use super::{Asset, Tag, Wheel};
 
 pub struct Index {
     /// Each publisher's, newest first.
     tags: HashMap<String, Vec<Tag>>,
     releases: HashMap<(String, Tag), Rc<[Asset]>>,
+    pub wheels: Vec<Wheel>,
 }
 
 impl Index {
-    pub fn new(assets: Vec<Asset>) -> Self {
+    pub fn new(Pinned { assets, wheels }: Pinned) -> Self {
         let (mut tags, mut releases) = (HashMap::<_, Vec<_>>::new(), HashMap::<_, Vec<_>>::new());
         for asset in assets {
             let release = releases.entry((asset.publisher.clone(), asset.tag.clone())).or_default();
@@ -21,7 +23,11 @@ impl Index {
             }
             release.push(asset);
         }
-        Self { tags, releases: releases.into_iter().map(|(release, assets)| (release, assets.into())).collect() }
+        Self {
+            tags,
+            wheels,
+            releases: releases.into_iter().map(|(release, assets)| (release, assets.into())).collect(),
+        }
     }
 
     pub fn tag(&self, publisher: &str, age: usize) -> Option<Tag> {

@@ -9,6 +9,7 @@ mod listing;
 mod memo;
 pub mod pinned;
 mod row;
+pub mod wheel;
 
 #[cfg(test)]
 mod tests;
@@ -18,14 +19,16 @@ use std::path::PathBuf;
 use std::rc::Rc;
 
 pub use asset::{ARCH, Asset, Kind, Tag};
-pub use row::Row;
+pub use row::{Row, WheelRow};
+pub use wheel::Wheel;
 
 use crate::cause::Cause;
 use crate::error::{Error, Result};
-use crate::fetch::{Client, Failure, Location, Network};
+use crate::fetch::{Client, Failure, Location, Network, service_address};
 use crate::gfx::Backend;
 use crate::hint::Hint;
 use crate::manifests::publishers::PUBLISHERS;
+use crate::manifests::wheels::WHEELS;
 use conda::Conda;
 use github::GitHub;
 use index::Index;
@@ -154,9 +157,26 @@ impl Catalog {
                     .read(base, index)?
                     .find(asset)
                     .ok_or_else(|| missing(format!("the mirror `{base}`")).hint(Hint::RefreshMirror))?;
-                Ok(base.join(&pinned::path_in_mirror(found)))
+                Ok(base.join(&pinned::path_in_mirror(found.sha256, &found.name)))
             }
         }
+    }
+
+    /// The wheels that a mirror holds; `None` without one.
+    pub fn mirrored_wheels(&self) -> Option<Result<&[Wheel]>> {
+        let Origin::Mirror { base, index } = &self.origin else { return None };
+        Some(self.read(base, index).map(|index| &index.wheels[..]))
+    }
+
+    pub fn locate_wheel(&self, wheel: &Wheel) -> Result<Location> {
+        let (Some(base), Some(held)) = (self.mirror(), self.mirrored_wheels().transpose()?) else {
+            return Ok(Location::Web(service_address("GFXUP_ROCM_URL", &WHEELS.address)?).join(&wheel.path()));
+        };
+        let found = held.iter().find(|other| other.is(wheel)).ok_or_else(|| {
+            let message = format!("the mirror `{base}` has no `{}`", wheel.name());
+            Error::unsupplied(Cause::NO_CANDIDATE, message).hint(Hint::MirrorRocm(wheel.version.clone()))
+        })?;
+        Ok(base.join(&pinned::path_in_mirror(found.sha256, &found.name())))
     }
 
     /// The exact source commit, which some publishers state only at the price of another request.

@@ -1,15 +1,22 @@
-//! A versioned TOML list of assets: the format of a mirror's index and of a lock file.
+//! A versioned TOML list of assets and wheels: the format of a mirror's index and of a lock file.
 
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
-use super::{Asset, Row};
+use super::{Asset, Row, Wheel, WheelRow};
+use crate::digest::Sha256;
 use crate::error::{Error, Result};
 use crate::hint::Hint;
 use crate::text;
 
 pub const INDEX: &str = "index.toml";
-const VERSION: u32 = 1;
+const NEWEST: u32 = 2;
+
+#[derive(Clone, Default)]
+pub struct Pinned {
+    pub assets: Vec<Asset>,
+    pub wheels: Vec<Wheel>,
+}
 
 #[derive(Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
@@ -17,26 +24,38 @@ struct Document {
     version: u32,
     #[serde(default, rename = "asset")]
     assets: Vec<Row>,
+    #[serde(default, rename = "wheel", skip_serializing_if = "Vec::is_empty")]
+    wheels: Vec<WheelRow>,
 }
 
-pub fn parse(bytes: &[u8], place: &str) -> Result<Vec<Asset>> {
-    read_versioned::<Document>(bytes, place, VERSION)
-        .map(|document| document.assets.into_iter().map(Asset::from).collect())
+pub fn parse(bytes: &[u8], place: &str) -> Result<Pinned> {
+    let Document { assets, wheels, .. } = read_versioned(bytes, place, NEWEST)?;
+    Ok(Pinned {
+        assets: assets.into_iter().map(Into::into).collect(),
+        wheels: wheels.into_iter().map(Into::into).collect(),
+    })
 }
 
-pub fn render(heading: &str, assets: Vec<Asset>) -> String {
-    let body = toml::to_string(&Document { version: VERSION, assets: assets.into_iter().map(Row::from).collect() })
-        .expect("assets are strings and small numbers");
-    format!("# {heading}\n{body}")
+/// In the oldest version that can hold it.
+pub fn render(heading: &str, Pinned { assets, wheels }: Pinned) -> String {
+    let document = Document {
+        version: if wheels.is_empty() { 1 } else { 2 },
+        assets: assets.into_iter().map(Into::into).collect(),
+        wheels: wheels.into_iter().map(Into::into).collect(),
+    };
+    format!(
+        "# {heading}\n{}",
+        toml::to_string(&document).expect("it holds strings and numbers that TOML gave or a file has")
+    )
 }
 
 /// Named by hash, so that a refresh never changes a file that an older index points at.
-pub fn path_in_mirror(asset: &Asset) -> String {
-    format!("files/{}/{}", asset.sha256.map(|hash| hash.to_string()).unwrap_or_default(), asset.name)
+pub fn path_in_mirror(sha256: Option<Sha256>, name: &str) -> String {
+    format!("files/{}/{name}", sha256.map(String::from).unwrap_or_default())
 }
 
 /// Reads a TOML file that people may have edited. The version comes first, as another one may have other fields.
-pub fn read_versioned<T: DeserializeOwned>(bytes: &[u8], place: &str, known: u32) -> Result<T> {
+pub fn read_versioned<T: DeserializeOwned>(bytes: &[u8], place: &str, newest: u32) -> Result<T> {
     #[derive(Deserialize)]
     struct Versioned {
         version: u32,
@@ -48,7 +67,7 @@ pub fn read_versioned<T: DeserializeOwned>(bytes: &[u8], place: &str, known: u32
         Error::usage(format!("`{place}`, line {line}: {}", text::excerpt(error.message()))).hint(Hint::CorrectLine)
     };
     match toml::from_str::<Versioned>(&content).map_err(wrong)?.version {
-        version if version == known => toml::from_str(&content).map_err(wrong),
+        version if (1..=newest).contains(&version) => toml::from_str(&content).map_err(wrong),
         version => Err(Error::newer_format(format!("`{place}`"), version)),
     }
 }

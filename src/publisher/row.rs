@@ -1,7 +1,8 @@
-//! An asset as version 1 of mirror indexes, lock files and receipts writes it, and as JSON shows it. Frozen.
+//! An asset and a wheel as mirror indexes, lock files and receipts write them, and as JSON shows them. Frozen.
 
 use serde::{Deserialize, Deserializer, Serialize};
 
+use super::wheel::{Part, Wheel};
 use super::{Asset, Kind, Tag};
 use crate::digest::Sha256;
 use crate::gfx::{Backend, Gfx};
@@ -37,6 +38,31 @@ pub struct Row {
     size: Option<u64>,
 }
 
+/// From version 2 on.
+#[derive(Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct WheelRow {
+    rocm: semver::Version,
+    #[serde(serialize_with = "write_part", deserialize_with = "read_part")]
+    part: Part,
+    #[serde(deserialize_with = "required")]
+    sha256: Option<Sha256>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    size: Option<u64>,
+}
+
+impl From<Wheel> for WheelRow {
+    fn from(Wheel { version, part, sha256, size }: Wheel) -> Self {
+        Self { rocm: version, part, sha256, size }
+    }
+}
+
+impl From<WheelRow> for Wheel {
+    fn from(WheelRow { rocm, part, sha256, size }: WheelRow) -> Self {
+        Self { version: rocm, part, sha256, size }
+    }
+}
+
 impl From<Asset> for Row {
     fn from(Asset { publisher, tag, commit, name, kind, arch, targets, sha256, size }: Asset) -> Self {
         Self { publisher, tag, commit, name, kind, arch, targets, sha256, size }
@@ -47,6 +73,14 @@ impl From<Row> for Asset {
     fn from(Row { publisher, tag, commit, name, kind, arch, targets, sha256, size }: Row) -> Self {
         Self { publisher, tag, commit, name, kind, arch, targets, sha256, size }
     }
+}
+
+fn write_part<S: serde::Serializer>(part: &Part, serializer: S) -> Result<S::Ok, S::Error> {
+    serializer.collect_str(part)
+}
+
+fn read_part<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Part, D::Error> {
+    String::deserialize(deserializer)?.parse().map_err(serde::de::Error::custom)
 }
 
 fn write_kind<S: serde::Serializer>(kind: &Kind, serializer: S) -> Result<S::Ok, S::Error> {

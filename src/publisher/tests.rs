@@ -104,9 +104,9 @@ proptest! {
     }
 
     #[test]
-    fn a_damaged_lock_file_names_a_line_or_still_holds_only_safe_hashed_assets(bytes in damaged(pinned::render("", unsloth()).into())) {
+    fn a_damaged_lock_file_names_a_line_or_still_holds_only_safe_hashed_assets(bytes in damaged(pinned::render("", pinned::Pinned { assets: unsloth(), wheels: wheel::pins().take(3).collect() }).into())) {
         match pinned::parse(&bytes, "lock") {
-            Ok(assets) => prop_assert!(assets.iter().all(|asset| asset.sha256.is_some() && crate::text::is_plain_name(&asset.name))),
+            Ok(pinned) => prop_assert!(pinned.assets.iter().all(|asset| asset.sha256.is_some() && crate::text::is_plain_name(&asset.name))),
             Err(error) => prop_assert!(error.message.contains("line ") || error.cause == Cause::UNSUPPORTED_FORMAT),
         }
     }

@@ -9,6 +9,7 @@ mod memory;
 mod offers;
 mod retention;
 mod rungs;
+pub mod runtime;
 mod situation;
 
 #[cfg(test)]

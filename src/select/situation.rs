@@ -9,6 +9,7 @@ use crate::choices::{Choices, Provider, SourceChoice};
 use crate::digest::Sha256;
 use crate::gfx::Backend;
 use crate::host::Host;
+use crate::publisher::Wheel;
 use crate::state::SteppedBack;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -30,6 +31,8 @@ pub struct Situation {
     pub kept: Vec<Kept>,
     pub stepped_back: Option<SteppedBack>,
     pub memory: Memory,
+    /// The wheels that may be fetched.
+    pub wheels: Vec<Wheel>,
     /// The holds that the user overrides.
     pub accepted: Vec<Cause>,
 }

@@ -10,6 +10,7 @@ mod locking;
 mod ownership;
 mod records;
 mod removal;
+mod runtimes;
 mod state;
 
 use std::fs::File;
@@ -25,6 +26,7 @@ pub use location::own_path;
 pub use locking::lock_file;
 pub use records::Receipts;
 pub use removal::Pruned;
+pub use runtimes::Runtime;
 
 use crate::archive::Inventory;
 use crate::build::{Build, Record, Sound};

@@ -65,7 +65,8 @@ impl Store {
     }
 
     pub fn write_record(&self, record: &Record) -> Result<()> {
-        self.write(&self.record_path(&record.build.id), &format::Record::from(record.clone()))
+        let stored = format::Record::from(record.clone());
+        self.write(&self.record_path(&record.build.id), &stored, stored.version())
     }
 
     /// Where a launcher takes turns with others and notes a new proof: in the store, or in a folder of this user's
@@ -97,11 +98,13 @@ impl Store {
         self.write_record(&record)?;
         let spare = self.spare_path(&record.build.id);
         let receipt = Receipt { record: record.into(), files: files.into() };
-        [staged.join("receipt.json"), spare].iter().try_for_each(|path| self.write(path, &receipt))
+        [staged.join("receipt.json"), spare]
+            .iter()
+            .try_for_each(|path| self.write(path, &receipt, receipt.record.version()))
     }
 
-    pub(super) fn write(&self, path: &Path, content: &impl serde::Serialize) -> Result<()> {
-        let text = format::render(content)
+    pub(super) fn write(&self, path: &Path, content: &impl serde::Serialize, version: format::Version) -> Result<()> {
+        let text = format::render(content, version)
             .map_err(|error| Error::usage(format!("could not write `{}`: {error}", path.display())))?;
         Ok(atomic::write(path, text.as_bytes(), self.mode(0o644)).map(drop)?)
     }

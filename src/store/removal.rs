@@ -8,7 +8,7 @@ use crate::error::{Error, Result};
 use crate::folder::{delete, delete_where, names};
 use crate::hint::Hint;
 use crate::process::{SCRATCH_PREFIX, Scratch};
-use crate::text;
+use crate::{process, text};
 
 #[derive(Default)]
 pub struct Pruned {
@@ -84,6 +84,7 @@ impl Store {
             self.remove(&lock, id)?;
         }
         self.clear_caches(&lock);
+        delete(&self.runtimes_folder());
         let files = [
             self.bin().join(OWN_NAME),
             self.proof_lock(),
@@ -103,7 +104,7 @@ impl Store {
     /// Clears what a killed run left behind.
     pub(super) fn sweep(&self, _: &StoreLock) {
         delete_where(&self.home.join("staging"), |name| name.starts_with(SCRATCH_PREFIX));
-        for folder in [&self.home, &self.bin()] {
+        for folder in [&self.home, &self.bin(), &self.runtimes_folder()] {
             delete_where(folder, |name| name.starts_with(atomic::TEMPORARY));
         }
         // The active build's record outlives its folder, as it says where to get a fresh copy.
@@ -126,12 +127,6 @@ impl Store {
 
     /// A launcher's tool holds a lock, which shows across users and containers. One started directly shows in `/proc`.
     fn is_in_use(&self, id: &str, folder: &File) -> bool {
-        let inside = format!("{}/", self.folder(id).display());
-        let maps_it = |pid: &String| {
-            std::fs::read(format!("/proc/{pid}/maps"))
-                .is_ok_and(|maps| String::from_utf8_lossy(&maps).contains(&inside))
-        };
-        matches!(folder.try_lock(), Err(TryLockError::WouldBlock))
-            || names("/proc".as_ref()).iter().filter(|name| name.parse::<u32>().is_ok()).any(maps_it)
+        matches!(folder.try_lock(), Err(TryLockError::WouldBlock)) || process::is_mapped(&self.folder(id))
     }
 }

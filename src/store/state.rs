@@ -13,7 +13,12 @@ impl Store {
     pub fn change_state(&self, _: &StoreLock, change: impl FnOnce(&mut State)) -> Result<()> {
         let mut state = self.state()?;
         change(&mut state);
-        self.write(&self.home.join(STATE), &format::State::from(state))
+        self.write(&self.home.join(STATE), &format::State::from(state), self.version())
+    }
+
+    /// gfxup 0.1 reads `state.json` before it changes anything, so this keeps it from harming what it does not know.
+    fn version(&self) -> format::Version {
+        if self.runtimes_folder().exists() { format::Version::Second } else { format::Version::First }
     }
 
     /// What the user last asked of `install`. The active build carries it, so that one rename switches both.

@@ -8,7 +8,7 @@ use crate::build::{Origin, Record};
 use crate::checks::{Flaw, Proof};
 use crate::gfx::Backend;
 use crate::ops::preview::Prospect;
-use crate::publisher::{Asset, Row};
+use crate::publisher::{Asset, Row, Wheel, WheelRow};
 use crate::store::Store;
 use crate::text;
 
@@ -80,6 +80,10 @@ pub fn prospects(page: &mut Page, prospects: &[Prospect]) {
             word(prospect.origin)
         ));
         let mut rows = vec![vec!["file".into(), prospect.asset.clone()], vec!["why".into(), prospect.reason.clone()]];
+        rows.extend(prospect.managed_rocm.iter().map(|rocm| {
+            let size = rocm.size.map_or("size unknown".into(), text::size);
+            vec!["rocm".into(), format!("if no ROCm that is here works with it, {} is fetched ({size})", rocm.version)]
+        }));
         rows.extend(
             prospect.rejected.iter().map(|cause| vec!["note".into(), format!("it was rejected here before ({cause})")]),
         );
@@ -93,10 +97,22 @@ pub fn prospects(page: &mut Page, prospects: &[Prospect]) {
     }
 }
 
-pub fn assets(page: &mut Page, assets: &[Asset]) {
-    page.table(assets.iter().map(|asset| {
+pub fn assets(page: &mut Page, assets: &[Asset], wheels: &[Wheel]) {
+    let builds = assets.iter().map(|asset| {
         vec![asset.publisher.clone(), asset.tag.to_string(), format!("{} {}", asset.kind, text::list(&asset.targets))]
-    }));
+    });
+    let runtimes = wheels.chunk_by(|a, b| a.version == b.version).map(|set| {
+        vec![
+            "AMD".into(),
+            set[0].version.to_string(),
+            format!("runtime {}", text::list(set.iter().filter_map(Wheel::target))),
+        ]
+    });
+    page.table(builds.chain(runtimes));
+}
+
+pub fn wheel_rows(wheels: &[Wheel]) -> Vec<WheelRow> {
+    wheels.iter().cloned().map(WheelRow::from).collect()
 }
 
 pub fn rows(assets: &[Asset]) -> Vec<Row> {

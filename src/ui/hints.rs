@@ -100,6 +100,11 @@ let folder = text::shell_word(folder);
 format!("its libraries look for `.kpack` one folder up: `gfxup install --from {folder}` lays it out so, or run `ln -s {folder}/.kpack {folder}/../.kpack`")
 },
         Hint::UnpackNested => "its libraries look for `.kpack` one folder up: `gfxup install --from` lays it out so; by hand, unpack it into `bin/` and run `ln -s bin/.kpack .kpack`".into(),
+        Hint::MirrorRocm(version) => format!("add it with `gfxup mirror DIR --rocm {version}`"),
+        Hint::AllowUnpinned(version) => format!("`gfxup rocm install {version} --allow-unpinned` trusts the first download, and records its hashes"),
+        Hint::InstallRocm(version) => format!("`gfxup rocm install {version}` tries again"),
+        Hint::ListRocm => "`gfxup rocm list` shows what is installed and what is pinned".into(),
+        Hint::LeaveRocmFirst => "stop what runs on it and switch to a build that does without it, then try again".into(),
         Hint::CheckHost => "`gfxup doctor` checks the host".into(),
     }
 }

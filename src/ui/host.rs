@@ -50,7 +50,7 @@ pub fn facts(host: &Host) -> Vec<(String, String)> {
     } else {
         ("/dev/kfd".into(), word(topology.kfd))
     });
-    facts.extend(host.rocm.iter().map(|rocm| {
+    facts.extend(host.every_rocm().map(|rocm| {
         (
             "ROCm".into(),
             format!(
@@ -60,7 +60,12 @@ pub fn facts(host: &Host) -> Vec<(String, String)> {
             ),
         )
     }));
-    facts.extend(host.rocm.is_empty().then(|| ("ROCm".into(), "none installed (prebuilts bring their own)".into())));
+    facts.extend(
+        host.every_rocm()
+            .next()
+            .is_none()
+            .then(|| ("ROCm".into(), "none installed (prebuilts bring their own)".into())),
+    );
     let parts = [
         Some(os.name.clone()),
         os.kernel.as_ref().map(|kernel| format!("kernel {kernel}")),

@@ -1,6 +1,7 @@
 //! A static folder of assets. Files are named by hash and the index is replaced last, so it can be served meanwhile.
 
 use std::cmp::Reverse;
+use std::collections::HashSet;
 use std::fs::File;
 use std::io;
 use std::os::unix::fs::PermissionsExt;
@@ -10,12 +11,15 @@ use std::time::Duration;
 use super::is_same_file;
 use crate::digest::Sha256;
 use crate::error::Result;
-use crate::evaluate::Acquirer;
+use crate::evaluate::{Acquirer, Parcel};
+use crate::folder::delete;
 use crate::ops::itself;
 use crate::progress::Progress;
-use crate::publisher::{Asset, Catalog, PACKED, pinned};
+use crate::publisher::pinned::Pinned;
+use crate::publisher::{Asset, Catalog, PACKED, Wheel, pinned};
 use crate::store::{self, Written, write_atomically};
 
+const DOWNLOADS: &str = ".gfxup-downloads";
 /// Holds the hash of the `install.sh` that gfxup wrote last.
 const WRITTEN: &str = ".gfxup-written";
 /// The hash of gfxup 0.1's, which left no such note.
@@ -24,6 +28,7 @@ const FIRST_SCRIPT: &str = "9ac486a22543820512053941eec851637af47ac94557189fb588
 pub struct Mirror {
     folder: PathBuf,
     pub assets: Vec<Asset>,
+    pub wheels: Vec<Wheel>,
     pub has_changed: bool,
     _lock: File,
 }
@@ -34,39 +39,41 @@ impl Mirror {
         let announce = || progress.step("waiting for another gfxup to finish with this mirror");
         let lock = store::lock_file(&folder.join(".gfxup-mirror.lock"), Duration::from_secs(3600), &announce)?;
         let index = folder.join(pinned::INDEX);
-        let assets =
-            if index.exists() { pinned::parse(&fs_err::read(&index)?, &index.to_string_lossy())? } else { Vec::new() };
-        Ok(Self { folder: folder.into(), assets, has_changed: false, _lock: lock })
+        let Pinned { assets, wheels } = if index.exists() {
+            pinned::parse(&fs_err::read(&index)?, &index.to_string_lossy())?
+        } else {
+            Pinned::default()
+        };
+        Ok(Self { folder: folder.into(), assets, wheels, has_changed: false, _lock: lock })
     }
 
     /// Fetches those of `wanted` that are missing or damaged.
     pub fn fetch(&mut self, wanted: &[Asset], catalog: &Catalog, progress: &dyn Progress) -> Result<()> {
-        let downloads = self.folder.join(".gfxup-downloads");
-        fs_err::create_dir_all(&downloads)?;
+        let downloads = self.folder.join(DOWNLOADS);
         let acquirer = Acquirer { catalog, progress, downloads: &downloads };
-        for asset in wanted {
-            self.add(asset, |to| {
-                let file = acquirer.file(asset)?;
-                if file.starts_with(&downloads) {
-                    File::open(&file)?.sync_all()?;
-                    fs_err::set_permissions(&file, PermissionsExt::from_mode(0o644))?;
-                    Ok(fs_err::rename(file, to)?)
-                } else {
-                    Ok(store::copy_atomically(&file, to, 0o644)?)
-                }
-            })?;
+        wanted.iter().try_for_each(|asset| {
+            self.add(asset, |to| download(&acquirer, &Parcel::of_asset(asset, catalog)?, to)).map(drop)
+        })
+    }
+
+    /// Lists a runtime's wheels only once all of them are there.
+    pub fn fetch_runtime(&mut self, wanted: &[Wheel], catalog: &Catalog, progress: &dyn Progress) -> Result<()> {
+        let downloads = self.folder.join(DOWNLOADS);
+        let acquirer = Acquirer { catalog, progress, downloads: &downloads };
+        let mut arrived = Vec::new();
+        for wheel in wanted {
+            let path = self
+                .place(wheel.sha256, &wheel.name(), |to| download(&acquirer, &Parcel::of_wheel(wheel, catalog)?, to))?;
+            arrived.push(Wheel { size: Some(fs_err::metadata(path)?.len()), ..wheel.clone() });
         }
-        Ok(fs_err::remove_dir_all(downloads)?)
+        self.wheels.retain(|known| !arrived.iter().any(|new| new.is(known)));
+        self.wheels.extend(arrived);
+        Ok(())
     }
 
     /// Lists `asset`, calling `place` to put its file there unless that is already whole.
     pub fn add(&mut self, asset: &Asset, place: impl FnOnce(&Path) -> Result<()>) -> Result<PathBuf> {
-        let path = self.folder.join(pinned::path_in_mirror(asset));
-        if Sha256::of_file(&path).ok() != asset.sha256 {
-            make_public_folder(path.parent().unwrap_or(&self.folder))?;
-            place(&path)?;
-            self.has_changed = true;
-        }
+        let path = self.place(asset.sha256, &asset.name, place)?;
         if !self.assets.iter().any(|known| is_same_file(known, asset)) {
             self.assets.insert(0, Asset { size: Some(fs_err::metadata(&path)?.len()), ..asset.clone() });
         }
@@ -74,29 +81,49 @@ impl Mirror {
     }
 
     /// Writes the bootstrap and then the index. With `only`, what that supersedes is removed afterwards.
-    pub fn publish(&mut self, only: Option<&[Asset]>, progress: &dyn Progress) -> Result<()> {
+    pub fn publish(&mut self, only: Option<&Pinned>, progress: &dyn Progress) -> Result<()> {
         let is_kept = |asset: &Asset| {
             asset.publisher == PACKED
-                || only.is_none_or(|wanted| {
+                || only.map(|wanted| &wanted.assets).is_none_or(|wanted| {
                     wanted.iter().any(|other| is_same_file(asset, other))
                         || wanted.iter().all(|other| other.kind != asset.kind)
                 })
         };
-        let dropped: Vec<_> = self.assets.extract_if(.., |asset| !is_kept(asset)).collect();
+        let before = self.paths();
+        self.assets.retain(is_kept);
+        let runtimes = only.map(|wanted| &wanted.wheels).filter(|wanted| !wanted.is_empty());
+        self.wheels.retain(|wheel| runtimes.is_none_or(|wanted| wanted.iter().any(|other| other.is(wheel))));
+        self.wheels.sort();
         self.assets.sort_by_key(|asset| (asset.publisher.clone(), Reverse(asset.tag.number())));
         self.write_bootstrap(progress)?;
-        let index = pinned::render("A gfxup mirror. Use it with `gfxup install --mirror`.", self.assets.clone());
+        let index = pinned::render(
+            "A gfxup mirror. Use it with `gfxup install --mirror`.",
+            Pinned { assets: self.assets.clone(), wheels: self.wheels.clone() },
+        );
         self.write(pinned::INDEX.as_ref(), index.as_bytes())?;
-        for name in dropped
-            .iter()
-            .map(pinned::path_in_mirror)
-            .filter(|name| !self.assets.iter().any(|kept| pinned::path_in_mirror(kept) == *name))
-        {
+        delete(&self.folder.join(DOWNLOADS));
+        for name in before.difference(&self.paths()) {
             let path = self.folder.join(name);
             // One that is already gone is no loss, and a folder with another name of the same file stays.
             let _ = std::fs::remove_file(&path).and_then(|()| std::fs::remove_dir(path.parent().unwrap_or(&path)));
         }
         Ok(())
+    }
+
+    fn place(&mut self, sha256: Option<Sha256>, name: &str, put: impl FnOnce(&Path) -> Result<()>) -> Result<PathBuf> {
+        let path = self.folder.join(pinned::path_in_mirror(sha256, name));
+        if Sha256::of_file(&path).ok() != sha256 {
+            let folder = path.parent().unwrap_or(&self.folder);
+            make_public_folder(folder)?;
+            put(&path).inspect_err(|_| drop(std::fs::remove_dir(folder)))?;
+            self.has_changed = true;
+        }
+        Ok(path)
+    }
+
+    fn paths(&self) -> HashSet<String> {
+        let assets = self.assets.iter().map(|asset| pinned::path_in_mirror(asset.sha256, &asset.name));
+        assets.chain(self.wheels.iter().map(|wheel| pinned::path_in_mirror(wheel.sha256, &wheel.name()))).collect()
     }
 
     /// Leaves the folder alone if it has a script or checksums that no gfxup wrote there.
@@ -124,6 +151,17 @@ impl Mirror {
         self.has_changed |= write_atomically(&self.folder.join(name), bytes, 0o644)? == Written::Changed;
         Ok(())
     }
+}
+
+fn download(acquirer: &Acquirer, parcel: &Parcel, to: &Path) -> Result<()> {
+    fs_err::create_dir_all(acquirer.downloads)?;
+    let file = acquirer.file(parcel)?;
+    if !file.starts_with(acquirer.downloads) {
+        return Ok(store::copy_atomically(&file, to, 0o644)?);
+    }
+    File::open(&file)?.sync_all()?;
+    fs_err::set_permissions(&file, PermissionsExt::from_mode(0o644))?;
+    Ok(fs_err::rename(file, to)?)
 }
 
 /// The web server is another user, whatever our umask.

@@ -2,9 +2,11 @@
 
 mod mirror;
 mod pack;
+mod runtimes;
 
 pub use mirror::Mirror;
 pub use pack::pack;
+pub use runtimes::runtimes;
 
 use crate::build::{Origin, Record};
 use crate::cause::Cause;

@@ -225,6 +225,7 @@ impl World {
             stepped_back: self.stepped_back.clone(),
             memory: Memory { host: state, rejections: self.remembered.clone() },
             accepted: self.accepted.clone(),
+            wheels: Vec::new(),
         }
     }
 }

@@ -8,7 +8,7 @@ use super::{Backend, Proof, each};
 use crate::choices::{self as domain, SourceChoice};
 use crate::gfx::Gfx;
 use crate::host::GpuChoice;
-use crate::publisher::{Row, Tag};
+use crate::publisher::{Row, Tag, WheelRow};
 
 #[derive(Serialize, Deserialize)]
 pub struct Choices {
@@ -24,6 +24,8 @@ pub struct Choices {
     jobs: Option<usize>,
     mirror: Option<String>,
     locked: Option<Vec<Row>>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    locked_wheels: Vec<WheelRow>,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -77,6 +79,7 @@ impl From<domain::Choices> for Choices {
             jobs: choices.jobs,
             mirror: choices.mirror,
             locked: choices.locked.map(each),
+            locked_wheels: each(choices.locked_wheels),
         }
     }
 }
@@ -105,6 +108,7 @@ impl From<Choices> for domain::Choices {
             jobs: stored.jobs,
             mirror: stored.mirror,
             locked: stored.locked.map(each),
+            locked_wheels: each(stored.locked_wheels),
         }
     }
 }

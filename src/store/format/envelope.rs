@@ -10,7 +10,14 @@ use serde_json::value::RawValue;
 use crate::digest::Sha256;
 use crate::error::{Error, Result};
 
-const NEWEST: u64 = 1;
+const NEWEST: u64 = 2;
+
+/// A file is written in the oldest version that an older gfxup would not misread or harm.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Version {
+    First = 1,
+    Second = 2,
+}
 
 #[derive(Serialize, Deserialize)]
 struct Envelope {
@@ -66,9 +73,10 @@ fn open(bytes: &[u8]) -> Opened {
     }
 }
 
-pub fn render<T: Serialize>(content: &T) -> serde_json::Result<String> {
+pub fn render<T: Serialize>(content: &T, version: Version) -> serde_json::Result<String> {
+    let schema = version as u64;
     let content = RawValue::from_string(serde_json::to_string_pretty(content)?)?;
-    Ok(serde_json::to_string(&Envelope { schema: 1, sha256: seal(1, &content), content })? + "\n")
+    Ok(serde_json::to_string(&Envelope { schema, sha256: seal(schema, &content), content })? + "\n")
 }
 
 /// Whether `bytes` are some other program's JSON, rather than ours or what is left of ours.
@@ -83,11 +91,13 @@ mod tests {
 
     #[test]
     fn no_flipped_bit_reads_as_other_content_or_as_a_newer_version() {
-        let whole = render(&["a", "b"]).unwrap().into_bytes();
-        for bit in 0..whole.len() * 8 {
-            let mut bytes = whole.clone();
-            bytes[bit / 8] ^= 1 << (bit % 8);
-            assert!([Opened::Damaged, open(&whole)].contains(&open(&bytes)), "bit {bit}");
+        for version in [Version::First, Version::Second] {
+            let whole = render(&["a", "b"], version).unwrap().into_bytes();
+            for bit in 0..whole.len() * 8 {
+                let mut bytes = whole.clone();
+                bytes[bit / 8] ^= 1 << (bit % 8);
+                assert!([Opened::Damaged, open(&whole)].contains(&open(&bytes)), "bit {bit}");
+            }
         }
     }
 

@@ -6,10 +6,12 @@
 mod choices;
 mod envelope;
 mod record;
+mod runtime;
 mod state;
 
-pub use envelope::{is_foreign, read, render};
+pub use envelope::{Version, is_foreign, read, render};
 pub use record::{Receipt, Record};
+pub use runtime::{FirstUses, RuntimeReceipt};
 pub use state::State;
 
 /// Defines the stored twin of a plain enum, with the word for each variant, and converts both ways.
@@ -41,8 +43,8 @@ macro_rules! words {
 words!(Backend for crate::gfx::Backend { Cpu = "cpu", Vulkan = "vulkan", Rocm = "rocm", });
 words!(Proof for crate::checks::Proof { Static = "static", Start = "start", Inference = "inference", });
 words!(Origin for crate::build::Origin { Prebuilt = "prebuilt", Source = "source", Adopted = "adopted", });
-words!(Ordering for crate::environment::Ordering { Bundled = "bundled", System = "system", });
+words!(Ordering for crate::environment::Ordering { Bundled = "bundled", System = "system", Managed = "managed", });
 
-fn each<T, U: From<T>>(items: Vec<T>) -> Vec<U> {
+pub fn each<T, U: From<T>>(items: Vec<T>) -> Vec<U> {
     items.into_iter().map(U::from).collect()
 }

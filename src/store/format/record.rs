@@ -6,7 +6,7 @@ use std::path::PathBuf;
 use serde::{Deserialize, Serialize};
 
 use super::choices::{Choices, Gpu};
-use super::{Backend, Ordering, Origin, Proof, each};
+use super::{Backend, Ordering, Origin, Proof, Version, each};
 use crate::archive::{Content, Inventory};
 use crate::cause::Cause;
 use crate::digest::Sha256;
@@ -95,6 +95,12 @@ pub struct Files(BTreeMap<PathBuf, Entry>);
 enum Entry {
     File { sha256: Sha256, size: u64, executable: bool },
     Link { target: PathBuf },
+}
+
+impl Record {
+    pub fn version(&self) -> Version {
+        if matches!(self.plan.ordering, Ordering::Managed) { Version::Second } else { Version::First }
+    }
 }
 
 impl From<domain::Record> for Record {

@@ -1,0 +1,100 @@
+//! Whether another ROCm could mend a build, and which one suits it.
+
+use semver::Version;
+
+use crate::cause::Cause;
+use crate::checks::{Check, Name, Report};
+use crate::manifests::rocm::is_rocm_library;
+use crate::manifests::wheels::WHEELS;
+
+/// What lies with the build's own code or with the machine.
+const BEYOND_ROCM: [Cause; 12] = [
+    Cause::CORRUPT_BINARY,
+    Cause::DEVICE_PERMISSION,
+    Cause::FILESYSTEM,
+    Cause::GLIBC_TOO_OLD,
+    Cause::ILLEGAL_INSTRUCTION,
+    Cause::MISSING_GFX_KERNELS,
+    Cause::MISSING_INTERPRETER,
+    Cause::OOM_KILLED,
+    Cause::OUT_OF_MEMORY,
+    Cause::OUT_OF_VRAM,
+    Cause::UNKNOWN_FLAG,
+    Cause::WRONG_MACHINE,
+];
+
+/// `sonames` are the ROCm libraries that the build asks for.
+pub fn could_mend(report: &Report, sonames: &[String]) -> bool {
+    let stem = |soname: &str| soname.split(".so").next().map(str::to_owned);
+    let fits = |needed: &String| WHEELS.sonames.iter().all(|given| given == needed || stem(given) != stem(needed));
+    let is_of_rocm = |check: &Check| {
+        let lacks_other = check.missing.iter().any(|name| !is_rocm_library(name));
+        check.name <= Name::Inference
+            && !lacks_other
+            && check.cause.as_ref().is_some_and(|cause| !BEYOND_ROCM.contains(cause))
+    };
+    report.proven.is_none() && !sonames.is_empty() && sonames.iter().all(fits) && report.obstacles().all(is_of_rocm)
+}
+
+/// How well a runtime suits a build that was made with `built`, best first. Only the first is tested by anyone.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Pairing {
+    Same,
+    Newer,
+    /// Older, within a major version.
+    Near,
+    Far,
+}
+
+pub fn pairing(built: &Version, runtime: &Version) -> Pairing {
+    match (runtime.major, runtime.minor).cmp(&(built.major, built.minor)) {
+        std::cmp::Ordering::Equal => Pairing::Same,
+        std::cmp::Ordering::Greater => Pairing::Newer,
+        std::cmp::Ordering::Less if runtime.major == built.major => Pairing::Near,
+        std::cmp::Ordering::Less => Pairing::Far,
+    }
+}
+
+/// Puts `versions` in the order in which to fetch them.
+pub fn by_preference(mut versions: Vec<Version>, built: Option<&Version>) -> Vec<Version> {
+    versions.sort_by_key(|version| (built.map(|built| pairing(built, version)), std::cmp::Reverse(version.clone())));
+    versions
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_what_rocm_could_be_blamed_for_is_worth_a_runtime() {
+        let failed = |name, cause| Check::failed(name, cause, "");
+        let lacking =
+            |soname: &str| Check { missing: vec![soname.into()], ..failed(Name::Elf, Cause::MISSING_LIBRARY) };
+        let crash = || failed(Name::Start, Cause::STARTUP_CRASH);
+        for (checks, needs, is_mendable) in [
+            (vec![crash()], "libamdhip64.so.7", true),
+            (vec![crash()], "libamdhip64.so.6", false),
+            (vec![lacking("libhipblas.so.3")], "libhipblas.so.3", true),
+            (vec![lacking("libgomp.so.1")], "libhipblas.so.3", false),
+            (
+                vec![lacking("libhipblas.so.3"), failed(Name::Kernels, Cause::MISSING_GFX_KERNELS)],
+                "libhipblas.so.3",
+                false,
+            ),
+            (vec![failed(Name::Kernels, Cause::MISSING_BLAS_KERNELS)], "libhipblas.so.3", true),
+            (vec![crash(), failed(Name::Inference, Cause::OUT_OF_VRAM)], "libamdhip64.so.7", false),
+            (vec![failed(Name::Agreement, Cause::GARBAGE_OUTPUT)], "libamdhip64.so.7", false),
+        ] {
+            let report = Report { checks, ..Report::default() };
+            assert_eq!(could_mend(&report, &[needs.into()]), is_mendable, "{:?} {needs}", report.checks);
+        }
+    }
+
+    #[test]
+    fn the_builds_own_version_comes_first_and_then_a_newer_one() {
+        let versions = || [(10, 0), (10, 1), (10, 2)].map(|(major, minor)| Version::new(major, minor, 0)).to_vec();
+        let order = |built: Option<&Version>| crate::text::list(by_preference(versions(), built));
+        assert_eq!(order(Some(&Version::new(10, 1, 0))), "10.1.0, 10.2.0, 10.0.0");
+        assert_eq!(order(None), "10.2.0, 10.1.0, 10.0.0");
+    }
+}
