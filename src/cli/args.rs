@@ -205,7 +205,7 @@ pub struct Hardware {
 
 #[derive(Args)]
 pub struct Release {
-    /// unsloth, lemonade, ggml-org, conda-forge or packed; for install, also an archive or a folder
+    /// unsloth, lemonade, lemonade-llama, ggml-org, conda-forge or packed; for install, also an archive or a folder
     #[arg(long, value_name = "PUBLISHER")]
     pub from: Option<OsString>,
     /// This release and no other

@@ -41,7 +41,8 @@ pub fn mirror(app: &App, args: &args::Mirror) -> Result<Answer> {
             choices.gfx = host.topology.targets(&host.topology.select(&[]));
         }
     }
-    let picker = Picker { catalog: &catalog, choices: &choices, progress: &app.ui };
+    let known = [rocm::on_offer(&store, &catalog, &choices)?, mirror.wheels.clone()].concat();
+    let picker = Picker { catalog: &catalog, choices: &choices, wheels: &known, progress: &app.ui };
     let assets =
         locked.as_ref().map_or_else(|| picker.for_mirror(args.releases.get()), |locked| Ok(locked.assets.clone()))?;
     if assets.iter().all(|asset| asset.targets.is_empty()) && choices.gfx.is_empty() {
@@ -54,7 +55,6 @@ pub fn mirror(app: &App, args: &args::Mirror) -> Result<Answer> {
     let runtimes = match locked {
         Some(locked) => vec![locked.wheels.into_iter().map(Wheel::or_pinned).collect()],
         None => {
-            let known = [rocm::on_offer(&store, &catalog, &choices)?, mirror.wheels.clone()].concat();
             let installed = store.runtimes()?.into_iter().map(|runtime| runtime.version);
             let held = mirror.wheels.iter().map(|wheel| wheel.version.clone()).filter(|_| !args.prune);
             let versions: Vec<_> = installed.chain(held).chain(demanded.clone()).collect();
@@ -98,11 +98,13 @@ pub fn lock(app: &App, args: &args::Lock) -> Result<Answer> {
             "the active build is not a download, so the newest prebuilt is locked; `gfxup pack --mirror` makes it one",
         );
     }
-    let assets = Picker { catalog: &catalog, choices: &choices, progress: &app.ui }.for_lock(active.as_ref())?;
+    let known = [store.first_uses()?, rocm::on_offer(&store, &catalog, &choices)?].concat();
+    let assets =
+        Picker { catalog: &catalog, choices: &choices, wheels: &known, progress: &app.ui }.for_lock(active.as_ref())?;
     let in_use =
         store.runtimes()?.into_iter().filter(|runtime| active.as_ref().is_some_and(|active| runtime.serves(active)));
     let versions: Vec<_> = in_use.map(|runtime| runtime.version).chain(args.rocm.clone()).collect();
-    let known = [store.first_uses()?, rocm::on_offer(&store, &catalog, &choices)?].concat();
+
     let wheels = fleet::runtimes(&known, &versions, &assets, &choices.gfx).concat();
     require_hashes(&args.rocm, &wheels, &choices)?;
     let mut page = Page::new();

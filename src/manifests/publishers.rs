@@ -26,7 +26,8 @@ pub struct Publisher {
     pub tag: String,
     pub releases: usize,
     pub upstream_numbers: bool,
-    pub glibc: String,
+    #[serde(default)]
+    pub drops_versions: bool,
     pub index: Index,
     pub pointer: Option<String>,
     pub provenance: Option<String>,
@@ -48,6 +49,7 @@ pub enum Index {
 pub struct AssetRule {
     pub backend: Backend,
     pub name: String,
+    pub glibc: Option<String>,
     #[serde(default)]
     pub targets: Vec<Gfx>,
 }

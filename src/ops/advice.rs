@@ -1,6 +1,7 @@
 //! How a run ends: what went wrong, what to do about it, and what to clear away.
 
 use super::run::{Run, Story};
+use crate::build::Origin;
 use crate::cause::Cause;
 use crate::choices::{Choices, SourceChoice};
 use crate::diagnose::doctor;
@@ -83,9 +84,18 @@ fn remove_old_builds(run: &Run) -> Result<()> {
 fn what_would_get_rocm(run: &Run) -> Vec<Hint> {
     let findings = doctor::access(&run.host);
     findings.iter().for_each(|finding| run.context.progress.warn(&finding.detail));
+    let targets = run.choices.goal(&run.host, Backend::Rocm).targets;
+    let was_offered = run
+        .history
+        .trials
+        .iter()
+        .any(|(candidate, _)| candidate.origin() == Origin::Prebuilt && candidate.backend == Backend::Rocm);
+    if findings.is_empty() && !was_offered && run.history.gaps.is_empty() && run.story.changed {
+        run.context.progress.warn(&format!("no ROCm prebuilt for {} was found", text::list(&targets)));
+    }
     let known: Vec<_> =
         run.story.remedies.iter().cloned().chain(findings.into_iter().map(|finding| finding.fix)).collect();
-    match run.choices.goal(&run.host, Backend::Rocm).targets.len() {
+    match targets.len() {
         _ if !known.is_empty() => known,
         _ if !run.story.outages.is_empty() => vec![Hint::UpdateOnceOnline],
         2.. => vec![Hint::ChooseFamily],

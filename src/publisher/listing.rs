@@ -93,9 +93,7 @@ pub fn commit(text: &str) -> Option<String> {
 
 /// Those of `files` that are builds for this architecture, or the source.
 pub fn classify(publisher: &Publisher, tag: &Tag, commit: Option<&str>, files: Vec<File>) -> Vec<Asset> {
-    let arch = PUBLISHERS.arch.get(ARCH).map_or(ARCH, String::as_str);
-    let compile =
-        |pattern: &str| whole(&pattern.replace("{tag}", &regex::escape(tag.as_str())).replace("{arch}", arch));
+    let compile = |pattern: &str| name_pattern(pattern, tag);
     let prebuilt =
         publisher.assets.iter().map(|rule| (compile(&rule.name), Kind::Prebuilt(rule.backend), &rule.targets[..]));
     let rules: Vec<_> =
@@ -122,6 +120,17 @@ pub fn classify(publisher: &Publisher, tag: &Tag, commit: Option<&str>, files: V
         })
     };
     files.into_iter().filter(|file| text::is_plain_name(&file.name)).filter_map(asset).collect()
+}
+
+/// The oldest glibc that a publisher's build runs on.
+pub fn glibc_floor<'a>(publisher: &'a Publisher, asset: &Asset) -> &'a str {
+    let rule = publisher.assets.iter().find(|rule| name_pattern(&rule.name, &asset.tag).is_match(&asset.name));
+    rule.and_then(|rule| rule.glibc.as_deref()).unwrap_or("2.34")
+}
+
+fn name_pattern(pattern: &str, tag: &Tag) -> Regex {
+    let arch = PUBLISHERS.arch.get(ARCH).map_or(ARCH, String::as_str);
+    whole(&pattern.replace("{tag}", &regex::escape(tag.as_str())).replace("{arch}", arch))
 }
 
 pub fn whole(pattern: &str) -> Regex {

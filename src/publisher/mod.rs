@@ -19,6 +19,7 @@ use std::path::PathBuf;
 use std::rc::Rc;
 
 pub use asset::{ARCH, Asset, Kind, Tag};
+pub use listing::glibc_floor;
 pub use row::{Row, WheelRow};
 pub use wheel::Wheel;
 

@@ -1,5 +1,6 @@
 //! Which asset of a release suits the GPUs.
 
+use super::runtime::Runtimes;
 use crate::gfx::{Backend, Gfx};
 use crate::manifests::targets;
 use crate::publisher::{ARCH, Asset, Kind};
@@ -14,11 +15,13 @@ pub struct Fit {
 }
 
 /// The asset of one release that best fits `targets`. A family covers its members and nothing else.
-pub fn best_fit(assets: &[Asset], kind: Kind, targets: &[Gfx]) -> Option<Fit> {
+pub fn best_fit(assets: &[Asset], kind: Kind, targets: &[Gfx], runtimes: &Runtimes) -> Option<Fit> {
     let mut fitting: Vec<_> =
         assets.iter().filter(|asset| asset.kind == kind && (asset.arch == ARCH || kind == Kind::Source)).collect();
-    // The one built for fewest targets is the smallest.
-    fitting.sort_by_key(|asset| (asset.sha256.is_none(), asset.targets.len()));
+    // Among equals, the one built for fewest targets is the smallest.
+    fitting.sort_by_key(|asset| {
+        (asset.sha256.is_none(), asset.rocm_version().map(|built| runtimes.rank(&built)), asset.targets.len())
+    });
     let fit = |asset: &Asset, substitute, reason| Fit { asset: asset.clone(), substitute, reason };
     if kind != Kind::Prebuilt(Backend::Rocm) {
         return fitting.first().map(|asset| fit(asset, None, format!("its {kind} build")));

@@ -3,6 +3,7 @@
 use super::costs::{self, Compromise};
 use super::offers::{Gap, Mark, Offered, Wanted};
 use super::rungs::{Rung, rungs};
+use super::runtime::Runtimes;
 use super::{Aim, History, Merits, Outcome, Situation};
 use crate::build::{Origin, Record};
 use crate::candidate::{Candidate, Lasting, Rejection, Supply};
@@ -11,7 +12,7 @@ use crate::checks::Flaw;
 use crate::choices::{Provider, SourceChoice};
 use crate::error::Blame;
 use crate::gfx::Backend;
-use crate::publisher::Offers;
+use crate::publisher::{Offers, wheel};
 
 /// ROCm archives are about 1 GB each.
 const MOST_ROCM_DOWNLOADS: usize = 4;
@@ -333,7 +334,9 @@ impl<'a> Walk<'a> {
     fn offered(&self, rung: Rung, marks: &[Mark]) -> Offered<'a> {
         let Situation { host, choices, .. } = self.situation;
         let (targets, glibc) = (choices.goal(host, rung.backend()).targets, Some(host.os.glibc.as_deref()));
-        Offered::new(self.offers, Wanted { choices, rung, targets, glibc }).above(marks)
+        let present = host.every_rocm().filter_map(|rocm| rocm.version.clone()).collect();
+        let runtimes = Runtimes { present, fetchable: wheel::versions(&self.situation.wheels, &targets) };
+        Offered::new(self.offers, Wanted { choices, rung, targets, runtimes, glibc }).above(marks)
     }
 
     fn unless_gap(&mut self, offer: Result<Candidate, Gap>) -> Flow<Option<Candidate>> {

@@ -4,17 +4,21 @@ use std::collections::VecDeque;
 
 use super::fit::{Fit, best_fit};
 use super::rungs::Rung;
+use super::runtime::{Provision, Runtimes};
 use crate::candidate::Candidate;
 use crate::cause::Cause;
 use crate::choices::Choices;
 use crate::error::{Error, Result};
 use crate::gfx::{Backend, Gfx};
 use crate::manifests::{publishers, reports};
-use crate::publisher::{Kind, Offers, Tag, conda};
+use crate::publisher::{Asset, Kind, Offers, Tag, conda, glibc_floor};
 use crate::text::numbers;
 
 /// How many releases that are half published, or lack the build, are stepped over.
 const MOST_GAPS: usize = 3;
+
+/// What conda-forge's builds need. No prebuilt runs on less.
+const OLDEST_GLIBC: &str = "2.17";
 
 /// A release that candidates must be newer than.
 #[derive(Clone)]
@@ -41,8 +45,29 @@ pub struct Wanted<'a> {
     pub choices: &'a Choices,
     pub rung: Rung,
     pub targets: Vec<Gfx>,
+    pub runtimes: Runtimes,
     /// This host's glibc, or `Some(None)` if it has none. Builds for other hosts have no floor to meet.
     pub glibc: Option<Option<&'a str>>,
+}
+
+impl Wanted<'_> {
+    fn fit(&self, assets: &[Asset]) -> Option<Fit> {
+        best_fit(assets, self.rung.kind(), &self.targets, &self.runtimes)
+    }
+
+    /// A floor only saves a download, so a publisher that was named is tried all the same.
+    fn require_glibc(&self, name: &str, floor: &str) -> Result<()> {
+        let is_too_old = |here: &Option<&str>| here.is_none_or(|here| numbers(here) < numbers(floor));
+        let applies = self.rung.kind() != Kind::Source && self.choices.publisher().is_none();
+        self.glibc.filter(|here| applies && is_too_old(here)).map_or(Ok(()), |here| {
+            let message = format!(
+                "{name}'s {} build needs glibc {floor}, this host has {}",
+                self.rung.kind(),
+                here.unwrap_or("none")
+            );
+            Err(Error::failed(Cause::GLIBC_TOO_OLD, message))
+        })
+    }
 }
 
 pub struct Offered<'a> {
@@ -67,7 +92,7 @@ impl<'a> Offered<'a> {
             (Some(publisher), Kind::Prebuilt(backend)) => publisher.assets.iter().any(|rule| rule.backend == backend),
         };
         let is_asked = |name: &&str| choices.locked.is_none() && choices.allows_publisher(name) && offers_kind(name);
-        let locked = choices.locked.as_ref().and_then(|locked| best_fit(locked, rung.kind(), &wanted.targets));
+        let locked = choices.locked.as_ref().and_then(|locked| wanted.fit(locked));
         Self {
             publishers: offers.publishers().into_iter().filter(is_asked).collect(),
             deferred: locked.map(|fit| Fit { reason: format!("locked; {}", fit.reason), ..fit }).into_iter().collect(),
@@ -95,16 +120,7 @@ impl<'a> Offered<'a> {
     /// The first publisher's next candidate; `None` when it has no more.
     fn next_of(&mut self, name: &str) -> Result<Option<Fit>> {
         let spec = publishers::by_name(name);
-        let floor = spec.map_or("2.17", |spec| &spec.glibc);
-        let is_too_old = |here: &Option<&str>| here.is_none_or(|here| numbers(here) < numbers(floor));
-        if let Some(here) = self.wanted.glibc.filter(|here| self.wanted.rung.kind() != Kind::Source && is_too_old(here))
-        {
-            let here = here.unwrap_or("none");
-            return Err(Error::failed(
-                Cause::GLIBC_TOO_OLD,
-                format!("{name}'s builds need glibc {floor}, this host has {here}"),
-            ));
-        }
+        self.wanted.require_glibc(name, OLDEST_GLIBC)?;
         if name == conda::name() {
             self.age += 1;
             return if self.age == 1 { self.ask_conda() } else { Ok(None) };
@@ -120,16 +136,20 @@ impl<'a> Offered<'a> {
             };
             let Some(tag) = tag.filter(|tag| self.is_past_marks(name, tag)) else { break };
             let assets = self.offers.assets(name, &tag)?;
-            let Some(fit) = best_fit(&assets, self.wanted.rung.kind(), &self.wanted.targets) else {
+            let Some(mut fit) = self.wanted.fit(&assets) else {
                 // A whole release that has this kind of build, but not for this GPU, speaks for the older ones.
                 self.found +=
                     usize::from(!is_partial && assets.iter().any(|asset| asset.kind == self.wanted.rung.kind()));
                 continue;
             };
+            self.wanted.require_glibc(name, spec.map_or(OLDEST_GLIBC, |spec| glibc_floor(spec, &fit.asset)))?;
+            if spec.is_some_and(|spec| spec.drops_versions) && self.wanted.choices.tag.is_none() {
+                fit = self.earlier_exact_fit(name, age, &fit).unwrap_or(fit);
+            }
             self.found += 1;
             let place = if self.wanted.choices.tag.is_some() {
                 "the named"
-            } else if self.found == 1 {
+            } else if self.found == 1 && fit.asset.tag == tag {
                 "the newest"
             } else {
                 "an earlier"
@@ -151,6 +171,17 @@ impl<'a> Offered<'a> {
             }
         }
         Ok(None)
+    }
+
+    /// The build for the very ROCm that is here or can be fetched, where the release at `age` has left it out.
+    fn earlier_exact_fit(&self, name: &str, age: usize, newest: &Fit) -> Option<Fit> {
+        let provision = |fit: &Fit| Some(self.wanted.runtimes.provision(&fit.asset.rocm_version()?));
+        let to_beat = provision(newest).filter(|own| !own.is_exact() && *own != Provision::Lacking)?;
+        let tags = (age + 1..=age + MOST_GAPS).map_while(|age| self.offers.tag(name, age).ok()?);
+        let mut fits = tags
+            .take_while(|tag| self.is_past_marks(name, tag))
+            .filter_map(|tag| self.wanted.fit(&self.offers.assets(name, &tag).ok()?));
+        fits.find(|fit| provision(fit).is_some_and(|own| own.is_exact() && own < to_beat))
     }
 
     fn is_reported(&self, number: Option<u64>) -> bool {

@@ -55,6 +55,43 @@ pub fn pairing(built: &Version, runtime: &Version) -> Pairing {
     }
 }
 
+/// The versions of ROCm that a build which ships none could run on.
+#[derive(Clone, Default)]
+pub struct Runtimes {
+    pub present: Vec<Version>,
+    pub fetchable: Vec<Version>,
+}
+
+/// How a build would get its ROCm, best first.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Provision {
+    Present(Pairing),
+    Fetched(Pairing),
+    Lacking,
+}
+
+impl Runtimes {
+    pub fn provision(&self, built: &Version) -> Provision {
+        let best = |versions: &[Version]| versions.iter().map(|runtime| pairing(built, runtime)).min();
+        let present = best(&self.present).filter(|pairing| *pairing != Pairing::Far).map(Provision::Present);
+        present.or(best(&self.fetchable).map(Provision::Fetched)).unwrap_or(Provision::Lacking)
+    }
+
+    /// Lower is better: by provision, and then the nearest version below a runtime, or else the oldest above.
+    pub fn rank(&self, built: &Version) -> (Provision, i128) {
+        let (provision, number) = (self.provision(built), i128::from(built.major) * 1000 + i128::from(built.minor));
+        let is_ahead =
+            matches!(provision, Provision::Present(Pairing::Near) | Provision::Fetched(Pairing::Near | Pairing::Far));
+        (provision, if is_ahead { number } else { -number })
+    }
+}
+
+impl Provision {
+    pub fn is_exact(self) -> bool {
+        matches!(self, Self::Present(Pairing::Same) | Self::Fetched(Pairing::Same))
+    }
+}
+
 /// Puts `versions` in the order in which to fetch them.
 pub fn by_preference(mut versions: Vec<Version>, built: Option<&Version>) -> Vec<Version> {
     versions.sort_by_key(|version| (built.map(|built| pairing(built, version)), std::cmp::Reverse(version.clone())));
@@ -87,6 +124,25 @@ mod tests {
         ] {
             let report = Report { checks, ..Report::default() };
             assert_eq!(could_mend(&report, &[needs.into()]), is_mendable, "{:?} {needs}", report.checks);
+        }
+    }
+
+    #[test]
+    fn the_asset_is_the_one_for_a_rocm_that_is_there_or_can_be_fetched() {
+        let versions = |list: &str| {
+            list.split_whitespace().map(|short| format!("{short}.0").parse().unwrap()).collect::<Vec<Version>>()
+        };
+        for (present, fetchable, expected) in [
+            ("", "10.1", "10.1.0"),
+            ("10.0", "10.1", "10.0.0"),
+            ("10.3", "10.1", "10.2.0"),
+            ("7.2", "10.1", "7.14.0"),
+            ("6.4", "10.1", "10.1.0"),
+            ("", "", "10.2.0"),
+        ] {
+            let runtimes = Runtimes { present: versions(present), fetchable: versions(fetchable) };
+            let best = versions("7.14 10.0 10.1 10.2").into_iter().min_by_key(|built| runtimes.rank(built));
+            assert_eq!(best.unwrap().to_string(), expected, "{present} {fetchable}");
         }
     }
 

@@ -15,13 +15,16 @@ use crate::error::{Blame, Error, Result};
 use crate::gfx::{Backend, Gfx};
 use crate::hint::Hint;
 use crate::progress::Progress;
-use crate::publisher::{Asset, Catalog, Offers};
+use crate::publisher::{Asset, Catalog, Offers, Wheel, wheel};
+use crate::select::runtime::Runtimes;
 use crate::select::{Offered, Rung, Wanted, best_fit};
 
 pub struct Picker<'a> {
     pub catalog: &'a Catalog,
     /// Its `gfx` are the fleet's targets, each served on its own.
     pub choices: &'a Choices,
+    /// Those whose hashes are known. The fleet's own ROCm is not.
+    pub wheels: &'a [Wheel],
     pub progress: &'a dyn Progress,
 }
 
@@ -55,7 +58,9 @@ impl Picker<'_> {
         let siblings = proven.as_ref().map_or(Ok([].into()), |asset| self.catalog.assets(&asset.publisher, &asset.tag));
         self.gather(self.needs(), |rung, targets| {
             let among = |assets: &[Asset]| {
-                best_fit(assets, rung.kind(), targets).map(|fit| fit.asset).filter(|asset| asset.sha256.is_some())
+                best_fit(assets, rung.kind(), targets, &self.runtimes(targets))
+                    .map(|fit| fit.asset)
+                    .filter(|asset| asset.sha256.is_some())
             };
             let known = among(proven.as_slice()).or_else(|| among(siblings.as_deref().ok()?));
             match (known.map_or_else(|| self.offered(rung, targets, 1), |asset| Ok(vec![asset]))?, targets) {
@@ -68,6 +73,10 @@ impl Picker<'_> {
         })
     }
 
+    fn runtimes(&self, targets: &[Gfx]) -> Runtimes {
+        Runtimes { present: Vec::new(), fetchable: wheel::versions(self.wheels, targets) }
+    }
+
     fn needs(&self) -> Vec<(Rung, Vec<Gfx>)> {
         let rocm = self.choices.gfx.iter().map(|gfx| (Rung::Prebuilt(Backend::Rocm), vec![*gfx]));
         let needs = rocm.chain([Backend::Vulkan, Backend::Cpu].map(|backend| (Rung::Prebuilt(backend), Vec::new())));
@@ -77,8 +86,16 @@ impl Picker<'_> {
     /// The first `count` candidates that have a hash. A publisher out of reach is an error unless another has one.
     fn offered(&self, rung: Rung, targets: &[Gfx], count: usize) -> Result<Vec<Asset>> {
         let (mut found, mut trouble) = (Vec::new(), None);
-        let mut offers =
-            Offered::new(self.catalog, Wanted { choices: self.choices, rung, targets: targets.into(), glibc: None });
+        let mut offers = Offered::new(
+            self.catalog,
+            Wanted {
+                choices: self.choices,
+                rung,
+                targets: targets.into(),
+                runtimes: self.runtimes(targets),
+                glibc: None,
+            },
+        );
         while let Some(offer) = (found.len() < count).then(|| offers.next()).flatten() {
             match offer {
                 Ok(candidate) => found.extend(candidate.asset().cloned().filter(|asset| asset.sha256.is_some())),
