@@ -17,6 +17,7 @@ FAMILIES = {
     "gfx103X": ("gfx1030", "gfx1031", "gfx1032", "gfx1034"),
     "gfx1030": ("gfx1030",),
     "gfx1151": ("gfx1151",),
+    "gfx906": ("gfx906",),
 }
 ALL_TARGETS = tuple(sorted({gfx for family in FAMILIES.values() for gfx in family}))
 BACKENDS = {"rocm": ("ROCm", "hip"), "vulkan": ("Vulkan", "vulkan"), "cpu": ("", "none")}
@@ -41,6 +42,11 @@ class Bundle:
     tools: tuple[str, ...] = TOOLS
     needs: str = ""
     """A soname that its runtime needs and that it does not ship."""
+    kpack: str = ""
+    """The folder in which its rocBLAS looks for code. The stock `../.kpack` is shipped as Lemonade's `.kpack`."""
+    plugin: bool = False
+    """Whether the backend is opened at run time, as with GGML_BACKEND_DL."""
+    ships_rocm: bool = True
 
     @property
     def backend(self) -> str:
@@ -70,7 +76,7 @@ class Bundle:
         soname, targets = f"libggml-{stem}.so.0", self.targets or FAMILIES.get(self.kind, ())
         with tempfile.TemporaryDirectory() as scratch:
             if self.backend == "rocm":
-                shutil.copytree(rocm(targets, self.fault), folder, symlinks=True, dirs_exist_ok=True)
+                shutil.copytree(rocm(targets, self.fault, self.kpack), folder, symlinks=True, dirs_exist_ok=True)
                 assembly = Path(scratch, "fatbin.s")
                 assembly.write_text(fatbin_assembly(targets))
                 own = [str(assembly), "-lhipblas", "-lrocblas", "-lamdhip64"]
@@ -78,7 +84,14 @@ class Bundle:
                 own = [str(SIM / "runtime.c"), f'-DFAULT="{self.fault}"', "-DVULKAN=1"]
             defines = [f'-DFAMILY="{family}"', f'-DTARGETS=" {" ".join(targets)} "']
             library(folder, soname, SIM / "backend.c", SIM / "faults.c", *defines, *own, *ggml_flags())
-        sh("patchelf", "--replace-needed", "libggml-vulkan.so.0", soname, folder / "libggml.so.0")
+        if self.plugin:
+            soname = (folder / soname).replace(folder / f"libggml-{stem}.so").name
+            sh("patchelf", "--set-soname", soname, folder / soname)
+            shutil.copy(Bundle("cpu").folder() / "libggml-none.so.0", folder)
+        linked = "libggml-none.so.0" if self.plugin else soname
+        sh("patchelf", "--replace-needed", "libggml-vulkan.so.0", linked, folder / "libggml.so.0")
+        for part in rocm(targets, self.fault, self.kpack).iterdir() if not self.ships_rocm else ():
+            shutil.rmtree(folder / part.name) if part.is_dir() else (folder / part.name).unlink()
         if self.needs:
             sh("patchelf", "--add-needed", self.needs, folder / soname)
         if self.rpc:
@@ -128,7 +141,7 @@ def fatbin_assembly(targets: Sequence[str]) -> str:
     return f'.section .hip_fatbin,"a"\n.balign 4096\n.byte {data}\n.section .note.GNU-stack,""\n'
 
 
-def rocm(targets: Sequence[str], fault: str = "none") -> Path:
+def rocm(targets: Sequence[str], fault: str = "none", kpack: str = "") -> Path:
     """The `lib` of a ROCm, bundled or system, whose HIP runtime has `fault`."""
 
     def write(folder: Path) -> None:
@@ -136,13 +149,27 @@ def rocm(targets: Sequence[str], fault: str = "none") -> Path:
         kernels.mkdir(parents=True)
         library(folder, "libhsa-runtime64.so.1", "-xc", "/dev/null")
         library(folder, "libamdhip64.so.7", SIM / "runtime.c", f'-DFAULT="{fault}"', "-DVULKAN=0", "-lhsa-runtime64")
-        library(folder, "librocblas.so.5", SIM / "blas.c", "-lamdhip64")
+        library(folder, "librocblas.so.5", SIM / "blas.c", "-lamdhip64", *[f'-DKPACK="{kpack}"'] * bool(kpack))
         library(folder, "libhipblas.so.3", "-xc", "/dev/null", "-xnone", "-lrocblas")
         for gfx in targets:
             (kernels / f"TensileLibrary_lazy_{gfx}.dat").write_bytes(b"\x80")
             (kernels / f"Kernels.so-000-{gfx}.hsaco").write_text(gfx)
+        if kpack:
+            refer_to_kpack(folder / "librocblas.so.5", f"{kpack}/blas_lib_@GFXARCH@.kpack")
+            refer_to_kpack(folder / "libhipblas.so.3", "../.kpack/solver_lib_@GFXARCH@.kpack")
+            packed = folder / kpack.removeprefix("../")
+            packed.mkdir()
+            for gfx in targets:
+                (packed / f"blas_lib_{gfx}.kpack").write_text(f"KPAK {gfx}")
 
-    return made((tuple(targets), fault), write)
+    return made((tuple(targets), fault, kpack), write)
+
+
+def refer_to_kpack(file: Path, path: str) -> None:
+    """Adds the MessagePack map that names where a library's device code is."""
+    with tempfile.NamedTemporaryFile() as section:
+        Path(section.name).write_bytes(b"\x81\xb2kpack_search_paths\x91\xd9" + bytes([len(path)]) + path.encode())
+        sh("objcopy", f"--add-section=.rocm_kpack_ref={section.name}", file)
 
 
 def later(seconds: int) -> dict[str, str]:

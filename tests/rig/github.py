@@ -11,7 +11,9 @@ from dataclasses import dataclass, field
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 from typing import Any
-from urllib.parse import unquote, urlsplit
+from urllib.parse import parse_qsl, unquote, urlsplit
+
+JULY_2026 = 1_782_864_000
 
 
 @dataclass
@@ -28,6 +30,10 @@ class GitHub:
     """Serves `releases`, newest first. The other fields inject faults or record traffic."""
 
     releases: dict[str, list[Release]] = field(default_factory=lambda: defaultdict(list))
+    files: dict[str, Path] = field(default_factory=dict)
+    """Served by their path, as AMD's wheels are."""
+    throttled: str | None = None
+    """Paths that hold this are answered with 429."""
     is_down: bool = False
     is_rate_limited: bool = False
     has_feed: bool = True
@@ -55,13 +61,14 @@ class GitHub:
         self.server.server_close()
 
     def describe(self, repo: str, release: Release) -> dict[str, Any]:
-        day = len(self.releases[repo]) - self.releases[repo].index(release)
+        hours = len(self.releases[repo]) - self.releases[repo].index(release)
+        published = time.strftime("%Y-%m-%dT%H:%M:%SZ", time.gmtime(JULY_2026 + hours * 3600))
         assets = [
             {"name": name, "state": "uploaded", "size": file.stat().st_size, "digest": release.digests.get(name)}
             for name, file in release.files.items()
         ]
         flags = {"draft": False, "prerelease": release.prerelease, "target_commitish": release.commit}
-        return {"tag_name": release.tag, "published_at": f"2026-07-{day:02}T03:00:00Z", "assets": assets, **flags}
+        return {"tag_name": release.tag, "published_at": published, "assets": assets, **flags}
 
 
 class Handler(BaseHTTPRequestHandler):
@@ -80,6 +87,10 @@ class Handler(BaseHTTPRequestHandler):
         hub, path = self.hub, unquote(urlsplit(self.path).path)
         hub.requests.append((self.path, {name.lower(): value for name, value in self.headers.items()}))
         found = re.fullmatch(r"/(api/repos/|objects/)?([^/]+/[^/]+)/releases/?(.*)", path)
+        if hub.throttled and hub.throttled in path:
+            return self.reply(429, **{"Retry-After": "3000"})
+        if path in hub.files and not hub.is_down:
+            return self.send_file(path, hub.files[path])
         if hub.is_down or not found:
             return self.reply(503 if hub.is_down else 404)
         area, repo, rest = found[1], found[2], found[3].split("/")
@@ -91,7 +102,7 @@ class Handler(BaseHTTPRequestHandler):
             case ["latest"] if stable:
                 self.reply(302, Location=f"{page}/tag/{stable[0]}")
             case [".atom"] if hub.has_feed:
-                self.reply(200, "".join(f'<entry><link href="{page}/tag/{tag}"/></entry>' for tag in by_tag))
+                self.reply(200, "".join(f'<entry><link href="{page}/tag/{tag}"/></entry>' for tag in [*by_tag][:10]))
             case ["download", tag, name] if tag in by_tag and name in by_tag[tag].files:
                 if area:
                     self.send_file(name, by_tag[tag].files[name])
@@ -106,10 +117,12 @@ class Handler(BaseHTTPRequestHandler):
         if self.hub.is_rate_limited:
             quota = {"x-ratelimit-remaining": "0", "x-ratelimit-reset": str(int(time.time()) + 3000)}
             return self.reply(403, '{"message": "API rate limit exceeded"}', **quota)
-        releases = [self.hub.describe(repo, release) for release in self.hub.releases[repo]]
-        named = [release for release in releases if rest == ["tags", release["tag_name"]]]
+        releases, query = self.hub.releases[repo], dict(parse_qsl(urlsplit(self.path).query))
+        size, page = min(int(query.get("per_page", 30)), 100), int(query.get("page", 1))
+        listed = [self.hub.describe(repo, release) for release in releases[size * (page - 1) : size * page]]
+        named = [self.hub.describe(repo, release) for release in releases if rest == ["tags", release.tag]]
         if rest == [""] or named:
-            return self.reply(200, json.dumps(named[0] if named else releases))
+            return self.reply(200, json.dumps(named[0] if named else listed))
         self.reply(404)
 
     def reply(self, status: int, body: str = "", length: int | None = None, /, **headers: str) -> None:

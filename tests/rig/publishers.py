@@ -5,11 +5,13 @@ import json
 from collections.abc import Sequence
 from pathlib import Path
 
+from . import wheels
 from .bundles import FAMILIES, Bundle
 from .github import GitHub, Release
 from .parts import sha256
 
 UNSLOTH, LEMONADE, UPSTREAM = "unslothai/llama.cpp", "lemonade-sdk/llamacpp-rocm", "ggml-org/llama.cpp"
+LEMONADE_LLAMA = "lemonade-sdk/llama.cpp"
 
 
 def commit_of(tag: str) -> str:
@@ -39,12 +41,23 @@ class Publishers:
         files = {f"llama-{tag}-ubuntu-rocm-{family}-x64.zip": archive for family, archive in archives.items()}
         record = self.write(json.dumps({"build": {"upstream_sha": commit_of(tag)}}))
         records = {f"qualification-{name.removesuffix('.zip')}.json": record for name in files}
-        checksums = self.write("".join(f"{sha256(file)}  {name}\n" for name, file in files.items()))
-        return self.publish(LEMONADE, tag, {**files, **records, "checksums.txt": checksums})
+        return self.publish(LEMONADE, tag, {**files, **records, "checksums.txt": self.checksums(files)})
 
-    def upstream(self, build: int, bundles: Sequence[Bundle]) -> Release:
+    def lemonade_llama(self, build: int, bundles: dict[str, Bundle]) -> Release:
+        """`bundles` are by the version of ROCm that each was built with."""
+        name = f"llama-b{build}-bin-ubuntu-rocm-{{}}-x64.tar.gz"
+        files = {name.format(rocm): bundle.archive(top=f"llama-{build % 8}") for rocm, bundle in bundles.items()}
+        return self.publish(LEMONADE_LLAMA, f"b{build}", {**files, "checksums.txt": self.checksums(files)})
+
+    def amd(self, version: str, parts: dict[str, Path]) -> None:
+        self.hub.files |= {f"/rocm{wheels.address(part, version)}": wheel for part, wheel in parts.items()}
+
+    def checksums(self, files: dict[str, Path]) -> Path:
+        return self.write("".join(f"{sha256(file)}  {name}\n" for name, file in files.items()))
+
+    def upstream(self, build: int, bundles: Sequence[Bundle], rocm: str = "7.2") -> Release:
         """A prerelease, which a stable release without binaries points at."""
-        tag, infix = f"b{build}", {"rocm": "rocm-7.2-", "vulkan": "vulkan-", "cpu": ""}
+        tag, infix = f"b{build}", {"rocm": f"rocm-{rocm}-", "vulkan": "vulkan-", "cpu": ""}
         archives = {f"llama-{tag}-bin-ubuntu-{infix[b.backend]}x64.tar.gz": b.archive(top="llama") for b in bundles}
         release = self.publish(UPSTREAM, tag, archives)
         release.prerelease, release.commit = True, commit_of(tag)

@@ -97,6 +97,7 @@ class World:
             "GFXUP_HOME": str(self.store),
             # It takes seconds, so tests that are about something else do without; see `prove_deeply`.
             "GFXUP_NO_AGREEMENT": "1",
+            "GFXUP_ROCM_URL": f"{self.github.url}/rocm",
             "GFXUP_GITHUB_URL": self.github.url,
             "GFXUP_GITHUB_API_URL": f"{self.github.url}/api",
         }
