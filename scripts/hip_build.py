@@ -36,7 +36,7 @@ def main() -> None:
     binary = Path(shutil.copy(sys.argv[1], work / "gfxup"))
     with World(binary, host=None) as world:
         world.release(10069, Bundle("gfx110X", "crash-at-start"), source=cached("llama-source", fetch_source))
-        addresses = [f"{name}={value}" for name, value in world.env.items() if "GITHUB" in name]
+        addresses = [f"{name}={value}" for name, value in world.env.items() if name.endswith("_URL")]
         variables = [f"GFXUP_HOME={work}/store", f"CCACHE_DIR={work}/ccache", *addresses]
         gfxup = [sys.executable, str(REPO / "tests/radeon/radeon"), "gfx1100", "env", *variables, str(binary), "--json"]
         began = time.monotonic()

@@ -32,7 +32,7 @@ def flaws(answer):
 
 def miniatures(world, *flags):
     """Copies of the files that a `verify` runs, by architecture."""
-    keep = f'case "$2" in *miniature*) cp "$2" {world.root}/$(cksum <"$2" | tr -d " ").gguf ;; esac'
+    keep = f'case "$2" in *probe.gguf) ;; *.gguf) cp "$2" {world.root}/$(cksum <"$2" | tr -d " ").gguf ;; esac'
     answer = world.json("verify", SOUND.wrapped(world.root / "spy", keep), *flags)
     return answer, [gguf.GGUFReader(path) for path in world.root.glob("[0-9]*.gguf")]
 
@@ -40,7 +40,10 @@ def miniatures(world, *flags):
 @pytest.mark.parametrize(
     ("fault", "found"),
     [
-        ("wrong:weights=Q5_K", dict.fromkeys(["dense", "dense-q8_0-cache", "hybrid", "dense-two-slots"])),
+        (
+            "wrong:weights=Q5_K",
+            dict.fromkeys(["dense", "dense-micro-batches", "dense-q8_0-cache", "hybrid", "dense-two-slots"]),
+        ),
         ("wrong:weights=MXFP4", {"windowed": None}),
         ("wrong:head=256", {"hybrid": "-fa off"}),
         ("abort:head=576", {"latent": "-fa off"}),
@@ -141,7 +144,7 @@ def test_a_fault_on_the_second_gpu_shows_across_them(world):
 
 
 def test_a_reset_is_tried_twice_and_running_out_of_memory_is_no_flaw(world):
-    count = f'case "$*" in *miniature*ROCm0*) echo >>{world.root}/starts ;; esac'
+    count = f'case "$*" in *probe.gguf*) ;; *.gguf*ROCm0*) echo >>{world.root}/starts ;; esac'
     answer = world.json("verify", faulty("reset:head=128").wrapped(world.root / "build", count))
     assert (flaws(answer), (world.root / "starts").read_text()) == ({"dense": None}, "\n\n")
     world.fill_gpus()

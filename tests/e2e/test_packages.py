@@ -94,3 +94,21 @@ def test_non_interactive_never_asks(world, calls):
 def test_a_missing_vulkan_driver_is_named(world, calls):
     world.release(10069, Bundle("vulkan", "no-device"))
     assert "mesa-vulkan-drivers" in world.json("install", "--backend", "vulkan", code=3)["instructions"][0]
+
+
+@pytest.mark.parametrize(
+    ("release", "file", "content", "packages"),
+    [
+        ("ID=debian", "etc/apt/sources.list.d/amdrocm-stable.sources", "", "amdrocm-blas-gfx1201"),
+        ("ID=ubuntu", "opt/rocm/core-10.1/.info/version", "10.1.0", "amdrocm-blas10.1-gfx1201"),
+        ("ID=rhel", "etc/yum.repos.d/gpu.repo", "baseurl=https://stable.repo.amd.com/rocm/", "amdrocm-blas-gfx1201"),
+        ("ID=ubuntu", "etc/apt/sources.list.d/rocm.list", "", "hipblas"),
+    ],
+)
+def test_rocm_is_named_as_this_machines_repository_names_it(world, calls, release, file, content, packages):
+    (world.sysroot / "etc/os-release").write_text(release)
+    (world.sysroot / file).parent.mkdir(parents=True, exist_ok=True)
+    (world.sysroot / file).write_text(content)
+    build = Bundle("gfx120X").copy(world.root / "build")
+    (build / "libhipblas.so.3").unlink()
+    assert world.json("verify", "--static", build, code=1)["instructions"][-1].endswith(f"install {packages}")
