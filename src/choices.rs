@@ -1,6 +1,6 @@
 //! What the user asked of `install`. It is stored, and `update` asks for the same.
 
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 
 use crate::checks::{Goal, Proof};
 use crate::gfx::{Backend, Gfx};
@@ -56,9 +56,9 @@ impl Choices {
     }
 
     /// The user's own archive, folder or source tree, which no publisher is asked about.
-    pub fn own_files(&self) -> Option<&Path> {
+    pub fn own_files(&self) -> Option<String> {
         match (&self.from, &self.source) {
-            (Some(Provider::Path(path)), _) | (_, SourceChoice::Path(path)) => Some(path),
+            (Some(Provider::Path(path)), _) | (_, SourceChoice::Path(path)) => Some(path.display().to_string()),
             _ => None,
         }
     }
@@ -70,6 +70,11 @@ impl Choices {
             SourceChoice::Path(path) => Some(path.display().to_string()),
             _ => None,
         }
+    }
+
+    /// What holds `update` to one release.
+    pub fn pin(&self) -> Option<String> {
+        self.tag.clone().map(String::from).or(self.locked.as_ref().map(|_| "a lock file".into()))
     }
 
     /// Whether there is nothing newer to move to.

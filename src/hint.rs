@@ -11,6 +11,8 @@ pub enum Hint {
     Worded(String),
 
     // The store and its builds
+    ListProfiles,
+    InstallInto(String),
     LeaveRocmFirst,
     Install,
     Repair,

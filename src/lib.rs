@@ -20,6 +20,7 @@ mod folder;
 mod gfx;
 mod hint;
 mod host;
+mod label;
 mod launcher;
 mod llama;
 mod manifests;

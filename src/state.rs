@@ -6,7 +6,7 @@ use crate::digest::Sha256;
 use crate::gfx::Backend;
 use crate::publisher::Tag;
 
-const MOST_REJECTIONS: usize = 64;
+const MOST_REJECTIONS: usize = 256;
 
 #[derive(Clone, Default, PartialEq)]
 pub struct State {
@@ -33,6 +33,12 @@ pub struct SteppedBack {
 }
 
 impl State {
+    /// With the part that belongs to one profile taken from `own`.
+    #[must_use]
+    pub fn for_profile(self, own: Self) -> Self {
+        Self { choices: own.choices, history: own.history, stepped_back: own.stepped_back, ..self }
+    }
+
     pub fn remember(&mut self, key: Sha256, rejection: Rejection) {
         self.rejections.retain(|(known, _)| *known != key);
         self.rejections.insert(0, (key, rejection));

@@ -11,6 +11,7 @@ use crate::checks::Proof;
 use crate::digest::Sha256;
 use crate::gfx::{Backend, Gfx};
 use crate::host::GpuChoice;
+use crate::label::Label;
 use crate::publisher::Tag;
 use crate::ui::environment::Format;
 
@@ -33,6 +34,9 @@ pub struct Global {
     /// Print one JSON document on standard output, on failure too
     #[arg(long, global = true)]
     pub json: bool,
+    /// The profile to work on; `install` makes it
+    #[arg(long, global = true, env = values::PROFILE, hide_env_values = true, value_name = "NAME", value_parser = values::profile, default_value = "default")]
+    pub profile: Label,
     /// Never ask a question (implied without a terminal)
     #[arg(long, global = true)]
     pub non_interactive: bool,
@@ -100,6 +104,9 @@ pub enum Command {
         #[arg(long, default_value = "shell", ignore_case = true)]
         format: Format,
     },
+    /// List or remove profiles, each of which has its own active build
+    #[command(subcommand)]
+    Profile(Profile),
     /// Keep AMD's ROCm in the store, without root
     #[command(subcommand)]
     Rocm(Rocm),
@@ -122,6 +129,17 @@ pub enum Command {
     Completions {
         /// The shell to complete in
         shell: clap_complete::Shell,
+    },
+}
+
+#[derive(Subcommand)]
+pub enum Profile {
+    /// Show each profile and its active build
+    List,
+    /// Remove a profile, and the builds that no other keeps
+    Remove {
+        /// As `profile list` shows it
+        name: Label,
     },
 }
 
@@ -261,6 +279,9 @@ pub struct Install {
 
 #[derive(Args)]
 pub struct Update {
+    /// Update every profile
+    #[arg(long)]
+    pub all: bool,
     /// First rehash every installed file
     #[arg(long)]
     pub verify: bool,

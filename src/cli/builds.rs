@@ -10,69 +10,79 @@ use crate::cause::Cause;
 use crate::environment::{self, Inherited};
 use crate::error::{Error, Result};
 use crate::launcher::host_change;
-use crate::ops;
 use crate::progress::Progress;
+use crate::publisher::Tag;
 use crate::select::Keep;
 use crate::store::Store;
-use crate::text;
 use crate::ui::environment::{Format, render};
+use crate::ui::kept::Kept;
 use crate::ui::{Page, builds};
+use crate::{ops, text};
 
-pub fn list() -> Result<Answer> {
-    let store = Store::locate()?;
-    let (active, mut page) = (store.active_id(), Page::new());
-    let (mut records, mut hints) = (Vec::new(), Vec::new());
-    for id in store.ids() {
-        match store.record(&id) {
-            Ok(record) => records.push(record),
+pub fn list(app: &App) -> Result<Answer> {
+    let (store, mut rows, mut hints) = (app.store()?, Vec::new(), Vec::new());
+    store.state()?;
+    let (claims, own) = (store.claims(), store.ids());
+    let mut others: Vec<_> = claims.iter().filter(|(id, _)| !own.contains(id)).collect();
+    others.sort_by_key(|(id, keepers)| keepers.iter().all(|keeper| keeper.active_id().as_ref() != Some(id)));
+    for id in own.iter().chain(others.into_iter().map(|(id, _)| id)) {
+        let keepers = claims.get(id).map_or(&[][..], Vec::as_slice);
+        match keepers.first().filter(|_| !own.contains(id)).unwrap_or(&store).record(id) {
+            Ok(record) => rows.push(Kept::new(&store, record, keepers)),
             Err(error) if error.cause == Cause::DAMAGED_RECEIPT => {
                 hints.push(format!("{error}; run `gfxup update --verify`").into())
             }
             Err(error) => return Err(error),
         }
     }
-    builds::list(&mut page, &records, active.as_deref());
-    if records.is_empty() {
+    let mut page = Page::new();
+    page.table(rows.iter().map(Kept::cells));
+    if rows.is_empty() {
         page.line("no build is installed; `gfxup install` installs one");
     }
-    let rows = records.iter().map(|record| {
-        let mut row = builds::json(&store, record);
-        row["active"] = (active.as_ref() == Some(&record.build.id)).into();
-        row
-    });
-    Ok(Answer { hints, ..Answer::new(page.finish(), json!({"builds": rows.collect::<Vec<_>>()})) })
-}
-
-pub fn choose(app: &App, name: &str) -> Result<Answer> {
-    let name = name.trim().to_ascii_lowercase();
-    switch(app, &Store::locate()?, |kept| {
-        let exact: Vec<_> = kept.iter().filter(|record| record.build.id == name).collect();
-        let starting: Vec<_> =
-            kept.iter().filter(|record| !name.is_empty() && record.build.id.starts_with(&name)).collect();
-        let ids = || format!("name one of {}", text::list(kept.iter().map(|record| &record.build.id)));
-        match (&exact[..], &starting[..]) {
-            ([only], _) | ([], [only]) => Ok((*only).clone()),
-            (_, []) => Err(Error::usage(format!("no kept build is called `{name}`"))
-                .hint(ids())
-                .hint("or get another with `gfxup install --tag`")),
-            _ => Err(Error::usage(format!("`{name}` fits several kept builds")).hint(ids())),
-        }
+    Ok(Answer {
+        hints,
+        ..Answer::new(page.finish(), json!({"builds": rows.iter().map(|row| row.json(&store)).collect::<Vec<_>>()}))
     })
 }
 
+pub fn choose(app: &App, name: &str) -> Result<Answer> {
+    switch(app, &app.store()?, |store| find(store, name))
+}
+
+/// A build by its id, its tag or the start of its id. The profile's own come before the others'.
+pub fn find(store: &Store, name: &str) -> Result<Record> {
+    let (name, own, shared) = (name.trim().to_ascii_lowercase(), store.kept()?, store.shared()?);
+    let start = name.parse::<Tag>().map_or(name.clone(), String::from);
+    let ids = || format!("name one of {}", text::list(own.iter().chain(&shared).map(|record| &record.build.id)));
+    let fits: [&dyn Fn(&str) -> bool; 3] =
+        [&|id| id == name, &|id| id.starts_with(&format!("{start}-")), &|id| !name.is_empty() && id.starts_with(&name)];
+    for (fits, records) in fits.iter().flat_map(|fits| [(fits, &own), (fits, &shared)]) {
+        match records.iter().filter(|record| fits(&record.build.id)).collect::<Vec<_>>()[..] {
+            [] => {}
+            [only] => return Ok(only.clone()),
+            _ => return Err(Error::usage(format!("`{name}` fits several kept builds")).hint(ids())),
+        }
+    }
+    Err(Error::usage(format!("no kept build is called `{name}`"))
+        .hint(ids())
+        .hint("or get another with `gfxup install --tag`"))
+}
+
 pub fn rollback(app: &App) -> Result<Answer> {
-    let store = Store::locate()?;
-    switch(app, &store, |kept| {
+    let store = app.store()?;
+    switch(app, &store, |store| {
+        store.require_builds()?;
         let none = || {
             Error::unsupplied(Cause::NO_CANDIDATE, "no earlier build is kept")
                 .hint("get an older release with `gfxup install --tag`")
         };
-        kept.into_iter().find(|record| store.active_id().as_ref() != Some(&record.build.id)).ok_or_else(none)
+        store.kept()?.into_iter().find(|record| store.active_id().as_ref() != Some(&record.build.id)).ok_or_else(none)
     })
 }
 
 pub fn prune(app: &App, keep: Option<NonZeroUsize>) -> Result<Answer> {
-    let pruned = ops::prune(&Store::locate()?, keep.map_or(Keep::Usual, Keep::Exactly), &app.ui)?;
+    let pruned = ops::prune(&app.store()?, keep.map_or(Keep::Usual, Keep::Exactly), &app.ui)?;
     let mut page = Page::new();
     pruned.removed.iter().for_each(|id| _ = page.line(format!("removed {id}")));
     pruned.in_use.iter().for_each(|id| _ = page.line(format!("kept {id}, which is running")));
@@ -86,7 +96,7 @@ pub fn prune(app: &App, keep: Option<NonZeroUsize>) -> Result<Answer> {
 }
 
 pub fn env(app: &App, format: Format) -> Result<Answer> {
-    let store = Store::locate()?;
+    let store = app.store()?;
     let ready = host_change::ready(&store, &app.ui)?;
     // A service or a container does not start from this shell's variables.
     let user = if format == Format::Shell { Inherited::from_process() } else { Inherited::default() };
@@ -95,15 +105,15 @@ pub fn env(app: &App, format: Format) -> Result<Answer> {
     found.warnings.iter().for_each(|warning| app.ui.warn(warning));
     let mut text = render(&found, format)?;
     if format == Format::Shell {
-        text += &format!("export PATH={}:\"$PATH\"\n", text::shell_word(store.bin()));
+        text += &format!("export PATH={}:\"$PATH\"\n", text::shell_word(store.launchers()));
     }
     Ok(Answer::new(
         text,
-        json!({"environment": found.changes, "launchers": store.bin(), "build": builds::json(&store, &ready.record)}),
+        json!({"environment": found.changes, "launchers": store.launchers(), "build": builds::json(&store, &ready.record)}),
     ))
 }
 
-fn switch(app: &App, store: &Store, choose: impl FnOnce(Vec<Record>) -> Result<Record>) -> Result<Answer> {
+fn switch(app: &App, store: &Store, choose: impl FnOnce(&Store) -> Result<Record>) -> Result<Answer> {
     let ops::Switched { record, changed } = ops::switch(store, choose, &app.ui)?;
     let text = Page::new()
         .line(format!("{} is {} active", builds::title(&record), if changed { "now" } else { "already" }))

@@ -17,13 +17,13 @@ use crate::ops::fleet::{self, Mirror, Picker};
 use crate::ops::rocm;
 use crate::process::Scratch;
 use crate::progress::Progress;
-use crate::publisher::pinned::Pinned;
-use crate::publisher::{PACKED, Row, Wheel, conda, pinned, wheel};
-use crate::store::{self, Store};
+use crate::publisher::pinned::{self, Pinned};
+use crate::publisher::{PACKED, Row, Wheel, conda, wheel};
+use crate::store;
 use crate::ui::{Page, builds};
 
 pub fn mirror(app: &App, args: &args::Mirror) -> Result<Answer> {
-    let store = Store::locate()?;
+    let store = app.store()?;
     let (host, mut choices) = (store.host()?, choices(&args.release, &args.hardware)?);
     let locked = args.locked.as_deref().map(settings::lock_file).transpose()?;
     // `GFXUP_MIRROR` may well name the very folder that is being refreshed.
@@ -85,7 +85,7 @@ pub fn mirror(app: &App, args: &args::Mirror) -> Result<Answer> {
 }
 
 pub fn lock(app: &App, args: &args::Lock) -> Result<Answer> {
-    let store = Store::locate()?;
+    let store = app.store()?;
     let (host, mut choices) = (store.host()?, choices(&args.release, &args.hardware)?);
     let (active, remembered) = (store.active().ok(), store.choices()?.unwrap_or_default());
     let catalog = app.catalog(args.release.source.location(remembered.mirror.as_deref())?)?;
@@ -121,7 +121,7 @@ pub fn lock(app: &App, args: &args::Lock) -> Result<Answer> {
 }
 
 pub fn pack(app: &App, file: Option<&Path>, mirror: Option<&Path>) -> Result<Answer> {
-    let store = Store::locate()?;
+    let store = app.store()?;
     store.active()?;
     if mirror.is_some_and(|folder| folder.to_string_lossy().contains("://")) {
         return Err(Error::usage("`pack --mirror` adds to a folder, not to an address")

@@ -31,7 +31,7 @@ pub fn detect() -> Result<Answer> {
 }
 
 pub fn doctor(app: &App, args: &Doctor) -> Result<Answer> {
-    let store = Store::locate()?;
+    let store = app.store()?;
     let host = store.host()?;
     let gpus = store.choices().ok().flatten().unwrap_or_default().gpus;
     let mut findings =

@@ -1,8 +1,8 @@
-//! `install` and `update`.
+//! `install`, and what `update` shares with it.
 
 use serde_json::{Value, json};
 
-use super::args::{Install, Update};
+use super::args::Install;
 use super::{Answer, App, settings};
 use crate::build::Record;
 use crate::cause::Cause;
@@ -11,7 +11,7 @@ use crate::environment::{self, Inherited};
 use crate::error::{Error, Result};
 use crate::host::Host;
 use crate::manifests::reports;
-use crate::ops::{self, Consent, Context, Rehash, Retry, Story, checkup, preview};
+use crate::ops::{self, Consent, Context, Downloads, Rehash, Retry, Story, checkup, preview};
 use crate::progress::Progress;
 use crate::publisher::Catalog;
 use crate::select;
@@ -19,7 +19,7 @@ use crate::store::Store;
 use crate::ui::{Page, builds, checks};
 
 pub fn install(app: &App, args: &Install) -> Result<Answer> {
-    let store = Store::locate()?;
+    let store = app.store()?;
     let host = store.host()?;
     let choices = choices(args, &host)?;
     let catalog = app.catalog(args.release.source.location(None)?)?;
@@ -30,59 +30,27 @@ pub fn install(app: &App, args: &Install) -> Result<Answer> {
     if choices.misses_gpus(&host) {
         app.ui.warn("`--gfx` names none of this machine's GPUs, so this build may not run here");
     }
-    let outcome = ops::install(&context, host, choices);
-    if let Some(finding) = checkup::path_problem(&store).filter(|_| outcome.error.is_none()) {
+    let mut answer = answer(app, &store, ops::install(&context, host, choices))?;
+    if answer.error.is_none() && !store.is_default() {
+        app.ui.note(&format!("`llama-server +{}` starts it", store.profile()));
+    }
+    if let Some(finding) = checkup::path_problem(&store).filter(|_| answer.error.is_none()) {
         app.ui.note(&finding.detail);
-        app.ui.hints(&[finding.fix]);
+        answer.hints.push(finding.fix);
     }
-    answer(app, &store, outcome)
-}
-
-pub fn update(app: &App, args: &Update) -> Result<Answer> {
-    let store = Store::locate()?;
-    let host = store.host()?;
-    let choices = store.choices()?.unwrap_or_default().on(&host);
-    let catalog = app.catalog(args.source.location(choices.mirror.as_deref())?)?;
-    if let Some(pin) = pin(&store, &choices)? {
-        app.ui.note(&format!("{pin}; a plain `gfxup install` lifts that"));
-    }
-    if let Some(mirror) = catalog.mirror() {
-        app.ui
-            .step(&format!("using the mirror `{mirror}`, until `--mirror` or a plain `gfxup install` says otherwise"));
-    }
-    let context = Context {
-        rehash: if args.verify { Rehash::Always } else { Rehash::IfItFails },
-        accepted: args.accept.clone(),
-        ..context(app, &store, &catalog, if args.retry_rejected { Retry::Always } else { Retry::Never })
-    };
-    if args.check {
-        return check(app, &context, &host, &choices);
-    }
-    answer(app, &store, ops::update(&context, host))
+    Ok(answer)
 }
 
 /// The fields that `install`, `update` and `verify` always have, with `own` laid over them.
 pub fn document(own: Value) -> Value {
-    let mut document =
-        json!({"changed": false, "degraded": false, "build": null, "checks": [], "rejected": [], "repairs": []});
-    for (key, value) in own.as_object().into_iter().flatten() {
-        document[key] = value.clone();
-    }
-    document
+    builds::merged(
+        json!({"changed": false, "degraded": false, "build": null, "checks": [], "rejected": [], "repairs": []}),
+        &own,
+    )
 }
 
 pub fn unstarted(error: Error) -> Result<Answer> {
     Ok(Answer { json: document(json!({})), ..error.into() })
-}
-
-/// What keeps `update` from the newest release.
-fn pin(store: &Store, choices: &Choices) -> Result<Option<String>> {
-    Ok(match (&choices.tag, choices.own_files(), store.state()?.stepped_back) {
-        _ if choices.locked.is_some() => Some("a lock file pins this build".into()),
-        (Some(tag), ..) => Some(format!("`--tag` pins {tag}")),
-        (_, Some(path), _) => Some(format!("this build came from `{}`, so no publisher is asked", path.display())),
-        (.., held) => held.map(|left| format!("you stepped back from {}, so it is passed over", left.tag)),
-    })
 }
 
 /// What no proof shows: masks and overrides, which only reach the launchers, and faults that others have reported.
@@ -104,9 +72,18 @@ pub fn warn_beyond_proof(app: &App, store: &Store, active: &Record, host: &Host)
     }
 }
 
-fn context<'a>(app: &'a App, store: &'a Store, catalog: &'a Catalog, retry: Retry) -> Context<'a> {
+pub fn context<'a>(app: &'a App, store: &'a Store, catalog: &'a Catalog, retry: Retry) -> Context<'a> {
     let consent = if app.global.yes { Consent::Given } else { Consent::Ask };
-    Context { store, catalog, progress: &app.ui, consent, retry, rehash: Rehash::Always, accepted: Vec::new() }
+    Context {
+        store,
+        catalog,
+        progress: &app.ui,
+        consent,
+        retry,
+        rehash: Rehash::Always,
+        accepted: Vec::new(),
+        downloads: Downloads::Cleared,
+    }
 }
 
 fn choices(args: &Install, host: &Host) -> Result<Choices> {
@@ -140,7 +117,7 @@ fn choices(args: &Install, host: &Host) -> Result<Choices> {
     }
 }
 
-fn answer(app: &App, store: &Store, outcome: Story) -> Result<Answer> {
+pub fn answer(app: &App, store: &Store, outcome: Story) -> Result<Answer> {
     let mut page = Page::new();
     match (&outcome.active, &outcome.error) {
         (Some(active), None) => {
@@ -155,7 +132,7 @@ fn answer(app: &App, store: &Store, outcome: Story) -> Result<Answer> {
             if active.proof < active.wanted {
                 page.line("its first launch on a machine with that GPU finishes the proof");
             }
-            page.literal(format!("launchers: {}", store.bin().display()));
+            page.literal(format!("launchers: {}", store.launchers().display()));
             builds::flaws(&mut page, active.flaws.as_deref().unwrap_or_default());
             let host = store.host()?;
             if select::is_lesser(&host, &active.choices, active.plan.backend) {
@@ -180,7 +157,7 @@ fn answer(app: &App, store: &Store, outcome: Story) -> Result<Answer> {
 
 fn dry_run(app: &App, context: &Context, host: &Host, choices: &Choices) -> Result<Answer> {
     let (prospects, mut troubles) = preview::dry_run(context, host, choices)?;
-    if let Some(own) = choices.own_source().or(choices.own_files().map(|path| path.display().to_string())) {
+    if let Some(own) = choices.own_source().or(choices.own_files()) {
         let text = Page::new().line(format!("`{own}` is the only candidate")).finish();
         return Ok(Answer::new(text, document(json!({"candidates": []}))));
     }
@@ -193,24 +170,4 @@ fn dry_run(app: &App, context: &Context, host: &Host, choices: &Choices) -> Resu
     let mut page = Page::new();
     builds::prospects(&mut page, &prospects);
     Ok(Answer { error, ..Answer::new(page.finish(), document(json!({"candidates": prospects}))) })
-}
-
-fn check(app: &App, context: &Context, host: &Host, choices: &Choices) -> Result<Answer> {
-    let (active, available) = (context.store.active()?, preview::check(context, host, choices)?);
-    if !active.is_current(&host.topology, &host.root) {
-        app.ui.note("the host has changed since the active build was proven, so `gfxup update` proves it again");
-    }
-    let text = match &available {
-        Some(next) => format!(
-            "{} {} ({}) is available; `gfxup update` proves it and switches",
-            next.publisher, next.tag, next.backend
-        ),
-        None if matches!(choices.source, SourceChoice::Git { .. }) => {
-            "this build follows a git ref, which only `gfxup update` fetches".into()
-        }
-        None => format!("there is nothing newer to try than {}", builds::title(&active)),
-    };
-    let degraded = select::is_degraded(host, choices, &active);
-    let json = json!({"build": builds::json(context.store, &active), "degraded": degraded, "available": available});
-    Ok(Answer::new(Page::new().line(text).finish(), document(json)))
 }

@@ -6,9 +6,11 @@ mod fleet;
 mod host;
 mod install;
 mod itself;
+mod profiles;
 mod rocm;
 mod run;
 mod settings;
+mod update;
 mod values;
 mod verify;
 
@@ -23,6 +25,7 @@ use crate::hint::Hint;
 use crate::process;
 use crate::progress::Progress;
 use crate::publisher::Catalog;
+use crate::store::Store;
 use crate::ui::{self, Ui, Volume};
 use args::{Cli, Command, Global, Itself, Rocm};
 
@@ -63,7 +66,7 @@ pub fn main() -> ExitCode {
         (false, 0) => Volume::Normal,
         (false, _) => Volume::Verbose,
     };
-    let app = App { ui: Ui { volume, may_prompt: !global.non_interactive, is_beside_tool: false }, global };
+    let app = App { ui: Ui { volume, may_prompt: !global.non_interactive, ..Ui::default() }, global };
     if !matches!(command, Command::Run { .. }) {
         process::clean_up_on_signals(ui::restore_terminal);
     }
@@ -74,20 +77,22 @@ pub fn main() -> ExitCode {
     }
     let answer = match command {
         Command::Install(args) => install::install(&app, &args).or_else(install::unstarted),
-        Command::Update(args) => install::update(&app, &args).or_else(install::unstarted),
+        Command::Update(args) => update::update(&app, &args).or_else(install::unstarted),
         Command::Verify(args) => verify::verify(&app, &args).or_else(install::unstarted),
         Command::Detect => host::detect(),
         Command::Doctor(args) => host::doctor(&app, &args),
         Command::Run { command } => return run::run(&app, &command),
         Command::Explain { log, exit_code } => run::explain(log.as_deref(), exit_code),
-        Command::List => builds::list(),
+        Command::List => builds::list(&app),
         Command::Use { build } => builds::choose(&app, &build),
         Command::Rollback => builds::rollback(&app),
         Command::Prune { keep } => builds::prune(&app, keep),
         Command::Env { format } => builds::env(&app, format),
-        Command::Rocm(Rocm::List) => rocm::list(),
+        Command::Rocm(Rocm::List) => rocm::list(&app),
         Command::Rocm(Rocm::Install(args)) => rocm::install(&app, &args),
         Command::Rocm(Rocm::Remove { version }) => rocm::remove(&app, &version),
+        Command::Profile(args::Profile::List) => profiles::list(&app),
+        Command::Profile(args::Profile::Remove { name }) => profiles::remove(&app, &name),
         Command::Mirror(args) => fleet::mirror(&app, &args),
         Command::Lock(args) => fleet::lock(&app, &args),
         Command::Pack { file, mirror } => fleet::pack(&app, file.as_deref(), mirror.as_deref()),
@@ -128,14 +133,16 @@ impl Answer {
         self.hints.iter().chain(own).cloned().collect()
     }
 
-    fn document(&self) -> String {
-        let mut document = json!({"schema": SCHEMA, "ok": self.error.is_none()});
-        for (key, value) in self.json.as_object().into_iter().flatten() {
-            document[key] = value.clone();
-        }
-        document["error"] =
+    fn fields(&self) -> Value {
+        let mut fields = ui::builds::merged(json!({"ok": self.error.is_none()}), &self.json);
+        fields["error"] =
             json!(self.error.as_ref().map(|error| json!({"cause": error.cause, "message": error.message})));
-        document["instructions"] = self.steps().iter().map(ui::hints::words).collect();
+        fields["instructions"] = self.steps().iter().map(ui::hints::words).collect();
+        fields
+    }
+
+    fn document(&self) -> String {
+        let document = ui::builds::merged(json!({"schema": SCHEMA}), &self.fields());
         // JSON lets these controls through as they are, and a terminal would obey them.
         let inert = |c: char| if crate::text::is_printable(c) { c.to_string() } else { format!("\\u{:04x}", c as u32) };
         format!("{document:#}\n").chars().map(inert).collect()
@@ -149,6 +156,10 @@ impl From<Error> for Answer {
 }
 
 impl App {
+    fn store(&self) -> Result<Store> {
+        Ok(Store::locate()?.with_profile(&self.global.profile))
+    }
+
     fn catalog(&self, mirror: Option<Location>) -> Result<Catalog> {
         if let Some(mirror) = mirror.as_ref().filter(|mirror| mirror.is_exposed()) {
             self.ui.warn(&format!(
@@ -171,6 +182,7 @@ impl App {
         let error = answer.error.or(unprinted);
         match &error {
             Some(error) => self.ui.error(&Error { hints: steps, ..error.clone() }),
+            None if self.global.quiet && self.global.json => {}
             None => self.ui.hints(&steps),
         }
         ExitCode::from(error.map_or(Exit::Done, Exit::from) as u8)

@@ -12,12 +12,12 @@ use crate::gfx::Backend;
 use crate::hint::Hint;
 use crate::ops::rocm::{self, Installer, Unpinned};
 use crate::publisher::{Wheel, wheel};
-use crate::store::{Runtime, Store, Written};
+use crate::store::{Runtime, Written};
 use crate::text;
 use crate::ui::{Page, builds};
 
-pub fn list() -> Result<Answer> {
-    let store = Store::locate()?;
+pub fn list(app: &App) -> Result<Answer> {
+    let store = app.store()?;
     let (runtimes, pins) = (store.runtimes()?, wheel::pins().collect::<Vec<_>>());
     let targets = store.choices()?.unwrap_or_default().goal(&store.host()?, Backend::Rocm).targets;
     let pinned = wheel::versions(&pins, &targets);
@@ -44,7 +44,7 @@ pub fn list() -> Result<Answer> {
 }
 
 pub fn install(app: &App, args: &RocmInstall) -> Result<Answer> {
-    let store = Store::locate()?;
+    let store = app.store()?;
     let (host, mut choices) = (store.host()?, store.choices()?.unwrap_or_default());
     let catalog = app.catalog(args.source.location(choices.mirror.as_deref())?)?;
     if !args.gfx.is_empty() || !args.gpu.is_empty() {
@@ -65,7 +65,7 @@ pub fn install(app: &App, args: &RocmInstall) -> Result<Answer> {
 }
 
 pub fn remove(app: &App, version: &Version) -> Result<Answer> {
-    rocm::remove(&Store::locate()?, version, &app.ui)?;
+    rocm::remove(&app.store()?, version, &app.ui)?;
     Ok(Answer::new(Page::new().line(format!("removed ROCm {version}")).finish(), json!({"changed": true})))
 }
 

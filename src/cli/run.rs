@@ -8,7 +8,7 @@ use std::process::{Command, ExitCode};
 
 use serde_json::json;
 
-use super::{Answer, App};
+use super::{Answer, App, values};
 use crate::cause::Cause;
 use crate::checks::is_llama_tool;
 use crate::diagnose::Scanner;
@@ -29,6 +29,7 @@ use crate::ui::{self, Page, Ui, diagnosis};
 const NOT_FOUND: u8 = 127;
 
 struct Launch {
+    store: Store,
     ready: Ready,
     program: PathBuf,
     arguments: Vec<OsString>,
@@ -41,9 +42,17 @@ pub fn as_launcher() -> Option<ExitCode> {
     let path = store::own_path().ok()?;
     let tool = path.file_name()?.to_str().filter(|name| !name.starts_with(OWN_NAME))?;
     let store = Store::around(&path).map(Ok).or_else(|| is_llama_tool(tool).then(Store::locate))?;
+    let store = store.and_then(|store| {
+        match std::env::var_os(values::PROFILE).filter(|name| !name.is_empty() && store.is_default()) {
+            Some(name) if !names_profile(std::env::args_os().nth(1).as_ref()) => {
+                in_profile(&store, &name.to_string_lossy())
+            }
+            _ => Ok(store),
+        }
+    });
     ui::choose_colours(None);
     let ui = Ui { is_beside_tool: true, ..Ui::default() };
-    let error = match store.and_then(|store| prepare(&store, tool, std::env::args_os().skip(1).collect(), &ui)) {
+    let error = match store.and_then(|store| prepare(store, tool, std::env::args_os().skip(1).collect(), &ui)) {
         Ok(launch) => {
             // The tool inherits the lock that keeps `prune` away.
             let _ = launch.ready.hold.as_ref().map(|hold| rustix::io::fcntl_setfd(hold, rustix::io::FdFlags::empty()));
@@ -108,9 +117,8 @@ fn watch(app: &App, command: &[OsString]) -> Result<Ending> {
             wants_gpu: true,
         })?
     } else {
-        let store = Store::locate()?;
-        let Launch { ready, program, arguments, environment, wants_gpu } =
-            prepare(&store, &tool.to_string_lossy(), arguments.into(), &ui)?;
+        let Launch { store, ready, program, arguments, environment, wants_gpu } =
+            prepare(app.store()?, &tool.to_string_lossy(), arguments.into(), &ui)?;
         let (id, backend) = (&ready.record.build.id, Some(ready.record.plan.backend));
         let (ending, mut found) = run(Watch {
             program: &program,
@@ -147,8 +155,21 @@ fn watch(app: &App, command: &[OsString]) -> Result<Ending> {
     Ok(ending)
 }
 
-fn prepare(store: &Store, tool: &str, mut arguments: Vec<OsString>, ui: &Ui) -> Result<Launch> {
-    let (ready, user) = (host_change::ready(store, ui)?, Inherited::from_process());
+fn names_profile(first: Option<&OsString>) -> bool {
+    first.is_some_and(|word| word.as_encoded_bytes().starts_with(b"+"))
+}
+
+fn in_profile(store: &Store, name: &str) -> Result<Store> {
+    let wrong =
+        |why| Error::usage(format!("`{}` names no profile: {why}", text::excerpt(name))).hint(Hint::ListProfiles);
+    Ok(store.with_profile(&name.parse().map_err(wrong)?))
+}
+
+fn prepare(mut store: Store, tool: &str, mut arguments: Vec<OsString>, ui: &Ui) -> Result<Launch> {
+    if names_profile(arguments.first()) {
+        store = in_profile(&store, &arguments.remove(0).to_string_lossy()[1..])?;
+    }
+    let (ready, user) = (host_change::ready(&store, ui)?, Inherited::from_process());
     let (build, plan, facts) = (&ready.record.build, &ready.record.plan, &ready.record.facts);
     if !facts.tools.iter().any(|known| known == tool) {
         return Err(Error::usage(format!("build {} has no `{tool}`", build.id))
@@ -182,7 +203,7 @@ fn prepare(store: &Store, tool: &str, mut arguments: Vec<OsString>, ui: &Ui) -> 
         }
         arguments.extend(guard.add.iter().map(Into::into));
     }
-    Ok(Launch { program: store.tools(build).join(tool), ready, arguments, environment, wants_gpu })
+    Ok(Launch { program: store.tools(build).join(tool), store, ready, arguments, environment, wants_gpu })
 }
 
 fn unstartable(program: &Path, error: &std::io::Error) -> Error {

@@ -2,8 +2,11 @@
 
 use crate::cause::Cause;
 use crate::checks::{Proof, is_llama_tool};
+use crate::label::Label;
 use crate::process::{Ending, Signal};
 use crate::text;
+
+pub const PROFILE: &str = "GFXUP_PROFILE";
 
 pub fn ending(text: &str) -> Result<Ending, &'static str> {
     let by_name = || Signal::from_name(text.trim()).map(Ending::Killed);
@@ -59,4 +62,10 @@ pub fn rocm(text: &str) -> Result<semver::Version, &'static str> {
     let text = text.trim().trim_start_matches(['v', 'V']);
     let version = text.parse().or_else(|_| format!("{text}.0").parse()).ok();
     version.filter(|version: &semver::Version| version.build.is_empty()).ok_or("expected a version such as 10.1.0")
+}
+
+/// An empty variable is as good as none.
+pub fn profile(text: &str) -> Result<Label, String> {
+    if text.is_empty() && std::env::var_os(PROFILE).is_some_and(|name| name.is_empty()) { "default" } else { text }
+        .parse()
 }

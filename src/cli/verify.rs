@@ -43,7 +43,7 @@ pub fn verify(app: &App, args: &Verify) -> Result<Answer> {
             (verification, json)
         }
         None => {
-            let store = Store::locate()?;
+            let store = app.store()?;
             let verification = verify::active(&store, &host, &request, &app.ui)?;
             verification.record.iter().for_each(|active| install::warn_beyond_proof(app, &store, active, &host));
             let choices = store.choices()?.unwrap_or_default();

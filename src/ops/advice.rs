@@ -41,7 +41,7 @@ pub fn finish(mut run: Run, result: Result<()>) -> Story {
     let (store, progress) = (run.context.store, run.context.progress);
     let error = result.err();
     if run.story.outages.is_empty() && error.as_ref().is_none_or(|error| error.blame != Blame::Network) {
-        run.lock.workspace.clear_downloads(&run.wanted_downloads);
+        run.clear_downloads();
     }
     if let Some(Err(error)) = error.is_none().then(|| remove_old_builds(&run)) {
         progress.warn(&format!("old builds were not removed: {error}"));
@@ -77,7 +77,7 @@ fn remove_old_builds(run: &Run) -> Result<()> {
             && (run.history.trials.iter().any(is_found_so)
                 || store.record(id).is_err_and(|error| error.cause == Cause::DAMAGED_RECEIPT))
     };
-    store.prune(&run.lock, store.ids().into_iter().filter(is_damaged).collect())?;
+    store.prune(&run.lock, store.ids().into_iter().filter(is_damaged).chain(store.orphans()).collect())?;
     store.prune(&run.lock, select::to_remove(store.ids(), Keep::Usual, &run.situation(Aim::Upgrade)?)).map(drop)
 }
 

@@ -96,7 +96,7 @@ pub fn take(run: &mut Run, passed: Passed) -> Result<()> {
             };
             let sound = Sound::first(build, &proven, &run.host);
             // Gone before the flush, an archive need never reach the disk.
-            run.lock.workspace.clear_downloads(&run.wanted_downloads);
+            run.clear_downloads();
             store.commit(&run.lock, files.staging, files.inventory, &sound)?;
             // A fresh copy of a deleted build gets the id that is active already.
             run.story.changed = true;

@@ -21,7 +21,7 @@ pub mod verify;
 
 pub use install::install;
 pub use prune::prune;
-pub use run::{Consent, Context, Rehash, Story};
+pub use run::{Consent, Context, Downloads, Rehash, Story};
 pub use situation::Retry;
 pub use switch::{Switched, switch};
 pub use update::update;

@@ -12,6 +12,7 @@ use crate::error::{Blame, Error, Result};
 use crate::evaluate;
 use crate::gfx::Backend;
 use crate::host::Host;
+use crate::manifests::publishers;
 use crate::process::Scratch;
 use crate::publisher::{Catalog, Tag, wheel};
 use crate::select::{self, Aim, History, Outcome, Situation, Step};
@@ -87,6 +88,23 @@ pub fn check(context: &Context, host: &Host, choices: &Choices) -> Result<Option
         .into_iter()
         .find(|gap| gap.error.blame == Blame::Network && gap.publisher == active.build.publisher);
     outage.map_or(Ok(None), |gap| Err(gap.error))
+}
+
+/// A newer release that only a tag or a named publisher keeps `update` from. Not knowing is no error.
+pub fn withheld(context: &Context, host: &Host, choices: &Choices) -> Option<Prospect> {
+    let is_free = choices.tag.is_none() && choices.publisher().is_none();
+    // Whoever names conda-forge may have no way to GitHub.
+    if is_free || choices.is_fixed() || choices.publisher() == Some(crate::publisher::conda::name()) {
+        return None;
+    }
+    let (active, unpinned) = (context.store.active().ok()?, Choices { tag: None, ..choices.clone() });
+    let is_newer = |next: &Prospect| {
+        let number = next.tag.number().filter(|_| publishers::counts_upstream(&next.publisher));
+        next.publisher == active.build.publisher || number > active.build.number(&active.facts)
+    };
+    let mut wider =
+        choices.tag.is_some().then(|| unpinned.clone()).into_iter().chain([Choices { from: None, ..unpinned }]);
+    wider.find_map(|choices| check(context, host, &choices).ok()?.filter(is_newer))
 }
 
 fn begin(context: &Context, host: &Host, choices: &Choices, aim: Aim) -> Result<(Situation, Scratch)> {

@@ -14,5 +14,5 @@ pub fn prune(store: &Store, keep: Keep, progress: &dyn Progress) -> Result<Prune
     store.clear_caches(&lock);
     let choices = store.choices()?.unwrap_or_default();
     let situation = situation::read(store, &store.host()?, &choices, Aim::Upgrade, Retry::Never, Vec::new())?;
-    store.prune(&lock, select::to_remove(store.ids(), keep, &situation))
+    store.prune(&lock, [select::to_remove(store.ids(), keep, &situation), store.orphans()].concat())
 }

@@ -55,8 +55,9 @@ pub fn remove(store: &Store, version: &Version, progress: &dyn Progress) -> Resu
     let lock = store.exists().then(|| store.lock(progress)).ok_or_else(absent)??;
     let runtime = store.runtimes()?.into_iter().find(|runtime| runtime.version == *version).ok_or_else(absent)?;
     let user = store
-        .active_if_any()?
-        .filter(|active| runtime.serves(active))
+        .actives()?
+        .into_iter()
+        .find(|active| runtime.serves(active))
         .map(|active| format!("build {}", active.build.id));
     if let Some(user) = user.or_else(|| store.is_runtime_running(version).then(|| "a running program".into())) {
         return Err(

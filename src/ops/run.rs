@@ -25,6 +25,7 @@ pub struct Context<'a> {
     pub rehash: Rehash,
     /// The holds that the user overrides.
     pub accepted: Vec<Cause>,
+    pub downloads: Downloads,
 }
 
 /// To installing system packages.
@@ -32,6 +33,14 @@ pub struct Context<'a> {
 pub enum Consent {
     Given,
     Ask,
+}
+
+/// What becomes of an archive once it has been judged.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Downloads {
+    Cleared,
+    /// Another profile may want it next.
+    Kept,
 }
 
 /// When the active build's files are rehashed.
@@ -133,7 +142,7 @@ impl<'a> Run<'a> {
     /// So that a nightly job does not fetch the same gigabyte again.
     pub fn remember(&mut self, aim: Aim, candidate: &Candidate, rejection: &Rejection, lasting: Lasting) -> Result<()> {
         let Some(key) = self.situation(aim)?.key(candidate, lasting) else { return Ok(()) };
-        self.lock.workspace.clear_downloads(&self.wanted_downloads);
+        self.clear_downloads();
         self.context.store.change_state(&self.lock, |state| state.remember(key, rejection.clone()))
     }
 
@@ -157,6 +166,12 @@ impl<'a> Run<'a> {
             }
         }
         Ok(())
+    }
+
+    pub fn clear_downloads(&self) {
+        if self.context.downloads == Downloads::Cleared {
+            self.lock.workspace.clear_downloads(&self.wanted_downloads);
+        }
     }
 
     pub fn tell_repair(&mut self, repair: String) {

@@ -46,6 +46,7 @@ pub fn read(
         choices: choices.clone(),
         active: store.active_if_any()?,
         kept: kept.collect(),
+        shared: store.shared()?,
         stepped_back: state.stepped_back,
         memory: Memory {
             host: HostState { fingerprint, libraries },

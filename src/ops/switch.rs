@@ -18,12 +18,14 @@ pub struct Switched {
 
 pub fn switch(
     store: &Store,
-    choose: impl FnOnce(Vec<Record>) -> Result<Record>,
+    choose: impl FnOnce(&Store) -> Result<Record>,
     progress: &dyn Progress,
 ) -> Result<Switched> {
-    store.require_builds()?;
+    if store.claims().is_empty() || !store.has_profile() {
+        store.require_builds()?;
+    }
     let (lock, host) = (store.lock(progress)?, store.host()?);
-    let record = choose(store.kept()?)?;
+    let record = choose(store)?;
     store.mend_receipt(&lock, &record.build.id)?;
     require_whole(store, &record, &host)?;
     let sound = Sound::standing(&record, &host).map_or_else(|| prove(store, &record, &host, progress), Ok)?;

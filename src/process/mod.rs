@@ -5,6 +5,7 @@ mod ending;
 mod group;
 mod interrupt;
 mod limits;
+mod occupants;
 mod pulse;
 mod relay;
 mod scratch;
@@ -17,6 +18,7 @@ use std::time::Duration;
 pub use ending::{Ending, Signal};
 pub use interrupt::{clean_up_on_signals, end_by};
 pub use limits::{Limit, adapt_to_parent, require_room};
+pub use occupants::{Occupant, mapping};
 pub use relay::relay;
 pub use scratch::{PREFIX as SCRATCH_PREFIX, Scratch, is_noexec};
 pub use supervised::{Deadline, Output, Supervised};
@@ -30,15 +32,6 @@ pub fn detach(work: impl FnOnce() + Send + 'static) -> std::io::Result<()> {
 pub fn output_of(command: &mut Command) -> Option<String> {
     let output = Supervised::spawn(command).ok()?.wait(Deadline::total(Duration::from_secs(30)));
     output.ending.is_success().then_some(output.stdout)
-}
-
-/// Whether a process that this user may look at has a file below `folder` loaded.
-pub fn is_mapped(folder: &std::path::Path) -> bool {
-    let inside = format!("{}/", folder.display());
-    let maps_it = |pid: &String| {
-        std::fs::read(format!("/proc/{pid}/maps")).is_ok_and(|maps| String::from_utf8_lossy(&maps).contains(&inside))
-    };
-    crate::folder::names("/proc".as_ref()).iter().filter(|name| name.parse::<u32>().is_ok()).any(maps_it)
 }
 
 /// A command for a program that is not to see this user's credentials.

@@ -287,7 +287,7 @@ impl<'a> Walk<'a> {
         let is_copy = |record: &&Record| {
             Some(record.build.identity) == candidate.identity && record.plan.backend == candidate.backend
         };
-        let mut copies = self.situation.kept.iter().map(|kept| &kept.record).filter(is_copy);
+        let mut copies = self.situation.on_disk().filter(is_copy);
         copies.find(|copy| candidate.record().is_none() && !self.is_damaged(copy))
     }
 

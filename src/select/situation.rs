@@ -29,6 +29,8 @@ pub struct Situation {
     pub active: Option<Record>,
     /// From the most recently active, the active build among them.
     pub kept: Vec<Kept>,
+    /// Other profiles' builds, which save a download.
+    pub shared: Vec<Record>,
     pub stepped_back: Option<SteppedBack>,
     pub memory: Memory,
     /// The wheels that may be fetched.
@@ -88,11 +90,15 @@ impl Situation {
             .iter()
             .map(|active| &active.build.commit)
             .chain(self.stepped_back.iter().map(|left| &left.commit));
-        self.kept.iter().any(|kept| Some(kept.record.build.identity) == candidate.identity)
+        self.on_disk().any(|record| Some(record.build.identity) == candidate.identity)
             || commits.flatten().any(|commit| Some(commit) == candidate.commit.as_ref())
             || [Lasting::Host, Lasting::Libraries, Lasting::Hold]
                 .iter()
                 .any(|lasting| self.recall(candidate, *lasting).is_some())
+    }
+
+    pub(super) fn on_disk(&self) -> impl Iterator<Item = &Record> {
+        self.kept.iter().map(|kept| &kept.record).chain(&self.shared)
     }
 
     /// An update never goes below this.

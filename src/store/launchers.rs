@@ -19,7 +19,9 @@ impl Store {
     /// The tools whose launcher is missing or damaged.
     pub fn broken_launchers(&self, tools: &[String]) -> Result<Vec<String>> {
         let mut is_sound = soundness(self.state()?.launcher_sha256);
-        Ok(tools.iter().filter(|tool| !is_sound(&self.bin().join(tool))).cloned().collect())
+        let mut is_whole =
+            |tool: &String| [self.bin(), self.launchers()].iter().all(|folder| is_sound(&folder.join(tool)));
+        Ok(tools.iter().filter(|tool| !is_whole(tool)).cloned().collect())
     }
 
     /// Makes `bin/gfxup` and the launchers of `tools` copies of `program`.
@@ -49,8 +51,15 @@ impl Store {
             atomic::copy(program, &own, self.mode(0o755))?;
         }
         // They share one read-only file, and gfxup has its own: writing to a launcher must not take the repair with it.
-        let (mut sound, broken): (Vec<_>, Vec<_>) =
+        let (mut sound, mut broken): (Vec<_>, Vec<_>) =
             tools.iter().map(|tool| self.bin().join(tool)).partition(|launcher| is_sound(launcher));
+        for profile in self.profiles().iter().skip(1) {
+            let (folder, own) = (profile.launchers(), if profile.profile == self.profile { tools } else { &[] });
+            let present = names(&folder).into_iter().filter(|name| known.contains(name) && !own.contains(name));
+            broken.extend(
+                present.chain(own.iter().cloned()).map(|tool| folder.join(tool)).filter(|launcher| !is_sound(launcher)),
+            );
+        }
         for launcher in broken {
             let linked = sound
                 .first()
@@ -69,8 +78,14 @@ impl Store {
         Ok(())
     }
 
-    /// Removes the launchers of all tools but `wanted`, and the links to them.
-    pub(super) fn remove_launchers(&self, lock: &StoreLock, wanted: &[String]) -> Result<()> {
+    /// Removes the launchers of tools that no active build has, and the links to them.
+    pub(super) fn remove_launchers(&self, lock: &StoreLock) -> Result<()> {
+        if let Some(active) = self.active_if_any()?.filter(|_| !self.is_default()) {
+            crate::folder::delete_where(&self.launchers(), |name| {
+                is_llama_tool(name) && !active.facts.tools.iter().any(|tool| tool == name)
+            });
+        }
+        let wanted: Vec<_> = self.actives()?.into_iter().flat_map(|active| active.facts.tools).collect();
         for tool in self.state()?.launchers.iter().filter(|tool| !wanted.contains(tool)) {
             let _ = std::fs::remove_file(self.bin().join(tool));
         }
@@ -96,16 +111,14 @@ impl Store {
 
 /// Tells whether a file is an executable with the `expected` hash, reading each inode once.
 fn soundness(expected: Option<Sha256>) -> impl FnMut(&Path) -> bool {
-    let mut sound = Vec::new();
+    let mut verdicts = std::collections::HashMap::new();
     move |path| {
         let Some(file) = path.metadata().ok().filter(|file| file.is_file() && file.permissions().mode() & 0o100 != 0)
         else {
             return false;
         };
-        if !sound.contains(&file.ino()) && expected.is_none_or(|expected| Sha256::of_file(path).ok() == Some(expected))
-        {
-            sound.push(file.ino());
-        }
-        sound.contains(&file.ino())
+        *verdicts
+            .entry((file.ino(), file.mtime(), file.mtime_nsec()))
+            .or_insert_with(|| expected.is_none_or(|expected| Sha256::of_file(path).ok() == Some(expected)))
     }
 }

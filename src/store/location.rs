@@ -28,10 +28,15 @@ impl Store {
             .hint(Hint::SetHome))
     }
 
-    /// The store in whose `bin` the program at `path` lies.
+    /// The store and profile in whose `bin` the program at `path` lies.
     pub fn around(path: &Path) -> Option<Self> {
         let home = path.parent().filter(|bin| bin.ends_with("bin"))?.parent()?;
-        Some(Self::at(home.into())).filter(Self::exists)
+        let profile = || {
+            let top = home.parent().filter(|profiles| profiles.ends_with(super::profiles::PROFILES))?.parent()?;
+            Some(Self::at(top.into()).with_profile(&home.file_name()?.to_str()?.parse().ok()?))
+                .filter(|store| store.has_profile() && store.exists())
+        };
+        profile().or_else(|| Some(Self::at(home.into())).filter(Self::exists))
     }
 
     /// systemd and Docker pass `~` and `$HOME` on as they are.

@@ -8,6 +8,7 @@ mod launchers;
 mod location;
 mod locking;
 mod ownership;
+mod profiles;
 mod records;
 mod removal;
 mod runtimes;
@@ -20,14 +21,6 @@ use std::time::Duration;
 
 use rustix::fs::{CWD, Mode, RenameFlags, renameat_with};
 
-pub use atomic::{Written, copy as copy_atomically, replace_with, write as write_atomically};
-pub use launchers::OWN_NAME;
-pub use location::own_path;
-pub use locking::lock_file;
-pub use records::Receipts;
-pub use removal::Pruned;
-pub use runtimes::Runtime;
-
 use crate::archive::Inventory;
 use crate::build::{Build, Record, Sound};
 use crate::cause::Cause;
@@ -36,11 +29,20 @@ use crate::error::{Error, Result};
 use crate::folder::names;
 use crate::gfx::Backend;
 use crate::hint::Hint;
+use crate::label::Label;
 use crate::process::Scratch;
 use crate::progress::Progress;
 use crate::publisher::Tag;
 use crate::text;
 use crate::workspace::{Staging, Workspace};
+
+pub use atomic::{Written, copy as copy_atomically, replace_with, write as write_atomically};
+pub use launchers::OWN_NAME;
+pub use location::own_path;
+pub use locking::lock_file;
+pub use records::Receipts;
+pub use removal::Pruned;
+pub use runtimes::Runtime;
 
 const LOCK: &str = "gfxup-store.lock";
 const CURRENT: &str = "current";
@@ -51,6 +53,8 @@ const LONGEST_WAIT: Duration = Duration::from_secs(3600);
 #[derive(Clone)]
 pub struct Store {
     home: PathBuf,
+    /// `None` is `default`.
+    profile: Option<Label>,
 }
 
 /// The right to change the store.
@@ -61,7 +65,7 @@ pub struct StoreLock {
 
 impl Store {
     fn at(home: PathBuf) -> Self {
-        Self { home }
+        Self { home, profile: None }
     }
 
     pub fn exists(&self) -> bool {
@@ -74,6 +78,11 @@ impl Store {
 
     pub fn bin(&self) -> PathBuf {
         self.home.join("bin")
+    }
+
+    /// The folder whose launchers start this profile's build.
+    pub fn launchers(&self) -> PathBuf {
+        self.desk().join("bin")
     }
 
     pub fn files(&self, id: &str) -> PathBuf {
@@ -97,13 +106,16 @@ impl Store {
         for folder in ["bin", "builds", "records", "downloads", "staging"] {
             fs_err::create_dir_all(self.home.join(folder))?;
         }
+        if self.has_profile() {
+            ["bin", "records"].iter().try_for_each(|folder| fs_err::create_dir_all(self.desk().join(folder)))?;
+        }
         let lock = StoreLock { _file: file, workspace: Workspace::new(self.home.clone()) };
         self.sweep(&lock);
         Ok(lock)
     }
 
     pub fn active_id(&self) -> Option<String> {
-        let current = self.home.join(CURRENT);
+        let current = self.desk().join(CURRENT);
         let Ok(target) = current.read_link() else { return self.id_of_copy(&current) };
         let name = target
             .file_name()?
@@ -114,7 +126,7 @@ impl Store {
 
     /// Whether `current` is a copy of the active build, as `cp -L` leaves it, and no longer a link.
     pub fn was_dereferenced(&self) -> bool {
-        !self.home.join(CURRENT).is_symlink() && self.active_id().is_some()
+        !self.desk().join(CURRENT).is_symlink() && self.active_id().is_some()
     }
 
     pub fn active(&self) -> Result<Record> {
@@ -130,24 +142,48 @@ impl Store {
     }
 
     pub fn not_installed(&self) -> Error {
-        Error::failed(Cause::NOT_INSTALLED, format!("no build is installed in `{}`", self.home.display()))
-            .hint(Hint::Install)
+        let failed = |message: String| Error::failed(Cause::NOT_INSTALLED, message);
+        match &self.profile {
+            None => failed(format!("no build is installed in `{}`", self.home.display())).hint(Hint::Install),
+            Some(name) if self.has_profile() => {
+                failed(format!("the profile `{name}` has no build")).hint(Hint::InstallInto(name.to_string()))
+            }
+            Some(name) => failed(format!("there is no profile `{name}`"))
+                .hint(Hint::ListProfiles)
+                .hint(Hint::InstallInto(name.to_string())),
+        }
     }
 
-    /// The active build first, then the others from the most recently active.
+    /// The builds that this profile keeps: the active one, then the others from the most recently active.
     pub fn ids(&self) -> Vec<String> {
-        let (active, history) = (self.active_id(), self.state().map(|state| state.history).unwrap_or_default());
-        let is_build =
-            |id: &String| ownership::is_id(id) && (self.receipt_path(id).exists() || self.record_path(id).exists());
-        let mut ids: Vec<_> = names(&self.home.join("builds")).into_iter().filter(is_build).collect();
-        ids.sort_by_key(|id| {
+        let (active, history) = (self.active_id(), self.own_state().map(|state| state.history).unwrap_or_default());
+        let noted = names(&self.desk().join("records"))
+            .into_iter()
+            .filter_map(|name| Some(name.strip_suffix(".json")?.to_owned()));
+        let mut ids: Vec<_> = noted.chain(history.clone()).chain(active.clone()).collect();
+        if self.is_sole_profile() {
+            ids.extend(names(&self.home.join("builds")));
+        }
+        ids.retain(|id| {
+            ownership::is_id(id)
+                && self.folder(id).exists()
+                && (self.receipt_path(id).exists() || self.record_path(id).exists())
+        });
+        ids.sort_by_cached_key(|id| {
             (
                 active.as_ref() != Some(id),
                 history.iter().position(|known| known == id).unwrap_or(usize::MAX),
                 std::cmp::Reverse(text::numbers(id)),
+                id.clone(),
             )
         });
+        ids.dedup();
         ids
+    }
+
+    /// When it was installed.
+    pub fn date(&self, id: &str) -> Option<std::time::SystemTime> {
+        self.receipt_path(id).metadata().ok()?.modified().ok()
     }
 
     /// Those of `ids` whose records are not damaged.
@@ -163,7 +199,8 @@ impl Store {
     }
 
     /// Flushes a proven build to disk and moves it into place beside the others.
-    pub fn commit(&self, _: &StoreLock, staging: Staging, files: Inventory, sound: &Sound) -> Result<()> {
+    pub fn commit(&self, lock: &StoreLock, staging: Staging, files: Inventory, sound: &Sound) -> Result<()> {
+        self.claim(lock, sound.record())?;
         self.write_receipt(&staging.build(), sound.record().clone(), files)?;
         rustix::fs::syncfs(File::open(staging.build())?).map_err(io::Error::from)?;
         fs_err::rename(staging.build(), self.folder(&sound.record().build.id))?;
@@ -173,7 +210,7 @@ impl Store {
     /// Makes a kept build the active one, with the choices that it carries.
     pub fn activate(&self, lock: &StoreLock, sound: &Sound) -> Result<()> {
         let (record, id) = (sound.record(), &sound.record().build.id);
-        self.write_record(record)?;
+        self.claim(lock, record)?;
         self.install_launchers(lock, "/proc/self/exe".as_ref(), &record.facts.tools)?;
         self.change_state(lock, |state| {
             state.history.retain(|known| known != id);
@@ -181,7 +218,7 @@ impl Store {
         })?;
         self.point_at(id)?;
         self.change_state(lock, |state| state.choices = Some(record.choices.clone()))?;
-        self.remove_launchers(lock, &record.facts.tools)
+        self.remove_launchers(lock)
     }
 
     /// Marks a build as in use for as long as the file stays open. `None` if it has just been removed.
@@ -193,7 +230,8 @@ impl Store {
     }
 
     fn point_at(&self, id: &str) -> Result<()> {
-        let (current, target) = (self.home.join(CURRENT), Path::new("builds").join(id));
+        let builds = if self.is_default() { "builds" } else { "../../builds" };
+        let (current, target) = (self.desk().join(CURRENT), Path::new(builds).join(id));
         if self.was_dereferenced() {
             // A link cannot be renamed over a folder, but the two can trade places.
             let bin = Scratch::inside(&self.home.join("staging"))?;

@@ -15,7 +15,7 @@ impl Store {
         let is_foreign = |name: &&str| match *name {
             // What is left of a link to a build can be mended, but only in a folder that is a store.
             CURRENT => {
-                self.active_id().is_none()
+                Self::at(self.home.clone()).active_id().is_none()
                     && !(self.exists() && self.home.join(CURRENT).is_symlink() && !self.home.join(CURRENT).exists())
             }
             _ => {

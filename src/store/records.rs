@@ -64,7 +64,23 @@ impl Store {
         Ok(if *to == receipt { Receipts::Restored } else { Receipts::Unchanged })
     }
 
+    /// Notes a proof, unless the build is only another profile's.
     pub fn write_record(&self, record: &Record) -> Result<()> {
+        let id = &record.build.id;
+        let is_own = self.record_path(id).exists() || self.is_sole_profile() || self.ids().contains(id);
+        if is_own { self.put_record(record) } else { Ok(()) }
+    }
+
+    /// Makes the build one that this profile keeps.
+    pub(super) fn claim(&self, lock: &StoreLock, record: &Record) -> Result<()> {
+        self.make_profile(lock)?;
+        if format::Record::from(record.clone()).version() > format::Version::First {
+            self.shut_out_first_release(lock)?;
+        }
+        self.put_record(record)
+    }
+
+    fn put_record(&self, record: &Record) -> Result<()> {
         let stored = format::Record::from(record.clone());
         self.write(&self.record_path(&record.build.id), &stored, stored.version())
     }
@@ -72,11 +88,11 @@ impl Store {
     /// Where a launcher takes turns with others and notes a new proof: in the store, or in a folder of this user's
     /// own if the store is read-only.
     pub fn notebook(&self) -> Option<Self> {
-        if rustix::fs::access(self.home.join("records"), rustix::fs::Access::WRITE_OK).is_ok() {
+        if rustix::fs::access(self.desk().join("records"), rustix::fs::Access::WRITE_OK).is_ok() {
             return Some(self.clone());
         }
         let user = rustix::process::geteuid().as_raw();
-        let name = format!("gfxup-{user}-{}", Sha256::of(self.home.as_os_str().as_encoded_bytes()).short());
+        let name = format!("gfxup-{user}-{}", Sha256::of(self.desk().as_os_str().as_encoded_bytes()).short());
         let places =
             [super::location::xdg("XDG_CACHE_HOME", ".cache"), Some(std::env::temp_dir()), Some("/dev/shm".into())];
         places.into_iter().flatten().map(|place| Self::at(place.join(&name))).find(|notebook| {
@@ -90,12 +106,11 @@ impl Store {
     }
 
     pub fn proof_lock(&self) -> PathBuf {
-        self.home.join("records/proof.lock")
+        self.desk().join("records/proof.lock")
     }
 
-    /// Writes the receipt into a staged build, and its spare and first record into the store.
+    /// Writes the receipt into a staged build, and its spare into the store.
     pub(super) fn write_receipt(&self, staged: &Path, record: Record, files: Inventory) -> Result<()> {
-        self.write_record(&record)?;
         let spare = self.spare_path(&record.build.id);
         let receipt = Receipt { record: record.into(), files: files.into() };
         [staged.join("receipt.json"), spare]
@@ -114,7 +129,7 @@ impl Store {
     }
 
     pub(super) fn record_path(&self, id: &str) -> PathBuf {
-        self.home.join(format!("records/{id}.json"))
+        self.desk().join(format!("records/{id}.json"))
     }
 
     pub(super) fn spare_path(&self, id: &str) -> PathBuf {

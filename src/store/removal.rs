@@ -7,8 +7,8 @@ use crate::cause::Cause;
 use crate::error::{Error, Result};
 use crate::folder::{delete, delete_where, names};
 use crate::hint::Hint;
-use crate::process::{SCRATCH_PREFIX, Scratch};
-use crate::{process, text};
+use crate::process::{self, SCRATCH_PREFIX, Scratch};
+use crate::text;
 
 #[derive(Default)]
 pub struct Pruned {
@@ -19,16 +19,19 @@ pub struct Pruned {
 enum Removal {
     Done,
     InUse,
+    /// This profile has let go of it, and another keeps it.
+    Shared,
 }
 
 impl Store {
-    /// Removes these builds, sparing any that is running.
+    /// Removes these builds, sparing any that is running or that another profile keeps.
     pub fn prune(&self, lock: &StoreLock, ids: Vec<String>) -> Result<Pruned> {
         let mut pruned = Pruned::default();
         for id in ids {
             match self.remove(lock, &id)? {
                 Removal::Done => pruned.removed.push(id),
                 Removal::InUse => pruned.in_use.push(id),
+                Removal::Shared => {}
             }
         }
         Ok(pruned)
@@ -36,6 +39,10 @@ impl Store {
 
     fn remove(&self, lock: &StoreLock, id: &str) -> Result<Removal> {
         self.change_state(lock, |state| state.history.retain(|known| known != id)).ok();
+        if self.claims().get(id).is_some_and(|keepers| keepers.iter().any(|other| other.profile != self.profile)) {
+            delete(&self.record_path(id));
+            return Ok(Removal::Shared);
+        }
         if let Ok(folder) = File::open(self.folder(id)) {
             if self.is_in_use(id, &folder) {
                 return Ok(Removal::InUse);
@@ -67,8 +74,9 @@ impl Store {
         }
     }
 
+    /// Only from the profile `default`.
     pub fn uninstall(&self, lock: StoreLock) -> Result<()> {
-        let ids = self.ids();
+        let ids: Vec<_> = self.claims().into_keys().chain(self.orphans()).collect();
         let running: Vec<_> = ids.iter().filter(|id| self.is_running(id)).collect();
         if !running.is_empty() {
             return Err(Error::needs_user(
@@ -76,6 +84,9 @@ impl Store {
                 format!("a program from build {} is still running", text::list(running)),
             )
             .hint(Hint::StopThenUninstall));
+        }
+        for profile in self.profiles().iter().skip(1) {
+            profile.remove_profile(&lock)?;
         }
         let tools = self.active().map(|active| active.facts.tools).unwrap_or_default();
         self.state()?.launchers.iter().chain(&tools).for_each(|tool| delete(&self.bin().join(tool)));
@@ -104,20 +115,17 @@ impl Store {
     /// Clears what a killed run left behind.
     pub(super) fn sweep(&self, _: &StoreLock) {
         delete_where(&self.home.join("staging"), |name| name.starts_with(SCRATCH_PREFIX));
-        for folder in [&self.home, &self.bin(), &self.runtimes_folder()] {
+        for folder in [&self.home, &self.bin(), &self.desk(), &self.launchers(), &self.runtimes_folder()] {
             delete_where(folder, |name| name.starts_with(atomic::TEMPORARY));
         }
         // The active build's record outlives its folder, as it says where to get a fresh copy.
-        let active = self.active_id();
-        let records = self.home.join("records");
-        for id in names(&records)
-            .iter()
-            .filter_map(|name| name.strip_suffix(".spare"))
-            .filter(|id| super::ownership::is_id(id))
-        {
-            if !self.folder(id).exists() && active.as_deref() != Some(id) {
-                [self.record_path(id), self.spare_path(id)].iter().for_each(|path| delete(path));
-            }
+        let actives: Vec<_> = self.profiles().iter().filter_map(Self::active_id).collect();
+        let records = self.desk().join("records");
+        for (folder, suffix) in [(&self.home.join("records"), ".spare"), (&records, ".json")] {
+            let is_gone = |id: &str| {
+                super::ownership::is_id(id) && !self.folder(id).exists() && !actives.iter().any(|active| active == id)
+            };
+            delete_where(folder, |name| name.strip_suffix(suffix).is_some_and(is_gone));
         }
         // A launcher may be writing a record, but not without this lock.
         if let Ok(_proof) = super::lock_file(&self.proof_lock(), std::time::Duration::ZERO, &|| {}) {
@@ -125,8 +133,13 @@ impl Store {
         }
     }
 
+    /// The processes of this user that have a build's files loaded.
+    pub fn processes(&self, id: &str) -> Vec<process::Occupant> {
+        process::mapping(&self.folder(id))
+    }
+
     /// A launcher's tool holds a lock, which shows across users and containers. One started directly shows in `/proc`.
     fn is_in_use(&self, id: &str, folder: &File) -> bool {
-        matches!(folder.try_lock(), Err(TryLockError::WouldBlock)) || process::is_mapped(&self.folder(id))
+        matches!(folder.try_lock(), Err(TryLockError::WouldBlock)) || !self.processes(id).is_empty()
     }
 }

@@ -97,7 +97,7 @@ impl Store {
     }
 
     pub fn is_runtime_running(&self, version: &Version) -> bool {
-        process::is_mapped(&self.runtime_folder(version))
+        !process::mapping(&self.runtime_folder(version)).is_empty()
     }
 
     pub fn remove_runtime(&self, _: &StoreLock, version: &Version) -> Result<()> {

@@ -1,24 +1,53 @@
 //! Reads and changes `state.json`.
 
-use super::{STATE, Store, StoreLock, format};
+use std::path::Path;
+
+use super::format::{self, Version};
+use super::profiles::{PROFILE_STATE, PROFILES};
+use super::{STATE, Store, StoreLock};
 use crate::choices::Choices;
 use crate::error::Result;
 use crate::state::State;
 
 impl Store {
+    /// The profile's own choices and history, with the rejections and launchers that all share.
     pub fn state(&self) -> Result<State> {
-        Ok(format::read::<format::State>(&self.home.join(STATE))?.unwrap_or_default().into())
+        let shared = read(&self.home.join(STATE))?;
+        Ok(if self.is_default() { shared } else { shared.for_profile(self.own_state()?) })
+    }
+
+    pub(super) fn own_state(&self) -> Result<State> {
+        read(&self.desk().join(if self.is_default() { STATE } else { PROFILE_STATE }))
     }
 
     pub fn change_state(&self, _: &StoreLock, change: impl FnOnce(&mut State)) -> Result<()> {
         let mut state = self.state()?;
         change(&mut state);
+        if !self.is_default() {
+            if self.has_profile() {
+                let own = format::State::from(State::default().for_profile(state.clone()));
+                self.write(&self.desk().join(PROFILE_STATE), &own, Version::Second)?;
+            }
+            state = state.for_profile(read(&self.home.join(STATE))?);
+        }
         self.write(&self.home.join(STATE), &format::State::from(state), self.version())
     }
 
     /// gfxup 0.1 reads `state.json` before it changes anything, so this keeps it from harming what it does not know.
-    fn version(&self) -> format::Version {
-        if self.runtimes_folder().exists() { format::Version::Second } else { format::Version::First }
+    pub(super) fn shut_out_first_release(&self, _: &StoreLock) -> Result<()> {
+        let path = self.home.join(STATE);
+        self.write(&path, &format::State::from(read(&path)?), Version::Second)
+    }
+
+    /// In a store that has never had another profile, every build is `default`'s, even one whose record is lost.
+    pub(super) fn is_sole_profile(&self) -> bool {
+        self.is_default() && self.version() == Version::First
+    }
+
+    fn version(&self) -> Version {
+        let holds_more =
+            self.runtimes_folder().exists() || (self.home.join(PROFILES).exists() && self.profiles().len() > 1);
+        format::version_of(&self.home.join(STATE)).max(if holds_more { Version::Second } else { Version::First })
     }
 
     /// What the user last asked of `install`. The active build carries it, so that one rename switches both.
@@ -29,4 +58,8 @@ impl Store {
             None => noted.or_else(|| Some(self.active().ok()?.choices)),
         })
     }
+}
+
+fn read(path: &Path) -> Result<State> {
+    Ok(format::read::<format::State>(path)?.unwrap_or_default().into())
 }

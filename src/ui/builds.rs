@@ -58,16 +58,6 @@ pub fn proof(proof: Proof, backend: Backend) -> &'static str {
     }
 }
 
-pub fn list(page: &mut Page, records: &[Record], active: Option<&str>) {
-    page.table(records.iter().map(|record| {
-        let state = if Some(&*record.build.id) == active { "active" } else { "kept" };
-        let failure = if record.failure.is_some() { ", failing here" } else { "" };
-        let about =
-            format!("{}, {}, proof: {}{failure}", record.build.publisher, record.plan.ordering, word(record.proof));
-        vec![state.into(), record.build.id.clone(), about]
-    }));
-}
-
 pub fn prospects(page: &mut Page, prospects: &[Prospect]) {
     for (index, prospect) in prospects.iter().enumerate() {
         let size = prospect.size.map_or("size unknown".into(), text::size);
@@ -117,4 +107,17 @@ pub fn wheel_rows(wheels: &[Wheel]) -> Vec<WheelRow> {
 
 pub fn rows(assets: &[Asset]) -> Vec<Row> {
     assets.iter().cloned().map(Row::from).collect()
+}
+
+/// The day of an RFC 3339 time.
+pub fn day(time: Option<&str>) -> String {
+    time.unwrap_or_default().chars().take(10).collect()
+}
+
+/// `object` with the fields of `more` laid over it.
+pub fn merged(mut object: Value, more: &Value) -> Value {
+    for (key, value) in more.as_object().into_iter().flatten() {
+        object[key] = value.clone();
+    }
+    object
 }

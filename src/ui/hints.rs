@@ -105,6 +105,8 @@ format!("its libraries look for `.kpack` one folder up: `gfxup install --from {f
         Hint::InstallRocm(version) => format!("`gfxup rocm install {version}` tries again"),
         Hint::ListRocm => "`gfxup rocm list` shows what is installed and what is pinned".into(),
         Hint::LeaveRocmFirst => "stop what runs on it and switch to a build that does without it, then try again".into(),
+        Hint::InstallInto(name) => format!("run `gfxup install --profile {name}`"),
+        Hint::ListProfiles => "`gfxup profile list` shows those that there are".into(),
         Hint::CheckHost => "`gfxup doctor` checks the host".into(),
     }
 }

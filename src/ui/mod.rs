@@ -6,21 +6,23 @@ pub mod diagnosis;
 pub mod environment;
 pub mod hints;
 pub mod host;
+pub mod kept;
 mod meter;
 mod page;
 mod prompt;
 
 use std::io::{IsTerminal, Write};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use console::{Style, Term};
-
-pub use page::Page;
-pub use prompt::restore_terminal;
 
 use crate::error::Error;
 use crate::hint::Hint;
 use crate::progress::{Meter, Progress, Silent, Unit};
 use crate::text;
+
+pub use page::Page;
+pub use prompt::restore_terminal;
 
 #[derive(Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Volume {
@@ -36,6 +38,23 @@ pub struct Ui {
     pub may_prompt: bool,
     /// Whether a tool writes to the same stream, so that our lines must say whose they are.
     pub is_beside_tool: bool,
+    pub held: Arc<Mutex<Option<String>>>,
+}
+
+/// Warnings that wait to see whether a quiet run has any news. Dropping it prints them.
+pub struct HeldWarnings<'a>(&'a Ui);
+
+impl HeldWarnings<'_> {
+    pub fn discard(self) {
+        self.0.held().take();
+    }
+}
+
+impl Drop for HeldWarnings<'_> {
+    fn drop(&mut self) {
+        let held = self.0.held().take();
+        self.0.tell(&held.unwrap_or_default());
+    }
 }
 
 /// `choice` is `--color`, where that is not `auto`.
@@ -86,7 +105,19 @@ impl Ui {
 
     /// Writes text that is already printable to standard error.
     pub fn tell(&self, text: &str) {
-        meter::hiding_bars(|| drop(std::io::stderr().write_all(text.as_bytes())));
+        match &mut *self.held() {
+            Some(held) => held.push_str(text),
+            None => meter::hiding_bars(|| drop(std::io::stderr().write_all(text.as_bytes()))),
+        }
+    }
+
+    pub fn hold_warnings(&self) -> HeldWarnings<'_> {
+        *self.held() = (self.volume == Volume::Quiet).then(String::new);
+        HeldWarnings(self)
+    }
+
+    fn held(&self) -> MutexGuard<'_, Option<String>> {
+        self.held.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
     fn say(&self, label: &str, style: Style, text: &str) {

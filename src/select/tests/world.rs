@@ -222,6 +222,7 @@ impl World {
             choices: self.choices.clone(),
             active: self.kept.first().cloned(),
             kept: self.kept.iter().map(|record| Kept { record: record.clone(), is_current: true }).collect(),
+            shared: Vec::new(),
             stepped_back: self.stepped_back.clone(),
             memory: Memory { host: state, rejections: self.remembered.clone() },
             accepted: self.accepted.clone(),

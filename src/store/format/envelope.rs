@@ -56,6 +56,14 @@ pub fn read<T: DeserializeOwned>(path: &Path) -> Result<Option<T>> {
     }
 }
 
+/// A file that is missing or damaged counts as the first.
+pub fn version_of(path: &Path) -> Version {
+    let envelope = std::fs::read(path).ok().and_then(|bytes| serde_json::from_slice::<Envelope>(&bytes).ok());
+    let is_second =
+        envelope.is_some_and(|envelope| envelope.schema == 2 && seal(2, &envelope.content) == envelope.sha256);
+    if is_second { Version::Second } else { Version::First }
+}
+
 fn open(bytes: &[u8]) -> Opened {
     #[derive(Deserialize)]
     struct Versioned {

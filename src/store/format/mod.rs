@@ -9,7 +9,7 @@ mod record;
 mod runtime;
 mod state;
 
-pub use envelope::{Version, is_foreign, read, render};
+pub use envelope::{Version, is_foreign, read, render, version_of};
 pub use record::{Receipt, Record};
 pub use runtime::{FirstUses, RuntimeReceipt};
 pub use state::State;

@@ -1,0 +1,41 @@
+//! `profile list` and `profile remove`.
+
+use serde_json::json;
+
+use super::{Answer, App};
+use crate::error::{Error, Result};
+use crate::hint::Hint;
+use crate::label::Label;
+use crate::store::Store;
+use crate::ui::{Page, builds};
+
+pub fn list(app: &App) -> Result<Answer> {
+    let (store, mut rows, mut cells) = (app.store()?, Vec::new(), Vec::new());
+    for profile in store.profiles() {
+        let (active, is_selected) = (profile.active_if_any()?, profile.profile() == store.profile());
+        let pin = profile.choices()?.and_then(|choices| choices.pin());
+        let title = active.as_ref().map_or("no build".into(), builds::title);
+        cells.push(vec![
+            if is_selected { "*" } else { "" }.into(),
+            profile.profile().into(),
+            pin.as_ref().map_or(title.clone(), |pin| format!("{title}, pinned to {pin}")),
+        ]);
+        rows.push(json!({"name": profile.profile(), "selected": is_selected, "build": active.map(|active| builds::json(&profile, &active)), "pin": pin, "launchers": profile.launchers()}));
+    }
+    Ok(Answer::new(Page::new().table(cells).finish(), json!({"profiles": rows})))
+}
+
+pub fn remove(app: &App, name: &Label) -> Result<Answer> {
+    let store = Store::locate()?.with_profile(name);
+    if store.is_default() {
+        return Err(Error::usage("the profile `default` cannot be removed")
+            .hint("`gfxup prune --keep 1` removes its old builds, and `gfxup self uninstall` everything"));
+    }
+    if !store.has_profile() {
+        return Err(Error::usage(format!("there is no profile `{name}`")).hint(Hint::ListProfiles));
+    }
+    let (pruned, mut page) = (store.remove_profile(&store.lock(&app.ui)?)?, Page::new());
+    page.line(format!("removed the profile {name}"));
+    pruned.in_use.iter().for_each(|id| _ = page.line(format!("build {id} is running, and is left for `gfxup prune`")));
+    Ok(Answer::new(page.finish(), json!({"changed": true, "removed": pruned.removed, "in_use": pruned.in_use})))
+}

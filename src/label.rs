@@ -1,0 +1,66 @@
+//! The name of a profile or a workload.
+
+use std::fmt;
+use std::str::FromStr;
+
+use serde::{Deserialize, Serialize};
+
+use crate::text;
+
+const LONGEST: usize = 64;
+
+/// Safe in a path, a unit file and a shell line.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(try_from = "String", into = "String")]
+pub struct Label(String);
+
+impl Label {
+    pub fn as_str(&self) -> &str {
+        &self.0
+    }
+}
+
+impl FromStr for Label {
+    type Err = String;
+
+    fn from_str(given: &str) -> Result<Self, String> {
+        let name = given.trim().to_ascii_lowercase();
+        if text::is_plain_name(&name) && name.len() <= LONGEST && !name.contains('+') {
+            return Ok(Self(name));
+        }
+        Err(format!("a name has 1 to {LONGEST} letters, digits, `.`, `_` and `-`, and starts with a letter or a digit"))
+    }
+}
+
+impl TryFrom<String> for Label {
+    type Error = String;
+
+    fn try_from(name: String) -> Result<Self, String> {
+        name.parse()
+    }
+}
+
+impl From<Label> for String {
+    fn from(name: Label) -> Self {
+        name.0
+    }
+}
+
+impl fmt::Display for Label {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(&self.0)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_name_cannot_leave_its_folder_or_pass_for_a_flag() {
+        for bad in ["", ".", "..", "../x", "a/b", "-x", "+x", "a b", "é", &"x".repeat(65)] {
+            assert!(bad.parse::<Label>().is_err(), "{bad}");
+        }
+        assert_eq!(" Qwen3.5_vk-2".parse::<Label>().unwrap().as_str(), "qwen3.5_vk-2");
+    }
+}

@@ -1,0 +1,105 @@
+//! Profiles. Each has its own active build, choices and proofs, and a claim on every build that it holds a record of.
+
+use std::collections::BTreeMap;
+use std::path::PathBuf;
+
+use super::{CURRENT, Pruned, Store, StoreLock, format, ownership};
+use crate::build::Record;
+use crate::cause::Cause;
+use crate::error::{Error, Result};
+use crate::folder::{delete, names};
+use crate::hint::Hint;
+use crate::label::Label;
+
+pub(super) const PROFILES: &str = "profiles";
+/// A named profile's share of `state.json`.
+pub(super) const PROFILE_STATE: &str = "gfxup-profile.json";
+const DEFAULT: &str = "default";
+
+impl Store {
+    /// The same store, seen from another profile.
+    #[must_use]
+    pub fn with_profile(&self, name: &Label) -> Self {
+        Self { home: self.home.clone(), profile: Some(name.clone()).filter(|name| name.as_str() != DEFAULT) }
+    }
+
+    pub fn profile(&self) -> &str {
+        self.profile.as_ref().map_or(DEFAULT, Label::as_str)
+    }
+
+    pub fn is_default(&self) -> bool {
+        self.profile.is_none()
+    }
+
+    pub fn has_profile(&self) -> bool {
+        self.is_default() || self.desk().join(PROFILE_STATE).exists() || self.active_id().is_some()
+    }
+
+    /// `default` first, whether or not it holds anything.
+    pub fn profiles(&self) -> Vec<Self> {
+        let folders = names(&self.home.join(PROFILES));
+        let labels = folders.iter().filter_map(|name| name.parse().ok().filter(|label: &Label| label.as_str() == name));
+        let named =
+            labels.map(|name| self.with_profile(&name)).filter(|store| !store.is_default() && store.has_profile());
+        std::iter::once(Self::at(self.home.clone())).chain(named).collect()
+    }
+
+    /// For each build, the profiles that keep it.
+    pub fn claims(&self) -> BTreeMap<String, Vec<Self>> {
+        let mut claims = BTreeMap::<_, Vec<_>>::new();
+        for profile in self.profiles() {
+            profile.ids().into_iter().for_each(|id| claims.entry(id).or_default().push(profile.clone()));
+        }
+        claims
+    }
+
+    /// The builds that only other profiles keep, each as the first of them knows it.
+    pub fn shared(&self) -> Result<Vec<Record>> {
+        let others =
+            self.claims().into_iter().filter(|(_, keepers)| keepers.iter().all(|other| other.profile != self.profile));
+        others.filter_map(|(id, keepers)| keepers[0].record_if_any(&id).transpose()).collect()
+    }
+
+    /// Builds that were still running when their last profile was removed.
+    pub fn orphans(&self) -> Vec<String> {
+        let claims = self.claims();
+        let is_orphan =
+            |id: &String| ownership::is_id(id) && self.receipt_path(id).exists() && !claims.contains_key(id);
+        names(&self.home.join("builds")).into_iter().filter(is_orphan).collect()
+    }
+
+    /// The active build of each profile that has one.
+    pub fn actives(&self) -> Result<Vec<Record>> {
+        self.profiles().iter().filter_map(|profile| profile.active_if_any().transpose()).collect()
+    }
+
+    /// Where the profile's own files are. Those of `default` are at the top.
+    pub(super) fn desk(&self) -> PathBuf {
+        self.profile.as_ref().map_or(self.home.clone(), |name| self.home.join(PROFILES).join(name.as_str()))
+    }
+
+    pub(super) fn make_profile(&self, lock: &StoreLock) -> Result<()> {
+        if !self.has_profile() {
+            if names(&self.desk()).iter().any(|name| !name.starts_with(super::atomic::TEMPORARY)) {
+                let message = format!("`{}` is not gfxup's, and the profile needs that name", self.desk().display());
+                return Err(Error::needs_user(Cause::FILESYSTEM, message).hint(Hint::MoveAway));
+            }
+            self.shut_out_first_release(lock)?;
+            fs_err::create_dir_all(self.desk())?;
+            self.write(&self.desk().join(PROFILE_STATE), &format::State::default(), format::Version::Second)?;
+        }
+        Ok(["bin", "records"].iter().try_for_each(|folder| fs_err::create_dir_all(self.desk().join(folder)))?)
+    }
+
+    /// Removes a named profile, and the builds that no other keeps. Killed halfway, it can be run again.
+    pub fn remove_profile(&self, lock: &StoreLock) -> Result<Pruned> {
+        let (ids, desk) = (self.ids(), self.desk());
+        delete(&desk.join(CURRENT));
+        let pruned = self.prune(lock, ids)?;
+        ["bin", "records", PROFILE_STATE].iter().for_each(|name| delete(&desk.join(name)));
+        // Each stays if anything that is not ours is left in it.
+        let _ = std::fs::remove_dir(desk).and_then(|()| std::fs::remove_dir(self.home.join(PROFILES)));
+        Self::at(self.home.clone()).remove_launchers(lock)?;
+        Ok(pruned)
+    }
+}

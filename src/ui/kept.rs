@@ -1,0 +1,65 @@
+//! A row of `list`.
+
+use serde_json::{Value, json};
+
+use super::builds;
+use super::page::word;
+use crate::build::Record;
+use crate::store::Store;
+use crate::text;
+
+pub struct Kept {
+    record: Record,
+    is_active: bool,
+    date: Option<String>,
+    size: Option<u64>,
+    profiles: Vec<String>,
+    active_in: Vec<String>,
+}
+
+impl Kept {
+    /// `keepers` are the profiles that keep the build.
+    pub fn new(store: &Store, record: Record, keepers: &[Store]) -> Self {
+        let id = &record.build.id;
+        let is_active = |profile: &&Store| profile.active_id().as_ref() == Some(id);
+        Self {
+            is_active: is_active(&store),
+            date: store
+                .date(id)
+                .filter(|time| *time > std::time::UNIX_EPOCH)
+                .map(|time| humantime::format_rfc3339_seconds(time).to_string()),
+            size: store.inventory(id).ok().flatten().map(|files| files.size()),
+            profiles: keepers.iter().map(|keeper| keeper.profile().into()).collect(),
+            active_in: keepers.iter().filter(is_active).map(|keeper| keeper.profile().into()).collect(),
+            record,
+        }
+    }
+
+    pub fn cells(&self) -> Vec<String> {
+        let Record { build, plan, proof, failure, flaws, choices, .. } = &self.record;
+        let profiles = self
+            .profiles
+            .iter()
+            .map(|name| if self.active_in.contains(name) { name.clone() } else { format!("({name})") });
+        let flaws = flaws.as_ref().filter(|flaws| !flaws.is_empty());
+        let remarks = [
+            Some(format!("{}, {}, proof: {}", build.publisher, plan.ordering, word(proof))),
+            choices.pin().map(|pin| format!("pinned to {pin}")),
+            flaws.map(|flaws| format!("flaws: {}", text::list(flaws.iter().map(|flaw| &flaw.case)))),
+            failure.as_ref().map(|_| "failing here".into()),
+        ];
+        vec![
+            if self.is_active { "active" } else { "kept" }.into(),
+            build.id.clone(),
+            builds::day(self.date.as_deref()),
+            self.size.map(text::size).unwrap_or_default(),
+            text::first_few(&profiles.collect::<Vec<_>>(), " "),
+            text::list(remarks.iter().flatten()),
+        ]
+    }
+
+    pub fn json(&self, store: &Store) -> Value {
+        let own = json!({"active": self.is_active, "date": self.date, "size": self.size, "profiles": self.profiles, "active_in": self.active_in, "pin": self.record.choices.pin()});
+        builds::merged(builds::json(store, &self.record), &own)
+    }
+}
