@@ -1,12 +1,10 @@
 //! A build that might be taken, and the words for why it was not.
 
-use std::path::PathBuf;
-
 use serde::Serialize;
 
 use crate::build::{Origin, Record};
 use crate::cause::Cause;
-use crate::choices::SourceChoice;
+use crate::choices::{Provider, SourceChoice};
 use crate::digest::Sha256;
 use crate::gfx::Backend;
 use crate::publisher::{Asset, Kind, LOCAL, Tag};
@@ -32,8 +30,8 @@ pub enum Supply {
     Kept(Box<Record>),
     /// A prebuilt, or a release's source.
     Published(Asset),
-    /// The user's archive or folder.
-    Adopted(PathBuf),
+    /// The user's archive, folder or address.
+    Adopted(Provider),
     /// The user's own tree, source archive or git ref.
     OwnSource(SourceChoice),
 }

@@ -3,6 +3,7 @@
 use std::path::PathBuf;
 
 use crate::checks::{Goal, Proof};
+use crate::digest::Sha256;
 use crate::gfx::{Backend, Gfx};
 use crate::host::{GpuChoice, Host};
 use crate::publisher::{Asset, Tag, Wheel};
@@ -31,6 +32,8 @@ pub enum Provider {
     Publisher(String),
     /// An archive or a folder.
     Path(PathBuf),
+    /// An archive on the web, with the hash that it must have.
+    Address(String, Sha256),
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -58,6 +61,7 @@ impl Choices {
     /// The user's own archive, folder or source tree, which no publisher is asked about.
     pub fn own_files(&self) -> Option<String> {
         match (&self.from, &self.source) {
+            (Some(Provider::Address(url, _)), _) => Some(without_login(url)),
             (Some(Provider::Path(path)), _) | (_, SourceChoice::Path(path)) => Some(path.display().to_string()),
             _ => None,
         }
@@ -102,19 +106,30 @@ impl Choices {
         self.from.is_none() || self.publisher() == Some(name)
     }
 
-    /// The form that may be written down: a git address loses its login.
+    /// The form that may be written down: an address loses its login.
     pub fn without_secrets(&self) -> Self {
         let mut choices = self.clone();
-        if let SourceChoice::Git { url, .. } = &mut choices.source
-            && let Ok(mut parsed) = crate::fetch::Url::parse(url)
-        {
-            // Over SSH the user's name is no secret, and is needed.
-            if parsed.scheme().starts_with("http") {
-                *url = crate::fetch::Location::Web(parsed).to_string();
-            } else if parsed.password().is_some() && parsed.set_password(None).is_ok() {
-                *url = parsed.into();
-            }
+        if let SourceChoice::Git { url, .. } = &mut choices.source {
+            *url = without_login(url);
+        }
+        if let Some(Provider::Address(url, _)) = &mut choices.from {
+            *url = without_login(url);
         }
         choices
+    }
+
+    /// The user's own build, as opposed to a publisher's.
+    pub fn adopted(&self) -> Option<&Provider> {
+        self.from.as_ref().filter(|from| !matches!(from, Provider::Publisher(_)))
+    }
+}
+
+fn without_login(url: &str) -> String {
+    let Ok(mut parsed) = crate::fetch::Url::parse(url) else { return url.into() };
+    match parsed.scheme().to_owned().as_str() {
+        "http" | "https" => crate::fetch::Location::Web(parsed).to_string(),
+        // Over SSH the user's name is no secret, and is needed.
+        _ if parsed.password().is_some() && parsed.set_password(None).is_ok() => parsed.into(),
+        _ => url.into(),
     }
 }

@@ -11,6 +11,7 @@ pub enum Hint {
     Worded(String),
 
     // The store and its builds
+    CorrectConfig,
     ListProfiles,
     InstallInto(String),
     LeaveRocmFirst,
@@ -46,6 +47,7 @@ pub enum Hint {
     CorrectLine,
 
     // Verdicts
+    CheckOrAdopt(PathBuf),
     UnpackNested,
     NestBundle(PathBuf),
     Accept(Cause),
@@ -65,7 +67,7 @@ pub enum Hint {
     ChooseFamily,
     UpdateOnceOnline,
     ShowOffers,
-    WholeTag,
+    ListReleases,
     NameOwnSource,
     AddTargetToLock,
     RewriteLock,

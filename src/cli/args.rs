@@ -83,6 +83,8 @@ pub enum Command {
         #[arg(long, value_name = "N", allow_negative_numbers = true, value_parser = values::ending)]
         exit_code: Option<crate::process::Ending>,
     },
+    /// Show what is published for this machine, newest first
+    Releases(Releases),
     /// Show the kept builds
     List,
     /// Make a kept build the active one
@@ -223,10 +225,11 @@ pub struct Hardware {
 
 #[derive(Args)]
 pub struct Release {
-    /// unsloth, lemonade, lemonade-llama, ggml-org, conda-forge or packed; for install, also an archive or a folder
+    /// unsloth, lemonade, lemonade-llama, ggml-org, conda-forge, packed or github:OWNER/REPO; for install, also an archive, a
+    /// folder or an address
     #[arg(long, value_name = "PUBLISHER")]
     pub from: Option<OsString>,
-    /// This release and no other
+    /// This release and no other: a tag, a build number, or `latest`, which pins nothing
     #[arg(long)]
     pub tag: Option<Tag>,
     #[command(flatten)]
@@ -251,6 +254,9 @@ pub struct Install {
     pub release: Release,
     #[command(flatten)]
     pub demands: Demands,
+    /// The SHA-256 of the archive that --from names
+    #[arg(long, value_name = "HASH", requires = "from")]
+    pub sha256: Option<Sha256>,
     /// How far the build must be proven: static, start or inference
     #[arg(long, default_value = "inference", value_parser = values::proof)]
     pub proof: Proof,
@@ -328,6 +334,20 @@ pub struct Verify {
     /// Your llama-server flags for that model
     #[arg(last = true, requires = "model", value_name = "ARGS")]
     pub flags: Vec<OsString>,
+}
+
+#[derive(Args)]
+pub struct Releases {
+    /// Only this publisher, or github:OWNER/REPO
+    #[arg(long, value_name = "PUBLISHER")]
+    pub from: Option<OsString>,
+    /// How many builds to show
+    #[arg(long, value_name = "N", value_parser = values::count, default_value = "20")]
+    pub limit: NonZeroUsize,
+    #[command(flatten)]
+    pub hardware: Hardware,
+    #[command(flatten)]
+    pub source: Source,
 }
 
 #[derive(Args)]

@@ -14,7 +14,7 @@ use crate::fetch::Location;
 use crate::gfx::Backend;
 use crate::hint::Hint;
 use crate::ops::fleet::{self, Mirror, Picker};
-use crate::ops::rocm;
+use crate::ops::{releases, rocm};
 use crate::process::Scratch;
 use crate::progress::Progress;
 use crate::publisher::pinned::{self, Pinned};
@@ -24,11 +24,12 @@ use crate::ui::{Page, builds};
 
 pub fn mirror(app: &App, args: &args::Mirror) -> Result<Answer> {
     let store = app.store()?;
-    let (host, mut choices) = (store.host()?, choices(&args.release, &args.hardware)?);
+    let (host, mut choices) = (store.host()?, choices(app, &args.release, &args.hardware)?);
     let locked = args.locked.as_deref().map(settings::lock_file).transpose()?;
     // `GFXUP_MIRROR` may well name the very folder that is being refreshed.
     let is_itself = |upstream: &Location| matches!(upstream, Location::File(path) if path.canonicalize().ok() == args.folder.canonicalize().ok());
     let catalog = app.catalog(args.release.source.location(None)?.filter(|upstream| !is_itself(upstream)))?;
+    choices.tag = releases::resolve_tag(&store, &catalog, &choices, &app.ui);
     let mut mirror = Mirror::open(&args.folder, &app.ui)?;
     if choices.gfx.is_empty() {
         let held = mirror
@@ -86,9 +87,10 @@ pub fn mirror(app: &App, args: &args::Mirror) -> Result<Answer> {
 
 pub fn lock(app: &App, args: &args::Lock) -> Result<Answer> {
     let store = app.store()?;
-    let (host, mut choices) = (store.host()?, choices(&args.release, &args.hardware)?);
+    let (host, mut choices) = (store.host()?, choices(app, &args.release, &args.hardware)?);
     let (active, remembered) = (store.active().ok(), store.choices()?.unwrap_or_default());
     let catalog = app.catalog(args.release.source.location(remembered.mirror.as_deref())?)?;
+    choices.tag = releases::resolve_tag(&store, &catalog, &choices, &app.ui);
     // Where ROCm lost to Vulkan here, a lock for this machine must not bring it back.
     if choices.gfx.is_empty() && active.as_ref().is_none_or(|active| active.plan.backend == Backend::Rocm) {
         choices.gfx = remembered.goal(&host, Backend::Rocm).targets;
@@ -151,8 +153,8 @@ fn require_hashes(named: &[semver::Version], found: &[Wheel], choices: &Choices)
     })
 }
 
-fn choices(release: &Release, hardware: &Hardware) -> Result<Choices> {
-    let choices = release.choices(hardware)?;
+fn choices(app: &App, release: &Release, hardware: &Hardware) -> Result<Choices> {
+    let choices = release.choices(hardware, None, &app.config()?)?;
     match &choices.from {
         Some(Provider::Path(_)) => Err(Error::usage("here `--from` takes a publisher, not a path")
             .hint("install that build, then `gfxup pack --mirror DIR`")),

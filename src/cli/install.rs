@@ -7,11 +7,12 @@ use super::{Answer, App, settings};
 use crate::build::Record;
 use crate::cause::Cause;
 use crate::choices::{Choices, Provider, SourceChoice};
+use crate::config::Config;
 use crate::environment::{self, Inherited};
 use crate::error::{Error, Result};
 use crate::host::Host;
 use crate::manifests::reports;
-use crate::ops::{self, Consent, Context, Downloads, Rehash, Retry, Story, checkup, preview};
+use crate::ops::{self, Consent, Context, Downloads, Rehash, Retry, Story, checkup, preview, releases};
 use crate::progress::Progress;
 use crate::publisher::Catalog;
 use crate::select;
@@ -21,8 +22,9 @@ use crate::ui::{Page, builds, checks};
 pub fn install(app: &App, args: &Install) -> Result<Answer> {
     let store = app.store()?;
     let host = store.host()?;
-    let choices = choices(args, &host)?;
+    let mut choices = choices(args, &host, &app.config()?)?;
     let catalog = app.catalog(args.release.source.location(None)?)?;
+    choices.tag = releases::resolve_tag(&store, &catalog, &choices, &app.ui);
     let context = context(app, &store, &catalog, if args.retry_rejected { Retry::Always } else { Retry::Never });
     if args.dry_run {
         return dry_run(app, &context, &host, &choices);
@@ -86,7 +88,7 @@ pub fn context<'a>(app: &'a App, store: &'a Store, catalog: &'a Catalog, retry: 
     }
 }
 
-fn choices(args: &Install, host: &Host) -> Result<Choices> {
+fn choices(args: &Install, host: &Host, config: &Config) -> Result<Choices> {
     let locked = args.locked.as_deref().map(settings::lock_file).transpose()?;
     let choices = Choices {
         gpus: host.topology.pin(&args.demands.gpu)?,
@@ -101,11 +103,11 @@ fn choices(args: &Install, host: &Host) -> Result<Choices> {
         jobs: args.jobs.map(usize::from),
         locked_wheels: locked.as_ref().map(|locked| locked.wheels.clone()).unwrap_or_default(),
         locked: locked.map(|locked| locked.assets),
-        ..args.release.choices(&args.hardware)?
+        ..args.release.choices(&args.hardware, args.sha256, config)?
     };
     let has_own_source = matches!(choices.source, SourceChoice::Path(_) | SourceChoice::Git { .. });
     match &choices.from {
-        Some(Provider::Path(_)) if args.compile.is_some() || choices.tag.is_some() => {
+        Some(Provider::Path(_) | Provider::Address(..)) if args.compile.is_some() || choices.tag.is_some() => {
             Err(Error::usage("`--from` with a path adopts that build, so `--source` and `--tag` do not apply")
                 .hint("to compile a tree, use `--source PATH` alone"))
         }

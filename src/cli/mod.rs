@@ -7,6 +7,7 @@ mod host;
 mod install;
 mod itself;
 mod profiles;
+mod releases;
 mod rocm;
 mod run;
 mod settings;
@@ -19,6 +20,7 @@ use std::process::ExitCode;
 use clap::{ColorChoice, CommandFactory, Parser};
 use serde_json::{Value, json};
 
+use crate::config::Config;
 use crate::error::{Blame, Error, Result};
 use crate::fetch::{Location, Network};
 use crate::hint::Hint;
@@ -83,6 +85,7 @@ pub fn main() -> ExitCode {
         Command::Doctor(args) => host::doctor(&app, &args),
         Command::Run { command } => return run::run(&app, &command),
         Command::Explain { log, exit_code } => run::explain(log.as_deref(), exit_code),
+        Command::Releases(args) => releases::releases(&app, &args),
         Command::List => builds::list(&app),
         Command::Use { build } => builds::choose(&app, &build),
         Command::Rollback => builds::rollback(&app),
@@ -166,7 +169,11 @@ impl App {
                 "`{mirror}` is plain http, so its index could be altered on the way; `--locked` or https prevents that"
             ));
         }
-        Catalog::new(mirror, self.network())
+        Catalog::new(mirror, self.network(), self.config()?.publishers)
+    }
+
+    fn config(&self) -> Result<Config> {
+        Config::read(self.store()?.home())
     }
 
     fn network(&self) -> Network {

@@ -5,8 +5,11 @@ use std::path::{Path, PathBuf};
 
 use super::args::{Hardware, Release, Source};
 use crate::choices::{Choices, Provider, SourceChoice};
+use crate::config::Config;
+use crate::digest::Sha256;
 use crate::error::{Error, Result};
 use crate::fetch::Location;
+use crate::manifests::publishers::{FORK, Publisher};
 use crate::publisher::{self, pinned};
 use crate::text;
 
@@ -36,6 +39,9 @@ pub fn lock_file(path: &Path) -> Result<pinned::Pinned> {
 
 pub fn source(value: Option<&str>) -> Result<SourceChoice> {
     let Some(value) = value else { return Ok(SourceChoice::Release) };
+    if let Some((url, number)) = pull_request(value) {
+        return Ok(SourceChoice::Git { url: url.into(), reference: Some(format!("refs/pull/{number}/head")) });
+    }
     let (place, reference) =
         value.rsplit_once('#').map_or((value, None), |(place, reference)| (place, Some(reference)));
     let reference = reference.filter(|reference| !reference.is_empty()).map(str::to_owned);
@@ -53,13 +59,38 @@ pub fn source(value: Option<&str>) -> Result<SourceChoice> {
     }
 }
 
-fn provider(value: &OsStr) -> Result<Provider> {
-    let names = publisher::names();
-    match names.iter().find(|name| value.eq_ignore_ascii_case(name)) {
-        Some(name) => Ok(Provider::Publisher((*name).into())),
-        None if Path::new(value).exists() => existing(value.as_ref(), "the build").map(Provider::Path),
-        None => Err(Error::usage(format!("`{}` is neither a publisher nor a file or folder", value.display()))
-            .hint(format!("give a path, or one of {}", text::list(names)))),
+/// The repository and the number in an address such as `https://github.com/OWNER/REPO/pull/123/files`.
+fn pull_request(url: &str) -> Option<(&str, u64)> {
+    let (repository, rest) =
+        url.split(['#', '?']).next()?.rsplit_once("/pull/").filter(|(repository, _)| repository.contains("://"))?;
+    Some((repository, rest.split(['/', '.']).next()?.parse().ok()?))
+}
+
+pub fn provider(value: &OsStr, sha256: Option<Sha256>, config: &Config) -> Result<Provider> {
+    let mut names = publisher::names();
+    names.extend(config.publishers.iter().map(|publisher| publisher.name.as_str()));
+    let given = value.to_string_lossy();
+    let repo =
+        given.split_at_checked(FORK.len()).filter(|(start, _)| start.eq_ignore_ascii_case(FORK)).map(|(_, repo)| repo);
+    match (names.iter().find(|name| value.eq_ignore_ascii_case(name)), sha256) {
+        (_, Some(sha256)) if given.contains("://") => {
+            Location::parse(&given, "--from").map(|_| Provider::Address(given.trim().into(), sha256))
+        }
+        (_, Some(sha256)) if Path::new(value).is_file() => {
+            Ok(Provider::Address(existing(value.as_ref(), "the archive")?.to_string_lossy().into(), sha256))
+        }
+        (_, Some(_)) => Err(Error::usage("`--sha256` goes with an archive or its address in `--from`")),
+        (Some(name), _) => Ok(Provider::Publisher((*name).into())),
+        _ if Path::new(value).exists() => existing(value.as_ref(), "the build").map(Provider::Path),
+        _ if given.contains("://") => Err(Error::usage("an archive's address needs its hash")
+            .hint("add `--sha256 HASH`; for a fork's releases, use `--from github:OWNER/REPO`")),
+        _ => repo
+            .and_then(|repo| Publisher::fork(&format!("{FORK}{repo}")))
+            .map(|fork| Provider::Publisher(fork.name))
+            .ok_or_else(|| {
+                Error::usage(format!("`{}` is neither a publisher nor a file or folder", text::excerpt(&given)))
+                    .hint(format!("give a path, `{FORK}OWNER/REPO`, or one of {}", text::list(&names)))
+            }),
     }
 }
 
@@ -72,12 +103,12 @@ impl Source {
 }
 
 impl Release {
-    pub fn choices(&self, hardware: &Hardware) -> Result<Choices> {
+    pub fn choices(&self, hardware: &Hardware, sha256: Option<Sha256>, config: &Config) -> Result<Choices> {
         Ok(Choices {
             backend: hardware.backend.named(),
             gfx: hardware.targets(),
-            from: self.from.as_deref().map(provider).transpose()?,
-            tag: self.tag.clone(),
+            from: self.from.as_deref().map(|from| provider(from, sha256, config)).transpose()?,
+            tag: self.tag.clone().filter(|tag| tag.as_str() != "latest"),
             mirror: self.source.location(None)?.map(|mirror| mirror.to_string()),
             ..Choices::default()
         })

@@ -35,6 +35,10 @@ impl Parcel {
         Ok(Self { name: asset.name.clone(), location: catalog.locate(asset)?, sha256, size: asset.size, room_factor })
     }
 
+    pub fn at(name: String, location: Location, sha256: Sha256) -> Self {
+        Self { name, location, sha256: Some(sha256), size: None, room_factor: ROOM_FOR_OTHERS }
+    }
+
     pub fn of_wheel(wheel: &Wheel, catalog: &Catalog) -> Result<Self> {
         let (name, location) = (wheel.name(), catalog.locate_wheel(wheel)?);
         Ok(Self { name, location, sha256: wheel.sha256, size: wheel.size, room_factor: ROOM_FOR_ROCM })

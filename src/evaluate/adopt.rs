@@ -1,15 +1,19 @@
-//! `install --from ARCHIVE|DIR`.
+//! `install --from ARCHIVE|DIR|URL`.
 
 use std::path::Path;
 
 use super::obtain::{Obtained, Supplier};
-use crate::archive;
+use super::{Acquirer, Grounds, Parcel};
+use crate::archive::{self, Inventory};
 use crate::candidate::Candidate;
 use crate::cause::Cause;
 use crate::checks::{Check, Layout, Name, Parts, Status};
+use crate::digest::Sha256;
 use crate::error::{Error, Result};
+use crate::fetch::Location;
 use crate::gfx::Backend;
 use crate::hint::Hint;
+use crate::workspace::Staging;
 
 pub fn adopt(supplier: &Supplier, candidate: &Candidate, path: &Path) -> Result<Obtained> {
     let (staging, name) = (supplier.workspace.stage()?, &candidate.name);
@@ -29,6 +33,36 @@ pub fn adopt(supplier: &Supplier, candidate: &Candidate, path: &Path) -> Result<
     }
     .map_err(|error| error.about(name))?;
 
+    let checksum =
+        Check::new(Name::Checksum, Status::Skipped, format!("no published hash to compare with; it is {identity}"));
+    identify(supplier, candidate, staging, (identity, files), checksum)
+}
+
+pub fn fetch(supplier: &Supplier, candidate: &Candidate, url: &str, sha256: Sha256) -> Result<Obtained> {
+    let (staging, parcel) =
+        (supplier.workspace.stage()?, Parcel::at(candidate.name.clone(), Location::parse(url, "--from")?, sha256));
+    let acquirer =
+        Acquirer { catalog: supplier.catalog, progress: supplier.progress, downloads: &supplier.workspace.downloads() };
+    match acquirer.unpack(&parcel, &staging.files()) {
+        Ok(unpacked) => identify(
+            supplier,
+            candidate,
+            staging,
+            (sha256, unpacked.inventory),
+            Check::ok(Name::Checksum, "it has the given SHA-256"),
+        ),
+        Err(error) => Ok(Obtained::Refused(candidate.clone(), Grounds::of(error)?)),
+    }
+}
+
+fn identify(
+    supplier: &Supplier,
+    candidate: &Candidate,
+    staging: Staging,
+    (identity, files): (Sha256, Inventory),
+    checksum: Check,
+) -> Result<Obtained> {
+    let name = &candidate.name;
     let has = Layout::unpacked(&staging.files(), name)?.backends;
     let is_usable =
         |backend: &&Backend| has.contains(backend) || **backend == Backend::Cpu || supplier.choices.backend.is_some();
@@ -40,8 +74,6 @@ pub fn adopt(supplier: &Supplier, candidate: &Candidate, path: &Path) -> Result<
     if candidate.identity.is_none() && (supplier.is_known)(&identified) {
         return Ok(Obtained::Known(identified));
     }
-    let checksum =
-        Check::new(Name::Checksum, Status::Skipped, format!("no published hash to compare with; it is {identity}"));
     Obtained::staged(identified, staging, Ok(files), checksum)
 }
 

@@ -35,9 +35,12 @@ pub fn compile(supplier: &Supplier, candidate: &Candidate) -> Result<Obtained> {
         if supplier.catalog.client.is_offline && !url.starts_with("file://") {
             return Err(Failure::Offline(candidate.name.clone()).into());
         }
+        let pull_request = reference.as_deref().and_then(|name| name.strip_prefix("refs/pull/")?.strip_suffix("/head"));
+        let url = &pull_request.map_or(url.clone(), |_| supplier.catalog.repository(url));
         let commit = source::checkout(url, reference.as_deref(), &workspace.workshop(place)?.join("tree"))?;
         (identified.identity, identified.commit) = (Some(identity(&commit)), Some(commit));
-        identified.tag = reference.as_ref().and_then(|reference| reference.parse().ok());
+        identified.tag =
+            pull_request.map(|number| format!("pr-{number}")).or(reference.clone()).and_then(|name| name.parse().ok());
     }
     // A tree may have been edited since, so only what has a hash or a commit is known to be the same.
     if candidate.identity.is_none()

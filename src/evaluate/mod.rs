@@ -17,6 +17,7 @@ pub use runtime::assemble;
 pub use verdict::{Grounds, Verdict};
 
 use crate::candidate::{Candidate, Supply};
+use crate::choices::Provider;
 use crate::error::Result;
 use crate::publisher::Kind;
 
@@ -24,7 +25,8 @@ use crate::publisher::Kind;
 pub fn obtain(supplier: &Supplier, candidate: &Candidate) -> Result<Obtained> {
     match &candidate.supply {
         Supply::Published(asset) if asset.kind != Kind::Source => supplier.prebuilt(candidate, asset),
-        Supply::Adopted(path) => adopt::adopt(supplier, candidate, path),
+        Supply::Adopted(Provider::Path(path)) => adopt::adopt(supplier, candidate, path),
+        Supply::Adopted(Provider::Address(url, sha256)) => adopt::fetch(supplier, candidate, url, *sha256),
         _ => compile::compile(supplier, candidate),
     }
 }

@@ -75,6 +75,10 @@ fn lists(ranges: &[String], id: u16) -> bool {
     })
 }
 
+pub fn all() -> Vec<Gfx> {
+    TARGETS.target.iter().map(|target| target.gfx).collect()
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;

@@ -28,7 +28,7 @@ pub fn nothing_passed(run: &Run) -> Error {
             let (what, place, hint) = match choices {
                 Choices { locked: Some(_), .. } => ("build", "the lock file", Hint::AddTargetToLock),
                 Choices { source: SourceChoice::Release, .. } => ("source archive", published, Hint::NameOwnSource),
-                Choices { tag: Some(_), .. } => ("build", published, Hint::WholeTag),
+                Choices { tag: Some(_), .. } => ("build", published, Hint::ListReleases),
                 _ => ("build", published, Hint::ShowOffers),
             };
             let message = format!("there is no {what}{wanted} for {machine} in reach from {place}");

@@ -1,11 +1,12 @@
 //! Has one candidate judged, and writes down what that showed.
 
-use super::packages::Offer;
+use super::packages::{self, Offer};
 use super::run::{Rehash, Run};
-use super::{packages, rescue, situation};
+use super::{rescue, situation};
 use crate::build::{self, Failure, Record, Sound};
 use crate::candidate::{Candidate, Lasting, Rejection, Supply};
 use crate::checks::{AGREEMENT, Check, Goal, Layout, Name, Proven, Status};
+use crate::choices::Provider;
 use crate::error::{Blame, Error, Result};
 use crate::evaluate::{self, Files, Grounds, Obtained, Role, Supplier, Trial, Verdict, Witness};
 use crate::hint::Hint;
@@ -193,7 +194,7 @@ fn reject(run: &mut Run, aim: Aim, candidate: &Candidate, grounds: Grounds) -> R
 /// A download that failed, or the folder of an adopted build that is no longer there, is left to `select`.
 fn out_of_reach(run: &mut Run, situation: &Situation, candidate: &Candidate, error: Error) -> Result<Attempt> {
     match &candidate.supply {
-        Supply::Adopted(path) if situation.aim == Aim::Repair && !path.exists() => {}
+        Supply::Adopted(Provider::Path(path)) if situation.aim == Aim::Repair && !path.exists() => {}
         _ if error.blame == Blame::Network => {
             run.story.outages.insert(0, Gap { publisher: candidate.publisher.clone(), error });
         }

@@ -5,6 +5,7 @@ use std::path::PathBuf;
 use crate::build::Record;
 use crate::cause::Cause;
 use crate::checks::{self, Proof, SERVER};
+use crate::config::Config;
 use crate::diagnose::doctor::{Finding, Severity};
 use crate::error::Error;
 use crate::hint::Hint;
@@ -42,6 +43,20 @@ pub fn examine(store: &Store, host: &Host) -> Vec<Finding> {
         Err(error) => {
             findings.push(of_error(if store.active_id().is_some() { Severity::Fault } else { Severity::Note }, error))
         }
+    }
+    if store.active_id().is_none() {
+        let found = super::neighbours::find(host).into_iter();
+        findings.extend(found.map(|folder| {
+            Finding::new(
+                Severity::Note,
+                Cause::UNPROVEN,
+                format!("the llama.cpp in `{}` is not gfxup's", folder.display()),
+                Hint::CheckOrAdopt(folder),
+            )
+        }));
+    }
+    if let Err(error) = Config::read(store.home()) {
+        findings.push(of_error(Severity::Warning, error));
     }
     findings.extend(path_problem(store));
     findings

@@ -79,7 +79,9 @@ impl Request {
 }
 
 pub fn active(store: &Store, host: &Host, request: &Request, progress: &dyn Progress) -> Result<Verification> {
-    let id = store.active_id().ok_or_else(|| store.not_installed().hint(Hint::NameBuild))?;
+    let id = store
+        .active_id()
+        .ok_or_else(|| store.not_installed().hint(Hint::NameBuild).hints(super::neighbours::hints(host)))?;
     let _in_use = store.hold(&id);
     let mut verification = Verification { hints: vec![Hint::Repair], ..Verification::default() };
     progress.step(&format!("checking the active build {id}"));

@@ -1,13 +1,20 @@
 //! GitHub releases, resolved through download links and the feed before the rate-limited API.
 
+use std::cell::RefCell;
 use std::cmp::Reverse;
+use std::collections::HashMap;
 
 use super::memo::Memo;
 use super::{Asset, Listing, Tag, api, listing};
 use crate::cause::Cause;
 use crate::error::{Error, Result};
 use crate::fetch::{Client, Failure, Location, Url, join, service_address};
-use crate::manifests::publishers::{self, Index, Publisher};
+use crate::manifests::publishers::{Index, Publisher};
+
+const PAGE_SIZE: usize = 100;
+
+/// Releases, newest first, and whether there may be more.
+type Page = (Vec<(Tag, api::Release)>, bool);
 
 /// Answers are kept for the run, so that each rung of the ladder does not ask again.
 pub struct GitHub {
@@ -17,6 +24,9 @@ pub struct GitHub {
     recent: Memo<String, Result<Vec<Tag>, Failure>>,
     described: Memo<(String, String), Result<Option<api::Release>, Failure>>,
     listings: Memo<(String, Tag), Listing>,
+    pages: Memo<(String, usize), Result<Page, Failure>>,
+    /// A tag as its publisher writes it, which GitHub's addresses need.
+    spellings: RefCell<HashMap<(String, Tag), String>>,
 }
 
 impl GitHub {
@@ -28,6 +38,8 @@ impl GitHub {
             recent: Memo::default(),
             described: Memo::default(),
             listings: Memo::default(),
+            pages: Memo::default(),
+            spellings: RefCell::default(),
         })
     }
 
@@ -38,8 +50,17 @@ impl GitHub {
         Some((self.api.clone(), usable.next()?))
     }
 
-    pub fn tag(&self, client: &Client, publisher: &str, age: usize) -> Result<Option<Tag>, Failure> {
-        let Some(publisher) = publishers::by_name(publisher) else { return Ok(None) };
+    pub fn tag(&self, client: &Client, publisher: &Publisher, age: usize) -> Result<Option<Tag>, Failure> {
+        if publisher.tag.is_none() {
+            // Some forks publish nothing but prereleases.
+            let (releases, _) = self.page(client, publisher, 1)?;
+            let has_stable = releases.iter().any(|(_, release)| !release.prerelease);
+            return Ok(releases
+                .into_iter()
+                .filter(|(_, release)| release.prerelease != has_stable)
+                .nth(age)
+                .map(|(tag, _)| tag));
+        }
         let latest = self.latest.get(publisher.name.clone(), || self.ask_latest(client, publisher))?;
         if age == 0 && latest.is_some() {
             return Ok(latest);
@@ -54,21 +75,53 @@ impl GitHub {
         Ok(latest.iter().cloned().chain(recent.into_iter().filter(is_older)).nth(age))
     }
 
-    pub fn assets(&self, client: &Client, publisher: &str, tag: &Tag) -> Listing {
-        match publishers::by_name(publisher).filter(|publisher| own_tag(publisher, tag.as_str()).is_some()) {
-            Some(publisher) => {
-                self.listings.get((publisher.name.clone(), tag.clone()), || self.ask_assets(client, publisher, tag))
-            }
-            None => Ok([].into()),
+    pub fn assets(&self, client: &Client, publisher: &Publisher, tag: &Tag) -> Listing {
+        if own_tag(publisher, tag.as_str()).is_none() {
+            return Ok([].into());
         }
+        self.listings.get((publisher.name.clone(), tag.clone()), || self.ask_assets(client, publisher, tag))
     }
 
-    pub fn locate(&self, asset: &Asset) -> Option<Location> {
-        Some(self.download(publishers::by_name(&asset.publisher)?, asset.tag.as_str(), &asset.name))
+    /// A hundred releases for one request to the API. The first page is 1.
+    pub fn page(&self, client: &Client, publisher: &Publisher, number: usize) -> Result<Page, Failure> {
+        self.pages.get((publisher.name.clone(), number), || {
+            let mut url = join(&self.api, &format!("repos/{}/releases", publisher.repo));
+            url.set_query(Some(&format!("per_page={PAGE_SIZE}&page={number}")));
+            let mut releases: Vec<api::Release> = ask_api(client, url)?.unwrap_or_default();
+            // A proxy may serve GitHub's default of 30.
+            let has_more = releases.len() >= 30;
+            releases.retain(|release| !release.draft);
+            releases.sort_by(|a, b| b.published_at.cmp(&a.published_at));
+            let tagged: Vec<_> = releases
+                .into_iter()
+                .filter_map(|release| Some((own_tag(publisher, &release.tag_name)?, release)))
+                .collect();
+            for (tag, release) in &tagged {
+                self.spellings.borrow_mut().insert((publisher.name.clone(), tag.clone()), release.tag_name.clone());
+                let _ = self
+                    .described
+                    .get((publisher.name.clone(), release.tag_name.clone()), || Ok(Some(release.clone())));
+            }
+            Ok((tagged, has_more))
+        })
     }
 
-    pub fn commit(&self, client: &Client, asset: &Asset) -> Option<String> {
-        let publisher = publishers::by_name(&asset.publisher)?;
+    /// The newest few, without the API.
+    pub fn feed(&self, client: &Client, publisher: &Publisher) -> Vec<Tag> {
+        let feed = client.document(&Location::Web(join(&self.web, &format!("{}/releases.atom", publisher.repo))));
+        listing::feed_tags(&feed.unwrap_or_default()).iter().filter_map(|name| own_tag(publisher, name)).collect()
+    }
+
+    /// Where a proxy stands for GitHub, the same repository there.
+    pub fn proxied(&self, url: &str) -> String {
+        url.strip_prefix("https://github.com/").map_or(url.into(), |repo| join(&self.web, repo).into())
+    }
+
+    pub fn locate(&self, client: &Client, publisher: &Publisher, asset: &Asset) -> Location {
+        self.download(publisher, &self.spell(client, publisher, &asset.tag), &asset.name)
+    }
+
+    pub fn commit(&self, client: &Client, publisher: &Publisher, asset: &Asset) -> Option<String> {
         let from_record = || {
             let name = publisher.provenance.as_ref()?.replace("{stem}", asset.name.rsplit_once('.')?.0);
             let record = client.document(&self.download(publisher, asset.tag.as_str(), &name)).ok()?;
@@ -97,19 +150,12 @@ impl GitHub {
     }
 
     fn ask_recent(&self, client: &Client, publisher: &Publisher) -> Result<Vec<Tag>, Failure> {
-        let feed = client.document(&Location::Web(join(&self.web, &format!("{}/releases.atom", publisher.repo))));
-        let mut tags: Vec<_> =
-            listing::feed_tags(&feed.unwrap_or_default()).iter().filter_map(|name| own_tag(publisher, name)).collect();
+        let mut tags = self.feed(client, publisher);
         if tags.is_empty() {
-            let mut url = join(&self.api, &format!("repos/{}/releases", publisher.repo));
-            url.set_query(Some("per_page=20"));
-            let mut releases: Vec<api::Release> = ask_api(client, url)?.unwrap_or_default();
-            releases.retain(|release| !release.draft && (!release.prerelease || publisher.pointer.is_some()));
-            releases.sort_by(|a, b| b.published_at.cmp(&a.published_at));
-            for release in releases {
-                tags.extend(own_tag(publisher, &release.tag_name));
-                let _ = self.described.get((publisher.name.clone(), release.tag_name.clone()), || Ok(Some(release)));
-            }
+            let releases = self.page(client, publisher, 1)?.0.into_iter();
+            tags.extend(
+                releases.filter(|(_, release)| !release.prerelease || publisher.pointer.is_some()).map(|(tag, _)| tag),
+            );
         }
         tags.sort_by_key(|tag| Reverse(tag.number()));
         tags.dedup();
@@ -117,7 +163,8 @@ impl GitHub {
     }
 
     fn ask_assets(&self, client: &Client, publisher: &Publisher, tag: &Tag) -> Listing {
-        let fetch = |name: &str| found(client.document(&self.download(publisher, tag.as_str(), name)));
+        let fetch =
+            |name: &str| found(client.document(&self.download(publisher, &self.spell(client, publisher, tag), name)));
         let from_api = || -> Result<_> {
             let release = self.describe(client, publisher, tag)?.filter(|release| !release.draft);
             Ok(release.map(|release| (release.files(), release.commit(publisher.upstream_numbers))).unwrap_or_default())
@@ -143,8 +190,16 @@ impl GitHub {
     }
 
     fn describe(&self, client: &Client, publisher: &Publisher, tag: &Tag) -> Result<Option<api::Release>, Failure> {
+        let tag = self.spell(client, publisher, tag);
         let url = join(&self.api, &format!("repos/{}/releases/tags/{tag}", publisher.repo));
-        self.described.get((publisher.name.clone(), tag.to_string()), || ask_api(client, url))
+        self.described.get((publisher.name.clone(), tag), || ask_api(client, url))
+    }
+
+    fn spell(&self, client: &Client, publisher: &Publisher, tag: &Tag) -> String {
+        if publisher.tag.is_none() {
+            let _ = self.page(client, publisher, 1);
+        }
+        self.spellings.borrow().get(&(publisher.name.clone(), tag.clone())).cloned().unwrap_or(tag.to_string())
     }
 
     fn download(&self, publisher: &Publisher, tag: &str, name: &str) -> Location {
@@ -153,7 +208,7 @@ impl GitHub {
 }
 
 fn own_tag(publisher: &Publisher, name: &str) -> Option<Tag> {
-    name.parse().ok().filter(|_| listing::whole(&publisher.tag).is_match(name))
+    name.parse().ok().filter(|_| publisher.tag.as_ref().is_none_or(|pattern| pattern.matches(name)))
 }
 
 fn ask_api<T: serde::de::DeserializeOwned>(client: &Client, url: Url) -> Result<Option<T>, Failure> {

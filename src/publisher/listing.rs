@@ -2,13 +2,12 @@
 
 use std::collections::BTreeMap;
 
-use regex::Regex;
 use serde::Deserialize;
 
 use super::{ARCH, Asset, Kind, Tag};
 use crate::digest::{Sha256, parse_checksums};
 use crate::gfx::{Backend, Gfx};
-use crate::manifests::publishers::{PUBLISHERS, Publisher};
+use crate::manifests::publishers::{PUBLISHERS, Pattern, Publisher};
 use crate::text;
 
 pub struct File {
@@ -93,19 +92,21 @@ pub fn commit(text: &str) -> Option<String> {
 
 /// Those of `files` that are builds for this architecture, or the source.
 pub fn classify(publisher: &Publisher, tag: &Tag, commit: Option<&str>, files: Vec<File>) -> Vec<Asset> {
-    let compile = |pattern: &str| name_pattern(pattern, tag);
-    let prebuilt =
-        publisher.assets.iter().map(|rule| (compile(&rule.name), Kind::Prebuilt(rule.backend), &rule.targets[..]));
-    let rules: Vec<_> =
-        prebuilt.chain(publisher.source.iter().map(|name| (compile(name), Kind::Source, &[][..]))).collect();
+    let compile = |pattern: &Pattern| pattern.compile(tag.as_str()).ok();
+    let prebuilt = publisher.assets.iter().map(|rule| (&rule.name, Kind::Prebuilt(rule.backend), &rule.targets[..]));
+    let rules = prebuilt.chain(publisher.source.iter().map(|name| (name, Kind::Source, &[][..])));
+    let rules: Vec<_> = rules.filter_map(|(name, kind, stated)| Some((compile(name)?, kind, stated))).collect();
+    let foreign = publisher.exclude.as_ref().and_then(compile);
     let asset = |file: File| {
         let (captures, kind, stated) =
             rules.iter().find_map(|(name, kind, stated)| Some((name.captures(&file.name)?, *kind, *stated)))?;
         let targets = match captures.name("family") {
             _ if kind != Kind::Prebuilt(Backend::Rocm) => Vec::new(),
             _ if !file.targets.is_empty() => file.targets.clone(),
-            Some(family) => members(family.as_str()),
-            None => stated.to_vec(),
+            family => family
+                .map(|family| members(family.as_str()))
+                .filter(|members| !members.is_empty())
+                .unwrap_or_else(|| stated.to_vec()),
         };
         Some(Asset {
             publisher: publisher.name.clone(),
@@ -119,22 +120,22 @@ pub fn classify(publisher: &Publisher, tag: &Tag, commit: Option<&str>, files: V
             size: file.size,
         })
     };
-    files.into_iter().filter(|file| text::is_plain_name(&file.name)).filter_map(asset).collect()
+    files
+        .into_iter()
+        .filter(|file| {
+            text::is_plain_name(&file.name) && foreign.as_ref().is_none_or(|foreign| !foreign.is_match(&file.name))
+        })
+        .filter_map(asset)
+        .collect()
 }
 
 /// The oldest glibc that a publisher's build runs on.
 pub fn glibc_floor<'a>(publisher: &'a Publisher, asset: &Asset) -> &'a str {
-    let rule = publisher.assets.iter().find(|rule| name_pattern(&rule.name, &asset.tag).is_match(&asset.name));
-    rule.and_then(|rule| rule.glibc.as_deref()).unwrap_or("2.34")
-}
-
-fn name_pattern(pattern: &str, tag: &Tag) -> Regex {
-    let arch = PUBLISHERS.arch.get(ARCH).map_or(ARCH, String::as_str);
-    whole(&pattern.replace("{tag}", &regex::escape(tag.as_str())).replace("{arch}", arch))
-}
-
-pub fn whole(pattern: &str) -> Regex {
-    Regex::new(&format!("^(?:{pattern})$")).expect("the tests compile every pattern of publishers.toml")
+    let rule = publisher
+        .assets
+        .iter()
+        .find(|rule| rule.name.compile(asset.tag.as_str()).is_ok_and(|name| name.is_match(&asset.name)));
+    rule.and_then(|rule| rule.glibc.as_deref()).or(publisher.glibc.as_deref()).unwrap_or("2.34")
 }
 
 fn members(family: &str) -> Vec<Gfx> {

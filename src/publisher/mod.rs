@@ -4,6 +4,7 @@ mod api;
 mod asset;
 pub mod conda;
 mod github;
+mod history;
 mod index;
 mod listing;
 mod memo;
@@ -14,26 +15,27 @@ pub mod wheel;
 #[cfg(test)]
 mod tests;
 
+use std::borrow::Cow;
 use std::cell::OnceCell;
 use std::path::PathBuf;
 use std::rc::Rc;
-
-pub use asset::{ARCH, Asset, Kind, Tag};
-pub use listing::glibc_floor;
-pub use row::{Row, WheelRow};
-pub use wheel::Wheel;
 
 use crate::cause::Cause;
 use crate::error::{Error, Result};
 use crate::fetch::{Client, Failure, Location, Network, service_address};
 use crate::gfx::Backend;
 use crate::hint::Hint;
-use crate::manifests::publishers::PUBLISHERS;
+use crate::manifests::publishers::{PUBLISHERS, Publisher};
 use crate::manifests::wheels::WHEELS;
 use conda::Conda;
 use github::GitHub;
 use index::Index;
 use memo::Memo;
+
+pub use asset::{ARCH, Asset, Kind, Tag};
+pub use listing::glibc_floor;
+pub use row::{Row, WheelRow};
+pub use wheel::Wheel;
 
 /// The publisher of builds that `gfxup pack` added to a mirror.
 pub const PACKED: &str = "packed";
@@ -44,6 +46,10 @@ pub const LOCAL: &str = "local";
 pub trait Offers {
     /// In the ladder's order.
     fn publishers(&self) -> Vec<&str>;
+    /// How a publisher on GitHub names and lists its builds.
+    fn spec(&self, name: &str) -> Option<Cow<'_, Publisher>> {
+        builtin_or_fork(name)
+    }
     /// Whether a release may hold only some of its builds, as a mirror's does.
     fn is_partial(&self) -> bool;
     /// The tag of a publisher's `age`th newest release. Age 0 costs one small request.
@@ -57,6 +63,8 @@ pub trait Offers {
 pub struct Catalog {
     pub client: Client,
     origin: Origin,
+    /// Those of `config.toml`.
+    configured: Vec<Publisher>,
     /// conda-forge is on offer only once this is set.
     conda_cache: OnceCell<PathBuf>,
     resolved: Memo<Option<Tag>, Result<Option<Asset>>>,
@@ -78,11 +86,17 @@ impl Offers for Catalog {
             .get()
             .filter(|_| self.mirror().is_none() && !self.client.is_offline)
             .map(|_| conda::name());
-        packed
-            .into_iter()
-            .chain(PUBLISHERS.github.iter().map(|publisher| publisher.name.as_str()))
-            .chain(conda)
-            .collect()
+        let (first, last): (Vec<_>, Vec<_>) = self.configured.iter().partition(|publisher| publisher.preferred);
+        let github = first.into_iter().chain(&PUBLISHERS.github).chain(last);
+        packed.into_iter().chain(github.map(|publisher| publisher.name.as_str())).chain(conda).collect()
+    }
+
+    fn spec(&self, name: &str) -> Option<Cow<'_, Publisher>> {
+        self.configured
+            .iter()
+            .find(|publisher| publisher.name == name)
+            .map(Cow::Borrowed)
+            .or_else(|| builtin_or_fork(name))
     }
 
     fn is_partial(&self) -> bool {
@@ -91,14 +105,18 @@ impl Offers for Catalog {
 
     fn tag(&self, publisher: &str, age: usize) -> Result<Option<Tag>> {
         match &self.origin {
-            Origin::GitHub(github) => Ok(github.tag(&self.client, publisher, age)?),
+            Origin::GitHub(github) => {
+                self.spec(publisher).map_or(Ok(None), |spec| Ok(github.tag(&self.client, &spec, age)?))
+            }
             Origin::Mirror { base, index } => Ok(self.read(base, index)?.tag(publisher, age)),
         }
     }
 
     fn assets(&self, publisher: &str, tag: &Tag) -> Listing {
         match &self.origin {
-            Origin::GitHub(github) => github.assets(&self.client, publisher, tag),
+            Origin::GitHub(github) => {
+                self.spec(publisher).map_or(Ok([].into()), |spec| github.assets(&self.client, &spec, tag))
+            }
             Origin::Mirror { base, index } => Ok(self.read(base, index)?.assets(publisher, tag)),
         }
     }
@@ -111,13 +129,14 @@ impl Offers for Catalog {
 
 impl Catalog {
     /// With a mirror, nothing else is contacted.
-    pub fn new(mirror: Option<Location>, network: Network) -> Result<Self> {
+    pub fn new(mirror: Option<Location>, network: Network, configured: Vec<Publisher>) -> Result<Self> {
         let (token, origin) = match mirror {
             Some(base) => (None, Origin::Mirror { base, index: OnceCell::new() }),
             None => GitHub::from_env().map(|github| (github.token(), Origin::GitHub(Box::new(github))))?,
         };
         Ok(Self {
             client: Client::new(network, token),
+            configured,
             origin,
             conda_cache: OnceCell::new(),
             resolved: Memo::default(),
@@ -150,9 +169,10 @@ impl Catalog {
             Error::unsupplied(Cause::NO_CANDIDATE, format!("{place} has no `{}` from {}", asset.name, asset.publisher))
         };
         match &self.origin {
-            Origin::GitHub(github) => {
-                github.locate(asset).ok_or_else(|| missing("GitHub".into()).hint(Hint::NameMirror))
-            }
+            Origin::GitHub(github) => self
+                .spec(&asset.publisher)
+                .map(|spec| github.locate(&self.client, &spec, asset))
+                .ok_or_else(|| missing("GitHub".into()).hint(Hint::NameMirror)),
             Origin::Mirror { base, index } => {
                 let found = self
                     .read(base, index)?
@@ -183,9 +203,14 @@ impl Catalog {
     /// The exact source commit, which some publishers state only at the price of another request.
     pub fn commit(&self, asset: &Asset) -> Option<String> {
         asset.commit.clone().or_else(|| match &self.origin {
-            Origin::GitHub(github) => github.commit(&self.client, asset),
+            Origin::GitHub(github) => github.commit(&self.client, &*self.spec(&asset.publisher)?, asset),
             Origin::Mirror { .. } => None,
         })
+    }
+
+    /// Where to fetch a pull request's head from.
+    pub fn repository(&self, url: &str) -> String {
+        if let Origin::GitHub(github) = &self.origin { github.proxied(url) } else { url.into() }
     }
 
     fn read<'a>(&self, base: &Location, index: &'a OnceCell<Result<Index>>) -> Result<&'a Index> {
@@ -207,4 +232,13 @@ impl Catalog {
 pub fn names() -> Vec<&'static str> {
     let github = PUBLISHERS.github.iter().map(|publisher| publisher.name.as_str());
     github.chain([PUBLISHERS.conda.channel.as_str(), PACKED]).collect()
+}
+
+fn builtin_or_fork(name: &str) -> Option<Cow<'static, Publisher>> {
+    crate::manifests::publishers::by_name(name).map(Cow::Borrowed).or_else(|| Publisher::fork(name).map(Cow::Owned))
+}
+
+/// gfxup 0.1 cannot read such a name.
+pub fn is_fork(name: &str) -> bool {
+    name.starts_with(crate::manifests::publishers::FORK)
 }

@@ -5,9 +5,8 @@ use serde::{Deserialize, Serialize};
 
 use super::{Asset, Row, Wheel, WheelRow};
 use crate::digest::Sha256;
+use crate::edited::Edited;
 use crate::error::{Error, Result};
-use crate::hint::Hint;
-use crate::text;
 
 pub const INDEX: &str = "index.toml";
 const NEWEST: u32 = 2;
@@ -39,7 +38,7 @@ pub fn parse(bytes: &[u8], place: &str) -> Result<Pinned> {
 /// In the oldest version that can hold it.
 pub fn render(heading: &str, Pinned { assets, wheels }: Pinned) -> String {
     let document = Document {
-        version: if wheels.is_empty() { 1 } else { 2 },
+        version: if wheels.is_empty() && !assets.iter().any(|asset| super::is_fork(&asset.publisher)) { 1 } else { 2 },
         assets: assets.into_iter().map(Into::into).collect(),
         wheels: wheels.into_iter().map(Into::into).collect(),
     };
@@ -60,22 +59,9 @@ pub fn read_versioned<T: DeserializeOwned>(bytes: &[u8], place: &str, newest: u3
     struct Versioned {
         version: u32,
     }
-    let content = lowercase_keys(&text::decode(bytes));
-    let wrong = |error: toml::de::Error| {
-        let before = content.get(..error.span().map_or(0, |span| span.start)).unwrap_or_default();
-        let line = before.matches('\n').count() + 1;
-        Error::usage(format!("`{place}`, line {line}: {}", text::excerpt(error.message()))).hint(Hint::CorrectLine)
-    };
-    match toml::from_str::<Versioned>(&content).map_err(wrong)?.version {
-        version if (1..=newest).contains(&version) => toml::from_str(&content).map_err(wrong),
+    let content = Edited::new(bytes, place);
+    match content.parse::<Versioned>()?.version {
+        version if (1..=newest).contains(&version) => content.parse(),
         version => Err(Error::newer_format(format!("`{place}`"), version)),
     }
-}
-
-fn lowercase_keys(content: &str) -> String {
-    let lower = |line: &str| {
-        let (key, rest) = line.split_at(line.find(['=', '"', '\'', '#']).unwrap_or(line.len()));
-        key.to_ascii_lowercase() + rest
-    };
-    content.split_inclusive('\n').map(lower).collect()
 }

@@ -6,6 +6,7 @@ use super::wheel::{Part, Wheel};
 use super::{Asset, Kind, Tag};
 use crate::digest::Sha256;
 use crate::gfx::{Backend, Gfx};
+use crate::manifests::publishers::Publisher;
 use crate::text;
 
 const KINDS: [(&str, Kind); 4] = [
@@ -18,7 +19,7 @@ const KINDS: [(&str, Kind); 4] = [
 #[derive(Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct Row {
-    #[serde(deserialize_with = "lowercase_name")]
+    #[serde(deserialize_with = "publisher")]
     publisher: String,
     tag: Tag,
     #[serde(default, skip_serializing_if = "Option::is_none")]
@@ -49,6 +50,12 @@ pub struct WheelRow {
     sha256: Option<Sha256>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     size: Option<u64>,
+}
+
+impl Row {
+    pub fn is_of_fork(&self) -> bool {
+        super::is_fork(&self.publisher)
+    }
 }
 
 impl From<Wheel> for WheelRow {
@@ -106,6 +113,13 @@ fn name<'de, D: Deserializer<'de>>(deserializer: D) -> Result<String, D::Error> 
 
 fn lowercase_name<'de, D: Deserializer<'de>>(deserializer: D) -> Result<String, D::Error> {
     name(deserializer).map(|name| name.to_ascii_lowercase())
+}
+
+/// A fork's name, from version 2 on.
+fn publisher<'de, D: Deserializer<'de>>(deserializer: D) -> Result<String, D::Error> {
+    let given = String::deserialize(deserializer)?;
+    Publisher::fork(given.trim())
+        .map_or_else(|| lowercase_name(serde::de::value::StringDeserializer::new(given)), |fork| Ok(fork.name))
 }
 
 fn required<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Option<Sha256>, D::Error> {

@@ -90,8 +90,40 @@ fn hashes_of_another_release_are_not_trusted() {
 #[test]
 fn every_pattern_of_the_manifest_compiles() {
     for publisher in &PUBLISHERS.github {
-        assert!(listing::whole(&publisher.tag).is_match("b1234"));
+        assert!(
+            publisher.tag.as_ref().unwrap().matches("b1234")
+                && publisher.patterns().all(|pattern| pattern.compile("b1").is_ok())
+        );
         assert!(listing::classify(publisher, &Tag::of_build(Some(1)), None, Vec::new()).is_empty());
+    }
+}
+
+#[test]
+fn a_forks_assets_are_known_by_the_usual_names() {
+    let fork = crate::manifests::publishers::Publisher::fork("github:a/b").unwrap();
+    for (name, expected) in [
+        ("llama-gfx11-rocm-nightly-20260901-ubuntu-rocm-multiarch-x64.tar.gz", "rocm many"),
+        ("llama-b1064-ubuntu-rocm-gfx1151-x64.zip", "rocm 1"),
+        ("app-b1-linux-x64-rocm-gfx120X.tar.gz", "rocm 2"),
+        ("strix-halo-llamacpp-vulkan-portable.tar.gz", "vulkan 0"),
+        ("llama-b1-bin-ubuntu-x64.tar.gz", "cpu 0"),
+        ("llama-b1064-windows-rocm-gfx1151-x64.zip", ""),
+        ("llama-b1-bin-win-vulkan-x64.zip", ""),
+        ("llama-b1-bin-ubuntu-cuda-12-x64.tar.gz", ""),
+    ] {
+        let file = listing::File { name: name.into(), sha256: None, size: None, targets: Vec::new() };
+        let told = |asset: &Asset| {
+            format!(
+                "{} {}",
+                asset.kind,
+                Some(asset.targets.len()).filter(|count| *count < 9).map_or("many".into(), |count| count.to_string())
+            )
+        };
+        assert_eq!(
+            crate::text::list(listing::classify(&fork, &Tag::of_build(None), None, vec![file]).iter().map(told)),
+            expected,
+            "{name}"
+        );
     }
 }
 

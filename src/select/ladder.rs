@@ -3,16 +3,15 @@
 use super::costs::{self, Compromise};
 use super::offers::{Gap, Mark, Offered, Wanted};
 use super::rungs::{Rung, rungs};
-use super::runtime::Runtimes;
 use super::{Aim, History, Merits, Outcome, Situation};
 use crate::build::{Origin, Record};
 use crate::candidate::{Candidate, Lasting, Rejection, Supply};
 use crate::cause::Cause;
 use crate::checks::Flaw;
-use crate::choices::{Provider, SourceChoice};
+use crate::choices::{Choices, Provider, SourceChoice};
 use crate::error::Blame;
 use crate::gfx::Backend;
-use crate::publisher::{Offers, wheel};
+use crate::publisher::Offers;
 
 /// ROCm archives are about 1 GB each.
 const MOST_ROCM_DOWNLOADS: usize = 4;
@@ -67,10 +66,12 @@ struct Walk<'a> {
 
 impl<'a> Walk<'a> {
     fn install(&mut self) -> Flow {
-        match &self.situation.choices.from {
-            Some(Provider::Path(path)) => self.consider(adopted(path)),
-            _ => self.climb(&[]),
+        let Some(own) = self.situation.choices.adopted() else { return self.climb(&[]) };
+        // A hash says that it is the same archive, with no download.
+        if let Some(active) = self.installed().filter(|_| matches!(own, Provider::Address(..))) {
+            self.consider(Candidate::kept(active))?;
         }
+        self.consider(adopted(&self.situation.choices, own))
     }
 
     fn repair(&mut self) -> Flow {
@@ -88,7 +89,7 @@ impl<'a> Walk<'a> {
             self.settle_above(record.plan.backend)?;
             self.consider(Candidate::kept(record))?;
         }
-        if matches!(situation.choices.from, Some(Provider::Path(_))) { Ok(()) } else { self.climb(&[]) }
+        if situation.choices.adopted().is_some() { Ok(()) } else { self.climb(&[]) }
     }
 
     fn upgrade(&mut self) -> Flow {
@@ -112,9 +113,9 @@ impl<'a> Walk<'a> {
 
     /// A damaged build is put back from where it came. Should that be out of reach, there are other ways.
     fn fresh_copy(&mut self, damaged: &Record) -> Flow {
-        let candidate = match (damaged.build.origin, &damaged.build.asset, &damaged.build.choices.from) {
+        let candidate = match (damaged.build.origin, &damaged.build.asset, damaged.build.choices.adopted()) {
             (Origin::Prebuilt, Some(asset), _) => Candidate::published(asset.clone(), damaged.plan.backend, None),
-            (Origin::Adopted, _, Some(Provider::Path(path))) => adopted(path),
+            (Origin::Adopted, _, Some(own)) => adopted(&damaged.build.choices, own),
             _ => return Ok(()),
         };
         if matches!(self.history.outcome(&candidate), Some(Outcome::Unreachable)) {
@@ -334,8 +335,7 @@ impl<'a> Walk<'a> {
     fn offered(&self, rung: Rung, marks: &[Mark]) -> Offered<'a> {
         let Situation { host, choices, .. } = self.situation;
         let (targets, glibc) = (choices.goal(host, rung.backend()).targets, Some(host.os.glibc.as_deref()));
-        let present = host.every_rocm().filter_map(|rocm| rocm.version.clone()).collect();
-        let runtimes = Runtimes { present, fetchable: wheel::versions(&self.situation.wheels, &targets) };
+        let runtimes = self.situation.runtimes(&targets);
         Offered::new(self.offers, Wanted { choices, rung, targets, runtimes, glibc }).above(marks)
     }
 
@@ -355,6 +355,6 @@ impl<'a> Walk<'a> {
 }
 
 /// Its backend is known only once it is opened.
-fn adopted(path: &std::path::Path) -> Candidate {
-    Candidate::local(Supply::Adopted(path.into()), path.display().to_string(), Backend::Cpu)
+fn adopted(choices: &Choices, own: &Provider) -> Candidate {
+    Candidate::local(Supply::Adopted(own.clone()), choices.own_files().unwrap_or_default(), Backend::Cpu)
 }

@@ -11,7 +11,7 @@ use crate::choices::Choices;
 use crate::error::{Error, Result};
 use crate::gfx::{Backend, Gfx};
 use crate::manifests::{publishers, reports};
-use crate::publisher::{Asset, Kind, Offers, Tag, conda, glibc_floor};
+use crate::publisher::{Asset, Kind, Offers, Tag, conda, glibc_floor, is_fork};
 use crate::text::numbers;
 
 /// How many releases that are half published, or lack the build, are stepped over.
@@ -85,16 +85,19 @@ pub struct Offered<'a> {
 impl<'a> Offered<'a> {
     pub fn new(offers: &'a dyn Offers, wanted: Wanted<'a>) -> Self {
         let (rung, choices) = (wanted.rung, wanted.choices);
-        let offers_kind = |name: &str| match (publishers::by_name(name), rung.kind()) {
+        let offers_kind = |name: &str| match (offers.spec(name), rung.kind()) {
             (None, kind) if name == conda::name() => matches!(kind, Kind::Prebuilt(Backend::Vulkan | Backend::Cpu)),
             (None, _) => true,
             (Some(publisher), Kind::Source) => publisher.source.is_some(),
             (Some(publisher), Kind::Prebuilt(backend)) => publisher.assets.iter().any(|rule| rule.backend == backend),
         };
         let is_asked = |name: &&str| choices.locked.is_none() && choices.allows_publisher(name) && offers_kind(name);
+        // A fork is someone else's code, and is asked only when it is named.
+        let listed =
+            choices.publisher().filter(|name| is_fork(name)).map_or_else(|| offers.publishers(), |fork| vec![fork]);
         let locked = choices.locked.as_ref().and_then(|locked| wanted.fit(locked));
         Self {
-            publishers: offers.publishers().into_iter().filter(is_asked).collect(),
+            publishers: listed.into_iter().filter(is_asked).collect(),
             deferred: locked.map(|fit| Fit { reason: format!("locked; {}", fit.reason), ..fit }).into_iter().collect(),
             offers,
             wanted,
@@ -119,13 +122,18 @@ impl<'a> Offered<'a> {
 
     /// The first publisher's next candidate; `None` when it has no more.
     fn next_of(&mut self, name: &str) -> Result<Option<Fit>> {
-        let spec = publishers::by_name(name);
+        let spec = self.offers.spec(name);
+        let spec = spec.as_deref();
         self.wanted.require_glibc(name, OLDEST_GLIBC)?;
         if name == conda::name() {
             self.age += 1;
             return if self.age == 1 { self.ask_conda() } else { Ok(None) };
         }
-        let wanted = if self.wanted.rung.kind() == Kind::Source { 1 } else { spec.map_or(1, |spec| spec.releases) };
+        let wanted = if self.wanted.rung.kind() == Kind::Source {
+            1
+        } else {
+            spec.map_or(1, |spec| spec.releases.map_or(2, usize::from))
+        };
         let is_partial = self.offers.is_partial();
         while self.found < wanted && (is_partial || self.age - self.found < MOST_GAPS) {
             let age = self.age;

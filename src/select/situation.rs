@@ -1,15 +1,17 @@
 //! All that a decision goes by, apart from the offers and the run's own history.
 
 use super::backends;
+use super::fit::best_fit;
 use super::memory::{Memory, Occasion};
+use super::runtime::Runtimes;
 use crate::build::{Origin, Record};
 use crate::candidate::{Candidate, Lasting, Rejection};
 use crate::cause::Cause;
-use crate::choices::{Choices, Provider, SourceChoice};
+use crate::choices::{Choices, SourceChoice};
 use crate::digest::Sha256;
-use crate::gfx::Backend;
+use crate::gfx::{Backend, Gfx};
 use crate::host::Host;
-use crate::publisher::Wheel;
+use crate::publisher::{Asset, Kind, Wheel, wheel};
 use crate::state::SteppedBack;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -58,8 +60,8 @@ impl Situation {
                     && build.choices.cmake_args == choices.cmake_args
             }
         };
-        let is_of_provider = match &choices.from {
-            Some(Provider::Path(_)) => build.choices.from == choices.from,
+        let is_of_provider = match choices.adopted() {
+            Some(_) => build.choices.from == choices.without_secrets().from,
             _ => choices.allows_publisher(&build.publisher),
         };
         is_of_source
@@ -97,8 +99,29 @@ impl Situation {
                 .any(|lasting| self.recall(candidate, *lasting).is_some())
     }
 
-    pub(super) fn on_disk(&self) -> impl Iterator<Item = &Record> {
+    pub fn on_disk(&self) -> impl Iterator<Item = &Record> {
         self.kept.iter().map(|kept| &kept.record).chain(&self.shared)
+    }
+
+    /// The versions of ROCm that a build for `targets` could run on.
+    pub(super) fn runtimes(&self, targets: &[Gfx]) -> Runtimes {
+        Runtimes {
+            present: self.host.every_rocm().filter_map(|rocm| rocm.version.clone()).collect(),
+            fetchable: wheel::versions(&self.wheels, targets),
+        }
+    }
+
+    /// The prebuilt of one release that the ladder would try.
+    pub fn fitting(&self, assets: &[Asset], backend: Backend) -> Option<Candidate> {
+        let targets = self.choices.goal(&self.host, backend).targets;
+        best_fit(assets, Kind::Prebuilt(backend), &targets, &self.runtimes(&targets))
+            .map(|fit| Candidate::published(fit.asset, backend, None))
+    }
+
+    pub fn was_passed_over(&self, candidate: &Candidate) -> bool {
+        [Lasting::Host, Lasting::Libraries, Lasting::Hold, Lasting::Outdone]
+            .iter()
+            .any(|lasting| self.recall(candidate, *lasting).is_some())
     }
 
     /// An update never goes below this.

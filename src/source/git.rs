@@ -35,7 +35,12 @@ pub fn checkout(url: &str, reference: Option<&str>, folder: &Path) -> Result<Str
         Err(Error::network(format!("git could not fetch the source: {}", text::excerpt(&said))).hint(Hint::CheckGitRef))
     };
     git(&["init", "--quiet"])?;
-    git(&["fetch", "--quiet", "--depth", "1", "--no-tags", "--", url, reference.unwrap_or("HEAD")])?;
+    let fetch = |depth: &[&str]| {
+        git(&[&["fetch", "--quiet", "--no-tags"], depth, &["--", url, reference.unwrap_or("HEAD")]].concat())
+    };
+    // A repository that is served as plain files cannot be fetched in part.
+    fetch(&["--depth", "1"])
+        .or_else(|error| if error.message.contains("dumb http") { fetch(&[]) } else { Err(error) })?;
     git(&["checkout", "--quiet", "--force", "--detach", "FETCH_HEAD"])?;
     // It holds the address, and so any login.
     fs_err::remove_file(folder.join(".git/FETCH_HEAD"))?;

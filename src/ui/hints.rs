@@ -77,7 +77,7 @@ pub fn words(hint: &Hint) -> String {
         Hint::RewriteLock => "if the lock file was edited, write it again with `gfxup lock`".into(),
         Hint::AddTargetToLock => "add this machine's target with `gfxup lock --gfx`".into(),
         Hint::NameOwnSource => "name your own with `--source PATH` or `--source URL#REF`".into(),
-        Hint::WholeTag => "give the whole tag, such as b10069-mix-fb3d4ca; `gfxup install --dry-run` shows the newest".into(),
+        Hint::ListReleases => "`gfxup releases` shows what is published".into(),
         Hint::ShowOffers => "`gfxup install --dry-run` shows what is on offer, and `--source URL#REF` compiles one".into(),
         Hint::UpdateOnceOnline => "run `gfxup update` once the network allows, to move to ROCm".into(),
         Hint::ChooseFamily => "a ROCm prebuilt serves one GPU family: choose one with `--gpu`, or compile for all with `--source`".into(),
@@ -107,6 +107,8 @@ format!("its libraries look for `.kpack` one folder up: `gfxup install --from {f
         Hint::LeaveRocmFirst => "stop what runs on it and switch to a build that does without it, then try again".into(),
         Hint::InstallInto(name) => format!("run `gfxup install --profile {name}`"),
         Hint::ListProfiles => "`gfxup profile list` shows those that there are".into(),
+        Hint::CorrectConfig => "correct `config.toml`, or move it away".into(),
+        Hint::CheckOrAdopt(folder) => format!("there is a llama.cpp in `{}`: `gfxup verify {word}` checks it, and `gfxup install --from {word}` adopts it", folder.display(), word = text::shell_word(folder)),
         Hint::CheckHost => "`gfxup doctor` checks the host".into(),
     }
 }

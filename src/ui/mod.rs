@@ -21,7 +21,7 @@ use crate::hint::Hint;
 use crate::progress::{Meter, Progress, Silent, Unit};
 use crate::text;
 
-pub use page::Page;
+pub use page::{Page, word};
 pub use prompt::restore_terminal;
 
 #[derive(Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord)]

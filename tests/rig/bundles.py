@@ -30,8 +30,9 @@ class Bundle:
     kind: str
     """A gfx family, `vulkan` or `cpu`."""
     fault: str = "none"
-    """`crash-at-start`, `no-device`, `wrong-<ggml op>`, `slow-<percent of its time>`, or a way to end at the first
-    computation: `crash-at-compute`, `abort`, `logged-abort`, `no-memory`, `reset`, `killed`, `hang` or `spin`.
+    """`crash-at-start`, `no-device`, `wrong-<ggml op>`, `slow-<percent of its time>`, `sleep-<microseconds for a
+    batch, and a tenth more for each token>`, or a way to end at the first computation: `crash-at-compute`,
+    `abort`, `logged-abort`, `no-memory`, `reset`, `killed`, `hang` or `spin`.
 
     `wrong` or a way to end can take a trigger after a colon: `op=MUL_MAT_ID`, `weights=Q5_K`, `head=256`,
     `shape=576x1536`, `batch=512`, `quantised-cache`, `earlier-batch` or `two-slots`. `@129` confines it to one GPU."""
@@ -81,8 +82,11 @@ class Bundle:
                 assembly.write_text(fatbin_assembly(targets))
                 own = [str(assembly), "-lhipblas", "-lrocblas", "-lamdhip64"]
             else:
-                own = [str(SIM / "runtime.c"), f'-DFAULT="{self.fault}"', "-DVULKAN=1"]
-            defines = [f'-DFAMILY="{family}"', f'-DTARGETS=" {" ".join(targets)} "']
+                # Its runtime is its own, and must not stand in for that of a plugin beside it.
+                exports = Path(scratch, "exports")
+                exports.write_text("{ global: ggml_*; local: *; };")
+                own = [str(SIM / "runtime.c"), f'-DFAULT="{self.fault}"', "-DVULKAN=1", f"-Wl,--version-script={exports}"]
+            defines = [f'-DFAMILY="{family}"', f'-DTARGETS=" {" ".join(targets)} "', *["-DPLUGIN"] * self.plugin]
             library(folder, soname, SIM / "backend.c", SIM / "faults.c", *defines, *own, *ggml_flags())
         if self.plugin:
             soname = (folder / soname).replace(folder / f"libggml-{stem}.so").name

@@ -6,6 +6,7 @@ use serde::{Deserialize, Serialize};
 
 use super::{Backend, Proof, each};
 use crate::choices::{self as domain, SourceChoice};
+use crate::digest::Sha256;
 use crate::gfx::Gfx;
 use crate::host::GpuChoice;
 use crate::publisher::{Row, Tag, WheelRow};
@@ -33,6 +34,8 @@ pub struct Choices {
 enum Provider {
     Publisher(String),
     Path(PathBuf),
+    /// From version 2 on.
+    Address(String, Sha256),
 }
 
 #[derive(Serialize, Deserialize)]
@@ -54,6 +57,13 @@ pub enum Gpu {
     Pci(String),
 }
 
+impl Choices {
+    pub fn needs_second_version(&self) -> bool {
+        let names_fork = self.locked.iter().flatten().any(Row::is_of_fork);
+        names_fork || !self.locked_wheels.is_empty() || matches!(self.from, Some(Provider::Address(..)))
+    }
+}
+
 impl From<domain::Choices> for Choices {
     fn from(choices: domain::Choices) -> Self {
         let choices = choices.without_secrets();
@@ -62,6 +72,7 @@ impl From<domain::Choices> for Choices {
             from: choices.from.map(|from| match from {
                 domain::Provider::Publisher(name) => Provider::Publisher(name),
                 domain::Provider::Path(path) => Provider::Path(path),
+                domain::Provider::Address(url, sha256) => Provider::Address(url, sha256),
             }),
             tag: choices.tag,
             gfx: choices.gfx,
@@ -91,6 +102,7 @@ impl From<Choices> for domain::Choices {
             from: stored.from.map(|from| match from {
                 Provider::Publisher(name) => domain::Provider::Publisher(name),
                 Provider::Path(path) => domain::Provider::Path(path),
+                Provider::Address(url, sha256) => domain::Provider::Address(url, sha256),
             }),
             tag: stored.tag,
             gfx: stored.gfx,

@@ -99,7 +99,10 @@ enum Entry {
 
 impl Record {
     pub fn version(&self) -> Version {
-        if matches!(self.plan.ordering, Ordering::Managed) { Version::Second } else { Version::First }
+        let is_beyond_first = matches!(self.plan.ordering, Ordering::Managed)
+            || self.build.asset.as_ref().is_some_and(Row::is_of_fork)
+            || self.choices.iter().chain([&self.build.choices]).any(Choices::needs_second_version);
+        if is_beyond_first { Version::Second } else { Version::First }
     }
 }
 

@@ -95,15 +95,22 @@ static enum ggml_status compute_with_trigger(ggml_backend_t cpu, struct ggml_cgr
     return GGML_STATUS_SUCCESS;
 }
 
+static int64_t tokens_in(struct ggml_cgraph *graph) {
+    for (int i = 0; i < ggml_graph_n_nodes(graph); i++)
+        if (ggml_graph_node(graph, i)->op == GGML_OP_MUL_MAT) return ggml_graph_node(graph, i)->ne[1];
+    return 0;
+}
+
 enum ggml_status compute_with_fault(ggml_backend_t cpu, struct ggml_cgraph *graph, const char *fault) {
     char kind[32], condition[64];
-    int percent;
+    int percent, microseconds;
     if (!strncmp(fault, "wrong-", 6)) {
         snprintf(condition, sizeof condition, "op=%s", fault + 6);
         return compute_with_trigger(cpu, graph, "wrong", condition);
     }
     if (sscanf(fault, "%31[^:]:%63s", kind, condition) == 2) return compute_with_trigger(cpu, graph, kind, condition);
     end_by(fault);
+    if (sscanf(fault, "sleep-%d", &microseconds) == 1) usleep(microseconds * (10 + tokens_in(graph)) / 10);
     int64_t began = ggml_time_us();
     enum ggml_status status = ggml_backend_graph_compute(cpu, graph);
     if (sscanf(fault, "slow-%d", &percent) == 1) usleep((ggml_time_us() - began) * (percent - 100) / 100);
