@@ -89,7 +89,7 @@ impl GitHub {
             url.set_query(Some(&format!("per_page={PAGE_SIZE}&page={number}")));
             let mut releases: Vec<api::Release> = ask_api(client, url)?.unwrap_or_default();
             // A proxy may serve GitHub's default of 30.
-            let has_more = releases.len() >= 30;
+            let has_more = [30, PAGE_SIZE].contains(&releases.len());
             releases.retain(|release| !release.draft);
             releases.sort_by(|a, b| b.published_at.cmp(&a.published_at));
             let tagged: Vec<_> = releases

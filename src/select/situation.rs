@@ -118,10 +118,12 @@ impl Situation {
             .map(|fit| Candidate::published(fit.asset, backend, None))
     }
 
+    /// On this host state or an earlier one.
     pub fn was_passed_over(&self, candidate: &Candidate) -> bool {
-        [Lasting::Host, Lasting::Libraries, Lasting::Hold, Lasting::Outdone]
-            .iter()
-            .any(|lasting| self.recall(candidate, *lasting).is_some())
+        self.memory.rejections.iter().any(|(_, known)| {
+            (&known.publisher, Some(&known.tag), &known.asset)
+                == (&candidate.publisher, candidate.tag.as_ref(), &candidate.name)
+        })
     }
 
     /// An update never goes below this.

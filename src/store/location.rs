@@ -32,7 +32,7 @@ impl Store {
     pub fn around(path: &Path) -> Option<Self> {
         let home = path.parent().filter(|bin| bin.ends_with("bin"))?.parent()?;
         let profile = || {
-            let top = home.parent().filter(|profiles| profiles.ends_with(super::profiles::PROFILES))?.parent()?;
+            let top = home.parent().filter(|profiles| profiles.ends_with(super::PROFILES))?.parent()?;
             Some(Self::at(top.into()).with_profile(&home.file_name()?.to_str()?.parse().ok()?))
                 .filter(|store| store.has_profile() && store.exists())
         };

@@ -47,6 +47,9 @@ pub use runtimes::Runtime;
 const LOCK: &str = "gfxup-store.lock";
 const CURRENT: &str = "current";
 const STATE: &str = "state.json";
+const PROFILES: &str = "profiles";
+/// A named profile's share of `state.json`.
+const PROFILE_STATE: &str = "gfxup-profile.json";
 /// Long enough to sit out another run's source build.
 const LONGEST_WAIT: Duration = Duration::from_secs(3600);
 

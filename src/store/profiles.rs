@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::path::PathBuf;
 
-use super::{CURRENT, Pruned, Store, StoreLock, format, ownership};
+use super::{CURRENT, PROFILE_STATE, PROFILES, Pruned, Store, StoreLock, format, ownership};
 use crate::build::Record;
 use crate::cause::Cause;
 use crate::error::{Error, Result};
@@ -11,9 +11,6 @@ use crate::folder::{delete, names};
 use crate::hint::Hint;
 use crate::label::Label;
 
-pub(super) const PROFILES: &str = "profiles";
-/// A named profile's share of `state.json`.
-pub(super) const PROFILE_STATE: &str = "gfxup-profile.json";
 const DEFAULT: &str = "default";
 
 impl Store {

@@ -3,8 +3,7 @@
 use std::path::Path;
 
 use super::format::{self, Version};
-use super::profiles::{PROFILE_STATE, PROFILES};
-use super::{STATE, Store, StoreLock};
+use super::{PROFILE_STATE, PROFILES, STATE, Store, StoreLock};
 use crate::choices::Choices;
 use crate::error::Result;
 use crate::state::State;

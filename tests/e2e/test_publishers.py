@@ -11,6 +11,8 @@ from rig.publishers import UNSLOTH
 
 LEMONADE = Bundle("gfx110X", kpack="../.kpack")
 BARE = Bundle("gfx110X", plugin=True, ships_rocm=False)
+# The rig's llama.cpp has its CPU linked in, and so looks for plugins only once a device is named.
+NAMED = {"LLAMA_ARG_DEVICE": "ROCm0"}
 
 
 @pytest.fixture(autouse=True)
@@ -28,7 +30,7 @@ def test_each_installs_and_serves(world, publisher):
     answer = world.json("install", "--from", publisher)
     assert answer["build"]["ordering"] == ("bundled" if publisher in ("unsloth", "lemonade") else "system")
     assert {row["status"] for row in answer["checks"]} <= {"ok", "skipped"}
-    assert world.generates_on() and world.json("update", "--verify")["repairs"] == []
+    assert world.generates_on(env=NAMED) and world.json("update", "--verify")["repairs"] == []
 
 
 def test_a_flat_bundle_is_laid_out_or_told_how(world):
@@ -101,7 +103,7 @@ def test_pips_rocm_has_two_folders(world):
     active = {"VIRTUAL_ENV": str(world.root / "venv")}
     assert world.json("detect", env=active)["rocm"][0]["version"] == "10.2.0"
     assert world.json("install", "--from", BARE.archive(), env=active)["build"]["ordering"] == "system"
-    assert world.generates_on()
+    assert world.generates_on(env=NAMED)
 
 
 def test_debians_rocm_shows_its_own_version(world):
