@@ -23,6 +23,7 @@ causes! {
     BAD_INPUT = "bad-input",
     BUILD_FAILED = "build-failed",
     CHECKSUM_MISMATCH = "checksum-mismatch",
+    COMMAND_FAILED = "command-failed",
     CORRUPT_BINARY = "corrupt-binary",
     CORRUPT_MODEL = "corrupt-model",
     DAMAGED_RECEIPT = "damaged-receipt",
@@ -42,6 +43,7 @@ causes! {
     MISSING_INTERPRETER = "missing-interpreter",
     MISSING_LAUNCHER = "missing-launcher",
     MISSING_LIBRARY = "missing-library",
+    MISSING_MODEL = "missing-model",
     MISSING_TOOLCHAIN = "missing-toolchain",
     MODIFIED_FILES = "modified-files",
     NETWORK = "network",
@@ -50,8 +52,10 @@ causes! {
     NOT_INSTALLED = "not-installed",
     NO_CANDIDATE = "no-candidate",
     NO_CHECKSUM = "no-checksum",
+    NO_MTP_LAYERS = "no-mtp-layers",
     NO_ROCM_DEVICE = "no-rocm-device",
     OOM_KILLED = "oom-killed",
+    OUTPUT_CHANGED = "output-changed",
     OUT_OF_MEMORY = "out-of-memory",
     OUT_OF_VRAM = "out-of-vram",
     PORT_IN_USE = "port-in-use",
@@ -61,8 +65,10 @@ causes! {
     RPC_PEER_CRASHED = "rpc-peer-crashed",
     RPC_UNREACHABLE = "rpc-unreachable",
     RPC_VERSION_MISMATCH = "rpc-version-mismatch",
+    SERVICE = "service",
     SHADOWED_LAUNCHER = "shadowed-launcher",
     SILENT_CPU_FALLBACK = "silent-cpu-fallback",
+    SLOWER = "slower",
     STARTUP_CRASH = "startup-crash",
     STORE_BUSY = "store-busy",
     SYMBOL_MISMATCH = "symbol-mismatch",
@@ -79,7 +85,7 @@ causes! {
 
 impl Cause {
     /// What `update --accept` can override.
-    pub const HOLDS: [Self; 2] = [Self::MISSING_FEATURE, Self::NEW_FLAW];
+    pub const HOLDS: [Self; 4] = [Self::MISSING_FEATURE, Self::NEW_FLAW, Self::SLOWER, Self::OUTPUT_CHANGED];
 
     /// These can take a desktop with them.
     pub fn is_hang(&self) -> bool {

@@ -47,6 +47,14 @@ pub enum Hint {
     CorrectLine,
 
     // Verdicts
+    OtherEnds,
+    CheckService(String),
+    AddWorkload,
+    ListWorkloads,
+    UseService,
+    ChangeWorkload,
+    AddWorkloadsAgain,
+    NameModel,
     CheckOrAdopt(PathBuf),
     UnpackNested,
     NestBundle(PathBuf),

@@ -3,6 +3,7 @@
 //! The command line and its JSON are the interface. This library exists for the binary and its man page.
 
 mod archive;
+mod bisection;
 mod build;
 mod candidate;
 mod cause;
@@ -20,12 +21,14 @@ mod evaluate;
 mod fetch;
 mod folder;
 mod gfx;
+mod guards;
 mod hint;
 mod host;
 mod label;
 mod launcher;
 mod llama;
 mod manifests;
+mod measure;
 mod ops;
 mod packages;
 mod pipe;
@@ -40,6 +43,7 @@ mod state;
 mod store;
 mod text;
 mod ui;
+mod workload;
 mod workspace;
 
 pub use cli::{command, main};

@@ -20,6 +20,7 @@ pub enum Name {
     Features,
     Agreement,
     Model,
+    Speed,
     Rpc,
 }
 

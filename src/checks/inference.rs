@@ -1,19 +1,17 @@
-//! The `inference` check, and the `model` check of the user's own model.
+//! The `inference` check.
 
 use std::collections::BTreeMap;
 use std::ffi::OsString;
 use std::io;
-use std::path::Path;
 
 use serde::Deserialize;
 use serde_json::{Value, json};
 
 use super::devices::Device;
-use super::placement::{Flags, place, verbosity};
+use super::placement::{Flags, place};
 use super::runner::{Conversation, Owner, Runner};
-use super::{Check, Facts, Fault, Name, Status};
+use super::{Check, Facts, Fault, Name};
 use crate::cause::Cause;
-use crate::gfx::Backend;
 use crate::llama::{Mishap, Server};
 use crate::process::Ending;
 use crate::text;
@@ -128,45 +126,6 @@ impl<'a> Probe<'a> {
     }
 }
 
-pub fn check_model(
-    runner: &Runner,
-    facts: &Facts,
-    backend: Backend,
-    model: &Path,
-    flags: &[OsString],
-) -> io::Result<Check> {
-    let arguments = [&["-m".into(), model.into()], &verbosity(facts)[..], flags].concat();
-    let body = json!({"prompt": "Once upon a time", "n_predict": 32, "temperature": 0, "ignore_eos": true});
-    let generation = runner.converse(Owner::User, &arguments, |server| complete(server, &body))?;
-    let (name, buffers) = (super::layout::file_name(model), weights(&generation.output.log()));
-    Ok(match &generation.answer {
-        Err(what) => runner.failure(
-            Name::Model,
-            &format!("with `{name}`, llama-server {what}"),
-            &generation.output,
-            Cause::INFERENCE_CRASH,
-        ),
-        Ok(answer) if answer.len() >= 32 && answer.bytes().all(|byte| byte.is_ascii_punctuation() || byte == b'G') => {
-            Check::new(
-                Name::Model,
-                Status::Warning,
-                format!("`{name}` generated `{}`, which looks corrupt", text::excerpt(answer)),
-            )
-            .because(Cause::GARBAGE_OUTPUT)
-        }
-        Ok(_)
-            if !buffers.is_empty()
-                && !buffers
-                    .keys()
-                    .any(|buffer| buffer.contains(backend.device_prefix()) && !buffer.ends_with("_Host")) =>
-        {
-            Check::new(Name::Model, Status::Warning, format!("`{name}` generated, but with no weights on the GPU"))
-                .because(Cause::SILENT_CPU_FALLBACK)
-        }
-        Ok(answer) => Check::ok(Name::Model, format!("`{name}` generated `{}`", text::excerpt(answer))),
-    })
-}
-
 fn complete(server: &mut Server, body: &Value) -> Result<String, Mishap> {
     Ok(server.ask("completion", body)?["content"].as_str().unwrap_or_default().into())
 }
@@ -184,7 +143,7 @@ fn is_turned_down(generation: &Conversation<String>) -> bool {
 
 /// MiB of weights in each buffer. A dry run logs zeros first, so later lines replace earlier ones. The line
 /// `offloaded N/N layers` is no use: it is printed with no GPU at all.
-fn weights(log: &str) -> BTreeMap<String, f64> {
+pub(super) fn weights(log: &str) -> BTreeMap<String, f64> {
     let entry = |line: &str| {
         let (head, size) = line
             .split_once(" model buffer size =")

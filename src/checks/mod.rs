@@ -10,6 +10,7 @@ pub mod flaw;
 mod inference;
 mod kernels;
 mod layout;
+pub mod model;
 mod orderings;
 pub mod packed;
 mod parts;
@@ -25,15 +26,6 @@ use std::path::PathBuf;
 
 use serde::{Deserialize, Serialize};
 
-pub use check::{Check, Fault, Name, Status};
-pub use devices::lists_devices;
-pub use facts::Facts;
-pub use flaw::Flaw;
-pub use layout::{Layout, SERVER, is_llama_tool};
-pub use orderings::rocm_sonames;
-pub use parts::Parts;
-pub use runner::noexec;
-
 use crate::cause::Cause;
 use crate::elf::loader::Loader;
 use crate::environment::{Inherited, Plan};
@@ -44,6 +36,15 @@ use crate::manifests::targets;
 use crate::process::{self, Limit};
 use crate::progress::Progress;
 use trial::Trial;
+
+pub use check::{Check, Fault, Name, Status};
+pub use devices::lists_devices;
+pub use facts::Facts;
+pub use flaw::Flaw;
+pub use layout::{Layout, SERVER, is_llama_tool};
+pub use orderings::rocm_sonames;
+pub use parts::Parts;
+pub use runner::noexec;
 
 /// How far a build got.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
@@ -105,8 +106,8 @@ pub struct Goal<'a> {
     pub preferred: Option<Plan>,
     /// A floor to check in place of this host's glibc.
     pub glibc: Option<String>,
-    /// The user's own model and flags.
-    pub model: Option<(PathBuf, Vec<OsString>)>,
+    /// What to call the user's own model, and the arguments that run it.
+    pub model: Option<(String, Vec<OsString>)>,
     pub rpc: Vec<String>,
 }
 

@@ -35,6 +35,10 @@ impl<'a> Flags<'a> {
         flags
     }
 
+    pub fn after(words: Vec<OsString>, facts: &'a Facts) -> Self {
+        Self { facts, words }
+    }
+
     /// With no `--help` to go by, all that can be done is to try.
     pub fn add(&mut self, long: &str, words: &[&str]) {
         if self.facts.has_flag(long) || self.facts.flags.is_empty() {

@@ -17,6 +17,7 @@ use crate::error::{Error, Result};
 use crate::gfx::Backend;
 use crate::hint::Hint;
 use crate::llama::{self, Mishap, Server};
+use crate::manifests::flags::FLAGS;
 use crate::process::{self, Deadline, Ending, Output, Scratch, Supervised};
 
 /// The scratch folder that holds a stand-in for gdb.
@@ -42,6 +43,8 @@ pub enum Owner {
     Miniature,
     /// Their working directory and their llama.cpp settings file apply, and loading may take long.
     User,
+    /// The same on the CPU, which may prove too slow to wait for.
+    Arbiter,
 }
 
 /// What came of talking to one server.
@@ -133,18 +136,24 @@ impl<'a> Runner<'a> {
         arguments: &[OsString],
         talk: impl Fn(&mut Server) -> Result<T, Mishap>,
     ) -> io::Result<Conversation<T>> {
-        let mut command = if owner == Owner::User { self.users_command() } else { self.command() };
+        let mut command =
+            if matches!(owner, Owner::User | Owner::Arbiter) { self.users_command() } else { self.command() };
         let Deadline { total, idle, spinning } = self.deadline;
         let deadline = match owner {
             Owner::Probe => self.deadline,
             Owner::Miniature => self.longer,
             Owner::User => Deadline {
                 total: total.max(Duration::from_secs(1800)),
-                idle,
+                idle: idle.max(total / 4),
                 spinning: spinning.max(Duration::from_secs(600)),
             },
+            Owner::Arbiter => Deadline {
+                total: total.max(Duration::from_secs(600)),
+                idle,
+                spinning: total.max(Duration::from_secs(600)),
+            },
         };
-        command.args(llama::without_flags(arguments, &["--api-key", "--api-key-file"]));
+        command.args(llama::without_group(&llama::without_flags(arguments, &FLAGS.secrets), &FLAGS.serving));
         let mut server = Server::start(command, deadline)?;
         match talk(&mut server) {
             Err(Mishap::Ours(error)) => Err(error),

@@ -3,12 +3,13 @@
 use std::path::PathBuf;
 
 use super::agreement::{self, References};
-use super::devices::Device;
-use super::inference::{self, Probe};
+use super::devices::{self, Device};
+use super::inference::Probe;
 use super::kernels::Kernels;
+use super::model::{self, Subject};
 use super::orderings::Process;
 use super::runner::{self, Runner};
-use super::{Check, Depth, Facts, Fault, Goal, Layout, Name, Proof, Proven, Status, devices, elf, flaw, rpc};
+use super::{Check, Depth, Facts, Fault, Goal, Layout, Name, Proof, Proven, Status, elf, flaw, rpc};
 use crate::cause::Cause;
 use crate::elf::loader::Loader;
 use crate::elf::object::Defect;
@@ -151,9 +152,21 @@ impl<'a> Trial<'a> {
             };
             self.checks.push(if self.goal.requires_agreement() { check.demanded() } else { check });
         }
-        if let (Some((model, flags)), false) = (&self.goal.model, self.is_blocked()) {
-            self.checks
-                .push(inference::check_model(&runner, &self.facts, self.goal.backend, model, flags)?.into_answer());
+        if let (Some((name, arguments)), false) = (&self.goal.model, self.is_blocked()) {
+            let subject = Subject {
+                layout: self.layout.clone(),
+                environment: self.environment(),
+                facts: self.facts.clone(),
+                backend: self.goal.backend,
+            };
+            let check = model::check(&subject, name, arguments, &self.goal.host.root)?;
+            let is_crowded_out =
+                check.cause == Some(Cause::OUT_OF_VRAM) && self.goal.host.is_gpu_taken(&self.goal.gpus);
+            self.checks.push(if is_crowded_out {
+                Check { fault: Some(Fault::Ours), ..check }
+            } else {
+                check.into_answer()
+            });
         }
         if !self.goal.rpc.is_empty() && !self.is_blocked() {
             self.checks.extend(rpc::check(&runner, &self.facts, &self.goal.rpc)?.into_iter().map(Check::into_answer));

@@ -14,6 +14,7 @@ use crate::host::GpuChoice;
 use crate::label::Label;
 use crate::publisher::Tag;
 use crate::ui::environment::Format;
+use crate::workload::USUAL_MAX_SLOWDOWN;
 
 const EXIT_CODES: &str =
     "Exit codes: 0 done; 1 checked and not working; 2 wrong usage; 3 needs you (the step is printed).";
@@ -85,6 +86,13 @@ pub enum Command {
     },
     /// Show what is published for this machine, newest first
     Releases(Releases),
+    /// Keep your own llama-server command lines, which every new build must pass
+    #[command(subcommand)]
+    Workload(Workload),
+    /// Time kept builds on your own work
+    Bench(Bench),
+    /// Find the release that broke the checks, a workload, its speed or a command
+    Bisect(Bisect),
     /// Show the kept builds
     List,
     /// Make a kept build the active one
@@ -275,6 +283,9 @@ pub struct Install {
     /// Install exactly what this lock file pins, or fail
     #[arg(long, value_name = "FILE", num_args = 0..=1, default_missing_value = "gfxup.lock", conflicts_with_all = ["from", "tag", "compile"])]
     pub locked: Option<PathBuf>,
+    /// Prove both ROCm and Vulkan, and take the quicker on your workloads
+    #[arg(long, conflicts_with_all = ["backend", "locked", "compile", "proof"])]
+    pub fastest: bool,
     /// Try builds again that were rejected here before
     #[arg(long)]
     pub retry_rejected: bool,
@@ -285,6 +296,9 @@ pub struct Install {
 
 #[derive(Args)]
 pub struct Update {
+    /// The systemd unit of your server, to stop while a candidate needs the GPU
+    #[arg(long, value_name = "UNIT")]
+    pub service: Option<crate::ops::Service>,
     /// Update every profile
     #[arg(long)]
     pub all: bool,
@@ -297,7 +311,7 @@ pub struct Update {
     /// Try builds again that were rejected here before
     #[arg(long)]
     pub retry_rejected: bool,
-    /// Take a build that would be held back for these causes: missing-feature, new-flaw
+    /// Take a build that would be held back for these causes: missing-feature, new-flaw, slower, output-changed
     #[arg(long, value_name = "CAUSE,...", value_delimiter = ',', value_parser = values::hold)]
     pub accept: Vec<crate::cause::Cause>,
     #[command(flatten)]
@@ -328,9 +342,12 @@ pub struct Verify {
     /// Also generate through these RPC workers
     #[arg(long, value_name = "HOST:PORT,...", value_delimiter = ',', value_parser = values::worker)]
     pub rpc: Vec<String>,
-    /// Also generate from this model of yours
+    /// Also run this model of yours, and compare it with the CPU
     #[arg(long, value_name = "FILE")]
     pub model: Option<PathBuf>,
+    /// Also try this workload
+    #[arg(long, value_name = "NAME", conflicts_with_all = ["model", "is_static"])]
+    pub workload: Option<Label>,
     /// Your llama-server flags for that model
     #[arg(last = true, requires = "model", value_name = "ARGS")]
     pub flags: Vec<OsString>,
@@ -398,4 +415,63 @@ pub struct Lock {
     /// The file to write
     #[arg(short, long, value_name = "FILE", default_value = "gfxup.lock")]
     pub output: PathBuf,
+}
+
+#[derive(Subcommand)]
+pub enum Workload {
+    /// Add a workload, or replace the one of that name
+    Add {
+        /// What to call it
+        name: Label,
+        /// How much slower an update may make it
+        #[arg(long, value_name = "PERCENT", default_value_t = USUAL_MAX_SLOWDOWN, value_parser = values::percent)]
+        max_slowdown: u8,
+        /// Your arguments to llama-server
+        #[arg(last = true, required = true, value_name = "ARGS")]
+        arguments: Vec<OsString>,
+    },
+    /// Show the profile's workloads
+    List,
+    /// Remove a workload
+    Remove {
+        /// As `workload list` shows it
+        name: Label,
+    },
+}
+
+#[derive(Args)]
+pub struct Bench {
+    /// Builds as `use` names them, or +PROFILE for a profile's [default: the active one]
+    #[arg(value_name = "BUILD|+PROFILE")]
+    pub builds: Vec<String>,
+    /// Only this workload [default: all of them]
+    #[arg(long, value_name = "NAME", conflicts_with = "arguments")]
+    pub workload: Option<Label>,
+    /// Arguments to llama-server, in place of a workload
+    #[arg(last = true, value_name = "ARGS")]
+    pub arguments: Vec<OsString>,
+}
+
+#[derive(Args)]
+pub struct Bisect {
+    /// A release that works
+    #[arg(long, value_name = "TAG")]
+    pub good: Tag,
+    /// A release that does not
+    #[arg(long, value_name = "TAG")]
+    pub bad: Tag,
+    /// The publisher [default: the active build's]
+    #[arg(long, value_name = "PUBLISHER")]
+    pub from: Option<OsString>,
+    /// The backend [default: the active build's]
+    #[arg(long, default_value = "auto", ignore_case = true, hide_default_value = true)]
+    pub backend: BackendChoice,
+    /// Only this workload [default: all of them]
+    #[arg(long, value_name = "NAME", conflicts_with = "command")]
+    pub workload: Option<Label>,
+    #[command(flatten)]
+    pub source: Source,
+    /// A test of your own, which finds the release's tools first on PATH. Exit 0 is good, and 125 skips
+    #[arg(last = true, value_name = "COMMAND")]
+    pub command: Vec<OsString>,
 }

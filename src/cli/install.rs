@@ -10,9 +10,10 @@ use crate::choices::{Choices, Provider, SourceChoice};
 use crate::config::Config;
 use crate::environment::{self, Inherited};
 use crate::error::{Error, Result};
+use crate::hint::Hint;
 use crate::host::Host;
 use crate::manifests::reports;
-use crate::ops::{self, Consent, Context, Downloads, Rehash, Retry, Story, checkup, preview, releases};
+use crate::ops::{self, Best, Consent, Context, Downloads, Rehash, Retry, Story, checkup, preview, releases};
 use crate::progress::Progress;
 use crate::publisher::Catalog;
 use crate::select;
@@ -23,6 +24,9 @@ pub fn install(app: &App, args: &Install) -> Result<Answer> {
     let store = app.store()?;
     let host = store.host()?;
     let mut choices = choices(args, &host, &app.config()?)?;
+    if args.fastest && store.workloads()?.is_empty() {
+        return Err(Error::usage("`--fastest` measures your workloads, and there are none").hint(Hint::AddWorkload));
+    }
     let catalog = app.catalog(args.release.source.location(None)?)?;
     choices.tag = releases::resolve_tag(&store, &catalog, &choices, &app.ui);
     let context = context(app, &store, &catalog, if args.retry_rejected { Retry::Always } else { Retry::Never });
@@ -32,7 +36,11 @@ pub fn install(app: &App, args: &Install) -> Result<Answer> {
     if choices.misses_gpus(&host) {
         app.ui.warn("`--gfx` names none of this machine's GPUs, so this build may not run here");
     }
-    let mut answer = answer(app, &store, ops::install(&context, host, choices))?;
+    let mut answer = answer(
+        app,
+        &store,
+        ops::install(&context, host, choices, if args.fastest { Best::Fastest } else { Best::ByLadder }),
+    )?;
     if answer.error.is_none() && !store.is_default() {
         app.ui.note(&format!("`llama-server +{}` starts it", store.profile()));
     }
@@ -85,6 +93,7 @@ pub fn context<'a>(app: &'a App, store: &'a Store, catalog: &'a Catalog, retry: 
         rehash: Rehash::Always,
         accepted: Vec::new(),
         downloads: Downloads::Cleared,
+        service: None,
     }
 }
 

@@ -1,6 +1,7 @@
 //! Flags in, an answer and an exit code out.
 
 mod args;
+mod bisect;
 mod builds;
 mod fleet;
 mod host;
@@ -14,6 +15,7 @@ mod settings;
 mod update;
 mod values;
 mod verify;
+mod workloads;
 
 use std::process::ExitCode;
 
@@ -72,8 +74,15 @@ pub fn main() -> ExitCode {
     if !matches!(command, Command::Run { .. }) {
         process::clean_up_on_signals(ui::restore_terminal);
     }
-    let is_heavy =
-        matches!(command, Command::Install(_) | Command::Update(_) | Command::Verify(_) | Command::Mirror(_));
+    let is_heavy = matches!(
+        command,
+        Command::Install(_)
+            | Command::Update(_)
+            | Command::Verify(_)
+            | Command::Mirror(_)
+            | Command::Bench(_)
+            | Command::Bisect(_)
+    );
     if let Some(Err(error)) = is_heavy.then(process::require_room) {
         return app.deliver(install::unstarted(error).unwrap_or_else(Answer::from));
     }
@@ -86,6 +95,9 @@ pub fn main() -> ExitCode {
         Command::Run { command } => return run::run(&app, &command),
         Command::Explain { log, exit_code } => run::explain(log.as_deref(), exit_code),
         Command::Releases(args) => releases::releases(&app, &args),
+        Command::Workload(command) => workloads::workload(&app, command),
+        Command::Bench(args) => workloads::bench(&app, &args),
+        Command::Bisect(args) => bisect::bisect(&app, &args),
         Command::List => builds::list(&app),
         Command::Use { build } => builds::choose(&app, &build),
         Command::Rollback => builds::rollback(&app),

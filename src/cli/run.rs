@@ -16,14 +16,13 @@ use crate::environment::{self, Environment, Inherited};
 use crate::error::{Error, Result};
 use crate::hint::Hint;
 use crate::host::{Sysroot, Topology};
-use crate::launcher::guards;
 use crate::launcher::host_change::{self, Ready};
 use crate::launcher::watch::Watch;
 use crate::process::{self, Ending};
 use crate::progress::Progress;
 use crate::store::{self, OWN_NAME, Store};
-use crate::text;
 use crate::ui::{self, Page, Ui, diagnosis};
+use crate::{guards, text};
 
 /// As a shell exits when it cannot run a command.
 const NOT_FOUND: u8 = 127;

@@ -7,6 +7,7 @@ use super::install::{self, document};
 use super::{Answer, App};
 use crate::choices::{Choices, SourceChoice};
 use crate::error::{Error, Result};
+use crate::hint::Hint;
 use crate::host::Host;
 use crate::ops::{self, Context, Downloads, Rehash, Retry, preview};
 use crate::progress::Progress;
@@ -66,9 +67,19 @@ fn one(app: &App, args: &Update, store: &Store) -> Result<Answer> {
         app.ui
             .step(&format!("using the mirror `{mirror}`, until `--mirror` or a plain `gfxup install` says otherwise"));
     }
+    let configured = || {
+        app.config()?
+            .service
+            .map(|name| {
+                name.parse().map_err(|why| Error::usage(format!("in `config.toml`, {why}")).hint(Hint::CorrectConfig))
+            })
+            .transpose()
+    };
+    let service = args.service.clone().map_or_else(configured, |named| Ok(Some(named)))?;
     let context = Context {
         rehash: if args.verify { Rehash::Always } else { Rehash::IfItFails },
         accepted: args.accept.clone(),
+        service,
         downloads: if args.all { Downloads::Kept } else { Downloads::Cleared },
         ..install::context(app, store, &catalog, if args.retry_rejected { Retry::Always } else { Retry::Never })
     };

@@ -69,3 +69,12 @@ pub fn profile(text: &str) -> Result<Label, String> {
     if text.is_empty() && std::env::var_os(PROFILE).is_some_and(|name| name.is_empty()) { "default" } else { text }
         .parse()
 }
+
+pub fn percent(text: &str) -> Result<u8, &'static str> {
+    text.trim()
+        .trim_end_matches('%')
+        .parse()
+        .ok()
+        .filter(|percent| *percent <= 100)
+        .ok_or("expected a whole number from 0 to 100")
+}

@@ -1,5 +1,7 @@
 //! `verify`.
 
+use std::ffi::OsString;
+
 use serde_json::{Value, json};
 
 use super::args::Verify;
@@ -9,9 +11,10 @@ use crate::environment::Environment;
 use crate::error::{Error, Result};
 use crate::host::Host;
 use crate::ops::verify::{self, Request, UNPACKED, Verification};
+use crate::ops::{crowd, workout};
 use crate::store::Store;
 use crate::ui::{Page, Volume, builds, checks};
-use crate::{select, text};
+use crate::{guards, select, text};
 
 pub fn verify(app: &App, args: &Verify) -> Result<Answer> {
     // A build is checked where there can be no store, too.
@@ -28,12 +31,7 @@ pub fn verify(app: &App, args: &Verify) -> Result<Answer> {
         is_deep: args.deep,
         sha256: args.sha256,
         glibc: args.glibc.clone(),
-        model: args
-            .model
-            .as_deref()
-            .map(|model| settings::existing(model, "the model"))
-            .transpose()?
-            .map(|model| (model, args.flags.clone())),
+        model: model(app, args)?,
         rpc: args.rpc.clone(),
     };
     let (verification, mut json) = match &args.path {
@@ -82,10 +80,29 @@ pub fn verify(app: &App, args: &Verify) -> Result<Answer> {
         .undecided
         .clone()
         .map(|error| Error { message: format!("the build could not be proven: {}", error.message), ..error });
+    let undecided = undecided.map(|error| app.store().map_or(error.clone(), |store| crowd::name(error, &store, &host)));
     let error = undecided.or_else(|| {
         (!verification.is_ok).then(|| Error::failed(report.cause(), format!("{verdict} ({})", report.cause())))
     });
     Ok(Answer { text: page.finish(), json: install::document(json), error, hints: verification.hints })
+}
+
+/// What to call the user's model, and its arguments. A workload gets what a launcher would add.
+fn model(app: &App, args: &Verify) -> Result<Option<(String, Vec<OsString>)>> {
+    if let Some(name) = &args.workload {
+        let store = app.store()?;
+        let words = workout::named(&store, name)?.words();
+        let active = store.active_if_any()?.filter(|_| args.path.is_none());
+        let guarded = active.map(|active| {
+            guards::applied(&words, &active.facts, active.build.number(&active.facts), active.plan.backend)
+        });
+        return Ok(Some((format!("the workload `{name}`"), guarded.unwrap_or(words))));
+    }
+    let Some(model) = args.model.as_deref().map(|model| settings::existing(model, "the model")).transpose()? else {
+        return Ok(None);
+    };
+    let name = format!("`{}`", model.file_name().unwrap_or_default().display());
+    Ok(Some((name, [vec!["-m".into(), model.into()], args.flags.clone()].concat())))
 }
 
 fn foreign_build(verification: &Verification) -> Value {

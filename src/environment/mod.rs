@@ -104,7 +104,9 @@ impl Inherited {
     }
 
     pub fn would_bias_a_proof(name: &str) -> bool {
-        masks::VARIABLES.contains(&name) || name.starts_with(OVERRIDE) || name.starts_with("LLAMA_")
+        masks::VARIABLES.contains(&name)
+            || name.starts_with(OVERRIDE)
+            || (name.starts_with("LLAMA_") && name != "LLAMA_CACHE")
     }
 
     /// For a switch such as `GFXUP_NO_GUARDS`.
@@ -118,7 +120,7 @@ impl Inherited {
     }
 }
 
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub struct Environment {
     /// `None` removes the variable.
     pub changes: BTreeMap<&'static str, Option<String>>,

@@ -40,16 +40,28 @@ impl Topology {
 
     /// Whether the driver says that one of the chosen GPUs has next to no memory free.
     pub fn is_full(&self, choices: &[GpuChoice], root: &Sysroot) -> bool {
-        let is_full = |gpu: &Gpu| {
+        self.any_memory(choices, root, |used, total| total.saturating_sub(used) < LEAST_FREE)
+    }
+
+    /// Whether more of it is in use than a desktop takes.
+    pub fn is_busy(&self, choices: &[GpuChoice], root: &Sysroot) -> bool {
+        self.is_full(choices, root) || self.any_memory(choices, root, |used, _| used > 3 * LEAST_FREE)
+    }
+
+    fn any_memory(&self, choices: &[GpuChoice], root: &Sysroot, is_so: fn(u64, u64) -> bool) -> bool {
+        let is_so = |gpu: &Gpu| {
             let number =
                 |name: String| root.read(format!("{}/{}/{name}", pci::DEVICES, gpu.pci.as_ref()?))?.parse::<u64>().ok();
-            let free = |pool| {
-                Some(number(format!("mem_info_{pool}_total"))?.saturating_sub(number(format!("mem_info_{pool}_used"))?))
-            };
+            let read =
+                |pool| Some((number(format!("mem_info_{pool}_used"))?, number(format!("mem_info_{pool}_total"))?));
             let pools = if gpu.integrated { &["vram", "gtt"][..] } else { &["vram"] };
-            pools.iter().filter_map(free).reduce(u64::saturating_add).is_some_and(|free| free < LEAST_FREE)
+            pools
+                .iter()
+                .filter_map(read)
+                .reduce(|a, b| (a.0.saturating_add(b.0), a.1.saturating_add(b.1)))
+                .is_some_and(|(used, total)| is_so(used, total))
         };
-        self.select(choices).into_iter().any(|place| is_full(&self.gpus[place]))
+        self.select(choices).into_iter().any(|place| is_so(&self.gpus[place]))
     }
 }
 

@@ -1,5 +1,7 @@
 //! The one detector: what this machine has, read from files under `GFXUP_SYSROOT`.
 
+use crate::process::{self, Occupant};
+
 mod fingerprint;
 mod gpu;
 mod kfd;
@@ -55,6 +57,17 @@ impl Host {
 
     pub fn every_rocm(&self) -> impl Iterator<Item = &Rocm> {
         self.rocm.iter().chain(&self.managed)
+    }
+
+    /// The programs that compute on a GPU now, as far as this user can see.
+    pub fn gpu_users(&self) -> Vec<Occupant> {
+        let known = self.root.list("/sys/class/kfd/kfd/proc");
+        process::computing(&self.root.locate("/proc"), &known)
+    }
+
+    /// Whether another program has a good part of the chosen GPUs' memory.
+    pub fn is_gpu_taken(&self, choices: &[GpuChoice]) -> bool {
+        self.topology.is_busy(choices, &self.root) || !self.gpu_users().is_empty()
     }
 
     /// The manifests of the Vulkan drivers that are installed.

@@ -5,5 +5,5 @@ pub mod gguf;
 pub mod miniature;
 mod server;
 
-pub use arguments::{flag_value, without_flags};
+pub use arguments::{asks_for_no_gpu, flag_value, model_file, without_flags, without_group};
 pub use server::{Mishap, Server};

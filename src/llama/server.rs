@@ -50,12 +50,16 @@ impl Server {
         Ok(Self { child, deadline, ending: None, client, port, alive: Arc::default() })
     }
 
-    /// Waits until the model is loaded, then posts `body`.
+    /// Waits until the model is loaded, then posts `body`, or with a null one gets `path`.
     pub fn ask(&mut self, path: &str, body: &Value) -> Result<Value, Mishap> {
         let (client, base, alive) =
             (self.client.clone(), format!("http://127.0.0.1:{}", self.port), Arc::downgrade(&self.alive));
-        let request =
-            client.post(format!("{base}/{path}")).header("content-type", "application/json").body(body.to_string());
+        let request = match body {
+            Value::Null => client.get(format!("{base}/{path}")),
+            _ => {
+                client.post(format!("{base}/{path}")).header("content-type", "application/json").body(body.to_string())
+            }
+        };
         let (send, replies) = channel();
         process::detach(move || {
             let reply = wait_for_model(&client, &base, &alive).and_then(|()| {

@@ -2,6 +2,7 @@
 
 pub mod agreement;
 pub mod failures;
+pub mod flags;
 pub mod guards;
 pub mod hazards;
 pub mod miniatures;
@@ -20,6 +21,7 @@ macro_rules! embed {
         });
     };
 }
+
 use embed;
 
 /// Matches a name against a manifest's pattern, in which a final `*` stands for any ending.
@@ -34,6 +36,7 @@ mod tests {
     #[test]
     fn every_manifest_parses() {
         assert!(!failures::FAILURES.rules.is_empty());
+        assert!(!flags::FLAGS.secrets.is_empty());
         assert!(!guards::GUARDS.guards.is_empty());
         assert!(!hazards::HAZARDS.hazards.is_empty());
         assert!(!packages::PACKAGES.needs.is_empty());

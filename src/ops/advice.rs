@@ -39,7 +39,7 @@ pub fn nothing_passed(run: &Run) -> Error {
 
 pub fn finish(mut run: Run, result: Result<()>) -> Story {
     let (store, progress) = (run.context.store, run.context.progress);
-    let error = result.err();
+    let error = result.and(run.resume_service()).err().map(|error| super::crowd::name(error, store, &run.host));
     if run.story.outages.is_empty() && error.as_ref().is_none_or(|error| error.blame != Blame::Network) {
         run.clear_downloads();
     }

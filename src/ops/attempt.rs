@@ -2,10 +2,11 @@
 
 use super::packages::{self, Offer};
 use super::run::{Rehash, Run};
-use super::{rescue, situation};
+use super::{crowd, rescue, situation};
 use crate::build::{self, Failure, Record, Sound};
 use crate::candidate::{Candidate, Lasting, Rejection, Supply};
-use crate::checks::{AGREEMENT, Check, Goal, Layout, Name, Proven, Status};
+use crate::cause::Cause;
+use crate::checks::{AGREEMENT, Check, Goal, Layout, Name, Proof, Proven, Status};
 use crate::choices::Provider;
 use crate::error::{Blame, Error, Result};
 use crate::evaluate::{self, Files, Grounds, Obtained, Role, Supplier, Trial, Verdict, Witness};
@@ -119,9 +120,36 @@ fn appeal(
     Ok(trial)
 }
 
-fn judge_once(run: &Run, situation: &Situation, candidate: &Candidate, layout: &Layout) -> Result<Trial> {
+fn judge_once(run: &mut Run, situation: &Situation, candidate: &Candidate, layout: &Layout) -> Result<Trial> {
+    // The user's server is stopped only for a build that has passed all that needs no room.
+    let is_crowded = !(situation.aim == Aim::Repair && is_active(situation, candidate)) && run.is_service_running();
+    if is_crowded {
+        let is_full = run.host.topology.is_full(&run.choices.gpus, &run.host.root);
+        let trial =
+            judge_up_to(if is_full { Proof::Start } else { Proof::Inference }, run, situation, candidate, layout)?;
+        let needs_room = match &trial.verdict {
+            Verdict::Passed(_) => is_full,
+            Verdict::Rejected(grounds) => grounds.cause == Cause::OUT_OF_VRAM,
+            Verdict::Undecided(obstacle) => obstacle.error.cause == Cause::OUT_OF_VRAM,
+        };
+        if !needs_room {
+            return Ok(trial);
+        }
+        run.pause_service()?;
+    }
+    judge_up_to(Proof::Inference, run, situation, candidate, layout)
+}
+
+fn judge_up_to(
+    proof: Proof,
+    run: &Run,
+    situation: &Situation,
+    candidate: &Candidate,
+    layout: &Layout,
+) -> Result<Trial> {
     let preferred = candidate.record().map(|record| record.plan.clone());
     let mut goal = Goal { preferred, ..run.choices.goal(&run.host, candidate.backend) };
+    goal.proof = goal.proof.min(proof);
     goal.known_flaws = candidate.record().and_then(|record| record.known_flaws(&run.host, &goal.gpus));
     if situation.aim == Aim::Repair && is_active(situation, candidate) {
         // A flaw that a changed host has brought out is no reason to give up a working build.
@@ -166,7 +194,10 @@ fn conclude(
             reject(run, situation.aim, &candidate, grounds)
         }
         Verdict::Undecided(obstacle) => {
-            if let Some(record) = candidate.record().filter(|_| obstacle.is_bad_day) {
+            if let Some(record) = candidate
+                .record()
+                .filter(|_| obstacle.is_bad_day && !crowd::is_to_blame(&obstacle.error, store, &run.host))
+            {
                 store.write_record(&record.after_bad_day(build::today()))?;
             }
             run.wanted_downloads.extend(candidate.identity);
@@ -203,6 +234,6 @@ fn out_of_reach(run: &mut Run, situation: &Situation, candidate: &Candidate, err
     Ok(Attempt::Failed(Outcome::Unreachable))
 }
 
-fn is_active(situation: &Situation, candidate: &Candidate) -> bool {
+pub fn is_active(situation: &Situation, candidate: &Candidate) -> bool {
     situation.active.as_ref().zip(candidate.record()).is_some_and(|(active, record)| active.build.id == record.build.id)
 }

@@ -2,14 +2,16 @@
 
 use super::attempt::{self, Attempt, Passed};
 use super::run::Run;
+use super::workout;
 use crate::build::{Build, Origin, Sound};
 use crate::candidate::{Lasting, Rejection};
+use crate::cause::Cause;
 use crate::checks::provenance::Provenance;
 use crate::digest::Sha256;
 use crate::error::Result;
 use crate::hint::Hint;
 use crate::publisher::Tag;
-use crate::select::{self, Aim, Merits, Outcome, Step};
+use crate::select::{self, Aim, Merits, Outcome, Step, Workout};
 use crate::text;
 
 pub fn climb(run: &mut Run, aim: Aim) -> Result<Option<Passed>> {
@@ -18,12 +20,18 @@ pub fn climb(run: &mut Run, aim: Aim) -> Result<Option<Passed>> {
         let situation = run.situation(aim)?;
         match select::next(&situation, run.context.catalog, &run.history) {
             Step::Try(candidate) => {
+                run.resume_service()?;
                 let outcome = match attempt::attempt(run, &situation, &candidate)? {
                     Attempt::Failed(outcome) => outcome,
                     Attempt::Passed(build) => {
                         let merits = Merits {
                             facts: build.proven.facts().clone(),
                             flaws: build.proven.flaws().unwrap_or_default().into(),
+                            workout: if attempt::is_active(&situation, &build.candidate) {
+                                Workout::Passed
+                            } else {
+                                Workout::Due
+                            },
                         };
                         passed.push((candidate.clone(), *build));
                         Outcome::Passed(merits)
@@ -38,11 +46,25 @@ pub fn climb(run: &mut Run, aim: Aim) -> Result<Option<Passed>> {
                     ..rejection
                 });
             }
+            Step::Measure(candidate) => {
+                let Some((_, build)) = passed.iter_mut().find(|(known, _)| known.is(&candidate)) else {
+                    unreachable!("only a build that passed is measured")
+                };
+                let workout = workout::measure(run, &situation, build)?;
+                run.history.note(&candidate, workout);
+            }
             Step::Hold(candidate, hold) => {
                 for (_, build) in passed.extract_if(.., |(known, _)| known.is(&candidate)) {
                     run.remember(aim, &build.candidate, &hold, Lasting::Hold)?;
+                    if run.story.active.is_none() {
+                        run.story.checks = build.checks;
+                    }
                 }
-                run.story.hints.push(Hint::Accept(hold.cause.clone()));
+                run.story.hints.push(if Cause::HOLDS.contains(&hold.cause) {
+                    Hint::Accept(hold.cause.clone())
+                } else {
+                    Hint::ChangeWorkload
+                });
                 run.pass_over("held back", hold);
                 run.history.record(candidate, Outcome::Held);
             }
@@ -74,6 +96,9 @@ pub fn take(run: &mut Run, passed: Passed) -> Result<()> {
         run.context
             .progress
             .warn(&format!("this build has no {}, which the one before had", text::first_few(&lost, ", ")));
+    }
+    if candidate.record().is_none_or(|record| store.active_id().as_ref() != Some(&record.build.id)) {
+        run.pause_service()?;
     }
     let sound = match (candidate.record(), files) {
         (Some(record), _) => Sound::again(record, &proven, &run.host, &run.choices),

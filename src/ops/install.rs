@@ -9,21 +9,29 @@ use crate::evaluate;
 use crate::host::{Host, Presence};
 use crate::select::Aim;
 
-pub fn install(context: &Context, host: Host, choices: Choices) -> Story {
+/// How the best build is told.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Best {
+    ByLadder,
+    Fastest,
+}
+
+pub fn install(context: &Context, host: Host, choices: Choices, best: Best) -> Story {
     // A fault of the host's is reported without making a store.
     match situation::backends(&host, &choices).and_then(|_| Run::begin(context, host, choices)) {
         Ok(mut run) => {
-            let result = recipe(&mut run);
+            let result = recipe(&mut run, best);
             advice::finish(run, result)
         }
         Err(error) => Story::of_error(error, context.store),
     }
 }
 
-fn recipe(run: &mut Run) -> Result<()> {
+fn recipe(run: &mut Run, best: Best) -> Result<()> {
     let store = run.context.store;
     require_gpu_unless_another_is_named(run)?;
-    let best = climb(run, Aim::Install)?.ok_or_else(|| advice::nothing_passed(run))?;
+    let best = if best == Best::Fastest { super::fastest::choose(run) } else { climb(run, Aim::Install) }?
+        .ok_or_else(|| advice::nothing_passed(run))?;
     let has_offered = run
         .history
         .trials

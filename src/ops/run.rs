@@ -1,6 +1,7 @@
 //! One run that holds the store's lock, and the story that it has to tell.
 
 use super::rocm;
+use super::service::{Pause, Service};
 use super::situation::{self, Retry};
 use crate::build::{Record, Sound};
 use crate::candidate::{Candidate, Lasting, Rejection};
@@ -26,6 +27,7 @@ pub struct Context<'a> {
     /// The holds that the user overrides.
     pub accepted: Vec<Cause>,
     pub downloads: Downloads,
+    pub service: Option<Service>,
 }
 
 /// To installing system packages.
@@ -73,6 +75,8 @@ pub struct Story {
 
 pub struct Run<'a> {
     pub context: &'a Context<'a>,
+    /// Before the lock, so that the service is back before another run begins.
+    pause: Option<Pause>,
     pub lock: StoreLock,
     pub host: Host,
     pub choices: Choices,
@@ -97,9 +101,11 @@ impl Context<'_> {
 impl<'a> Run<'a> {
     pub fn begin(context: &'a Context, host: Host, choices: Choices) -> Result<Self> {
         let lock = context.store.lock(context.progress)?;
+        Service::recover(context.store, &lock);
         context.catalog.offer_conda(lock.workspace.conda_cache());
         Ok(Self {
             context,
+            pause: None,
             lock,
             host,
             choices,
@@ -172,6 +178,25 @@ impl<'a> Run<'a> {
         if self.context.downloads == Downloads::Cleared {
             self.lock.workspace.clear_downloads(&self.wanted_downloads);
         }
+    }
+
+    pub fn is_service_running(&self) -> bool {
+        self.pause.is_none() && self.context.service.as_ref().is_some_and(Service::is_running)
+    }
+
+    pub fn pause_service(&mut self) -> Result<()> {
+        if let Some(service) = self.context.service.as_ref().filter(|_| self.is_service_running()) {
+            self.pause = Some(service.pause(self.context.store, self.context.progress)?);
+        }
+        Ok(())
+    }
+
+    pub fn resume_service(&mut self) -> Result<()> {
+        self.context
+            .service
+            .as_ref()
+            .zip(self.pause.take())
+            .map_or(Ok(()), |(service, pause)| service.resume(pause, self.context.progress))
     }
 
     pub fn tell_repair(&mut self, repair: String) {

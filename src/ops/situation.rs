@@ -12,6 +12,7 @@ use crate::host::{Host, stamp};
 use crate::publisher::Wheel;
 use crate::select::{self, Aim, HostState, Kept, Memory, OutOfReach, Situation};
 use crate::store::Store;
+use crate::workload;
 
 /// What to do with a build that an earlier run rejected on this same host state.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -50,6 +51,7 @@ pub fn read(
         stepped_back: state.stepped_back,
         memory: Memory {
             host: HostState { fingerprint, libraries },
+            workloads: workload::digest(&store.workloads().unwrap_or_default()),
             rejections: if retry == Retry::Never { state.rejections } else { Vec::new() },
         },
         accepted: Vec::new(),

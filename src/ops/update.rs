@@ -3,6 +3,7 @@
 use super::climb::{climb, take};
 use super::run::{Context, Rehash, Run, Story};
 use super::{advice, rescue, situation};
+use crate::cause::Cause;
 use crate::choices::Choices;
 use crate::error::Result;
 use crate::host::Host;
@@ -56,7 +57,15 @@ fn repair(run: &mut Run) -> Result<()> {
     if run.context.rehash == Rehash::Always {
         rescue::mend(run)?;
     }
-    let working = climb(run, Aim::Repair)?.ok_or_else(|| advice::nothing_passed(run))?;
+    let working = match climb(run, Aim::Repair) {
+        // The server that fills the GPU is itself the sign that the build works.
+        Err(error) if error.cause == Cause::OUT_OF_VRAM && run.is_service_running() => {
+            run.context.progress.step("the running server leaves no room to prove the active build again");
+            run.story.active = before;
+            return Ok(());
+        }
+        climbed => climbed?.ok_or_else(|| advice::nothing_passed(run))?,
+    };
     let same =
         before.filter(|before| working.candidate.record().is_some_and(|record| record.build.id == before.build.id));
     if let Some(before) = &same {

@@ -28,7 +28,7 @@ pub struct Request {
     pub is_deep: bool,
     pub sha256: Option<Sha256>,
     pub glibc: Option<String>,
-    pub model: Option<(PathBuf, Vec<OsString>)>,
+    pub model: Option<(String, Vec<OsString>)>,
     pub rpc: Vec<String>,
 }
 

@@ -1,6 +1,6 @@
 //! Tidies up on Ctrl-C, SIGTERM and SIGHUP. Correctness never depends on it, as SIGKILL skips it.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::path::PathBuf;
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
@@ -13,9 +13,12 @@ use super::group::end_group;
 pub(super) struct Leftovers {
     pub groups: BTreeSet<i32>,
     pub folders: BTreeSet<PathBuf>,
+    /// Waiting for one closes its input, which sets it off.
+    pub undoers: BTreeMap<u32, std::process::Child>,
 }
 
-static LEFTOVERS: Mutex<Leftovers> = Mutex::new(Leftovers { groups: BTreeSet::new(), folders: BTreeSet::new() });
+static LEFTOVERS: Mutex<Leftovers> =
+    Mutex::new(Leftovers { groups: BTreeSet::new(), folders: BTreeSet::new(), undoers: BTreeMap::new() });
 
 pub(super) fn leftovers() -> MutexGuard<'static, Leftovers> {
     LEFTOVERS.lock().unwrap_or_else(PoisonError::into_inner)
@@ -31,8 +34,9 @@ pub fn clean_up_on_signals(last_words: fn()) {
         drop(ready);
         let Some(signal) = signals.forever().next() else { return };
         // Held to the end, so that no other thread starts a child or takes a killed one for a verdict.
-        let leftovers = leftovers();
+        let mut leftovers = leftovers();
         leftovers.groups.iter().filter_map(|group| Pid::from_raw(*group)).for_each(end_group);
+        leftovers.undoers.values_mut().for_each(|child| drop(child.wait()));
         for folder in &leftovers.folders {
             let _ = std::fs::remove_dir_all(folder);
         }

@@ -10,6 +10,7 @@ mod pulse;
 mod relay;
 mod scratch;
 mod supervised;
+mod undo;
 
 use std::ffi::OsStr;
 use std::process::Command;
@@ -18,10 +19,11 @@ use std::time::Duration;
 pub use ending::{Ending, Signal};
 pub use interrupt::{clean_up_on_signals, end_by};
 pub use limits::{Limit, adapt_to_parent, require_room};
-pub use occupants::{Occupant, mapping};
+pub use occupants::{Occupant, computing, mapping};
 pub use relay::relay;
 pub use scratch::{PREFIX as SCRATCH_PREFIX, Scratch, is_noexec};
 pub use supervised::{Deadline, Output, Supervised};
+pub use undo::Undo;
 
 /// Starts a thread that nobody waits for. Under a `ulimit` that can fail.
 pub fn detach(work: impl FnOnce() + Send + 'static) -> std::io::Result<()> {

@@ -25,6 +25,21 @@ pub fn mapping(folder: &Path) -> Vec<Occupant> {
     })
 }
 
+/// Those that the compute driver lists as `known`, and model servers with any GPU open. A desktop has one open too.
+pub fn computing(processes: &Path, known: &[String]) -> Vec<Occupant> {
+    let has_gpu_open = |entry: &Path| {
+        let mut files =
+            entry.join("fd").read_dir().into_iter().flatten().flatten().filter_map(|file| file.path().read_link().ok());
+        files.any(|file| {
+            ["/dev/kfd", "/dev/dri/", "/dev/nvidia"].iter().any(|device| file.to_string_lossy().starts_with(device))
+        })
+    };
+    let is_server = |entry: &Path| std::fs::read_to_string(entry.join("comm")).is_ok_and(|name| name.contains("llama"));
+    occupants(processes, |entry| {
+        known.iter().any(|pid| entry.ends_with(pid)) || (is_server(entry) && has_gpu_open(entry))
+    })
+}
+
 fn occupants(processes: &Path, is_wanted: impl Fn(&Path) -> bool) -> Vec<Occupant> {
     let occupant = |number: &String| {
         let (pid, entry) = (number.parse().ok()?, processes.join(number));

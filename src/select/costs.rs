@@ -1,6 +1,6 @@
 //! What it would cost the user to move to a build that works.
 
-use super::{Aim, Merits, Situation};
+use super::{Aim, Merits, Situation, Workout};
 use crate::candidate::{Candidate, Rejection};
 use crate::cause::Cause;
 use crate::checks::flaw;
@@ -15,8 +15,13 @@ pub struct Compromise<'a> {
 
 impl Compromise<'_> {
     /// Lower is better.
-    pub fn weight(&self) -> [usize; 3] {
-        flaw::weight(&self.merits.flaws)
+    pub fn weight(&self) -> (bool, bool, [usize; 3]) {
+        (!self.runs_workloads(), self.merits.workout != Workout::Passed, flaw::weight(&self.merits.flaws))
+    }
+
+    /// Even if slowly.
+    pub fn runs_workloads(&self) -> bool {
+        !matches!(&self.merits.workout, Workout::Failed(cause, _) if !Cause::HOLDS.contains(cause))
     }
 }
 

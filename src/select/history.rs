@@ -29,6 +29,16 @@ pub enum Outcome {
 pub struct Merits {
     pub facts: Facts,
     pub flaws: Vec<Flaw>,
+    pub workout: Workout,
+}
+
+/// How it did on the user's own work, which is found out only for a build that is otherwise worth taking.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub enum Workout {
+    Due,
+    #[default]
+    Passed,
+    Failed(Cause, String),
 }
 
 #[derive(Default)]
@@ -41,6 +51,12 @@ impl History {
     pub fn record(&mut self, candidate: Candidate, outcome: Outcome) {
         self.trials.retain(|(known, _)| !known.is(&candidate));
         self.trials.push((candidate, outcome));
+    }
+
+    pub fn note(&mut self, candidate: &Candidate, workout: Workout) {
+        if let Some((_, Outcome::Passed(merits))) = self.trials.iter_mut().find(|(known, _)| known.is(candidate)) {
+            merits.workout = workout;
+        }
     }
 
     pub fn outcome(&self, candidate: &Candidate) -> Option<&Outcome> {

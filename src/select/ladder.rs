@@ -3,7 +3,7 @@
 use super::costs::{self, Compromise};
 use super::offers::{Gap, Mark, Offered, Wanted};
 use super::rungs::{Rung, rungs};
-use super::{Aim, History, Merits, Outcome, Situation};
+use super::{Aim, History, Merits, Outcome, Situation, Workout};
 use crate::build::{Origin, Record};
 use crate::candidate::{Candidate, Lasting, Rejection, Supply};
 use crate::cause::Cause;
@@ -23,6 +23,8 @@ pub enum Step {
     Try(Candidate),
     /// Pass it over as an earlier run did.
     Recall(Candidate, Rejection),
+    /// It passed the checks, and is to be tried on the workloads.
+    Measure(Candidate),
     /// It passed, but would cost the user something.
     Hold(Candidate, Rejection),
     Report(Gap),
@@ -224,7 +226,18 @@ impl<'a> Walk<'a> {
 
     /// An upgrade makes no compromise. A repair does if it must, as a lesser build beats a broken one.
     fn weigh(&mut self, candidate: Candidate, merits: &'a Merits) -> Flow {
-        match costs::objection(self.situation, &candidate, merits) {
+        let (objection, aim) = (costs::objection(self.situation, &candidate, merits), self.situation.aim);
+        let objection = match &merits.workout {
+            _ if objection.is_some() && aim == Aim::Upgrade => objection,
+            Workout::Due => return Err(Step::Measure(candidate).into()),
+            Workout::Passed => objection,
+            Workout::Failed(cause, detail) if aim == Aim::Install && !Cause::HOLDS.contains(cause) => {
+                let rejection = candidate.rejection(cause.clone(), detail.clone());
+                return Err(Step::Hold(candidate, rejection).into());
+            }
+            Workout::Failed(cause, detail) => Some(candidate.rejection(cause.clone(), detail.clone())),
+        };
+        match objection {
             None => return Err(self.take(candidate).into()),
             Some(hold) if self.situation.aim == Aim::Upgrade => return Err(Step::Hold(candidate, hold).into()),
             Some(_) if self.compromises.iter().any(|known| known.candidate.is(&candidate)) => {}
@@ -249,9 +262,11 @@ impl<'a> Walk<'a> {
     fn earlier_verdict(&self, candidate: &Candidate) -> Option<Rejection> {
         let situation = self.situation;
         let is_upgrade = situation.aim == Aim::Upgrade;
-        let hold = situation
-            .recall(candidate, Lasting::Hold)
-            .filter(|hold| is_upgrade && !situation.accepted.contains(&hold.cause));
+        let hold = situation.recall(candidate, Lasting::Hold).filter(|hold| {
+            situation.aim != Aim::Repair
+                && (is_upgrade || !Cause::HOLDS.contains(&hold.cause))
+                && !situation.accepted.contains(&hold.cause)
+        });
         let still_wins = |active| {
             !matches!(self.history.outcome(&Candidate::kept(active)), Some(Outcome::Rejected(_) | Outcome::Damaged))
         };
@@ -313,6 +328,7 @@ impl<'a> Walk<'a> {
     fn settle_above(&mut self, backend: Backend) -> Flow {
         let will_do = |best: &Compromise| {
             best.candidate.backend > backend
+                && best.runs_workloads()
                 && (self.situation.aim != Aim::Install || !best.merits.flaws.iter().any(Flaw::is_grave))
         };
         if self.least_compromise().is_some_and(will_do) { Err(self.give_up().into()) } else { Ok(()) }

@@ -16,6 +16,8 @@ pub struct HostState {
 
 pub struct Memory {
     pub host: HostState,
+    /// Of the workloads and their models.
+    pub workloads: Sha256,
     pub rejections: Vec<(Sha256, Rejection)>,
 }
 
@@ -44,7 +46,7 @@ impl Memory {
             Lasting::Libraries => Some(key.with(self.host.libraries).finish()),
             Lasting::Hold | Lasting::Outdone => {
                 let asked = key.with_all(choices.backend).with_all(&choices.tag).with_all(choices.publisher());
-                Some(asked.with(&active?.build.id).with(lasting == Lasting::Hold).finish())
+                Some(asked.with(self.workloads).with(&active?.build.id).with(lasting == Lasting::Hold).finish())
             }
         }
     }

@@ -16,7 +16,7 @@ mod situation;
 mod tests;
 
 pub use fit::best_fit;
-pub use history::{History, Merits, Outcome};
+pub use history::{History, Merits, Outcome, Workout};
 pub use ladder::{Step, next};
 pub use memory::{HostState, Memory};
 pub use offers::{Gap, Offered, Wanted};

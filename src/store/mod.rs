@@ -13,6 +13,7 @@ mod records;
 mod removal;
 mod runtimes;
 mod state;
+mod workloads;
 
 use std::fs::File;
 use std::io;
@@ -47,6 +48,8 @@ pub use runtimes::Runtime;
 const LOCK: &str = "gfxup-store.lock";
 const CURRENT: &str = "current";
 const STATE: &str = "state.json";
+const WORKLOADS: &str = "gfxup-workloads.json";
+const BISECTION: &str = "gfxup-bisect.json";
 const PROFILES: &str = "profiles";
 /// A named profile's share of `state.json`.
 const PROFILE_STATE: &str = "gfxup-profile.json";

@@ -93,7 +93,7 @@ impl Store {
         let (ids, desk) = (self.ids(), self.desk());
         delete(&desk.join(CURRENT));
         let pruned = self.prune(lock, ids)?;
-        ["bin", "records", PROFILE_STATE].iter().for_each(|name| delete(&desk.join(name)));
+        ["bin", "records", super::WORKLOADS, PROFILE_STATE].iter().for_each(|name| delete(&desk.join(name)));
         // Each stays if anything that is not ours is left in it.
         let _ = std::fs::remove_dir(desk).and_then(|()| std::fs::remove_dir(self.home.join(PROFILES)));
         Self::at(self.home.clone()).remove_launchers(lock)?;

@@ -100,6 +100,8 @@ impl Store {
             self.bin().join(OWN_NAME),
             self.proof_lock(),
             lock.workspace.build_log(),
+            self.home.join(super::WORKLOADS),
+            self.home.join(super::BISECTION),
             self.home.join(STATE),
             self.home.join(LOCK),
         ];

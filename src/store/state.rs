@@ -44,8 +44,9 @@ impl Store {
     }
 
     fn version(&self) -> Version {
-        let holds_more =
-            self.runtimes_folder().exists() || (self.home.join(PROFILES).exists() && self.profiles().len() > 1);
+        let holds_more = self.runtimes_folder().exists()
+            || self.home.join(super::WORKLOADS).exists()
+            || (self.home.join(PROFILES).exists() && self.profiles().len() > 1);
         format::version_of(&self.home.join(STATE)).max(if holds_more { Version::Second } else { Version::First })
     }
 

@@ -109,6 +109,14 @@ format!("its libraries look for `.kpack` one folder up: `gfxup install --from {f
         Hint::ListProfiles => "`gfxup profile list` shows those that there are".into(),
         Hint::CorrectConfig => "correct `config.toml`, or move it away".into(),
         Hint::CheckOrAdopt(folder) => format!("there is a llama.cpp in `{}`: `gfxup verify {word}` checks it, and `gfxup install --from {word}` adopts it", folder.display(), word = text::shell_word(folder)),
+        Hint::NameModel => "give the arguments of `llama-server` after `--`, with `-m FILE` or `-hf REPO` among them".into(),
+        Hint::AddWorkloadsAgain => "delete it, and add each workload again with `gfxup workload add`".into(),
+        Hint::ChangeWorkload => "if that workload is out of date, `gfxup workload add` replaces it and `gfxup workload remove` drops it".into(),
+        Hint::UseService => "if that is your own server, `gfxup update --service UNIT` stops its systemd unit for the trial and starts it again".into(),
+        Hint::ListWorkloads => "`gfxup workload list` shows those that there are".into(),
+        Hint::AddWorkload => "add one with `gfxup workload add NAME -- -m MODEL.gguf`, and your other flags".into(),
+        Hint::CheckService(words) => format!("`systemctl {words}` says why"),
+        Hint::OtherEnds => "name other releases (`gfxup releases` lists them), or another test with `--workload NAME` or `-- COMMAND`".into(),
         Hint::CheckHost => "`gfxup doctor` checks the host".into(),
     }
 }

@@ -5,7 +5,7 @@ use serde_json::{Value, json};
 use super::Page;
 use super::page::word;
 use crate::diagnose::doctor::Finding;
-use crate::host::{Access, Gpu, Host};
+use crate::host::{Access, Gpu, GpuChoice, Host};
 use crate::text;
 
 pub fn json(host: &Host) -> Value {
@@ -117,4 +117,14 @@ fn describe(gpu: &Gpu) -> String {
     let memory =
         gpu.memory_bytes.map(|bytes| format!(", {:.1} GiB", bytes as f64 / f64::from(1 << 30))).unwrap_or_default();
     format!("{} ({}, {}{memory})", gpu.name, gpu.target_name(), if gpu.integrated { "integrated" } else { "discrete" })
+}
+
+/// One line for a bug report.
+pub fn in_brief(host: &Host, choices: &[GpuChoice]) -> String {
+    let gpus = host.topology.select(choices).into_iter().map(|place| describe(&host.topology.gpus[place]));
+    text::list(
+        gpus.chain(host.topology.other_gpus.clone())
+            .chain([host.os.name.clone()])
+            .chain(host.os.kernel.iter().map(|kernel| format!("kernel {kernel}"))),
+    )
 }

@@ -85,7 +85,12 @@ class Bundle:
                 # Its runtime is its own, and must not stand in for that of a plugin beside it.
                 exports = Path(scratch, "exports")
                 exports.write_text("{ global: ggml_*; local: *; };")
-                own = [str(SIM / "runtime.c"), f'-DFAULT="{self.fault}"', "-DVULKAN=1", f"-Wl,--version-script={exports}"]
+                own = [
+                    str(SIM / "runtime.c"),
+                    f'-DFAULT="{self.fault}"',
+                    "-DVULKAN=1",
+                    f"-Wl,--version-script={exports}",
+                ]
             defines = [f'-DFAMILY="{family}"', f'-DTARGETS=" {" ".join(targets)} "', *["-DPLUGIN"] * self.plugin]
             library(folder, soname, SIM / "backend.c", SIM / "faults.c", *defines, *own, *ggml_flags())
         if self.plugin:

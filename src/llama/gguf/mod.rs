@@ -3,7 +3,7 @@
 mod read;
 mod write;
 
-pub use read::{architecture, defect};
+pub use read::{architecture, defect, has_mtp_layers};
 pub use write::{Tensor, Value, Writer};
 
 const MAGIC: &[u8; 4] = b"GGUF";

@@ -21,6 +21,20 @@ pub fn architecture(file: impl Read + Seek) -> Option<String> {
     None
 }
 
+/// Whether the model has layers to draft with. `None` if its head cannot be read.
+pub fn has_mtp_layers(file: impl Read + Seek) -> Option<bool> {
+    let mut header = Header { reader: BufReader::new(file), left: i64::MAX as u64 };
+    header.bytes().ok().filter(|magic| magic == MAGIC)?;
+    for _ in 0..header.counts().ok()?.1 {
+        let (key, (kind, count)) = (header.name().ok()?, header.kind().ok()?);
+        if key.ends_with(".nextn_predict_layers") {
+            return Some(header.small().ok()? > 0);
+        }
+        header.skip_values(kind, count).ok()?;
+    }
+    Some(false)
+}
+
 /// What is wrong with the file, if that is certain. A cut inside its last tensor goes unnoticed.
 pub fn defect(mut file: impl Read + Seek) -> Option<&'static str> {
     let length = file.seek(SeekFrom::End(0)).ok()?;

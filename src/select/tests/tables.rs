@@ -31,6 +31,8 @@ fn steps(story: &str) -> String {
                     "hangs" => Health::Hangs,
                     "lacks" => Health::LacksMtp,
                     "wrong" => Health::Wrong,
+                    "slow" => Health::Slow,
+                    "garbles" => Health::Garbles,
                     "avoidable" => Health::Avoidable,
                     _ => Health::Sound,
                 };
@@ -104,5 +106,25 @@ fn a_flaw_ranks_a_build_lower_and_never_starts_a_compile() {
         ("rocm-1:wrong install rocm-2:wrong vulkan-2 update", "try rocm-1, take rocm-1, try rocm-2, take rocm-2"),
         ("rocm-1:avoidable install rocm-2:wrong update", "try rocm-1, take rocm-1, try rocm-2, hold rocm-2"),
         ("rocm-1 install rocm-1:crashes rocm-2:wrong vulkan-2 update", "try rocm-1, try rocm-2, take rocm-2"),
+    ]);
+}
+
+#[test]
+fn a_build_must_pass_the_workloads_unless_nothing_else_works() {
+    check(&[
+        (
+            "rocm-1 install rocm-2 rocm-3:slow update",
+            "try rocm-1, take rocm-1, try rocm-3, measure rocm-3, hold rocm-3, try rocm-2, take rocm-2",
+        ),
+        ("rocm-1 install rocm-2:garbles --accept update update", "try rocm-1, take rocm-1, recall rocm-2"),
+        (
+            "rocm-1:garbles source-1 vulkan-1 install",
+            "try rocm-1, measure rocm-1, hold rocm-1, try vulkan-1, take vulkan-1",
+        ),
+        (
+            "rocm-1 install rocm-1:crashes rocm-2:garbles vulkan-2 update",
+            "try rocm-1, try rocm-2, measure rocm-2, try vulkan-2, take vulkan-2",
+        ),
+        ("rocm-1 install rocm-1:crashes rocm-2:garbles update", "try rocm-1, try rocm-2, measure rocm-2, take rocm-2"),
     ]);
 }

@@ -26,6 +26,9 @@ pub enum Health {
     Wrong,
     /// A flaw that crashes, and has a workaround.
     Avoidable,
+    /// On the workloads.
+    Slow,
+    Garbles,
 }
 
 #[derive(Default)]
@@ -139,6 +142,15 @@ impl World {
                     self.remembered.extend(situation.key(&candidate, Lasting::Hold).map(|key| (key, hold)));
                     ("hold", candidate, Outcome::Held)
                 }
+                Step::Measure(candidate) => {
+                    let cause = if *self.health(&candidate.name) == Health::Slow {
+                        Cause::SLOWER
+                    } else {
+                        Cause::GARBAGE_OUTPUT
+                    };
+                    let workout = Workout::Failed(cause, String::new());
+                    ("measure", candidate.clone(), Outcome::Passed(Merits { workout, ..self.merits(&candidate) }))
+                }
                 Step::Report(gap) => {
                     history.gaps.push(gap);
                     continue;
@@ -178,7 +190,12 @@ impl World {
             Health::Avoidable => flaw(Cause::INFERENCE_CRASH, Some(Vec::new())),
             _ => Vec::new(),
         };
-        Merits { facts: Facts { features, ..Facts::default() }, flaws }
+        let is_due = [Health::Slow, Health::Garbles].contains(self.health(&candidate.name));
+        Merits {
+            facts: Facts { features, ..Facts::default() },
+            flaws,
+            workout: if is_due { Workout::Due } else { Workout::Passed },
+        }
     }
 
     fn take(&mut self, candidate: &Candidate) {
@@ -204,7 +221,7 @@ impl World {
             drives: Vec::new(),
             vulkan_mask: None,
         };
-        let Merits { facts, flaws } = self.merits(candidate);
+        let Merits { facts, flaws, .. } = self.merits(candidate);
         let record = Record { flaws: Some(flaws), ..Record::new(build, plan, facts, Proof::Inference) };
         self.kept.retain(|kept| kept.build.id != candidate.name);
         self.kept.insert(0, record);
@@ -224,7 +241,7 @@ impl World {
             kept: self.kept.iter().map(|record| Kept { record: record.clone(), is_current: true }).collect(),
             shared: Vec::new(),
             stepped_back: self.stepped_back.clone(),
-            memory: Memory { host: state, rejections: self.remembered.clone() },
+            memory: Memory { host: state, workloads: Sha256::of(""), rejections: self.remembered.clone() },
             accepted: self.accepted.clone(),
             wheels: Vec::new(),
         }

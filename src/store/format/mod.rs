@@ -8,11 +8,13 @@ mod envelope;
 mod record;
 mod runtime;
 mod state;
+mod workloads;
 
 pub use envelope::{Version, is_foreign, read, render, version_of};
 pub use record::{Receipt, Record};
 pub use runtime::{FirstUses, RuntimeReceipt};
 pub use state::State;
+pub use workloads::{Bisection, Workloads};
 
 /// Defines the stored twin of a plain enum, with the word for each variant, and converts both ways.
 macro_rules! words {

@@ -3,7 +3,7 @@
 use std::ffi::OsString;
 use std::path::Path;
 
-use crate::checks::Flaw;
+use crate::checks::{Facts, Flaw, SERVER};
 use crate::environment::{Inherited, VULKAN_MASK};
 use crate::gfx::Backend;
 use crate::llama::{flag_value, gguf};
@@ -20,6 +20,20 @@ pub struct Run<'a> {
     /// The long flags that the build's `--help` lists.
     pub known_flags: &'a [String],
     pub gpus: usize,
+}
+
+/// A server's `arguments` with what a launcher of this build would add to them.
+pub fn applied(arguments: &[OsString], facts: &Facts, build_number: Option<u64>, backend: Backend) -> Vec<OsString> {
+    let run = Run {
+        tool: SERVER,
+        arguments,
+        user: &Inherited::for_proof(),
+        backend,
+        build_number,
+        known_flags: &facts.flags,
+        gpus: 1,
+    };
+    arguments.iter().cloned().chain(run.guards().into_iter().flat_map(|guard| &guard.add).map(Into::into)).collect()
 }
 
 impl Run<'_> {

@@ -1,0 +1,129 @@
+//! The releases of one publisher, from a good one to a bad one.
+
+use crate::bisection::{Mark, Range, Step};
+use crate::cause::Cause;
+use crate::choices::Choices;
+use crate::error::{Error, Result};
+use crate::gfx::Backend;
+use crate::hint::Hint;
+use crate::host::Host;
+use crate::manifests::publishers;
+use crate::ops::{Context, releases, situation};
+use crate::publisher::{self, Catalog, Offers, Tag};
+
+const UPSTREAM: &str = "ggml-org";
+
+pub struct Span {
+    pub publisher: String,
+    pub backend: Backend,
+    pub tags: Vec<Tag>,
+}
+
+pub struct Culprit {
+    pub publisher: String,
+    pub backend: Backend,
+    pub last_good: (Tag, Option<String>),
+    pub first_bad: (Tag, Option<String>),
+    pub cause: Cause,
+    pub detail: String,
+    /// Those between the two that could not be tried.
+    pub skipped: Vec<Tag>,
+    pub compare_url: Option<String>,
+}
+
+impl Span {
+    /// With no publisher named, that of the active build is asked first.
+    pub fn find(context: &Context, host: &Host, choices: &Choices, ends: &[Tag; 2]) -> Result<Self> {
+        let (catalog, active) = (context.catalog, context.store.active_if_any()?);
+        let allowed = situation::backends(host, choices)?;
+        let backend =
+            active.as_ref().map(|active| active.plan.backend).filter(|own| allowed.contains(own)).unwrap_or(allowed[0]);
+        let mut names = releases::asked(catalog, choices);
+        names.sort_by_key(|name| active.as_ref().is_none_or(|active| active.build.publisher != *name));
+        let mut trouble = None;
+        for name in names {
+            match between(catalog, name, ends) {
+                Ok(Some(tags)) if tags.len() < 2 => {
+                    return Err(Error::usage("`--good` and `--bad` name the same release"));
+                }
+                Ok(Some(tags)) => return Ok(Self { publisher: name.into(), backend, tags }),
+                Ok(None) => {}
+                Err(error) => _ = trouble.get_or_insert(error),
+            }
+        }
+        let [good, bad] = ends;
+        Err(trouble.unwrap_or_else(|| {
+            Error::unsupplied(Cause::NO_CANDIDATE, format!("no publisher has both {good} and {bad}"))
+                .hint(Hint::ListReleases)
+        }))
+    }
+
+    pub fn culprit(&self, catalog: &Catalog, range: &Range, steps: &[Step]) -> Result<Culprit> {
+        let end = |place: usize| {
+            let (tag, assets) =
+                (self.tags[place].clone(), catalog.assets(&self.publisher, &self.tags[place]).unwrap_or_default());
+            (tag, assets.first().and_then(|asset| catalog.commit(asset)))
+        };
+        let (last_good, first_bad) = (end(range.good), end(range.bad));
+        let found = steps.iter().find(|step| step.tag == first_bad.0);
+        let Some(Step { mark: Mark::Bad(cause), detail, .. }) = found.cloned() else {
+            return Err(Error::failed(Cause::UNKNOWN, "no release was found bad"));
+        };
+        Ok(Culprit {
+            compare_url: self.compare_url(catalog, [&last_good, &first_bad]),
+            publisher: self.publisher.clone(),
+            backend: self.backend,
+            skipped: self.tags[range.good + 1..range.bad].into(),
+            last_good,
+            first_bad,
+            cause,
+            detail,
+        })
+    }
+
+    /// A repackager's own tags point at no llama.cpp source, so upstream's tags or commits stand for them.
+    fn compare_url(&self, catalog: &Catalog, ends: [&(Tag, Option<String>); 2]) -> Option<String> {
+        let is_repackager = publishers::by_name(&self.publisher).is_some() || self.publisher == publisher::PACKED;
+        let [good, bad] = ends.map(|(tag, commit)| match is_repackager {
+            true if publishers::counts_upstream(&self.publisher) => tag.number().map(|number| format!("b{number}")),
+            true => commit.clone(),
+            false => Some(tag.to_string()),
+        });
+        Some(format!(
+            "https://github.com/{}/compare/{}...{}",
+            catalog.spec(if is_repackager { UPSTREAM } else { &self.publisher })?.repo,
+            good?,
+            bad?
+        ))
+    }
+}
+
+fn between(catalog: &Catalog, publisher: &str, ends: &[Tag; 2]) -> Result<Option<Vec<Tag>>> {
+    let oldest = ends.iter().map(Tag::number).min().flatten();
+    let (mut tags, mut older) = (Vec::new(), 0);
+    let place = |tags: &[Tag], end: &Tag| {
+        let is_number = *end == Tag::of_build(end.number());
+        let numbered = || tags.iter().position(|tag| is_number && tag.number() == end.number());
+        if end.as_str() == "latest" { Some(0) } else { tags.iter().position(|tag| tag == end).or_else(numbered) }
+    };
+    for release in catalog.history(publisher) {
+        tags.push(release?.tag);
+        older += usize::from(tags[tags.len() - 1].number().is_some_and(|number| Some(number) < oldest));
+        if older > 20 {
+            break;
+        }
+        if place(&tags[tags.len() - 1..], &ends[0]).or(place(&tags[tags.len() - 1..], &ends[1])).is_some()
+            && ends.iter().all(|end| place(&tags, end).is_some())
+        {
+            break;
+        }
+    }
+    if tags.iter().all(|tag| tag.number().is_some()) {
+        tags.sort_by_key(|tag| std::cmp::Reverse(tag.number()));
+    }
+    // The good one may be the newer, for whoever looks for a fix.
+    Ok(place(&tags, &ends[0]).zip(place(&tags, &ends[1])).map(|(good, bad)| match good.cmp(&bad) {
+        std::cmp::Ordering::Less => tags[good..=bad].to_vec(),
+        _ => tags[bad..=good].iter().rev().cloned().collect(),
+    }))
+}

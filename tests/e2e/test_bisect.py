@@ -1,0 +1,75 @@
+"""`bisect` finds the release that broke something, in few downloads, and changes nothing."""
+
+import gzip
+import shutil
+import subprocess
+
+import pytest
+
+from helpers import leftovers
+from rig import models
+from rig.bundles import Bundle
+from rig.world import wait_for
+
+FIRST, LAST = 10001, 10032
+ENDS = ("bisect", "--good", FIRST, "--bad", f"b{LAST}")
+
+
+def publish(world, first_bad, fault, usual="none", gaps=()):
+    """A release's archive is told from the others by one empty gzip member with its number in it."""
+    world.become("rx7900xtx-arch")
+    for build in range(FIRST, LAST + 1):
+        archive = world.root / f"{build}.tar.gz"
+        shutil.copyfile(
+            Bundle("gfx110X", fault if build >= first_bad else usual, tools=("llama-server",)).archive(), archive
+        )
+        with archive.open("ab") as file:
+            file.write(gzip.compress(b"", mtime=build))
+        world.publishers.unsloth(build, {"vulkan" if build in gaps else "gfx110X": archive})
+
+
+def downloads(world):
+    return {path for path, _ in world.github.requests if path.startswith("/objects") and path.endswith(".tar.gz")}
+
+
+@pytest.mark.parametrize(
+    ("model", "fault", "usual", "cause"),
+    [
+        (None, "crash-at-start", "none", "startup-crash"),
+        (models.random_model, f"wrong:shape={models.RANDOM_SHAPE}", "none", "garbage-output"),
+        pytest.param(models.random_model, "sleep-2500", "sleep-1000", "slower", marks=pytest.mark.slow),
+        pytest.param(
+            models.smollm2, f"wrong:shape={models.SMOLLM2_SHAPE}", "none", "garbage-output", marks=pytest.mark.slow
+        ),
+        pytest.param(models.smollm2, "slow-200", "none", "slower", marks=pytest.mark.slow),
+    ],
+)
+def test_the_first_bad_of_32_releases_is_found_in_seven_downloads(world, model, fault, usual, cause):
+    publish(world, 10022, fault, usual)
+    if model:
+        world.json("workload", "add", "chat", "--", "-m", model(), "-c", 1024, "-t", 1)
+    answer = world.json(*ENDS)
+    assert (answer["last_good"]["tag"][:6], answer["first_bad"]["tag"][:6], answer["cause"]) == (
+        "b10021",
+        "b10022",
+        cause,
+    )
+    assert answer["compare_url"].endswith("/compare/b10021...b10022") and len(answer["first_bad"]["commit"]) == 40
+    assert len(downloads(world)) <= 7 and not leftovers(world) and not world.json("list")["builds"]
+
+
+def test_a_command_decides_gaps_are_stepped_over_and_a_killed_search_goes_on(world):
+    publish(world, 10010, "no-memory:op=ARGSORT", gaps=(10009, 10017))
+    calls = world.root / "calls"
+    # Only the bad releases' runtime has that fault's name in it.
+    folder = "$(sed -n 's/^exec \\(.*\\)llama-server.*/\\1/p' $(command -v llama-server))"
+    script = f"echo >>{calls}; llama-server --version && ! grep -q ARGSORT {folder}libamdhip64.so.7"
+    process = world.spawn("gfxup", "-q", *ENDS, "--", "sh", "-c", script, stdout=subprocess.DEVNULL)
+    wait_for(lambda: calls.exists() and len(calls.read_text()) > 3)
+    process.kill()
+    process.wait()
+    done = world.run("gfxup", *ENDS, "--", "sh", "-c", script)
+    assert "First bad: b10010" in done.out and "Untested between them: b10009" in done.out and "steps left" in done.err
+    assert len(calls.read_text()) <= 8 and not leftovers(world)
+    assert "is not bad here" in world.json(*ENDS, "--", "true", code=1)["error"]["message"]
+    assert "cannot be tried" in world.json(*ENDS, "--", "sh", "-c", "exit 125", code=1)["error"]["message"]
