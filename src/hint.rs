@@ -106,6 +106,14 @@ pub enum Hint {
     },
 
     // The host
+    EnableNixLd,
+    PreferRadv(Option<String>),
+    ResizeBar,
+    RaiseGtt {
+        module: &'static str,
+        pages: u64,
+    },
+    UseLargeGpu(usize),
     CheckHost,
     ListGpus,
     UnsetSysroot,

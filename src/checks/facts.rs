@@ -1,10 +1,14 @@
 //! What a build says about itself in `--version` and `--help`, and the `features` check.
 
 use std::collections::BTreeSet;
+use std::io::Read;
+use std::path::PathBuf;
 
+use super::layout::{Layout, file_name};
 use super::runner::Runner;
 use super::{AGREEMENT, Check, Name, Status};
 use crate::cause::Cause;
+use crate::folder::names;
 use crate::text;
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -61,6 +65,37 @@ impl Facts {
             let lacks_it = ["RPC not supported", "failed to find RPC"].iter().any(|refusal| said.contains(refusal));
             self.features.retain(|feature| feature != "rpc" || !lacks_it);
         }
+        Ok(())
+    }
+
+    /// Finds the features without running anything, by words that only their code holds.
+    pub(super) fn read_files(&mut self, layout: &Layout) -> std::io::Result<()> {
+        if !crate::elf::head(&layout.server).starts_with(b"\x7fELF") {
+            return Err(std::io::Error::other("`llama-server` is a script, which only running can tell"));
+        }
+        let libraries =
+            layout.libraries.iter().flat_map(|folder| names(folder).into_iter().map(move |name| folder.join(name)));
+        let is_own = |path: &PathBuf| {
+            ["libllama", "libggml-rpc", "libggml.so"].iter().any(|start| file_name(path).starts_with(start))
+                && path.is_file()
+        };
+        // A compiler may keep a short word's first eight bytes inside an instruction.
+        let marks = [("mtp", &b"draft-mt"[..]), ("rpc", b"ggml-rpc.cpp")];
+        let mut found = BTreeSet::new();
+        for path in libraries.chain(layout.plugins.clone()).filter(is_own).chain([layout.server.clone()]) {
+            let (mut file, mut chunk) = (fs_err::File::open(&path)?, Vec::new());
+            while file.by_ref().take(1 << 20).read_to_end(&mut chunk)? > 0 {
+                found.extend(
+                    marks
+                        .iter()
+                        .filter(|(_, mark)| memchr::memmem::find(&chunk, mark).is_some())
+                        .map(|(feature, _)| *feature),
+                );
+                chunk.drain(..chunk.len().saturating_sub(16));
+            }
+            found.extend(file_name(&path).starts_with("libggml-rpc").then_some("rpc"));
+        }
+        self.features = found.into_iter().map(Into::into).collect();
         Ok(())
     }
 

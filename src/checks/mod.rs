@@ -28,7 +28,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::cause::Cause;
 use crate::elf::loader::Loader;
-use crate::environment::{Inherited, Plan};
+use crate::environment::{Inherited, Ordering, Plan};
 use crate::error::Result;
 use crate::gfx::{Backend, Gfx};
 use crate::host::{GpuChoice, Host};
@@ -104,6 +104,8 @@ pub struct Goal<'a> {
     pub until: Until,
     /// Tried before the others.
     pub preferred: Option<Plan>,
+    /// No other ordering may pass.
+    pub only: Option<Ordering>,
     /// A floor to check in place of this host's glibc.
     pub glibc: Option<String>,
     /// What to call the user's own model, and the arguments that run it.
@@ -132,6 +134,7 @@ impl<'a> Goal<'a> {
             known_flaws: None,
             until: Until::OnePasses,
             preferred: None,
+            only: None,
             glibc: None,
             model: None,
             rpc: Vec::new(),
@@ -233,7 +236,17 @@ pub fn validate(layout: &Layout, goal: &Goal, progress: &dyn Progress) -> Result
     process::require_room()?;
     let loader = Loader::default();
     let (mut report, references) = (Report::default(), agreement::References::default());
-    for plan in orderings::plans(layout, goal, &loader) {
+    let mut plans = orderings::plans(layout, goal, &loader);
+    plans.retain(|plan| goal.only.is_none_or(|only| only == plan.ordering));
+    if let Some(only) = goal.only.filter(|_| plans.is_empty()) {
+        let why = if only == Ordering::Bundled {
+            "this build ships no ROCm".into()
+        } else {
+            format!("there is no {only} ROCm for this build to use")
+        };
+        report.checks.push(Check { ordering: Some(only), ..Check::failed(Name::Elf, Cause::MISSING_LIBRARY, why) });
+    }
+    for plan in plans {
         let substitutes = if goal.may_override && goal.backend == Backend::Rocm {
             targets::substitutes(&goal.targets)
         } else {

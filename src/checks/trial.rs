@@ -88,6 +88,10 @@ impl<'a> Trial<'a> {
             progress.step(&format!("proving it with the {} libraries", self.plan.label()));
             self.run_programs(references, progress)?;
         }
+        if !self.is_blocked() && self.goal.proof == Proof::Static && !self.goal.require.is_empty() {
+            let unread = self.facts.read_files(self.layout).err().map(|error| error.to_string());
+            self.checks.push(self.facts.check(&self.goal.require, unread.as_deref()));
+        }
         let why_not = match self.goal.proof {
             _ if self.is_blocked() => "an earlier check did not pass",
             Proof::Static => "nothing was run",

@@ -328,8 +328,11 @@ pub struct Verify {
     #[command(flatten)]
     pub demands: Demands,
     /// Run nothing: only read the files
-    #[arg(long = "static", conflicts_with_all = ["model", "rpc", "require"])]
+    #[arg(long = "static", conflicts_with_all = ["model", "rpc"])]
     pub is_static: bool,
+    /// Let only this ordering pass: bundled, system or managed
+    #[arg(long, value_name = "ORDERING", value_parser = values::ordering)]
+    pub ordering: Option<crate::environment::Ordering>,
     /// Also compare every type of weights and of cache with the CPU, on every GPU
     #[arg(long, conflicts_with = "is_static")]
     pub deep: bool,

@@ -9,6 +9,7 @@ use super::args::Doctor;
 use super::{Answer, App};
 use crate::diagnose::doctor::{self, Severity};
 use crate::diagnose::redact::Redactor;
+use crate::diagnose::tuning;
 use crate::environment::Inherited;
 use crate::error::{Error, Result};
 use crate::host::{self, Host};
@@ -34,8 +35,12 @@ pub fn doctor(app: &App, args: &Doctor) -> Result<Answer> {
     let store = app.store()?;
     let host = store.host()?;
     let gpus = store.choices().ok().flatten().unwrap_or_default().gpus;
-    let mut findings =
-        [doctor::examine(&host, &gpus, &Inherited::from_process()), checkup::examine(&store, &host)].concat();
+    let mut findings = [
+        doctor::examine(&host, &gpus, &Inherited::from_process()),
+        tuning::examine(&host, &gpus, &Inherited::from_process()),
+        checkup::examine(&store, &host),
+    ]
+    .concat();
     findings.sort_by_key(|finding| finding.severity);
     let mut facts = ui::host::facts(&host);
     facts.extend(store.active().ok().map(|active| ("build".into(), builds::title(&active))));

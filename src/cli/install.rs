@@ -8,6 +8,7 @@ use crate::build::Record;
 use crate::cause::Cause;
 use crate::choices::{Choices, Provider, SourceChoice};
 use crate::config::Config;
+use crate::diagnose::tuning;
 use crate::environment::{self, Inherited};
 use crate::error::{Error, Result};
 use crate::hint::Hint;
@@ -36,6 +37,7 @@ pub fn install(app: &App, args: &Install) -> Result<Answer> {
     if choices.misses_gpus(&host) {
         app.ui.warn("`--gfx` names none of this machine's GPUs, so this build may not run here");
     }
+    let hidden = tuning::hidden_large_gpu(&host, &choices.gpus);
     let mut answer = answer(
         app,
         &store,
@@ -44,7 +46,7 @@ pub fn install(app: &App, args: &Install) -> Result<Answer> {
     if answer.error.is_none() && !store.is_default() {
         app.ui.note(&format!("`llama-server +{}` starts it", store.profile()));
     }
-    if let Some(finding) = checkup::path_problem(&store).filter(|_| answer.error.is_none()) {
+    for finding in hidden.into_iter().chain(checkup::path_problem(&store)).filter(|_| answer.error.is_none()) {
         app.ui.note(&finding.detail);
         answer.hints.push(finding.fix);
     }

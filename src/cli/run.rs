@@ -9,14 +9,17 @@ use std::process::{Command, ExitCode};
 use serde_json::json;
 
 use super::{Answer, App, values};
+use crate::build::Record;
 use crate::cause::Cause;
-use crate::checks::is_llama_tool;
+use crate::checks::{Facts, is_llama_tool};
 use crate::diagnose::Scanner;
 use crate::environment::{self, Environment, Inherited};
 use crate::error::{Error, Result};
+use crate::gfx::Backend;
 use crate::hint::Hint;
 use crate::host::{Sysroot, Topology};
 use crate::launcher::host_change::{self, Ready};
+use crate::launcher::strict;
 use crate::launcher::watch::Watch;
 use crate::process::{self, Ending};
 use crate::progress::Progress;
@@ -113,6 +116,7 @@ fn watch(app: &App, command: &[OsString]) -> Result<Ending> {
             environment: &environment,
             topology: &topology,
             backend: None,
+            facts: &Facts::default(),
             wants_gpu: true,
         })?
     } else {
@@ -125,6 +129,7 @@ fn watch(app: &App, command: &[OsString]) -> Result<Ending> {
             environment: &environment,
             topology: &ready.topology,
             backend,
+            facts: &ready.record.facts,
             wants_gpu,
         })?;
         if let Some(found) = &mut found
@@ -132,7 +137,7 @@ fn watch(app: &App, command: &[OsString]) -> Result<Ending> {
             && let Some(name) = listed.first_visibly_changed(&store.files(id))
         {
             found.evidence.push(format!("`{}` of the active build is missing or has changed", name.display()));
-            found.remedy = Some("run `gfxup update --verify`");
+            found.remedy = Some("run `gfxup update --verify`".into());
         }
         (ending, found)
     };
@@ -168,24 +173,27 @@ fn prepare(mut store: Store, tool: &str, mut arguments: Vec<OsString>, ui: &Ui) 
     if names_profile(arguments.first()) {
         store = in_profile(&store, &arguments.remove(0).to_string_lossy()[1..])?;
     }
-    let (ready, user) = (host_change::ready(&store, ui)?, Inherited::from_process());
-    let (build, plan, facts) = (&ready.record.build, &ready.record.plan, &ready.record.facts);
+    let (mut ready, user) = (host_change::ready(&store, ui)?, Inherited::from_process());
+    let Record { build, facts, plan, .. } = ready.record.clone();
     if !facts.tools.iter().any(|known| known == tool) {
         return Err(Error::usage(format!("build {} has no `{tool}`", build.id))
             .hint(format!("it has {}", text::list(&facts.tools))));
     }
-    let environment = environment::environment(plan, &store.files(&build.id), &ready.topology, &user);
-    environment.warnings.iter().for_each(|warning| ui.warn(warning));
     let run = guards::Run {
         tool,
         arguments: &arguments,
         user: &user,
         backend: plan.backend,
-        build_number: build.number(facts),
+        build_number: build.number(&facts),
         known_flags: &facts.flags,
         gpus: ready.topology.select(&plan.gpus).len(),
     };
     let (guards, wants_gpu) = (run.guards(), run.wants_gpu());
+    if wants_gpu && plan.backend != Backend::Cpu && strict::is_on(&store, &user, ui) {
+        strict::insist(&store, &mut ready, &user, ui)?;
+    }
+    let environment = environment::environment(&ready.record.plan, &store.files(&build.id), &ready.topology, &user);
+    environment.warnings.iter().for_each(|warning| ui.warn(warning));
     if let Some(flaw) = run.flaw(ready.record.flaws.as_deref().unwrap_or_default()) {
         let effect = if flaw.cause == Cause::GARBAGE_OUTPUT { "give wrong output" } else { "crash" };
         let way_round = ui::builds::way_round(flaw);
@@ -202,7 +210,7 @@ fn prepare(mut store: Store, tool: &str, mut arguments: Vec<OsString>, ui: &Ui) 
         }
         arguments.extend(guard.add.iter().map(Into::into));
     }
-    Ok(Launch { program: store.tools(build).join(tool), store, ready, arguments, environment, wants_gpu })
+    Ok(Launch { program: store.tools(&build).join(tool), store, ready, arguments, environment, wants_gpu })
 }
 
 fn unstartable(program: &Path, error: &std::io::Error) -> Error {

@@ -2,6 +2,7 @@
 
 use crate::cause::Cause;
 use crate::checks::{Proof, is_llama_tool};
+use crate::environment::Ordering;
 use crate::label::Label;
 use crate::process::{Ending, Signal};
 use crate::text;
@@ -77,4 +78,11 @@ pub fn percent(text: &str) -> Result<u8, &'static str> {
         .ok()
         .filter(|percent| *percent <= 100)
         .ok_or("expected a whole number from 0 to 100")
+}
+
+pub fn ordering(text: &str) -> Result<Ordering, &'static str> {
+    let all = [Ordering::Bundled, Ordering::System, Ordering::Managed];
+    all.into_iter()
+        .find(|known| known.to_string().eq_ignore_ascii_case(text.trim()))
+        .ok_or("expected `bundled`, `system` or `managed`")
 }

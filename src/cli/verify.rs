@@ -1,6 +1,7 @@
 //! `verify`.
 
 use std::ffi::OsString;
+use std::io::Write;
 
 use serde_json::{Value, json};
 
@@ -12,6 +13,7 @@ use crate::error::{Error, Result};
 use crate::host::Host;
 use crate::ops::verify::{self, Request, UNPACKED, Verification};
 use crate::ops::{crowd, workout};
+use crate::progress::Progress;
 use crate::store::Store;
 use crate::ui::{Page, Volume, builds, checks};
 use crate::{guards, select, text};
@@ -22,6 +24,9 @@ pub fn verify(app: &App, args: &Verify) -> Result<Answer> {
     if app.global.offline && !args.rpc.is_empty() {
         return Err(Error::usage("`--rpc` needs the network, but `--offline` was given"));
     }
+    if args.is_static && args.demands.require.iter().any(|wanted| wanted == crate::checks::AGREEMENT) {
+        return Err(Error::usage("`--require agreement` runs the build, which `--static` forbids"));
+    }
     let request = Request {
         backend: args.hardware.backend.named(),
         gfx: args.hardware.targets(),
@@ -29,6 +34,7 @@ pub fn verify(app: &App, args: &Verify) -> Result<Answer> {
         require: args.demands.require.clone(),
         is_static: args.is_static,
         is_deep: args.deep,
+        ordering: args.ordering,
         sha256: args.sha256,
         glibc: args.glibc.clone(),
         model: model(app, args)?,
@@ -76,6 +82,15 @@ pub fn verify(app: &App, args: &Verify) -> Result<Answer> {
         Some(Name::Rpc) => "the build passes, but not with these workers",
         _ => "the build does not pass",
     };
+    if let Some(summary) = std::env::var_os("GITHUB_STEP_SUMMARY").filter(|path| !path.is_empty()) {
+        let table = checks::markdown(if verification.is_ok { "the build passes" } else { verdict }, &report.checks);
+        let written = fs_err::OpenOptions::new()
+            .append(true)
+            .create(true)
+            .open(summary)
+            .and_then(|mut file| file.write_all(table.as_bytes()));
+        written.unwrap_or_else(|error| app.ui.warn(&error.to_string()));
+    }
     let undecided = verification
         .undecided
         .clone()

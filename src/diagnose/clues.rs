@@ -24,11 +24,12 @@ const KILLED: &str =
 const BENCH_ROW: &str = r"(\|.*\| (?:pp|tg) ?\d+[^|]*\|) ([\d.]+) ";
 const BENCH_BUILD: &str = r"\bbuild: \w+ \((\d+)\)";
 
+const BUILD: &str = r"\b(?:build(?:_info)? ?[:=] b?|version: |\(build )(\d{4,5})(?: \(|-|, commit)";
 /// A line that matches one of these, or a product name, is passed to `Clues::read`.
-pub const TRIGGERS: [&str; 9] =
-    [DEVICE, AT_FAULT, TARGET_AT_FAULT, TARGET, OVERRIDE, EXIT, KILLED, BENCH_ROW, BENCH_BUILD];
+pub const TRIGGERS: [&str; 10] =
+    [DEVICE, AT_FAULT, TARGET_AT_FAULT, TARGET, OVERRIDE, EXIT, KILLED, BENCH_ROW, BENCH_BUILD, BUILD];
 
-static COMPILED: LazyLock<[Regex; 9]> = LazyLock::new(|| TRIGGERS.map(compile));
+static COMPILED: LazyLock<[Regex; 10]> = LazyLock::new(|| TRIGGERS.map(compile));
 static PRODUCTS: LazyLock<Vec<(Regex, Gfx)>> =
     LazyLock::new(|| FAILURES.products.iter().map(|product| (compile(&product.pattern), product.gfx)).collect());
 
@@ -40,6 +41,7 @@ const SLOWER: f64 = 0.85;
 #[derive(Default)]
 pub struct Clues {
     pub ending: Option<Ending>,
+    pub build_number: Option<u64>,
     devices: BTreeMap<u8, Device>,
     device_at_fault: Option<u8>,
     target_at_fault: Option<Gfx>,
@@ -59,7 +61,8 @@ struct Device {
 
 impl Clues {
     pub fn read(&mut self, line: &str) {
-        let [device, at_fault, target_at_fault, target, overriding, exit, killed, bench_row, bench_build] = &*COMPILED;
+        let [device, at_fault, target_at_fault, target, overriding, exit, killed, bench_row, bench_build, build] =
+            &*COMPILED;
         let groups = |pattern: &Regex| {
             let found = pattern.is_match(line.as_bytes()).then(|| pattern.captures(line.as_bytes()))??;
             Some([1, 2].map(|group| {
@@ -85,6 +88,7 @@ impl Clues {
         }
         self.device_at_fault = groups(at_fault).and_then(|[index, _]| index.parse().ok()).or(self.device_at_fault);
         self.target_at_fault = groups(target_at_fault).and_then(|[name, _]| name.parse().ok()).or(self.target_at_fault);
+        self.build_number = groups(build).and_then(|[number, _]| number.parse().ok()).or(self.build_number);
         // Ollama lists the variable with an empty value when it is not set.
         if let Some([value, _]) = groups(overriding).filter(|[value, _]| !value.is_empty() || line.contains("VERSION="))
         {

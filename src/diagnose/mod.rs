@@ -6,7 +6,9 @@ mod kernel_log;
 mod lines;
 mod pattern;
 pub mod redact;
+mod remedy;
 mod signs;
+pub mod tuning;
 
 #[cfg(test)]
 mod tests;
@@ -16,9 +18,11 @@ use serde::Serialize;
 use crate::cause::Cause;
 use crate::manifests::failures::{self, FAILURES, Rule};
 use crate::process::{Ending, Signal};
-pub use kernel_log::KernelLog;
 use lines::Lines;
 use signs::Signs;
+
+pub use kernel_log::KernelLog;
+pub use remedy::Dialect;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
 #[serde(rename_all = "lowercase")]
@@ -37,7 +41,7 @@ pub struct Diagnosis {
     /// The deciding lines.
     pub evidence: Vec<String>,
     pub red_herrings: Vec<RedHerring>,
-    pub remedy: Option<&'static str>,
+    pub remedy: Option<String>,
 }
 
 #[derive(Debug, Serialize)]
@@ -59,6 +63,8 @@ impl Diagnosis {
 #[derive(Clone, Copy)]
 pub enum Observation {
     IntegratedBesideDiscrete,
+    /// The same, for what only a live run may conclude from it.
+    IntegratedExposed,
     DeviceDenied,
     VersionCrashes,
     CpuWanted,
@@ -72,6 +78,7 @@ pub enum Observation {
 pub struct Scanner {
     lines: Lines,
     signs: Signs,
+    pub dialect: Dialect,
 }
 
 pub fn diagnose(log: &str, ending: Option<Ending>) -> Diagnosis {
@@ -99,6 +106,7 @@ impl Scanner {
     pub fn observe(&mut self, observation: Observation, evidence: &str) {
         let sign = match observation {
             Observation::IntegratedBesideDiscrete => "integrated-beside-discrete",
+            Observation::IntegratedExposed => "integrated-exposed",
             Observation::DeviceDenied => "kfd-denied",
             Observation::VersionCrashes => "version-crashes",
             Observation::CpuWanted => "cpu-wanted",
@@ -133,11 +141,15 @@ impl Scanner {
             return undecided;
         };
         let advice = failures::advice(&rule.cause);
+        let dialect = Dialect { number: self.dialect.number.or(signs.build_number()), ..self.dialect };
+        let correction =
+            evidence.first().filter(|_| rule.cause == Cause::UNKNOWN_FLAG).and_then(|line| dialect.correction(line));
         Diagnosis {
             cause: Some(rule.cause.clone()),
             confidence: Some(if rule.certain { Confidence::Certain } else { Confidence::Probable }),
             summary: advice.map(|advice| advice.summary.as_str()),
-            remedy: advice.map(|advice| advice.remedy.as_str()),
+            remedy: correction
+                .or_else(|| Some(dialect.spell(rule.remedy.as_ref().or(advice.map(|advice| &advice.remedy))?))),
             evidence,
             ..undecided
         }

@@ -94,8 +94,11 @@ impl Signs {
         }
         let mut is_clue = false;
         let patterns = if line.len() > LONG_LINE { &FOR_LONG_LINES } else { &FOR_SHORT_LINES };
-        for (pattern, meaning) in patterns.matching(line) {
+        let matching: Vec<_> = patterns.matching(line).collect();
+        let is_herring = matching.iter().any(|(_, meaning)| matches!(meaning, Meaning::Herring(_)));
+        for (pattern, meaning) in matching {
             match *meaning {
+                Meaning::Sign("complaint") if is_herring => {}
                 Meaning::Sign(name) => match self.seen.get_mut(name) {
                     Some(sighting) => sighting.last_line = self.line,
                     None => self.raise(name, &quote(line, pattern)),
@@ -129,6 +132,10 @@ impl Signs {
 
     pub fn reported_ending(&self) -> Option<Ending> {
         self.clues.ending
+    }
+
+    pub fn build_number(&self) -> Option<u64> {
+        self.clues.build_number
     }
 
     pub fn herrings(&self) -> Vec<RedHerring> {

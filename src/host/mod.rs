@@ -19,7 +19,7 @@ mod wsl;
 pub use fingerprint::{spelled, stamp};
 pub use gpu::{Access, Gpu, Obstacle, Unreachable};
 pub use lineup::{Lineup, Presence};
-pub use os::{Os, cpu_features, kernel, memory_available};
+pub use os::{Os, cpu_features, kernel, memory_available, memory_total};
 pub use rocm::Rocm;
 pub use selection::GpuChoice;
 pub use snapshot::snapshot;

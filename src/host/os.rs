@@ -76,9 +76,17 @@ pub fn cpu_features(root: &Sysroot) -> Option<Vec<String>> {
 
 /// Bytes that a build can count on, within a container's limit.
 pub fn memory_available(root: &Sysroot) -> Option<u64> {
-    let info = root.read("/proc/meminfo").unwrap_or_default();
-    let free =
-        info.lines().find_map(|line| text::numbers(line.strip_prefix("MemAvailable:")?).first()?.checked_mul(1024));
+    let free = meminfo(root, "MemAvailable:");
     let limits = ["/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes"];
     limits.iter().filter_map(|limit| root.read(limit)?.parse().ok()).chain(free).min()
+}
+
+pub fn memory_total(root: &Sysroot) -> Option<u64> {
+    meminfo(root, "MemTotal:")
+}
+
+fn meminfo(root: &Sysroot, field: &str) -> Option<u64> {
+    root.read("/proc/meminfo")?
+        .lines()
+        .find_map(|line| text::numbers(line.strip_prefix(field)?).first()?.checked_mul(1024))
 }

@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use super::{Host, kfd, names, pci};
 use crate::manifests::rocm::is_rocm_library;
 
-const PCI_FILES: [&str; 10] = [
+const PCI_FILES: [&str; 12] = [
     "vendor",
     "device",
     "revision",
@@ -14,6 +14,8 @@ const PCI_FILES: [&str; 10] = [
     "board_info",
     "mem_info_vram_total",
     "mem_info_gtt_total",
+    "mem_info_vis_vram_total",
+    "power_dpm_force_performance_level",
     "ip_discovery/die/0/GC/0/major",
     "ip_discovery/die/0/GC/0/minor",
     "ip_discovery/die/0/GC/0/revision",
@@ -57,7 +59,13 @@ pub fn snapshot(host: &Host, into: &Path, redact: &dyn Fn(&str) -> String) -> io
         &format!("flags\t: {}\n", super::cpu_features(root).unwrap_or_default().join(" ")),
     )?;
     keep("/proc/meminfo".as_ref(), &|line| line.starts_with("Mem"))?;
-    copy("/sys/module/amdgpu/version".as_ref())?;
+    let settings = [
+        "/sys/module/amdgpu/version",
+        "/sys/module/amdgpu/parameters/gttsize",
+        "/sys/module/amdttm/parameters/pages_limit",
+        "/sys/firmware/acpi/platform_profile",
+    ];
+    settings.iter().try_for_each(|file| copy(file.as_ref()))?;
     keep(names::AMDGPU_IDS[0].as_ref(), &|line| host.topology.gpus.iter().any(|gpu| line.ends_with(&gpu.name)))?;
 
     for node in root.glob(format!("{}/*", kfd::NODES)) {

@@ -93,7 +93,7 @@ fn up_to_date(
     Ok(renewed)
 }
 
-fn prove(store: &Store, record: &Record, host: &Host, progress: &dyn Progress) -> Result<Record> {
+pub(super) fn prove(store: &Store, record: &Record, host: &Host, progress: &dyn Progress) -> Result<Record> {
     let presence = record.presence(&host.topology, &host.root);
     let layout = Layout::inside(&store.files(&record.build.id))?;
     Ok(

@@ -9,8 +9,8 @@ use std::sync::mpsc::{Receiver, RecvTimeoutError, channel};
 use std::sync::{Arc, Mutex, PoisonError};
 use std::time::Duration;
 
-use crate::checks::{self, SERVER};
-use crate::diagnose::{Diagnosis, KernelLog, Observation, Scanner};
+use crate::checks::{self, Facts, SERVER};
+use crate::diagnose::{Diagnosis, Dialect, KernelLog, Observation, Scanner};
 use crate::environment::{Environment, Inherited, masks};
 use crate::gfx::Backend;
 use crate::hint::Hint;
@@ -30,6 +30,7 @@ pub struct Watch<'a> {
     pub topology: &'a Topology,
     /// `None` for a program that gfxup did not install.
     pub backend: Option<Backend>,
+    pub facts: &'a Facts,
     pub wants_gpu: bool,
 }
 
@@ -57,6 +58,11 @@ impl Watch<'_> {
         let tool = self.program.file_name().unwrap_or_default().to_string_lossy();
         scanner.feed(kernel_log.map(|log| log.about(&tool, pid)).unwrap_or_default().as_bytes());
         self.observe(&mut scanner, ending);
+        // The flags that are known are the server's.
+        scanner.dialect = Dialect {
+            number: self.facts.number,
+            flags: if self.program.ends_with(SERVER) { self.facts.flags.clone() } else { Vec::new() },
+        };
         Ok((ending, Some(scanner.conclude(Some(ending)))))
     }
 
@@ -70,27 +76,30 @@ impl Watch<'_> {
         if !ending.signal().is_some_and(process::Signal::is_crash) {
             return;
         }
-        let version = self.ask("--version").filter(|version| version.ending.signal().is_some());
-        if let Some(version) = &version {
+        let is_rocm = self.backend.is_none_or(|backend| backend == Backend::Rocm);
+        let visible = masks::visible(self.topology, &Inherited::from_process().after(self.environment));
+        let (integrated, discrete): (Vec<_>, Vec<_>) =
+            visible.into_iter().partition(|place| self.topology.gpus[*place].integrated);
+        let exposed =
+            integrated.first().filter(|_| is_rocm && !discrete.is_empty()).map(|place| &self.topology.gpus[*place]);
+        // A crash that outlasts hiding the integrated GPU is not that GPU's doing.
+        let mask = exposed.map(|_| masks::selecting(self.topology, &discrete));
+        if let Some(version) =
+            self.ask("--version", mask.as_deref()).filter(|version| version.ending.signal().is_some())
+        {
+            let hidden = mask.map_or("", |_| " and the integrated GPU hidden");
             scanner.observe(
                 Observation::VersionCrashes,
-                &format!("`{SERVER} --version` {} too, with no model loaded", version.ending),
+                &format!("`{SERVER} --version` {} too, with no model loaded{hidden}", version.ending),
             );
         }
-        if self.backend.is_some_and(|backend| backend != Backend::Rocm) {
-            return;
-        }
-        if let [device, ..] = self.topology.denied_devices()[..] {
+        if let ([device, ..], true) = (&self.topology.denied_devices()[..], is_rocm) {
             scanner.observe(Observation::DeviceDenied, &format!("this user may not open {device}"));
         }
-        let visible = masks::visible(self.topology, &Inherited::from_process().after(self.environment));
-        let find = |integrated| {
-            visible.iter().map(|place| &self.topology.gpus[*place]).find(|gpu| gpu.integrated == integrated)
-        };
-        if let (Some(integrated), Some(_)) = (find(true), find(false)) {
-            let evidence =
-                format!("the integrated GPU ({}) was visible beside a discrete one", integrated.target_name());
+        if let Some(gpu) = exposed {
+            let evidence = format!("the integrated GPU ({}) was visible beside a discrete one", gpu.target_name());
             scanner.observe(Observation::IntegratedBesideDiscrete, &evidence);
+            scanner.observe(Observation::IntegratedExposed, &evidence);
         }
     }
 
@@ -123,7 +132,7 @@ impl Watch<'_> {
         }
         let lists_none =
             |listing: Output| listing.ending.is_success() && !checks::lists_devices(&listing.stdout, backend);
-        if !has_seen("gpu-in-use") && self.ask("--list-devices").is_some_and(lists_none) {
+        if !has_seen("gpu-in-use") && self.ask("--list-devices", None).is_some_and(lists_none) {
             let prefix = backend.device_prefix();
             progress.warn_with(
                 &format!("this run is on the CPU (silent-cpu-fallback): the build sees no {prefix} device"),
@@ -132,9 +141,14 @@ impl Watch<'_> {
         }
     }
 
-    fn ask(&self, flag: &str) -> Option<Output> {
+    /// `mask` stands for all of the user's own.
+    fn ask(&self, flag: &str, mask: Option<&str>) -> Option<Output> {
         let mut command = process::without_secrets(self.program.with_file_name(SERVER));
         self.environment.apply(command.arg(flag).env("GGML_NO_BACKTRACE", "1"));
+        if let Some(mask) = mask {
+            masks::VARIABLES.iter().for_each(|name| _ = command.env_remove(name));
+            command.env(masks::ROCR, mask);
+        }
         Some(Supervised::spawn(&mut command).ok()?.wait(Deadline::total(Duration::from_secs(20))))
     }
 }

@@ -20,6 +20,7 @@ pub struct Failures {
     pub herrings: Vec<Herring>,
     #[serde(rename = "product")]
     pub products: Vec<Product>,
+    pub renamed: Vec<Renamed>,
 }
 
 #[derive(Deserialize)]
@@ -33,6 +34,7 @@ pub struct Rule {
     pub unless_later: Vec<String>,
     #[serde(default)]
     pub certain: bool,
+    pub remedy: Option<String>,
 }
 
 #[derive(Deserialize)]
@@ -54,6 +56,15 @@ pub struct Herring {
 pub struct Product {
     pub pattern: String,
     pub gfx: Gfx,
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Renamed {
+    pub old: Vec<String>,
+    pub new: String,
+    /// The first build without the old spelling.
+    pub gone_in: Option<u64>,
 }
 
 pub fn advice(cause: &Cause) -> Option<&'static Advice> {

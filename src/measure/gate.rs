@@ -80,7 +80,10 @@ impl Gate<'_> {
             Ok(sitting) => {
                 model::against_cpu(&self.candidate.subject, &self.candidate.arguments(job), &sitting, &self.host.root)
             }
-            Err(check) if check.cause.as_ref().is_some_and(|cause| OF_THE_MODEL.contains(cause)) => {
+            Err(check)
+                if check.cause.as_ref().is_some_and(|cause| OF_THE_MODEL.contains(cause))
+                    || model::lack_of_mtp(&job.arguments).is_some() =>
+            {
                 Ok(blocks_nothing("cannot run on any build", &check))
             }
             Err(check) if check.cause == Some(Cause::OUT_OF_VRAM) && (self.is_gpu_taken)() => Err(no_room(job)),
@@ -189,7 +192,7 @@ impl Gate<'_> {
 }
 
 /// What lies with the model file alone.
-const OF_THE_MODEL: [Cause; 3] = [Cause::MISSING_MODEL, Cause::CORRUPT_MODEL, Cause::NO_MTP_LAYERS];
+const OF_THE_MODEL: [Cause; 2] = [Cause::MISSING_MODEL, Cause::CORRUPT_MODEL];
 
 fn blocks_nothing(why: &str, check: &Check) -> Check {
     Check {

@@ -6,6 +6,7 @@ use std::path::{Path, PathBuf};
 use crate::build::Record;
 use crate::cause::Cause;
 use crate::checks::{self, Check, Depth, Goal, Layout, Name, Proof, Report, Status, Until, packed};
+use crate::diagnose::Dialect;
 use crate::digest::Sha256;
 use crate::environment::{self, Environment, Inherited};
 use crate::error::{Error, Result};
@@ -26,6 +27,7 @@ pub struct Request {
     pub require: Vec<String>,
     pub is_static: bool,
     pub is_deep: bool,
+    pub ordering: Option<environment::Ordering>,
     pub sha256: Option<Sha256>,
     pub glibc: Option<String>,
     pub model: Option<(String, Vec<OsString>)>,
@@ -70,6 +72,7 @@ impl Request {
             may_override: proof == Proof::Inference || self.gfx.is_empty(),
             depth: if self.is_deep { Depth::Everything } else { goal.depth },
             glibc: self.glibc.clone(),
+            only: self.ordering,
             model: self.model.clone(),
             rpc: self.rpc.clone(),
             proof,
@@ -263,10 +266,16 @@ fn advice(verification: &Verification, host: &Host) -> Vec<Hint> {
         report.obstacles().find_map(|check| packages::remedy(host, &check.missing)).map(|remedy| remedy.hints);
     let access = crate::diagnose::doctor::access(host).into_iter().map(|finding| finding.fix);
     let access = access.filter(|_| report.obstacles().any(|check| check.name == Name::Devices));
-    // Most of the catalogue's steps lead here, which would be no help.
+
     let known = crate::manifests::failures::advice(&report.cause())
-        .map(|advice| advice.remedy.clone())
-        .filter(|remedy| !remedy.contains("gfxup verify"))
+        .map(|advice| remedy_steps(&advice.remedy))
+        .filter(|remedy| !remedy.is_empty())
         .map(Hint::Worded);
     packages.unwrap_or_else(|| access.chain(known).collect())
+}
+
+/// Less the steps that lead back here.
+fn remedy_steps(remedy: &str) -> String {
+    let steps = remedy.split("; ").filter(|step| !step.contains("gfxup verify") && !step.contains("--version"));
+    Dialect::default().spell(&text::join(steps, "; "))
 }

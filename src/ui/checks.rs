@@ -3,6 +3,7 @@
 use super::Page;
 use super::page::word;
 use crate::checks::{Check, Status};
+use crate::text;
 
 /// The checks of one ordering and those that belong to none, with their details.
 pub fn list(page: &mut Page, checks: &[Check], variant: &str) {
@@ -57,4 +58,33 @@ fn rows<'a>(page: &mut Page, checks: impl Iterator<Item = &'a Check>) {
         let cause = check.cause.as_ref().map(|cause| format!(" [{cause}]")).unwrap_or_default();
         vec![word(check.name), word(check.status), format!("{}{cause}", check.detail)]
     }));
+}
+
+/// For the summary of a step in GitHub Actions. Nothing in a detail is taken as markup.
+pub fn markdown(verdict: &str, checks: &[Check]) -> String {
+    let cell = |words: &str| {
+        text::printable(words)
+            .chars()
+            .map(|c| match c {
+                '\n' => " ".into(),
+                '`' => "'".into(),
+                '|' | '<' | '>' | '[' | ']' | '*' | '_' | '&' | '\\' => format!("&#{};", c as u32),
+                _ => c.to_string(),
+            })
+            .collect::<String>()
+    };
+    let row = |check: &Check| {
+        let cause = check.cause.as_ref().map(|cause| format!(" ({cause})")).unwrap_or_default();
+        format!(
+            "| {} | {} | {}{cause} | {} |\n",
+            word(check.name),
+            cell(check.variant.as_deref().unwrap_or_default()),
+            word(check.status),
+            cell(&check.detail)
+        )
+    };
+    format!(
+        "\n### gfxup verify: {verdict}\n\n| Check | Ordering | Status | Detail |\n|---|---|---|---|\n{}",
+        text::join(checks.iter().map(row), "")
+    )
 }

@@ -14,6 +14,7 @@ pub fn render(page: &mut Page, diagnosis: &Diagnosis) {
     };
     let next = diagnosis
         .remedy
+        .as_deref()
         .unwrap_or("if something did go wrong, add its exit code with `--exit-code`, or run `gfxup verify`");
     page.table(
         (diagnosis.signal.iter().map(|signal| row("signal", signal.clone())))

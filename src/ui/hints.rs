@@ -117,6 +117,11 @@ format!("its libraries look for `.kpack` one folder up: `gfxup install --from {f
         Hint::AddWorkload => "add one with `gfxup workload add NAME -- -m MODEL.gguf`, and your other flags".into(),
         Hint::CheckService(words) => format!("`systemctl {words}` says why"),
         Hint::OtherEnds => "name other releases (`gfxup releases` lists them), or another test with `--workload NAME` or `-- COMMAND`".into(),
+        Hint::UseLargeGpu(place) => format!("`gfxup install --gpu {place}` uses it instead, and `gfxup install --profile large --gpu {place}` beside the card"),
+        Hint::RaiseGtt { module, pages } => format!("add `{module}.pages_limit={pages}` to the kernel's command line, or run `echo 'options {module} pages_limit={pages}' | {}` and rebuild the initramfs; then reboot", packages::as_root("tee /etc/modprobe.d/ttm.conf")),
+        Hint::ResizeBar => "turn on Above 4G Decoding and Resizable BAR in the firmware; until then, for Vulkan, run `export GGML_VK_DISABLE_HOST_VISIBLE_VIDMEM=1`".into(),
+        Hint::PreferRadv(radv) => format!("remove the `amdvlk` package, {}", radv.as_ref().map_or("and install Mesa's RADV driver".into(), |file| format!("or run `export AMD_VULKAN_ICD=RADV VK_DRIVER_FILES={}`", text::shell_word(file)))),
+        Hint::EnableNixLd => "set `programs.nix-ld.enable = true;`, `programs.nix-ld.libraries = [ pkgs.vulkan-loader ];` and `hardware.graphics.enable = true;`, run `sudo nixos-rebuild switch`, and log in again".into(),
         Hint::CheckHost => "`gfxup doctor` checks the host".into(),
     }
 }

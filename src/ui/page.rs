@@ -4,6 +4,8 @@ use console::{Alignment, Style, Term, measure_text_width, pad_str};
 
 use crate::text;
 
+const GLUE: &str = "\u{A0}";
+
 pub struct Page {
     text: String,
     width: Option<usize>,
@@ -53,8 +55,8 @@ impl Page {
                 pad_str(&self.verdict(cell), widest(column) + 2, Alignment::Left, None).into_owned()
             });
             let start = format!("  {}", text::join(cells, ""));
-            // A command cannot be pasted once it is cut in two.
-            let width = self.width.filter(|_| !matches!(first, [.., label] if label == "fix" || label == "next"));
+            // A fix may be a bare command.
+            let width = self.width.filter(|_| !matches!(first, [.., label] if label == "fix"));
             self.text += &hanging(&start, &self.verdict(last), &" ".repeat(measure_text_width(&start).min(32)), width);
         }
         self
@@ -83,13 +85,23 @@ pub fn width(term: &Term) -> Option<usize> {
     term.size_checked().map(|(_, columns)| usize::from(columns)).filter(|columns| term.is_term() && *columns >= 40)
 }
 
-/// `start` and `text` as one line, or on a terminal as several that break only at spaces.
+/// `start` and `text` as one line, or on a terminal as several that break only at spaces outside backticks.
 pub fn hanging(start: &str, text: &str, indent: &str, width: Option<usize>) -> String {
     let Some(width) = width.filter(|_| !text.is_empty()) else {
         return format!("{start}{text}").trim_end().to_owned() + "\n";
     };
     let options = textwrap::Options::new(width).initial_indent(start).subsequent_indent(indent);
-    textwrap::fill(text, options.break_words(false).word_splitter(textwrap::WordSplitter::NoHyphenation)) + "\n"
+    // A command cannot be pasted once it is cut in two.
+    let glued = text
+        .split('`')
+        .enumerate()
+        .map(|(index, part)| if index % 2 == 1 { part.replace(' ', GLUE) } else { part.into() });
+    textwrap::fill(
+        &text::join(glued, "`"),
+        options.break_words(false).word_splitter(textwrap::WordSplitter::NoHyphenation),
+    )
+    .replace(GLUE, " ")
+        + "\n"
 }
 
 /// What a plain enum is called in JSON, which is also what people are shown.

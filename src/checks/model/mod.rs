@@ -4,7 +4,7 @@ mod arbiter;
 mod distributions;
 mod sitting;
 
-pub use sitting::{Pace, Reading, Sat, Sitting, Speed, Subject};
+pub use sitting::{Pace, Reading, Sat, Sitting, Speed, Subject, lack_of_mtp};
 
 use std::ffi::OsString;
 use std::time::Duration;

@@ -182,7 +182,7 @@ fn talk(server: &mut Server, micro_batch: usize, reading: Reading, pace: Option<
     Ok(sitting)
 }
 
-fn lack_of_mtp(arguments: &[OsString]) -> Option<Check> {
+pub fn lack_of_mtp(arguments: &[OsString]) -> Option<Check> {
     llama::flag_value(arguments, &["--spec-type"]).filter(|kinds| kinds.contains("mtp"))?;
     let has_own_drafter =
         llama::flag_value(arguments, &["-md", "--model-draft", "--spec-draft-model", "-hfd"]).is_some();
@@ -190,7 +190,7 @@ fn lack_of_mtp(arguments: &[OsString]) -> Option<Check> {
     (!llama::gguf::has_mtp_layers(file)?).then(|| {
         Check::failed(
             Name::Model,
-            Cause::NO_MTP_LAYERS,
+            Cause::MODEL_BUILD_MISMATCH,
             "it is asked to draft with MTP, and the model has no MTP layers",
         )
     })

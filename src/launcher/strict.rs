@@ -1,0 +1,62 @@
+//! Strict serving: no start is better than a quiet run on the CPU.
+
+use super::host_change::{self, Ready};
+use crate::build::Record;
+use crate::cause::Cause;
+use crate::checks::Proof;
+use crate::config::Config;
+use crate::diagnose::doctor;
+use crate::environment::{self, Inherited, masks};
+use crate::error::{Error, Result};
+use crate::gfx::Backend;
+use crate::hint::Hint;
+use crate::host::{Host, Lineup, Presence, Sysroot};
+use crate::progress::Progress;
+use crate::store::Store;
+
+const VARIABLE: &str = "GFXUP_STRICT";
+
+/// The variable outranks `config.toml`, and a bad file stops nothing.
+pub fn is_on(store: &Store, user: &Inherited, progress: &dyn Progress) -> bool {
+    let configured =
+        || Config::is_strict(store.home()).inspect_err(|error| progress.warn(&error.message)).unwrap_or(false);
+    if user.get(VARIABLE).is_some_and(|value| !value.is_empty()) { user.is_on(VARIABLE) } else { configured() }
+}
+
+/// For a GPU build that is about to load a model. A busy GPU, or any other doubt, lets it start.
+pub fn insist(store: &Store, ready: &mut Ready, user: &Inherited, progress: &dyn Progress) -> Result<()> {
+    let (root, Ready { record, topology, .. }) = (Sysroot::from_env()?, ready);
+    let refusal = |cause: Cause, why: String| {
+        Error::failed(cause.clone(), format!("strict serving refuses to start ({cause}): {why}"))
+    };
+    let host = || Host::around(topology.clone(), root.clone()).with_managed(store.runtimes_folder());
+    // A build from an image has never had a GPU to lose.
+    let has_none =
+        record.proof < Proof::Inference && topology.lineup(record.plan.backend, &record.plan.gpus) == Lineup::default();
+    if has_none || record.presence(topology, &root) != Presence::Whole {
+        let finding = doctor::access(&host()).into_iter().next();
+        let (cause, why) =
+            finding.as_ref().map_or((Cause::NO_ROCM_DEVICE, "this build's GPU is missing".into()), |finding| {
+                (finding.cause.clone(), finding.detail.clone())
+            });
+        return Err(refusal(cause, why).hint(finding.map_or(Hint::CheckHost, |finding| finding.fix)));
+    }
+    let is_masked = match record.plan.backend {
+        Backend::Rocm => !masks::describe(user).is_empty() && masks::visible(topology, user).is_empty(),
+        _ => user.get(environment::VULKAN_MASK).is_some_and(|mask| mask.trim().is_empty()),
+    };
+    if is_masked {
+        return Err(refusal(Cause::SILENT_CPU_FALLBACK, "a device mask hides every GPU".into()).hint(Hint::CheckHost));
+    }
+    let Some(recorded) = record.failure.clone() else { return Ok(()) };
+    let fresh = host_change::prove(store, &Record { put_off: None, ..record.clone() }, &host(), progress)?;
+    if let Some(failure) = fresh.failure.as_ref().filter(|_| fresh.put_off.is_none()) {
+        return Err(refusal(failure.cause.clone(), failure.detail.clone()).hint(Hint::Repair));
+    }
+    // A probe says nothing of files that it does not load.
+    if fresh.failure.is_none() && recorded.cause != Cause::MODIFIED_FILES {
+        let _ = store.notebook().map(|notebook| notebook.write_record(&fresh));
+    }
+    *record = fresh;
+    Ok(())
+}
