@@ -1,4 +1,5 @@
-# A GitHub Actions job for a publisher: it fails if a bundle cannot load or lacks code for a target. No GPU is needed.
+# A GitHub Actions job for a publisher: it fails if a bundle cannot load, crashes at start or lacks code for a target.
+# No GPU is needed; on a runner with one, it generates too.
 # It expects two artifacts from earlier jobs: `bundle` with bundle.tar.gz, and `gfxup` with the binary.
 name: Verify the bundle
 on: workflow_call
@@ -11,4 +12,4 @@ jobs:
           merge-multiple: true
       - run: |
           chmod +x gfxup
-          ./gfxup verify --static --gfx gfx1200,gfx1201 --glibc 2.36 bundle.tar.gz
+          ./gfxup verify --ordering bundled --gfx gfx1200,gfx1201 --glibc 2.36 bundle.tar.gz

@@ -74,8 +74,13 @@ def test_the_dockerfiles_steps_give_a_build_that_proves_at_first_launch(world):
 def test_the_ci_snippet_gates_a_bundle(world):
     script = yaml.safe_load((ASSETS / "ci/verify-bundle.yml").read_text())["jobs"]["verify"]["steps"][-1]["run"]
     world.become("cpu-only")
+    world.system_rocm()
     shutil.copyfile(world.binary, world.home / "gfxup")
-    for bundle, code in ((Bundle("gfx120X"), 0), (Bundle("gfx120X", targets=("gfx1200",)), 1)):
+    for bundle, code in (
+        (Bundle("gfx120X"), 0),
+        (Bundle("gfx120X", targets=("gfx1200",)), 1),
+        (Bundle("gfx120X", "crash-at-start"), 1),
+    ):
         shutil.copyfile(bundle.archive(), world.home / "bundle.tar.gz")
         world.run("bash", "-ec", script, code=code)
 

@@ -7,6 +7,7 @@ import subprocess
 import pytest
 
 from rig.parts import FIXTURES
+from rig.terminal import Terminal
 
 CASES = sorted(path.parent for path in FIXTURES.glob("logs/*/expected.json"))
 
@@ -37,6 +38,9 @@ def test_every_log_gets_its_cause(world, form):
         answer = world.json("explain", "-", *code, stdin=FORMS[form]((case / "log.txt").read_text()))
         found[case.name], wanted[case.name] = answer["cause"], expected["cause"]
         assert answer["cause"] is None or (answer["evidence"] and answer["remedy"])
+        cures = expected.get("remedy_any")
+        assert not cures or any(cure in answer["remedy"].lower() for cure in cures), (case.name, answer)
+        assert "only probable" not in expected["source"] or answer["confidence"] == "probable", case.name
     assert found == wanted and len(found) > 30
 
 
@@ -70,3 +74,10 @@ def test_a_signature_is_found_at_the_end_of_a_huge_line_in_bounded_memory(world)
     assert peak() - early < 4096
     answer = json.loads(process.communicate(b"cudaMalloc failed: out of memory" + os.linesep.encode())[0])
     assert answer["cause"] == "out-of-vram" and "cudaMalloc" in answer["evidence"][0]
+
+
+def test_a_command_is_never_wrapped(world):
+    terminal = Terminal(world, "gfxup", "explain", FIXTURES / "logs/emulated-igpu-first/log.txt")
+    assert terminal.finish() == 0
+    lines = terminal.screen[terminal.screen.index("next step") :].splitlines()
+    assert len(lines) > 2 and all(line.count("`") % 2 == 0 for line in lines)

@@ -136,3 +136,14 @@ def test_other_guards_warn(world):
     assert "needs flash attention" in story("-ctv", "q8_0", "-fa", "off")
     assert "several GPUs" in story("--ctx_size", "65536")
     assert "gfxup" not in story("-ctv", "q8_0", "-c", "65536", "-sm", "none")
+
+
+def test_the_igpu_is_not_blamed_when_version_dies_without_it(world):
+    server = Bundle("gfx120X", "crash-at-start").folder() / "llama-server"
+    found = diagnosis(world, server, "-m", world.model, code=139)
+    assert found["cause"] == "startup-crash" and "integrated GPU hidden" in found["evidence"][-1]
+
+
+def test_a_mistyped_flag_gets_the_one_that_was_meant(installed):
+    assert diagnosis(installed, "llama-server", "--ctx-sise", 8, code=1)["remedy"].startswith("write `--ctx-size`")
+    assert "-fa" not in diagnosis(installed, "llama-server", "--no-such-flag", code=1)["remedy"]

@@ -99,7 +99,7 @@ def test_verify_compares_a_model_with_the_cpu(world, kind):
         answer = world.json("verify", rocm(fault).folder(), "--model", "mine.gguf", "--", "-c", 1024, code=1)
         assert check(answer, "model")["cause"] == "garbage-output"
     answer = world.json("verify", "--model", "mine.gguf", "--", "--spec-type", "draft-mtp", code=1)
-    assert answer["error"]["cause"] == "no-mtp-layers" and "--spec-type" in answer["instructions"][0]
+    assert "has no MTP layers" in check(answer, "model")["detail"] and "--spec-type" in answer["instructions"][0]
 
 
 def test_with_no_memory_for_the_cpu_a_change_is_held_until_the_workload_changes(world):

@@ -34,7 +34,7 @@ def finish(writer: gguf.GGUFWriter) -> None:
     writer.close()
 
 
-def write_random(path: Path, width: int = 96, hidden: int = 160, layers: int = 1, heads: int = 3) -> None:
+def write_random(path: Path, width: int = 96, hidden: int = 160, layers: int = 2, heads: int = 3) -> None:
     writer, random = begin(path, width, hidden, layers, (heads, heads)), numpy.random.default_rng(1)
     writer.add_tokenizer_model("llama")
     writer.add_token_list(["<unk>", "<s>", "</s>", *(f"<0x{byte:02X}>" for byte in range(256))])
