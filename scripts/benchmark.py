@@ -30,10 +30,10 @@ def padded(megabytes: int, suffix: str = ".tar.gz") -> Path:
     return made(("padded", megabytes, suffix), write)
 
 
-def seconds(world: World, *command: object, **options: object) -> float:
+def seconds(world: World, *command: object, code: int = 0) -> float:
     began = time.perf_counter()
-    process = world.spawn(*command, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL, env=None, **options)
-    if process.wait():
+    process = world.spawn(*command, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL)
+    if process.wait() != code:
         sys.exit(f"error: {command} failed")
     return time.perf_counter() - began
 
@@ -65,6 +65,7 @@ def cold_install(world: World, megabytes_per_second: int) -> Iterator[Row]:
     release = world.publishers.unsloth(10069, {"gfx120X": padded(2000)})
     url = f"{world.github.url}/{UNSLOTH}/releases/download/{release.tag}/{next(iter(release.files))}"
     world.github.bytes_per_second = megabytes_per_second * 10**6
+    world.prove_deeply()
 
     def cold(*command: object) -> Callable[[], float]:
         def run() -> float:
@@ -95,17 +96,22 @@ def verify(world: World) -> Iterator[Row]:
 
 
 def quick_commands(world: World) -> Iterator[Row]:
-    world.release(10069, SMALL)
-    folder = world.json("install")["build"]["path"]
+    world.prove_deeply()
+    world.release(10069, Bundle("gfx120X", "abort:head=576"))
+    world.json("install")
+    folder = world.json("install", "--profile", "other")["build"]["path"]
+    (world.store / "config.toml").write_text('strict = true\n[[publisher]]\nrepo = "someone/llama.cpp"\n')
+    # It fails at its last flag, so the launcher has done all that it does before a model is loaded.
+    flags = ("-m", world.model, "--nonsense")
     launched, bare, detect, nothing = side_by_side(
-        lambda: seconds(world, world.store / "bin/llama-bench", "--help"),
-        lambda: seconds(world, f"{folder}/llama-bench", "--help"),
+        lambda: seconds(world, world.store / "bin/llama-server", "+other", *flags, code=1),
+        lambda: seconds(world, f"{folder}/llama-server", *flags, code=1),
         lambda: seconds(world, "gfxup", "detect"),
         lambda: seconds(world, "true"),
         runs=300,
     )
     yield (
-        "Launcher",
+        "Launcher, with a profile, a flaw and `config.toml`",
         f"{launched * 1e3:.1f} ms",
         f"{bare * 1e3:.1f} ms, the bare tool",
         f"{(launched - bare) * 1e3:+.1f} ms",
@@ -115,7 +121,43 @@ def quick_commands(world: World) -> Iterator[Row]:
     world.github.archive_bytes = 0
     world.json("update")
     traffic = f"{len(world.github.requests)} request, {world.github.archive_bytes} archive bytes"
-    yield "`update` with nothing new", traffic, "", ""
+    update, probe = side_by_side(lambda: seconds(world, "gfxup", "update"), lambda: seconds(world, "gfxup", "verify"))
+    yield "`update` with nothing new", f"{update:.2f} s, {traffic}", f"{probe:.2f} s, `verify` with the deep proof", ""
+
+
+def growth(world: World, work: str, sizes: tuple[int, int], grow: Callable[[int], object], *command: object) -> Row:
+    times = []
+    for size in sizes:
+        grow(size)
+        times += side_by_side(lambda: seconds(world, "gfxup", *command))
+    measured = f"{times[1]:.2f} s, {peak_megabytes(world, 'gfxup', '-q', *command):.0f} MB"
+    return work, measured, f"{times[0]:.2f} s with {sizes[0]}", f"{times[1] / times[0]:.1f} x"
+
+
+def many_profiles(world: World) -> Iterator[Row]:
+    def grow(count: int) -> None:
+        while (present := len(list(world.store.glob("profiles/*")))) < count:
+            world.json("install", "--profile", f"p{present}")
+
+    world.release(10069, SMALL)
+    for command in ("list", "update --all"):
+        clear(world)
+        yield growth(world, f"`{command}`, 100 profiles", (10, 100), grow, *command.split())
+
+
+def many_releases(world: World) -> Iterator[Row]:
+    world.release(20000, SMALL)
+    world.json("mirror", "mirror", "--backend", "rocm")
+    index = world.home / "mirror/index.toml"
+    head, row = index.read_text().split("[[asset]]")
+
+    def grow(count: int) -> None:
+        index.write_text(head + "".join(f"[[asset]]{row.replace('b20000', f'b{20000 - age}')}" for age in range(count)))
+
+    for command in ("releases --limit 3000", "install --dry-run --tag 19701"):
+        yield growth(
+            world, f"`{command}`, a mirror of 3,000", (300, 3000), grow, *command.split(), "--mirror", "mirror"
+        )
 
 
 def memory(world: World) -> Iterator[Row]:
@@ -127,6 +169,21 @@ def memory(world: World) -> Iterator[Row]:
             publish(10069, {"gfx120X": padded(megabytes, suffix)})
             peaks.append(peak_megabytes(world, "gfxup", "-q", "install"))
         yield f"Peak memory, 2 GB {suffix[1:]}", f"{peaks[1]:.0f} MB", f"{peaks[0]:.0f} MB, a 200 MB bundle", ""
+
+
+def one_large_library(world: World) -> Iterator[Row]:
+    def write(archive: Path) -> None:
+        tree = Bundle("gfx120X", plugin=True).copy(archive.with_name("tree"))
+        code = archive.with_name("code")
+        code.write_bytes(os.urandom(1700) * 10**6)
+        sh("objcopy", f"--add-section=.padding={code}", tree / "libggml-hip.so")
+        pack(tree, archive)
+
+    peaks = []
+    for archive in (SMALL.archive(), made("one large library", write)):
+        clear(world)
+        peaks.append(peak_megabytes(world, "gfxup", "-q", "install", "--from", archive))
+    yield "Peak memory, a 1.7 GB `libggml-hip.so`", f"{peaks[1]:.0f} MB", f"{peaks[0]:.0f} MB, a 25 MB bundle", ""
 
 
 def disk(world: World) -> Iterator[Row]:
@@ -160,7 +217,10 @@ PARTS: dict[str, Callable[[World], Iterator[Row]]] = {
     "verify": verify,
     "quick": quick_commands,
     "memory": memory,
+    "library": one_large_library,
     "disk": disk,
+    "profiles": many_profiles,
+    "releases": many_releases,
     "explain": explain,
 }
 

@@ -63,6 +63,7 @@ causes! {
     OUTPUT_CHANGED = "output-changed",
     OUT_OF_MEMORY = "out-of-memory",
     OUT_OF_VRAM = "out-of-vram",
+    PACKAGED = "packaged",
     PORT_IN_USE = "port-in-use",
     PROBE_REFUSED = "probe-refused",
     PROBE_TIMEOUT = "probe-timeout",

@@ -6,7 +6,6 @@ use std::path::Path;
 use std::str::FromStr;
 
 use serde::{Deserialize, Serialize};
-use sha2::Digest;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(try_from = "String", into = "String")]
@@ -16,8 +15,14 @@ pub struct Sha256([u8; 32]);
 #[error("`{0}` is not a SHA-256, which has 64 hex digits")]
 pub struct NotSha256(String);
 
-#[derive(Default)]
-pub struct Hasher(sha2::Sha256);
+/// ring's has vector code for CPUs without SHA instructions.
+pub struct Hasher(ring::digest::Context);
+
+impl Default for Hasher {
+    fn default() -> Self {
+        Self(ring::digest::Context::new(&ring::digest::SHA256))
+    }
+}
 
 impl Hasher {
     pub fn update(&mut self, bytes: &[u8]) {
@@ -25,7 +30,9 @@ impl Hasher {
     }
 
     pub fn finish(self) -> Sha256 {
-        Sha256(self.0.finalize().into())
+        let mut hash = [0; 32];
+        hash.copy_from_slice(self.0.finish().as_ref());
+        Sha256(hash)
     }
 }
 
@@ -54,7 +61,9 @@ impl Key {
 
 impl Sha256 {
     pub fn of(bytes: impl AsRef<[u8]>) -> Self {
-        Self(sha2::Sha256::digest(bytes).into())
+        let mut hasher = Hasher::default();
+        hasher.update(bytes.as_ref());
+        hasher.finish()
     }
 
     pub fn of_reader(mut reader: impl Read) -> io::Result<Self> {

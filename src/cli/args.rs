@@ -191,6 +191,9 @@ pub enum Itself {
     Update(Source),
     /// Remove the builds, launchers and everything else that gfxup made
     Uninstall,
+    /// What a launcher asks of a package that has been upgraded
+    #[command(hide = true)]
+    RenewLaunchers,
 }
 
 #[derive(Clone, Copy, Default, ValueEnum)]

@@ -9,13 +9,25 @@ use crate::error::{Error, Result};
 use crate::fetch::{Client, Location};
 use crate::ops::itself::{self, FOLDER_IN_MIRROR, VERSION};
 use crate::progress::Progress;
-use crate::store::{self, OWN_NAME, Store};
+use crate::store::{self, Manager, OWN_NAME, Store};
 use crate::ui::Page;
 
 const RELEASE_URL: &str = "GFXUP_RELEASE_URL";
 
 pub fn update(app: &App, source: &Source) -> Result<Answer> {
-    let store = Store::locate()?;
+    let (store, own) = (Store::locate()?, store::own_path()?);
+    if let Some(manager) = store::manager(&own) {
+        let (name, command) = match manager {
+            Manager::Uv => ("uv", "`uv tool upgrade gfxup`"),
+            Manager::Pipx => ("pipx", "`pipx upgrade gfxup`"),
+            Manager::Pip => ("pip", "`pip install --upgrade gfxup`"),
+            Manager::Cargo => ("cargo", "`cargo install gfxup` or `cargo binstall gfxup`"),
+            Manager::System => ("the system's package manager", "that, as with `sudo apt install ./gfxup_*.deb`"),
+        };
+        let message = format!("`{}` is a package that {name} owns, so gfxup does not replace it", own.display());
+        return Err(Error::needs_user(Cause::PACKAGED, message)
+            .hint(format!("upgrade it with {command}; the launchers then follow")));
+    }
     // The very store that needs a newer gfxup may be one that this gfxup cannot read.
     let remembered = store.choices().ok().flatten().and_then(|choices| choices.mirror);
     let parse = |address: &str| Location::parse(address, RELEASE_URL);
@@ -42,6 +54,21 @@ pub fn update(app: &App, source: &Source) -> Result<Answer> {
         Page::new().line(text).finish(),
         json!({"changed": newer.is_some(), "version": newer.unwrap_or(VERSION.into())}),
     ))
+}
+
+pub fn hand_over() {
+    if let Ok(own) = store::own_path()
+        && let Some(store) = Store::around(&own)
+    {
+        store.hand_over(&own);
+    }
+}
+
+/// A launcher is waiting, so this does not wait for another run.
+pub fn renew_launchers(app: &App) -> Result<Answer> {
+    let store = Store::locate()?;
+    store.copy_own_launchers(&store.lock_within(std::time::Duration::ZERO, &app.ui)?, &[])?;
+    Ok(Answer::new(String::new(), json!({"changed": true})))
 }
 
 pub fn uninstall(app: &App) -> Result<Answer> {

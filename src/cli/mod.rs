@@ -59,6 +59,7 @@ pub fn main() -> ExitCode {
     if let Some(exit) = run::as_launcher() {
         return exit;
     }
+    itself::hand_over();
     process::adapt_to_parent();
     let Cli { command, global } = match Cli::try_parse() {
         Ok(cli) => cli,
@@ -112,6 +113,7 @@ pub fn main() -> ExitCode {
         Command::Lock(args) => fleet::lock(&app, &args),
         Command::Pack { file, mirror } => fleet::pack(&app, file.as_deref(), mirror.as_deref()),
         Command::Itself(Itself::Update(source)) => itself::update(&app, &source),
+        Command::Itself(Itself::RenewLaunchers) => itself::renew_launchers(&app),
         Command::Itself(Itself::Uninstall) => itself::uninstall(&app),
         Command::Completions { shell } => Ok(itself::completions(shell)),
     };

@@ -52,6 +52,7 @@ pub fn as_launcher() -> Option<ExitCode> {
             _ => Ok(store),
         }
     });
+    store.iter().for_each(Store::follow_package);
     ui::choose_colours(None);
     let ui = Ui { is_beside_tool: true, ..Ui::default() };
     let error = match store.and_then(|store| prepare(store, tool, std::env::args_os().skip(1).collect(), &ui)) {

@@ -4,7 +4,7 @@
 use std::os::unix::fs::{MetadataExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 
-use super::location::{default_home, resolve};
+use super::location::{default_home, own_path, resolve};
 use super::{Store, StoreLock, atomic};
 use crate::cause::Cause;
 use crate::checks::is_llama_tool;
@@ -22,6 +22,12 @@ impl Store {
         let mut is_whole =
             |tool: &String| [self.bin(), self.launchers()].iter().all(|folder| is_sound(&folder.join(tool)));
         Ok(tools.iter().filter(|tool| !is_whole(tool)).cloned().collect())
+    }
+
+    /// From the running gfxup.
+    pub fn copy_own_launchers(&self, lock: &StoreLock, tools: &[String]) -> Result<()> {
+        self.install_launchers(lock, "/proc/self/exe".as_ref(), tools)?;
+        Ok(self.note_package(&own_path()?)?)
     }
 
     /// Makes `bin/gfxup` and the launchers of `tools` copies of `program`.
@@ -51,8 +57,12 @@ impl Store {
             atomic::copy(program, &own, self.mode(0o755))?;
         }
         // They share one read-only file, and gfxup has its own: writing to a launcher must not take the repair with it.
-        let (mut sound, mut broken): (Vec<_>, Vec<_>) =
-            tools.iter().map(|tool| self.bin().join(tool)).partition(|launcher| is_sound(launcher));
+        let (mut sound, mut broken): (Vec<_>, Vec<_>) = known
+            .iter()
+            .filter(|tool| !tools.contains(tool))
+            .chain(tools)
+            .map(|tool| self.bin().join(tool))
+            .partition(|launcher| is_sound(launcher));
         for profile in self.profiles().iter().skip(1) {
             let (folder, own) = (profile.launchers(), if profile.profile == self.profile { tools } else { &[] });
             let present = names(&folder).into_iter().filter(|name| known.contains(name) && !own.contains(name));

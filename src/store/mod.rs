@@ -8,6 +8,7 @@ mod launchers;
 mod location;
 mod locking;
 mod ownership;
+mod package;
 mod profiles;
 mod records;
 mod removal;
@@ -41,6 +42,7 @@ pub use atomic::{Written, copy as copy_atomically, replace_with, write as write_
 pub use launchers::OWN_NAME;
 pub use location::own_path;
 pub use locking::lock_file;
+pub use package::{Manager, manager};
 pub use records::Receipts;
 pub use removal::Pruned;
 pub use runtimes::Runtime;
@@ -50,6 +52,7 @@ const CURRENT: &str = "current";
 const STATE: &str = "state.json";
 const WORKLOADS: &str = "gfxup-workloads.json";
 const BISECTION: &str = "gfxup-bisect.json";
+const PACKAGE: &str = "gfxup-package";
 const PROFILES: &str = "profiles";
 /// A named profile's share of `state.json`.
 const PROFILE_STATE: &str = "gfxup-profile.json";
@@ -102,11 +105,15 @@ impl Store {
 
     /// Waits for any other run, then clears what a killed one left.
     pub fn lock(&self, progress: &dyn Progress) -> Result<StoreLock> {
+        self.lock_within(LONGEST_WAIT, progress)
+    }
+
+    pub fn lock_within(&self, patience: Duration, progress: &dyn Progress) -> Result<StoreLock> {
         self.require_own_names()?;
         fs_err::create_dir_all(&self.home)?;
         rustix::process::umask(Mode::from_raw_mode(self.umask()));
         let file =
-            lock_file(&self.home.join(LOCK), LONGEST_WAIT, &|| progress.step("waiting for another gfxup to finish"))?;
+            lock_file(&self.home.join(LOCK), patience, &|| progress.step("waiting for another gfxup to finish"))?;
         // A store that a later release has written to is not ours to change.
         self.state()?;
         for folder in ["bin", "builds", "records", "downloads", "staging"] {
@@ -217,7 +224,7 @@ impl Store {
     pub fn activate(&self, lock: &StoreLock, sound: &Sound) -> Result<()> {
         let (record, id) = (sound.record(), &sound.record().build.id);
         self.claim(lock, record)?;
-        self.install_launchers(lock, "/proc/self/exe".as_ref(), &record.facts.tools)?;
+        self.copy_own_launchers(lock, &record.facts.tools)?;
         self.change_state(lock, |state| {
             state.history.retain(|known| known != id);
             state.history.insert(0, id.clone());

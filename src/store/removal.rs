@@ -100,6 +100,7 @@ impl Store {
             self.bin().join(OWN_NAME),
             self.proof_lock(),
             lock.workspace.build_log(),
+            self.home.join(super::PACKAGE),
             self.home.join(super::WORKLOADS),
             self.home.join(super::BISECTION),
             self.home.join(STATE),

@@ -1,6 +1,9 @@
 import contextlib
 import os
+import shutil
 from pathlib import Path
+
+import pytest
 
 
 def causes(answer):
@@ -39,3 +42,9 @@ def has_probe(world):
         with contextlib.suppress(OSError):
             lines.append(Path(f"/proc/{pid}/cmdline").read_bytes())
     return any(b"probe.gguf" in line for line in lines)
+
+
+def require(program):
+    """For what conda-forge does not have."""
+    if not shutil.which(program):
+        pytest.skip(f"{program} is not installed")

@@ -3,12 +3,14 @@
 import contextlib
 import json
 import re
+import shlex
 import shutil
 import subprocess
 import sys
 
 import yaml
 
+from helpers import require
 from rig.bundles import Bundle
 from rig.parts import REPO, conda, probe_model, sh
 from rig.world import World
@@ -42,6 +44,7 @@ def test_ansible_brings_three_hosts_to_one_lock_and_stops_at_a_failure(world, bi
 
 
 def test_the_systemd_units_verify_and_their_commands_work(world):
+    require("systemd-analyze")
     del world.env["GFXUP_HOME"]
     world.release(10050, Bundle("gfx120X"))
     world.json("install")
@@ -56,6 +59,14 @@ def test_the_systemd_units_verify_and_their_commands_work(world):
     world.release(10069, Bundle("gfx120X"))
     assert "b10069" in world.run(*command("gfxup-update.service")).out
     assert world.generates_on(command=command("llama-server.service"))
+
+    # As systemd would, after it has killed gfxup and all its children.
+    clean_up = shlex.split(
+        re.search(r"^ExecStopPost=(.*)", units[0].read_text(), re.MULTILINE)[1].replace("%h", str(world.home))
+    )
+    world.tool("systemctl", 'echo "$@"')
+    (world.home / ".local/share/gfxup/gfxup-stopped-service").touch()
+    assert ["start llama-server" in world.run(*clean_up).out for _ in "12"] == [True, False]
 
 
 def test_the_dockerfiles_steps_give_a_build_that_proves_at_first_launch(world):

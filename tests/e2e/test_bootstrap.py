@@ -5,7 +5,7 @@ import subprocess
 
 import pytest
 
-from helpers import flip_bit
+from helpers import flip_bit, require
 from rig.bundles import Bundle, pack
 from rig.nginx import serving
 from rig.parts import REPO, sh, sha256
@@ -24,6 +24,7 @@ def release(world):
 
 @pytest.mark.parametrize(("shell", "fetcher"), [("dash", "curl"), ("bash", "curl"), ("busybox sh", "wget")])
 def test_curl_into_sh_gives_a_working_launcher(world, release, shell, fetcher):
+    require(shell.split()[0])
     needed = ["cp", "grep", "gzip", "head", "mkdir", "mktemp", "mv", "rm", "sha256sum", "tar", "tr", "uname"]
     for name in [*needed, fetcher, shell.split()[0]]:
         (world.tools / name).symlink_to(shutil.which(name))
@@ -50,7 +51,7 @@ def test_every_truncation_of_the_script_is_harmless(world, release):
     world.env["GFXUP_MIRROR"] = str(release.parent)
     for length in range(len(SCRIPT.rstrip())):
         # With no PATH, any command that it tried to run would show as not found.
-        done = subprocess.run(["/bin/dash"], input=SCRIPT[:length], env={**world.env, "PATH": ""}, capture_output=True)
+        done = subprocess.run(["/bin/sh"], input=SCRIPT[:length], env={**world.env, "PATH": ""}, capture_output=True)
         assert not done.stdout and (not done.stderr or b"Syntax error" in done.stderr), length
     assert not world.store.exists()
 

@@ -45,3 +45,15 @@ def test_a_store_of_a_later_release_is_left_alone(world):
     for command in (["update", "--verify"], ["list"], ["prune", "--keep", "1"], ["rollback"]):
         assert world.json(*command, code=3)["error"]["cause"] == "unsupported-format"
     assert snapshot(world.store) == before
+
+
+def test_version_2_keeps_its_profiles_workloads_runtime_and_fork(world):
+    saved = FIXTURES / "formats/2"
+    shutil.copytree(saved / "store", world.store, symlinks=True)
+    answer = world.json("update", "--verify", "--offline", "--profile", "fork", "--mirror", saved / "mirror")
+    assert answer["build"]["tag"] == "b200" and "version: 200" in world.run("llama-server", "+fork", "--version").out
+    assert world.json("workload", "list", "--profile", "fork")["workloads"] == [
+        {"name": "chat", "args": ["-hf", "a/b"], "max_slowdown": 30}
+    ]
+    assert world.json("rocm", "list")["runtimes"][0]["targets"] == ["gfx1201"]
+    assert world.json("releases", "--from", "github:a/b", "--backend", "cpu", "--mirror", saved / "mirror")["releases"]

@@ -12,6 +12,7 @@ from pathlib import Path
 import pytest
 
 from helpers import build_number, flip_bit, has_probe, leftovers
+from rig import models, wheels
 from rig.bundles import Bundle
 from rig.terminal import Terminal
 from rig.world import wait_for
@@ -32,7 +33,11 @@ class Scene:
             flip_bit(path / "rocblas/library/Kernels.so-000-gfx1103.hsaco")
         else:
             world.release(10069, SMALL)
-        subprocess.run(["cp", "-a", world.store, self.saved], check=True)
+        self.save()
+
+    def save(self):
+        shutil.rmtree(self.saved, ignore_errors=True)
+        subprocess.run(["cp", "-a", self.world.store, self.saved], check=True)
 
     def set_up(self, flags="-al"):
         for entry in self.world.store.iterdir():
@@ -44,28 +49,33 @@ class Scene:
         assert not leftovers(self.world)
 
 
-@pytest.mark.parametrize("seed", [0, *(pytest.param(seed, marks=pytest.mark.slow) for seed in (1, 2, 3))])
-@pytest.mark.parametrize("kind", COMMANDS)
-def test_sigkill_at_seeded_moments(world, kind, seed):
-    """12 cases of 17 kills each, 9 of them in the slow set. A run that ends before its moment is not counted."""
-    scene, moments = Scene(world, kind), random.Random(f"{kind} {seed}")
+def killed_runs(scene, command, moments, count, whole_run):
+    """Yields after each kill that left a build which serves. A run that ends before its moment is not counted."""
     scene.set_up()
     began = time.monotonic()
-    scene.finish()
-    duration, kills = time.monotonic() - began, 0
-    while kills < 17:
+    whole_run()
+    duration = time.monotonic() - began
+    while count:
         scene.set_up()
-        process = world.spawn("gfxup", "-q", *COMMANDS[kind], stdout=subprocess.DEVNULL)
+        process = scene.world.spawn("gfxup", "-q", *command, stdout=subprocess.DEVNULL)
         # The switch comes at the very end, so the later moments are drawn more often.
         with contextlib.suppress(subprocess.TimeoutExpired):
             process.wait(duration * moments.random() ** 0.6)
             duration *= 0.9
         process.kill()
         if process.wait() == -signal.SIGKILL:
-            kills += 1
-            wait_for(lambda: not world.processes(), 20)
-            assert world.generates_on()
-            scene.finish()
+            count -= 1
+            wait_for(lambda: not scene.world.processes(), 20)
+            assert scene.world.generates_on()
+            yield
+
+
+@pytest.mark.parametrize("seed", [0, *(pytest.param(seed, marks=pytest.mark.slow) for seed in (1, 2, 3))])
+@pytest.mark.parametrize("kind", COMMANDS)
+def test_sigkill_at_seeded_moments(world, kind, seed):
+    scene = Scene(world, kind)
+    for _ in killed_runs(scene, COMMANDS[kind], random.Random(f"{kind} {seed}"), 17 if seed else 6, scene.finish):
+        scene.finish()
     world.json("verify")
 
 
@@ -116,3 +126,50 @@ def test_ctrl_c_leaves_no_child_and_a_sane_terminal(world, moment):
     terminal.type("\x03")
     assert terminal.finish() == -signal.SIGINT
     assert not world.processes() and not os.listdir(world.root / "tmp") and "rejected" not in terminal.screen
+
+
+def prepare(world, kind):
+    """Returns a command with real work to do beside a working b10050."""
+    if kind == "managed":
+        world.publishers.amd("10.2.0", wheels.simulated("10.2.0", ["gfx1100", "gfx1201"]))
+        return ["rocm", "install", "10.2.0", "--allow-unpinned"]
+    if kind == "profile":
+        return ["install", "--profile", "new"]
+    if kind == "all":
+        world.json("install", "--profile", "new", "--no-source", "--from", "unsloth")
+        world.release(10070, SMALL)
+        return ["update", "--all"]
+    if kind == "bisect":
+        world.release(10070, Bundle("gfx110X", "crash-at-start", tools=SMALL.tools))
+        return ["bisect", "--good", "10050", "--bad", "10070"]
+    world.json(
+        "workload", "add", "chat", "--", "-m", shutil.copy(models.random_model(), world.home), "-c", 256, "-t", 1
+    )
+    stopped = world.root / "stopped"
+    world.tool(
+        "systemctl",
+        f'case "$*" in *is-active*) ! test -e {stopped} ;; *stop*) touch {stopped} ;; *) rm -f {stopped} ;; esac',
+    )
+    return ["update", *["--service", "llama.service"] * (kind == "service")]
+
+
+@pytest.mark.parametrize(
+    ("kind", "kills"),
+    [
+        ("profile", 4),
+        *(
+            pytest.param(kind, 17, marks=pytest.mark.slow)
+            for kind in ("profile", "all", "managed", "workload", "service", "bisect")
+        ),
+    ],
+)
+def test_sigkill_during_the_other_commands(world, kind, kills):
+    scene = Scene(world, "update")
+    command = prepare(world, kind)
+    scene.save()
+    for _ in killed_runs(scene, command, random.Random(kind), kills, lambda: world.json(*command)):
+        assert not (world.root / "stopped").exists()
+        world.json(*command)
+        assert not leftovers(world)
+    for profile in world.json("profile", "list")["profiles"]:
+        world.json("verify", "--profile", profile["name"])

@@ -4,6 +4,7 @@ import shutil
 import subprocess
 from pathlib import Path
 
+from helpers import require
 from rig.bundles import Bundle, later
 from rig.parts import sh
 
@@ -124,5 +125,25 @@ def test_env_is_quoted_for_each_reader(world):
 
     settings = world.run("gfxup", "env", "--format", "systemd").out
     (world.home / "a.service").write_text(f"[Service]\nExecStart=/bin/true\n{settings}")
+    require("systemd-analyze")
     parsed = world.run("systemd-analyze", "verify", "./a.service", env={"SYSTEMD_LOG_LEVEL": "debug"})
     assert f"Environment: LD_LIBRARY_PATH={path}\n" in parsed.out
+
+
+def test_a_packaged_gfxup_says_so_and_its_launchers_follow_its_upgrades(world):
+    packaged = world.root / "uv/tools/gfxup/bin/gfxup"
+    packaged.parent.mkdir(parents=True)
+    (packaged.parent.parent / "uv-receipt.toml").touch()
+    world.binary = shutil.copy(world.binary, packaged)
+    world.release(10050, Bundle("gfx120X"))
+    world.json("install", "--profile", "other")
+    for program in (packaged, world.store / "bin/gfxup"):
+        assert "uv tool upgrade gfxup" in world.run(program, "self", "update", code=3).err
+    upgraded = packaged.read_bytes() + b"newer"
+    packaged.unlink()
+    packaged.write_bytes(upgraded)
+    packaged.chmod(0o755)
+    world.run("llama-server", "+other", "--version")
+    assert {path.read_bytes() for path in world.store.glob("**/bin/llama-*")} == {upgraded}
+    packaged.unlink()
+    world.run(world.store / "bin/gfxup", "verify", "--profile", "other")

@@ -2,6 +2,7 @@
 
 import graphlib
 import re
+import tomllib
 
 from rig.parts import REPO
 
@@ -47,3 +48,12 @@ def test_no_two_files_of_a_folder_import_each_other():
 def test_only_cli_and_ui_word_a_hint():
     wording = re.compile(r'\.hint\(\s*("|format!)|Hint::Worded\(("|format!)')
     assert [path for path, text in SOURCES.items() if path.parts[0] not in ("cli", "ui") and wording.search(text)] == []
+
+
+def test_the_fuzz_crate_keeps_up_with_the_product():
+    def dependencies(crate):
+        return tomllib.loads((crate / "Cargo.toml").read_text())["dependencies"]
+
+    fuzz = REPO / "tests/fuzz"
+    assert set(re.findall(r"pub mod (\w+);", (fuzz / "src/lib.rs").read_text())) == set(layers())
+    assert dependencies(REPO).items() <= dependencies(fuzz).items()

@@ -1,6 +1,7 @@
 """Debian's real ROCm and llama.cpp on the emulated Radeons of tests/radeon."""
 
 import json
+import re
 import shutil
 import subprocess
 import sys
@@ -8,7 +9,8 @@ import sys
 import pytest
 
 from helpers import check
-from rig.parts import PROBE, REPO, sh
+from rig import wheels
+from rig.parts import CACHE, PROBE, REPO, sh
 
 pytestmark = pytest.mark.slow
 SERVER = "/usr/bin/llama-server"
@@ -63,13 +65,13 @@ def test_a_skipped_kernel_that_the_probe_never_reaches_is_a_flaw(gfxup, kernel, 
         ("skip", "garbage-output", "astray"),
         ("page", "gpu-memory-fault", "Memory access fault"),
         ("reset", "gpu-hang", "HW Exception"),
-        ("illegal", None, "ILLEGAL_INSTRUCTION"),
+        ("illegal", "gpu-illegal-instruction", "ILLEGAL_INSTRUCTION"),
         ("hang", "gpu-hang", "no progress for 30 s"),
     ],
 )
 def test_each_fault_is_named(gfxup, fault, cause, words):
     finding = check(gfxup("gfx1100", "verify", SERVER, code=1, FAULT=f"{fault}:flash_attn"), "inference")
-    assert cause in (None, finding["cause"]) and words in finding["detail"]
+    assert cause == finding["cause"] and words in finding["detail"]
 
 
 @pytest.mark.parametrize(
@@ -101,3 +103,42 @@ def test_an_adopted_build_serves_through_its_launcher_with_the_igpu_hidden(world
     assert radeon(machine, "llama-server", "--list-devices").stdout.count("ROCm") == 1
     question = ["-m", world.model, "-p", PROBE["prompt"], "-n", "48", "--temp", "0", "-no-cnv", "-t", "1"]
     assert PROBE["expected"] in radeon(machine, "llama-completion", *question).stdout
+
+
+def test_debians_rocm_in_the_wheels_layout_serves_as_a_managed_runtime(world, radeon, gfxup):
+    lib, folder = CACHE / "sid/usr/lib/x86_64-linux-gnu", world.root / "wheels"
+    folder.mkdir()
+    sonames = [file for file in lib.glob("lib*.so.*") if re.fullmatch(r"lib\S+\.so\.\d+", file.name)]
+    core = [file for file in sonames if re.match(r"lib(amdhip64|hsa|amd_comgr|rocprofiler)", file.name)]
+    blas = [file for file in sonames if re.match(r"lib(hipblas|rocblas|rocsolver|rocsparse)\.", file.name)]
+    kernels = lib.glob("rocblas/*/library/*gfx1100*")
+    parts = {
+        "core": {f"{wheels.CORE}/lib/{file.name}": file for file in core},
+        "libraries": {f"{wheels.LIBRARIES}/lib/{file.name}": file for file in blas},
+        "gfx1100": {f"{wheels.LIBRARIES}/lib/rocblas/library/{file.name}": file for file in kernels},
+    }
+    world.publishers.amd(
+        "6.4.3", {part: wheels.write(folder / part, part, "6.4.3", files) for part, files in parts.items()}
+    )
+    world.json("rocm", "install", "6.4.3", "--allow-unpinned", "--gfx", "gfx1100")
+    hidden = "usr/lib/*/libamdhip64.so.6.*"
+    answer = gfxup("gfx1100", "verify", SERVER, HIDE=hidden)
+    assert (answer["build"]["ordering"], answer["build"]["proof"]) == ("managed", "inference")
+
+
+@pytest.mark.parametrize(
+    ("gpus", "emulation", "cause", "cure"),
+    [
+        ("gfx1100", {"FAULT": "illegal:rms_norm"}, "gpu-illegal-instruction", "HSA_OVERRIDE_GFX_VERSION"),
+        ("gfx1100", {"FAULT": "page:rms_norm"}, "gpu-memory-fault", "firmware"),
+        ("gfx1100", {"FAULT": "reset:rms_norm"}, "gpu-hang", "Vulkan"),
+        ("gfx1100", {"VRAM_MB": 16}, "out-of-vram", "-ngl"),
+        ("gfx1100", {"HIDE": "usr/lib/*/rocblas/*/library/*Type_H*gfx1100.co"}, "missing-blas-kernels", "bundle"),
+        ("gfx1036,gfx1100", {}, "igpu-visible", "ROCR_VISIBLE_DEVICES"),
+    ],
+)
+def test_run_names_each_fault_with_its_cure(world, radeon, gpus, emulation, cause, cure):
+    question = ["-m", world.model, "-p", PROBE["prompt"], "-n", "2", "-no-cnv", "-t", "1", "-ngl", "99", "-fit", "off"]
+    done = radeon(gpus, "gfxup", "--json", "run", "/usr/bin/llama-completion", *question, code=None, **emulation)
+    found = json.loads(done.stderr[done.stderr.rindex('{\n  "schema"') :])
+    assert found["cause"] == cause and cure in found["remedy"], done.stderr[-3000:]

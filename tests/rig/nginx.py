@@ -10,8 +10,8 @@ from .world import free_port, is_listening, wait_for
 
 
 @contextlib.contextmanager
-def serving(folder: Path) -> Iterator[str]:
-    port = free_port()
+def serving(folder: Path, port: int = 0) -> Iterator[str]:
+    port = port or free_port()
     buffers = " ".join(f"{kind}_temp_path {kind};" for kind in ("client_body", "proxy", "fastcgi", "uwsgi", "scgi"))
     site = f"access_log off; sendfile on; {buffers} server {{ listen 127.0.0.1:{port}; root {folder}; }}"
     with tempfile.TemporaryDirectory() as prefix:

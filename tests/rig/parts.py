@@ -61,7 +61,12 @@ def made(key: object, make: Callable[[Path], object]) -> Path:
 
 
 def conda(name: str, *specs: str) -> Path:
-    return cached(name, lambda prefix: sh("micromamba", "create", "-y", "-p", prefix, "-c", "conda-forge", *specs))
+    return cached(
+        name,
+        lambda prefix: sh(
+            "micromamba", "create", "-y", "-p", prefix, "-r", CACHE / "conda", "-c", "conda-forge", *specs
+        ),
+    )
 
 
 def llama_package() -> Path:

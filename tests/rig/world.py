@@ -19,6 +19,7 @@ from .bundles import Bundle
 from .github import GitHub, Release
 from .parts import FIXTURES, PROBE, probe_model
 from .publishers import Publishers
+from .tools import LINKED
 
 NOBODY = 65534
 DIRECT = urllib.request.build_opener(urllib.request.ProxyHandler({}))
@@ -90,7 +91,7 @@ class World:
         self.github = GitHub()
         self.publishers = Publishers(self.github, self.root / "releases")
         self.env = {
-            "PATH": f"{self.tools}:{self.store}/bin:/usr/bin:/bin",
+            "PATH": f"{self.tools}:{self.store}/bin:/usr/bin:/bin:{LINKED}",
             "HOME": str(self.home),
             "TMPDIR": str(self.root / "tmp"),
             "LANG": "C.UTF-8",

@@ -1,7 +1,11 @@
 #![no_main]
 
-use gfxup_fuzz::diagnose::gguf;
+use std::io::Cursor;
+
+use gfxup_fuzz::llama::gguf;
 
 libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
-    gguf::defect(std::io::Cursor::new(bytes));
+    gguf::defect(Cursor::new(bytes));
+    gguf::architecture(Cursor::new(bytes));
+    gguf::has_mtp_layers(Cursor::new(bytes));
 });

@@ -1,0 +1,49 @@
+"""Fetches from conda-forge the programs that the tests need and this machine lacks. scripts/with-tools runs it."""
+
+import asyncio
+import os
+import shutil
+from collections.abc import Collection
+from pathlib import Path
+
+from .parts import CACHE
+
+PREFIX = CACHE / "tools"
+LINKED = PREFIX / "linked"
+PACKAGES = {
+    name: name
+    for name in ("cmake", "curl", "git", "micromamba", "nginx", "ninja", "openssl", "shellcheck", "wget", "zip", "zstd")
+}
+PACKAGES |= {"g++": "gxx", "objcopy": "binutils", "strip": "binutils"}
+# gfxup runs these, with only the system's folders and `LINKED` on its PATH.
+RUN_BY_GFXUP = ("cmake", "curl", "git", "ninja")
+
+
+def is_there(program: str) -> bool:
+    return bool(shutil.which(program, path=f"/usr/bin:/bin:{LINKED}" if program in RUN_BY_GFXUP else None))
+
+
+async def install(packages: Collection[str]) -> None:
+    import rattler  # It is slow to load, and seldom needed.
+
+    gateway = rattler.Gateway(cache_dir=CACHE / "conda/index")
+    records = await rattler.solve(
+        ["conda-forge"], sorted(packages), gateway=gateway, virtual_packages=rattler.VirtualPackage.detect()
+    )
+    await rattler.install(records, PREFIX, cache_dir=CACHE / "conda/packages", show_progress=False)
+
+
+def main() -> None:
+    if not (missing := [program for program in PACKAGES if not is_there(program)]):
+        return
+    print(f"fetching {', '.join(missing)} from conda-forge into {PREFIX}")
+    had = os.listdir(LINKED) if LINKED.exists() else []
+    asyncio.run(install({PACKAGES[program] for program in [*had, *missing]}))
+    LINKED.mkdir(exist_ok=True)
+    for program in missing:
+        (LINKED / program).unlink(missing_ok=True)
+        (LINKED / program).symlink_to(Path("../bin", program))
+
+
+if __name__ == "__main__":
+    main()
