@@ -1,5 +1,6 @@
 //! A build that is measured, and the work that it is given.
 
+use std::cell::Cell;
 use std::ffi::OsString;
 use std::io;
 use std::path::Path;
@@ -15,7 +16,7 @@ use crate::llama::miniature;
 use crate::manifests::miniatures;
 use crate::progress::{Progress, Unit};
 
-pub const GATE: Pace = Pace { generated: 32, runs: 3, least: Duration::from_millis(600) };
+pub const GATE: Pace = Pace { prompt: 512, generated: 32, runs: 3, least: Duration::from_millis(600), is_loose: true };
 
 pub struct Contender {
     pub name: String,
@@ -29,7 +30,8 @@ pub struct Job {
     pub arguments: Vec<OsString>,
     /// The share of speed that may be lost.
     pub allowed: f64,
-    pub pace: Pace,
+    /// The first turn settles it for all that follow.
+    pub pace: Cell<Pace>,
 }
 
 impl Contender {
@@ -51,7 +53,9 @@ impl Contender {
     /// The server is stopped before this returns, so only one copy of a model is ever loaded.
     pub fn sit(&self, job: &Job, reading: Reading, progress: &dyn Progress) -> Result<Sat> {
         let _working = progress.meter(&format!("running {} on {}", job.name, self.name), Unit::Steps);
-        self.subject.sit(&self.arguments(job), reading, Some(job.pace))
+        let sat = self.subject.sit(&self.arguments(job), reading, Some(job.pace.get()))?;
+        sat.iter().filter_map(|sitting| sitting.pace).for_each(|pace| job.pace.set(pace));
+        Ok(sat)
     }
 }
 
@@ -61,7 +65,8 @@ impl Job {
         let model = folder.join("dense.gguf");
         fs_err::write(&model, miniature::write(miniatures::family("dense"), None))?;
         let flags = ["-c", "512", "-np", "1", "-t", "1", "-ngl", "99", "-m"].map(OsString::from);
-        let pace = Pace { generated: 16, runs: 2, least: Duration::from_millis(100) };
+        let pace =
+            Cell::new(Pace { prompt: 64, generated: 16, runs: 2, least: Duration::from_millis(100), is_loose: false });
         Ok(Self {
             name: "a miniature".into(),
             arguments: flags.into_iter().chain([model.into()]).collect(),

@@ -16,7 +16,7 @@ use crate::store::Store;
 use crate::workload::Workload;
 
 /// As `llama-bench` does by default.
-const PACE: Pace = Pace { generated: 128, runs: 3, least: Duration::from_secs(1) };
+const PACE: Pace = Pace { prompt: 512, generated: 128, runs: 3, least: Duration::from_secs(1), is_loose: false };
 
 pub struct Timing {
     pub record: Record,
@@ -45,7 +45,7 @@ pub fn bench(
         }
         let speeds = measure::race(
             &contenders.iter().collect::<Vec<_>>(),
-            &Job { pace: PACE, ..workout::job(workload) },
+            &Job { pace: PACE.into(), ..workout::job(workload) },
             builds.len().min(2),
             progress,
         )

@@ -101,7 +101,7 @@ pub fn job(workload: &Workload) -> Job {
         name: format!("the workload `{}`", workload.name),
         arguments: workload.words(),
         allowed: f64::from(workload.max_slowdown) / 100.0,
-        pace: measure::GATE,
+        pace: measure::GATE.into(),
     }
 }
 

@@ -47,7 +47,7 @@ def downloads(world):
 def test_the_first_bad_of_32_releases_is_found_in_seven_downloads(world, model, fault, usual, cause):
     publish(world, 10022, fault, usual)
     if model:
-        world.json("workload", "add", "chat", "--", "-m", model(), "-c", 1024, "-t", 1)
+        world.json("workload", "add", "chat", "--", "-m", model(), *models.FLAGS)
     answer = world.json(*ENDS)
     assert (answer["last_good"]["tag"][:6], answer["first_bad"]["tag"][:6], answer["cause"]) == (
         "b10021",

@@ -44,7 +44,7 @@ def one_gpu(world):
 
 def add(world, *flags, kind=RANDOM, name="chat"):
     shutil.copyfile(kind.model(), world.home / "mine.gguf")
-    return world.json("workload", "add", name, "--", "-m", "mine.gguf", "-c", 1024, "-t", 1, *flags)
+    return world.json("workload", "add", name, "--", "-m", "mine.gguf", *models.FLAGS, *flags)
 
 
 def begin(world, *flags, kind=RANDOM, fault="none"):
@@ -96,7 +96,7 @@ def test_verify_compares_a_model_with_the_cpu(world, kind):
     begin(world, kind=kind)
     assert check(world.json("verify", "--workload", "chat"), "model")["status"] == "ok"
     for fault in (f"wrong:shape={kind.shape}", "wrong:earlier-batch"):
-        answer = world.json("verify", rocm(fault).folder(), "--model", "mine.gguf", "--", "-c", 1024, code=1)
+        answer = world.json("verify", rocm(fault).folder(), "--model", "mine.gguf", "--", *models.FLAGS, code=1)
         assert check(answer, "model")["cause"] == "garbage-output"
     answer = world.json("verify", "--model", "mine.gguf", "--", "--spec-type", "draft-mtp", code=1)
     assert "has no MTP layers" in check(answer, "model")["detail"] and "--spec-type" in answer["instructions"][0]

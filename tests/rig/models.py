@@ -13,6 +13,8 @@ from .parts import cached, made, sh
 SMOLLM2 = "HuggingFaceTB/SmolLM2-135M-Instruct"
 # Each is a matrix that only this model has, for the fault `wrong:shape=`.
 SMOLLM2_SHAPE, RANDOM_SHAPE = "576x1536", "96x160"
+# The rig computes SmolLM2 at about 15 tokens a second, so its micro-batch is kept short.
+FLAGS = ("-c", "512", "-ub", "32", "-t", "1")
 
 
 def begin(path: Path, width: int, hidden: int, layers: int, heads: tuple[int, int]) -> gguf.GGUFWriter:

@@ -178,7 +178,7 @@ class World:
         pipes: dict[str, Any] = dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.PIPE)
         with self.spawn(*command, **pipes, **options) as process:
             try:
-                out, err = (stream.decode(errors="replace") for stream in process.communicate(stdin, timeout=600))
+                out, err = (stream.decode(errors="replace") for stream in process.communicate(stdin, timeout=1800))
             finally:
                 process.kill()
         if code not in (None, process.returncode):

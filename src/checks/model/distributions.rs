@@ -17,6 +17,8 @@ const THRESHOLD: f64 = 0.12;
 #[derive(Clone, Default)]
 pub struct Distributions {
     pub tokens: Vec<u64>,
+    /// Tokens a second in the long prompt, and one at a time.
+    pub rough_speed: Option<[f64; 2]>,
     positions: Vec<BTreeMap<u64, f64>>,
 }
 
@@ -51,11 +53,12 @@ pub fn text(server: &mut Server, count: usize) -> Result<Vec<u64>, Mishap> {
 impl Distributions {
     /// The first position follows a long prompt, and each later one a single token.
     pub fn read(server: &mut Server, tokens: Vec<u64>) -> Result<Self, Mishap> {
-        let mut positions = Vec::new();
+        let (mut positions, mut rates) = (Vec::new(), Vec::new());
         for end in tokens.len().saturating_sub(POSITIONS) + 1..=tokens.len() {
             // A sampled token that is half a character would be reported without its probabilities.
             let body = json!({"prompt": tokens[..end], "cache_prompt": true, "n_predict": 1, "n_probs": LIKELIEST, "grammar": "root ::= [a-z ]+", "temperature": 0});
             let reply = server.ask("completion", &body)?;
+            rates.extend(reply["timings"]["prompt_per_second"].as_f64());
             let entries = reply["completion_probabilities"][0]["top_logprobs"].as_array().into_iter().flatten();
             positions.push(
                 entries
@@ -65,7 +68,11 @@ impl Distributions {
                     .collect(),
             );
         }
-        Ok(Self { tokens, positions })
+        Ok(Self {
+            tokens,
+            rough_speed: rates.first().zip(rates.last()).map(|(first, last)| [*first, *last]),
+            positions,
+        })
     }
 
     /// Whether the server told them at all.
@@ -94,7 +101,11 @@ mod tests {
     use super::*;
 
     fn of(rows: [&[(u64, f64)]; 3]) -> Distributions {
-        Distributions { tokens: Vec::new(), positions: rows.map(|row| row.iter().copied().collect()).into() }
+        Distributions {
+            tokens: Vec::new(),
+            rough_speed: None,
+            positions: rows.map(|row| row.iter().copied().collect()).into(),
+        }
     }
 
     #[test]

@@ -17,7 +17,7 @@ use crate::host::Sysroot;
 use crate::{llama, text};
 
 /// One run, to see that it generates.
-pub const BRIEFLY: Pace = Pace { generated: 16, runs: 1, least: Duration::ZERO };
+pub const BRIEFLY: Pace = Pace { prompt: 32, generated: 16, runs: 1, least: Duration::ZERO, is_loose: false };
 
 /// `name` is what to call the model in the row.
 pub fn check(subject: &Subject, name: &str, arguments: &[OsString], root: &Sysroot) -> Result<Check> {

@@ -37,10 +37,26 @@ pub enum Reading<'a> {
 /// What is timed, and for how long.
 #[derive(Clone, Copy)]
 pub struct Pace {
+    pub prompt: usize,
     pub generated: usize,
     pub runs: usize,
     /// Quick runs are repeated to fill this time.
     pub least: Duration,
+    /// Whether the lengths are still to be cut to a slow machine's speed.
+    pub is_loose: bool,
+}
+
+impl Pace {
+    /// A run of a few seconds tells as much as one of minutes.
+    fn fitted(self, rough: Speed) -> Self {
+        let cut = |most: usize, least: usize, tokens: f64| (1 << (tokens as usize).max(least).ilog2()).min(most);
+        Self {
+            prompt: cut(self.prompt, 32, rough.prompt * 3.0),
+            generated: cut(self.generated, 8, rough.generated * 1.5),
+            is_loose: false,
+            ..self
+        }
+    }
 }
 
 /// Tokens a second, by the server's own clock.
@@ -54,6 +70,8 @@ pub struct Speed {
 pub struct Sitting {
     pub distributions: Distributions,
     pub speeds: Vec<Speed>,
+    /// What was timed, which others must be given too.
+    pub pace: Option<Pace>,
     pub generated: String,
     pub model: Option<PathBuf>,
     /// Whether the log shows weights, and none of them on a GPU that was wanted.
@@ -63,7 +81,6 @@ pub struct Sitting {
 /// Or why it did not get to the end.
 pub type Sat = Result<Sitting, Box<Check>>;
 
-const TIMED_PROMPT: usize = 512;
 /// A run this long has averaged out the noise by itself.
 const LONG_RUN: Duration = Duration::from_secs(20);
 
@@ -140,7 +157,9 @@ fn talk(server: &mut Server, micro_batch: usize, reading: Reading, pace: Option<
     let room = (props["default_generation_settings"]["n_ctx"].as_u64().unwrap_or(2048) as usize).saturating_sub(8);
     let tokens = match reading {
         Reading::None => Vec::new(),
-        Reading::Fresh => distributions::text(server, (micro_batch + 160 + POSITIONS).min(room))?,
+        Reading::Fresh => {
+            distributions::text(server, (micro_batch + (micro_batch / 3).clamp(64, 160) + POSITIONS).min(room))?
+        }
         Reading::Of(tokens) => tokens.into(),
     };
     let mut sitting = Sitting {
@@ -148,38 +167,50 @@ fn talk(server: &mut Server, micro_batch: usize, reading: Reading, pace: Option<
         model: props["model_path"].as_str().map(Into::into),
         ..Sitting::default()
     };
-    let Some(pace) = pace else { return Ok(sitting) };
-    let prompt = distributions::text(server, TIMED_PROMPT.min(room / 2))?;
-    let mut body = json!({"prompt": prompt, "n_predict": pace.generated.min(room / 2), "temperature": 0, "ignore_eos": true, "cache_prompt": false});
-    let run = |server: &mut Server, body: &mut Value| match server.ask("completion", body) {
-        // The server refuses to send text that is not UTF-8.
-        Err(Mishap::Answered { status: 500, .. }) if body["grammar"].is_null() => {
-            body["grammar"] = "root ::= [a-z ]{1000}".into();
-            server.ask("completion", body)
-        }
-        reply => reply,
-    };
+    let Some(mut pace) = pace else { return Ok(sitting) };
+    let mut timer = Timer { server, room, grammar: None };
     // Reading the distributions has warmed it up already.
-    if matches!(reading, Reading::None) {
-        let mut brief = body.clone();
-        brief["n_predict"] = 4.into();
-        run(server, &mut brief)?;
-    }
+    let rough = match reading {
+        Reading::None => timer.run(Pace { generated: 4, ..pace })?.0,
+        _ => sitting.distributions.rough_speed.map(|[prompt, generated]| Speed { prompt, generated }),
+    };
+    pace = rough.filter(|_| pace.is_loose).map_or(Pace { is_loose: false, ..pace }, |rough| pace.fitted(rough));
     let began = Instant::now();
     for count in 1..=pace.runs * 8 {
-        let reply = run(server, &mut body)?;
-        let rate = |name: &str| reply["timings"][name].as_f64().filter(|rate| rate.is_normal());
-        sitting.speeds.extend(
-            rate("prompt_per_second")
-                .zip(rate("predicted_per_second"))
-                .map(|(prompt, generated)| Speed { prompt, generated }),
-        );
-        sitting.generated = reply["content"].as_str().unwrap_or_default().into();
+        let (speed, generated) = timer.run(pace)?;
+        sitting.speeds.extend(speed);
+        sitting.generated = generated;
         if began.elapsed() > LONG_RUN || (count >= pace.runs && began.elapsed() >= pace.least) {
             break;
         }
     }
-    Ok(sitting)
+    Ok(Sitting { pace: Some(pace), ..sitting })
+}
+
+struct Timer<'a> {
+    server: &'a mut Server,
+    /// Tokens of context.
+    room: usize,
+    grammar: Option<&'static str>,
+}
+
+impl Timer<'_> {
+    fn run(&mut self, pace: Pace) -> Result<(Option<Speed>, String), Mishap> {
+        let prompt = distributions::text(self.server, pace.prompt.min(self.room / 2))?;
+        let body = json!({"prompt": prompt, "n_predict": pace.generated.min(self.room / 2), "temperature": 0, "ignore_eos": true, "cache_prompt": false, "grammar": self.grammar.unwrap_or_default()});
+        let reply = match self.server.ask("completion", &body) {
+            // The server refuses to send text that is not UTF-8.
+            Err(Mishap::Answered { status: 500, .. }) if self.grammar.replace("root ::= [a-z ]{1000}").is_none() => {
+                return self.run(pace);
+            }
+            reply => reply?,
+        };
+        let rate = |name: &str| reply["timings"][name].as_f64().filter(|rate| rate.is_normal());
+        let speed = rate("prompt_per_second")
+            .zip(rate("predicted_per_second"))
+            .map(|(prompt, generated)| Speed { prompt, generated });
+        Ok((speed, reply["content"].as_str().unwrap_or_default().into()))
+    }
 }
 
 pub fn lack_of_mtp(arguments: &[OsString]) -> Option<Check> {
