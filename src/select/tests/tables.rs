@@ -121,9 +121,10 @@ fn a_build_must_pass_the_workloads_unless_nothing_else_works() {
             "rocm-1:garbles source-1 vulkan-1 install",
             "try rocm-1, measure rocm-1, hold rocm-1, try vulkan-1, take vulkan-1",
         ),
+        // A hold is relative to the active build, so it is made only once the repair has one to compare with.
         (
             "rocm-1 install rocm-1:crashes rocm-2:garbles vulkan-2 update",
-            "try rocm-1, try rocm-2, measure rocm-2, try vulkan-2, take vulkan-2",
+            "try rocm-1, try rocm-2, measure rocm-2, try vulkan-2, take vulkan-2, try rocm-2, measure rocm-2, hold rocm-2",
         ),
         ("rocm-1 install rocm-1:crashes rocm-2:garbles update", "try rocm-1, try rocm-2, measure rocm-2, take rocm-2"),
     ]);
