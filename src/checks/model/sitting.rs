@@ -168,7 +168,7 @@ fn talk(server: &mut Server, micro_batch: usize, reading: Reading, pace: Option<
         ..Sitting::default()
     };
     let Some(mut pace) = pace else { return Ok(sitting) };
-    let mut timer = Timer { server, room, grammar: None };
+    let mut timer = Timer { server, room, is_steered: false };
     // Reading the distributions has warmed it up already.
     let rough = match reading {
         Reading::None => timer.run(Pace { generated: 4, ..pace })?.0,
@@ -191,16 +191,20 @@ struct Timer<'a> {
     server: &'a mut Server,
     /// Tokens of context.
     room: usize,
-    grammar: Option<&'static str>,
+    /// Whether it is made to repeat one word. A grammar would do that too, but would slow what is being timed.
+    is_steered: bool,
 }
 
 impl Timer<'_> {
     fn run(&mut self, pace: Pace) -> Result<(Option<Speed>, String), Mishap> {
         let prompt = distributions::text(self.server, pace.prompt.min(self.room / 2))?;
-        let body = json!({"prompt": prompt, "n_predict": pace.generated.min(self.room / 2), "temperature": 0, "ignore_eos": true, "cache_prompt": false, "grammar": self.grammar.unwrap_or_default()});
+        let word = prompt.iter().nth_back(1).filter(|_| self.is_steered);
+        let bias = Vec::from_iter(word.map(|token| json!([token, 1000])));
+        let body = json!({"prompt": prompt, "n_predict": pace.generated.min(self.room / 2), "temperature": 0, "ignore_eos": true, "cache_prompt": false, "logit_bias": bias});
         let reply = match self.server.ask("completion", &body) {
             // The server refuses to send text that is not UTF-8.
-            Err(Mishap::Answered { status: 500, .. }) if self.grammar.replace("root ::= [a-z ]{1000}").is_none() => {
+            Err(Mishap::Answered { status: 500, .. }) if !self.is_steered => {
+                self.is_steered = true;
                 return self.run(pace);
             }
             reply => reply?,
