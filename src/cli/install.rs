@@ -8,6 +8,7 @@ use crate::build::Record;
 use crate::cause::Cause;
 use crate::choices::{Choices, Provider, SourceChoice};
 use crate::config::Config;
+use crate::diagnose::doctor::Finding;
 use crate::diagnose::tuning;
 use crate::environment::{self, Inherited};
 use crate::error::{Error, Result};
@@ -46,9 +47,13 @@ pub fn install(app: &App, args: &Install) -> Result<Answer> {
     if answer.error.is_none() && !store.is_default() {
         app.ui.note(&format!("`llama-server +{}` starts it", store.profile()));
     }
-    for finding in hidden.into_iter().chain(checkup::path_problem(&store)).filter(|_| answer.error.is_none()) {
-        app.ui.note(&finding.detail);
-        answer.hints.push(finding.fix);
+    if answer.error.is_none() {
+        let tell = |finding: Finding| {
+            app.ui.note(&finding.detail);
+            finding.fix
+        };
+        answer.hints.extend(hidden.map(tell));
+        answer.aside = checkup::path_problem(&store).map(tell);
     }
     Ok(answer)
 }
@@ -165,7 +170,7 @@ pub fn answer(app: &App, store: &Store, outcome: Story) -> Result<Answer> {
         "changed": outcome.changed, "degraded": outcome.degraded, "build": outcome.active.map(|active| builds::json(store, &active)),
         "checks": outcome.checks, "rejected": outcome.rejected, "repairs": outcome.repairs,
     }));
-    Ok(Answer { text: page.finish(), json, error: outcome.error, hints: outcome.hints })
+    Ok(Answer { text: page.finish(), json, error: outcome.error, hints: outcome.hints, aside: None })
 }
 
 fn dry_run(app: &App, context: &Context, host: &Host, choices: &Choices) -> Result<Answer> {

@@ -137,11 +137,13 @@ struct Answer {
     error: Option<Error>,
     /// Next steps, besides the error's own.
     hints: Vec<Hint>,
+    /// Told last and kept out of the JSON, where a script would take it for something that the build needs.
+    aside: Option<Hint>,
 }
 
 impl Answer {
     fn new(text: String, json: Value) -> Self {
-        Self { text, json, error: None, hints: Vec::new() }
+        Self { text, json, error: None, hints: Vec::new(), aside: None }
     }
 
     /// The error's steps come last, as they are the most general.
@@ -204,7 +206,7 @@ impl App {
         match &error {
             Some(error) => self.ui.error(&Error { hints: steps, ..error.clone() }),
             None if self.global.quiet && self.global.json => {}
-            None => self.ui.hints(&steps),
+            None => self.ui.hints(&Vec::from_iter(steps.into_iter().chain(answer.aside))),
         }
         ExitCode::from(error.map_or(Exit::Done, Exit::from) as u8)
     }

@@ -99,7 +99,7 @@ pub fn verify(app: &App, args: &Verify) -> Result<Answer> {
     let error = undecided.or_else(|| {
         (!verification.is_ok).then(|| Error::failed(report.cause(), format!("{verdict} ({})", report.cause())))
     });
-    Ok(Answer { text: page.finish(), json: install::document(json), error, hints: verification.hints })
+    Ok(Answer { text: page.finish(), json: install::document(json), error, hints: verification.hints, aside: None })
 }
 
 /// What to call the user's model, and its arguments. A workload gets what a launcher would add.
