@@ -18,7 +18,8 @@ def saved(world, request):
 
 def test_a_store_keeps_its_builds_choices_and_rollback(world, saved):
     shutil.copytree(saved / "store", world.store, symlinks=True)
-    builds = [(build["tag"], build["active"], build["features"]) for build in world.json("list")["builds"]]
+    own = [build for build in world.json("list")["builds"] if "default" in build["profiles"]]
+    builds = [(build["tag"], build["active"], build["features"]) for build in own]
     assert builds == [("b100", True, ["mtp"]), ("b200", False, ["mtp"])]
     answer = world.json("update", "--verify", "--offline", "--mirror", saved / "mirror")
     assert (answer["build"]["tag"], answer["checks"][0]["name"]) == ("b100", "checksum")

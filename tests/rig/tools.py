@@ -42,7 +42,8 @@ def main() -> None:
     LINKED.mkdir(exist_ok=True)
     for program in missing:
         (LINKED / program).unlink(missing_ok=True)
-        (LINKED / program).symlink_to(Path("../bin", program))
+        # conda-forge's bin/nginx is a wrapper that adds a prefix of its own.
+        (LINKED / program).symlink_to(Path("../sbin" if program == "nginx" else "../bin", program))
 
 
 if __name__ == "__main__":
