@@ -160,6 +160,7 @@ def test_a_case_that_the_build_cannot_load_is_unknown(world):
     assert row["status"] == "ok" and "hybrid is unknown" in row["detail"]
 
 
+@pytest.mark.slow
 def test_deep_runs_every_type_and_each_has_the_spread_that_the_manifest_says(world):
     answer, files = miniatures(world, "--deep")
     assert "unknown" not in check(answer, "agreement")["detail"]

@@ -18,6 +18,7 @@ from rig.world import World
 ASSETS = REPO / "assets"
 
 
+@pytest.mark.slow
 def test_ansible_brings_three_hosts_to_one_lock_and_stops_at_a_failure(world, binary):
     world.release(10050, Bundle("gfx120X"), Bundle("gfx110X"), Bundle("vulkan"))
     world.json("lock", "--gfx", "gfx1201,gfx1100")
