@@ -10,17 +10,18 @@ from .parts import CACHE
 
 PREFIX = CACHE / "tools"
 LINKED = PREFIX / "linked"
+FOR_GFXUP = PREFIX / "for-gfxup"
 PACKAGES = {
     name: name
     for name in ("cmake", "curl", "git", "micromamba", "nginx", "ninja", "openssl", "shellcheck", "wget", "zip", "zstd")
 }
 PACKAGES |= {"g++": "gxx", "objcopy": "binutils", "strip": "binutils"}
-# gfxup runs these, with only the system's folders and `LINKED` on its PATH.
+# gfxup runs these, with only the system's folders and `FOR_GFXUP` on its PATH. It must not find micromamba there.
 RUN_BY_GFXUP = ("cmake", "curl", "git", "ninja")
 
 
 def is_there(program: str) -> bool:
-    return bool(shutil.which(program, path=f"/usr/bin:/bin:{LINKED}" if program in RUN_BY_GFXUP else None))
+    return bool(shutil.which(program, path=f"/usr/bin:/bin:{FOR_GFXUP}" if program in RUN_BY_GFXUP else None))
 
 
 async def install(packages: Collection[str]) -> None:
@@ -39,11 +40,12 @@ def main() -> None:
     print(f"fetching {', '.join(missing)} from conda-forge into {PREFIX}")
     had = os.listdir(LINKED) if LINKED.exists() else []
     asyncio.run(install({PACKAGES[program] for program in [*had, *missing]}))
-    LINKED.mkdir(exist_ok=True)
-    for program in missing:
-        (LINKED / program).unlink(missing_ok=True)
+    links = [LINKED / program for program in missing]
+    for link in links + [FOR_GFXUP / program for program in missing if program in RUN_BY_GFXUP]:
+        link.parent.mkdir(exist_ok=True)
+        link.unlink(missing_ok=True)
         # conda-forge's bin/nginx is a wrapper that adds a prefix of its own.
-        (LINKED / program).symlink_to(Path("../sbin" if program == "nginx" else "../bin", program))
+        link.symlink_to(Path("../sbin" if link.name == "nginx" else "../bin", link.name))
 
 
 if __name__ == "__main__":

@@ -19,7 +19,7 @@ from .bundles import Bundle
 from .github import GitHub, Release
 from .parts import FIXTURES, PROBE, probe_model
 from .publishers import Publishers
-from .tools import LINKED
+from .tools import FOR_GFXUP
 
 NOBODY = 65534
 DIRECT = urllib.request.build_opener(urllib.request.ProxyHandler({}))
@@ -91,7 +91,7 @@ class World:
         self.github = GitHub()
         self.publishers = Publishers(self.github, self.root / "releases")
         self.env = {
-            "PATH": f"{self.tools}:{self.store}/bin:/usr/bin:/bin:{LINKED}",
+            "PATH": f"{self.tools}:{self.store}/bin:/usr/bin:/bin:{FOR_GFXUP}",
             "HOME": str(self.home),
             "TMPDIR": str(self.root / "tmp"),
             "LANG": "C.UTF-8",
