@@ -50,6 +50,17 @@ struct Package {
     size: Option<u64>,
 }
 
+/// With `--json`, micromamba words a failure in this, and leaves it empty under `--quiet`.
+#[derive(Deserialize)]
+struct Report {
+    log_history: Vec<Logged>,
+}
+
+#[derive(Deserialize)]
+struct Logged {
+    message: String,
+}
+
 impl Conda {
     pub fn find(cache: &Path) -> Option<Self> {
         let program = PUBLISHERS.conda.clients.iter().find_map(|client| which::which(client).ok())?;
@@ -95,7 +106,7 @@ impl Conda {
         let stem = asset.name.trim_end_matches(".conda");
         let mut parts: Vec<_> = stem.rsplitn(3, '-').collect();
         parts.reverse();
-        let created = self.create(prefix, &parts.join("="), &[]);
+        let created = self.create(prefix, &parts.join("="), &["--quiet"]);
         self.empty_cache();
         created?;
         let record: Package = super::listing::json(&fs_err::read(prefix.join(format!("conda-meta/{stem}.json")))?)
@@ -120,20 +131,27 @@ impl Conda {
     fn create(&self, prefix: &Path, spec: &str, options: &[&str]) -> Result<String> {
         fs_err::create_dir_all(&self.cache)?;
         let mut command = Command::new(&self.program);
-        command
-            .args(["create", "--yes", "--quiet", "--override-channels", "--channel", name(), "--prefix"])
-            .arg(prefix);
+        command.args(["create", "--yes", "--override-channels", "--channel", name(), "--prefix"]).arg(prefix);
         command.args(options).arg(spec).env("CONDA_PKGS_DIRS", &self.cache).env_remove("MAMBA_PKGS_DIRS");
         command.env("CONDA_REGISTER_ENVS", "false").env("MAMBA_REGISTER_ENVS", "false");
         command.env_remove("GITHUB_TOKEN").env_remove("GH_TOKEN");
         let output = Supervised::spawn_tree(&mut command)?.wait(Deadline::total(Duration::from_secs(3600)));
-        if output.ending.is_success() { Ok(output.stdout) } else { Err(self.failure(&output.log())) }
+        if output.ending.is_success() {
+            return Ok(output.stdout);
+        }
+        Err(self.failure(&match serde_json::from_str(&output.stdout) {
+            Ok(Report { log_history }) if !log_history.is_empty() => {
+                text::join(log_history.iter().map(|logged| &logged.message), "\n")
+            }
+            _ => output.log(),
+        }))
     }
 
     fn failure(&self, log: &str) -> Error {
         let lower = log.to_lowercase();
         let says = |phrases: &[&str]| phrases.iter().any(|phrase| lower.contains(phrase));
-        let line = log.lines().rev().find(|line| line.contains("critical") || line.contains("rror")).unwrap_or(log);
+        let last = |word: &str| log.lines().rev().find(|line| line.contains(word));
+        let line = ["Download error", "critical", "rror"].into_iter().find_map(last).unwrap_or(log);
         let without_addresses = text::join(line.split_whitespace().filter(|word| !word.contains("://")), " ");
         let message = format!(
             "`{}` could not get llama.cpp from {}: {}",

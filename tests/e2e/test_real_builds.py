@@ -9,7 +9,7 @@ import pytest
 
 from helpers import check
 from rig import parts
-from rig.world import World
+from rig.world import World, free_port
 
 LAVAPIPE = Path("/usr/share/vulkan/icd.d/lvp_icd.x86_64.json")
 
@@ -33,6 +33,14 @@ def test_with_github_down_conda_forge_serves(machine):
     with machine.serve() as server:
         assert server.answers()
     assert machine.json("install", "--backend", "cpu")["changed"] is False
+
+
+def test_a_release_that_conda_forge_lacks_is_told_from_a_channel_out_of_reach(machine):
+    install = ("install", "--backend", "cpu", "--from", "conda-forge", "--tag", "b1")
+    closed = {"MAMBA_CHANNEL_ALIAS": f"http://127.0.0.1:{free_port()}"}
+    error = machine.json(*install, env=closed, code=3)["error"]
+    assert error["cause"] == "network" and "connect" in error["message"]
+    assert machine.json(*install, code=1)["error"]["cause"] == "no-candidate"
 
 
 def test_a_bundle_without_its_dlopened_mkl_is_refused(machine):
