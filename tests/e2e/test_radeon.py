@@ -10,7 +10,8 @@ import pytest
 
 from helpers import check
 from rig import wheels
-from rig.parts import CACHE, PROBE, REPO, sh
+from rig.bundles import pack
+from rig.parts import CACHE, FIXTURES, PROBE, REPO, sh
 
 pytestmark = pytest.mark.slow
 SERVER = "/usr/bin/llama-server"
@@ -103,6 +104,21 @@ def test_an_adopted_build_serves_through_its_launcher_with_the_igpu_hidden(world
     assert radeon(machine, "llama-server", "--list-devices").stdout.count("ROCm") == 1
     question = ["-m", world.model, "-p", PROBE["prompt"], "-n", "48", "--temp", "0", "-no-cnv", "-t", "1"]
     assert PROBE["expected"] in radeon(machine, "llama-completion", *question).stdout
+
+
+def test_ccache_hits_on_a_hip_file_that_the_next_release_leaves_alone(world, radeon):
+    tree = world.root / "tree"
+    tree.mkdir()
+    shutil.copy(FIXTURES / "hip/kernel.hip", tree)
+    project = "cmake_minimum_required(VERSION 3.21)\nproject(one HIP)\nadd_library(one kernel.hip)\n"
+    (tree / "CMakeLists.txt").write_text(project)
+    cache = f"CCACHE_DIR={world.root}/ccache"
+    for release in ("b1", "b2"):
+        archive = pack(tree, world.root / f"{release}.tar.gz", top=release)
+        # It compiles, and is then rejected for having no server.
+        radeon("gfx1100", cache, "gfxup", "--offline", "install", "--backend", "rocm", "--source", archive, code=1)
+    counts = dict(line.split() for line in radeon("gfx1100", cache, "ccache", "--print-stats").stdout.splitlines())
+    assert (counts["cache_miss"], counts["direct_cache_hit"]) == ("1", "1")
 
 
 def test_debians_rocm_in_the_wheels_layout_serves_as_a_managed_runtime(world, radeon, gfxup):
