@@ -50,10 +50,12 @@ impl Page {
         let widest = |column: usize| {
             rows.iter().filter_map(|row| row.get(column)).map(|cell| measure_text_width(cell)).max().unwrap_or(0)
         };
+        let widths: Vec<_> = (0..rows.iter().map(Vec::len).max().unwrap_or(0)).map(widest).collect();
         for (last, first) in rows.iter().filter_map(|row| row.split_last()) {
-            let cells = first.iter().enumerate().map(|(column, cell)| {
-                pad_str(&self.verdict(cell), widest(column) + 2, Alignment::Left, None).into_owned()
-            });
+            let cells = first
+                .iter()
+                .zip(&widths)
+                .map(|(cell, width)| pad_str(&self.verdict(cell), width + 2, Alignment::Left, None).into_owned());
             let start = format!("  {}", text::join(cells, ""));
             // A fix may be a bare command.
             let width = self.width.filter(|_| !matches!(first, [.., label] if label == "fix"));
