@@ -9,7 +9,7 @@ use crate::gfx::Backend;
 use crate::llama::{flag_value, gguf};
 use crate::manifests::agreement::{AGREEMENT, Workaround};
 use crate::manifests::guards::{Condition, GUARDS, Guard};
-use crate::manifests::{miniatures, name_matches};
+use crate::manifests::name_matches;
 
 pub struct Run<'a> {
     pub tool: &'a str,
@@ -52,14 +52,14 @@ impl Run<'_> {
         let model = flag_value(self.arguments, &["-m", "--model"]).or_else(|| self.user.get("LLAMA_ARG_MODEL"));
         // Reading a pipe would take its bytes from the tool.
         let file = model.filter(|path| Path::new(path).is_file()).and_then(|path| std::fs::File::open(path).ok());
-        let family = file.and_then(gguf::architecture).map(|architecture| &miniatures::family_of(&architecture).name);
+        let family = file.and_then(gguf::architecture).map(|architecture| AGREEMENT.family_of(&architecture));
         flaws.iter().find(|flaw| {
             let words = flaw.workaround.as_deref().unwrap_or_default();
             let is_part =
                 |known: &&Workaround| words.windows(known.arguments.len()).any(|part| part == known.arguments);
             let parts: Vec<_> = AGREEMENT.workarounds.values().filter(is_part).collect();
             let is_of_family =
-                AGREEMENT.cases.iter().any(|case| case.name == flaw.case && Some(&case.family) == family);
+                AGREEMENT.cases.iter().any(|case| case.name == flaw.case && Some(case.family.as_str()) == family);
             match &parts[..] {
                 [] => is_of_family,
                 _ => {

@@ -6,6 +6,7 @@ use serde::Deserialize;
 
 use super::guards::Condition;
 use super::miniatures::MINIATURES;
+use super::name_matches;
 
 super::embed!(AGREEMENT: Agreement = "agreement.toml");
 
@@ -21,6 +22,7 @@ pub struct Agreement {
     #[serde(rename = "case")]
     pub cases: Vec<Case>,
     deep: Deep,
+    stands_for: BTreeMap<String, Vec<String>>,
     #[serde(rename = "workaround")]
     pub workarounds: BTreeMap<String, Workaround>,
 }
@@ -67,6 +69,12 @@ pub struct Workaround {
 }
 
 impl Agreement {
+    /// The family whose flaws a model of this architecture is taken to share.
+    pub fn family_of(&self, architecture: &str) -> &str {
+        let matches = |patterns: &[String]| patterns.iter().any(|pattern| name_matches(pattern, architecture));
+        self.stands_for.iter().find(|(_, patterns)| matches(patterns)).map_or(&self.cases[0].family, |(name, _)| name)
+    }
+
     /// The further cases of `verify --deep`.
     pub fn deep_cases(&self) -> Vec<Case> {
         let Deep { family, caches, questions } = &self.deep;
@@ -108,6 +116,13 @@ mod tests {
         for case in AGREEMENT.cases.iter().chain(&AGREEMENT.deep_cases()) {
             assert_eq!(family(&case.family).name, case.family);
             assert!(case.workarounds().all(|arguments| !arguments.is_empty()));
+        }
+    }
+
+    #[test]
+    fn each_family_stands_for_its_own_architecture() {
+        for family in &MINIATURES.families {
+            assert_eq!(AGREEMENT.family_of(&family.architecture), family.name);
         }
     }
 }

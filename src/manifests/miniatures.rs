@@ -4,8 +4,6 @@ use std::collections::BTreeMap;
 
 use serde::Deserialize;
 
-use super::name_matches;
-
 super::embed!(MINIATURES: Miniatures = "miniatures.toml");
 
 #[derive(Deserialize)]
@@ -29,7 +27,6 @@ pub struct Common {
 pub struct Family {
     pub name: String,
     pub architecture: String,
-    stands_for: Vec<String>,
     pub types: Vec<String>,
     pub tensors: Vec<Tensor>,
     pub settings: BTreeMap<String, Setting>,
@@ -87,10 +84,4 @@ pub enum Form {
 
 pub fn family(name: &str) -> &'static Family {
     MINIATURES.families.iter().find(|family| family.name == name).expect("the tests look up every case's family")
-}
-
-/// The family whose flaws a model of this architecture is taken to share.
-pub fn family_of(architecture: &str) -> &'static Family {
-    let stands_for_it = |family: &&Family| family.stands_for.iter().any(|pattern| name_matches(pattern, architecture));
-    MINIATURES.families.iter().find(stands_for_it).unwrap_or(&MINIATURES.families[0])
 }
