@@ -1,6 +1,8 @@
 //! The launchers: hard links to a copy of gfxup, which knows the tool and the store from its own path. So they need no
 //! environment and no shell, and can be linked to from anywhere.
 
+use std::fs::File;
+use std::io::{self, Read};
 use std::os::unix::fs::{MetadataExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 
@@ -14,11 +16,15 @@ use crate::folder::names;
 use crate::hint::Hint;
 
 pub const OWN_NAME: &str = "gfxup";
+const RUNNING: &str = "/proc/self/exe";
 
 impl Store {
     /// The tools whose launcher is missing or damaged.
     pub fn broken_launchers(&self, tools: &[String]) -> Result<Vec<String>> {
-        let mut is_sound = soundness(self.state()?.launcher_sha256);
+        let expected = self.state()?.launcher_sha256;
+        let mut is_sound = soundness(|path| {
+            expected.is_none() || is_copy(path, RUNNING.as_ref()) || Sha256::of_file(path).ok() == expected
+        });
         let mut is_whole =
             |tool: &String| [self.bin(), self.launchers()].iter().all(|folder| is_sound(&folder.join(tool)));
         Ok(tools.iter().filter(|tool| !is_whole(tool)).cloned().collect())
@@ -26,7 +32,7 @@ impl Store {
 
     /// From the running gfxup.
     pub fn copy_own_launchers(&self, lock: &StoreLock, tools: &[String]) -> Result<()> {
-        self.install_launchers(lock, "/proc/self/exe".as_ref(), tools)?;
+        self.install_launchers(lock, RUNNING.as_ref(), tools)?;
         Ok(self.note_package(&own_path()?)?)
     }
 
@@ -38,7 +44,7 @@ impl Store {
         let is_list_lost = known.is_empty() && self.active_id().is_some();
         let is_foreign = |tool: &&String| {
             let path = self.bin().join(tool);
-            !known.contains(tool) && path.exists() && Sha256::of_file(&path).ok() != Sha256::of_file(&own).ok()
+            !known.contains(tool) && path.exists() && !is_copy(&path, &own)
         };
         if let Some(tool) = tools.iter().find(is_foreign).filter(|_| !is_list_lost) {
             return Err(Error::needs_user(
@@ -47,15 +53,7 @@ impl Store {
             )
             .hint(Hint::MoveAway));
         }
-        self.change_state(lock, |state| {
-            state.launchers.extend(tools.iter().filter(|tool| !known.contains(tool)).cloned())
-        })?;
-
-        let sha256 = Sha256::of_file(program)?;
-        let mut is_sound = soundness(Some(sha256));
-        if !is_sound(&own) {
-            atomic::copy(program, &own, self.mode(0o755))?;
-        }
+        let mut is_sound = soundness(|path| is_copy(path, program));
         // They share one read-only file, and gfxup has its own: writing to a launcher must not take the repair with it.
         let (mut sound, mut broken): (Vec<_>, Vec<_>) = known
             .iter()
@@ -70,6 +68,14 @@ impl Store {
                 present.chain(own.iter().cloned()).map(|tool| folder.join(tool)).filter(|launcher| !is_sound(launcher)),
             );
         }
+        self.change_state(lock, |state| {
+            state.launchers.extend(tools.iter().filter(|tool| !known.contains(tool)).cloned());
+            // So that a hash that is there is the launchers' own, even after a crash.
+            state.launcher_sha256.take_if(|_| !broken.is_empty());
+        })?;
+        if !is_sound(&own) {
+            atomic::copy(program, &own, self.mode(0o755))?;
+        }
         for launcher in broken {
             let linked = sound
                 .first()
@@ -77,7 +83,10 @@ impl Store {
             linked.map_or_else(|| atomic::copy(program, &launcher, self.mode(0o555)), Ok)?;
             sound.push(launcher);
         }
-        self.change_state(lock, |state| state.launcher_sha256 = Some(sha256))?;
+        if self.state()?.launcher_sha256.is_none() {
+            let sha256 = Sha256::of_file(program)?;
+            self.change_state(lock, |state| state.launcher_sha256 = Some(sha256))?;
+        }
         if let Some(folder) = self.link_folder() {
             let _ = std::fs::create_dir_all(&folder);
             for name in tools.iter().map(String::as_str).filter(|tool| is_llama_tool(tool)).chain([OWN_NAME]) {
@@ -95,12 +104,19 @@ impl Store {
                 is_llama_tool(name) && !active.facts.tools.iter().any(|tool| tool == name)
             });
         }
-        let wanted: Vec<_> = self.actives()?.into_iter().flat_map(|active| active.facts.tools).collect();
-        for tool in self.state()?.launchers.iter().filter(|tool| !wanted.contains(tool)) {
+        let mut unwanted = self.state()?.launchers;
+        for profile in std::iter::once(self.clone()).chain(self.profiles()) {
+            if !unwanted.is_empty()
+                && let Some(active) = profile.active_if_any()?
+            {
+                unwanted.retain(|tool| !active.facts.tools.contains(tool));
+            }
+        }
+        for tool in &unwanted {
             let _ = std::fs::remove_file(self.bin().join(tool));
         }
         self.remove_dead_links();
-        self.change_state(lock, |state| state.launchers.retain(|tool| wanted.contains(tool)))
+        self.change_state(lock, |state| state.launchers.retain(|tool| !unwanted.contains(tool)))
     }
 
     pub(super) fn remove_dead_links(&self) {
@@ -119,16 +135,31 @@ impl Store {
     }
 }
 
-/// Tells whether a file is an executable with the `expected` hash, reading each inode once.
-fn soundness(expected: Option<Sha256>) -> impl FnMut(&Path) -> bool {
+/// Tells whether a file is an executable that `is_right`, reading each inode once.
+fn soundness(is_right: impl Fn(&Path) -> bool) -> impl FnMut(&Path) -> bool {
     let mut verdicts = std::collections::HashMap::new();
     move |path| {
         let Some(file) = path.metadata().ok().filter(|file| file.is_file() && file.permissions().mode() & 0o100 != 0)
         else {
             return false;
         };
-        *verdicts
-            .entry((file.ino(), file.mtime(), file.mtime_nsec()))
-            .or_insert_with(|| expected.is_none_or(|expected| Sha256::of_file(path).ok() == Some(expected)))
+        *verdicts.entry((file.ino(), file.mtime(), file.mtime_nsec())).or_insert_with(|| is_right(path))
     }
+}
+
+/// Many times quicker than hashing, on a CPU without SHA instructions.
+fn is_copy(path: &Path, original: &Path) -> bool {
+    let compare = || -> io::Result<bool> {
+        let (mut files, mut chunks) = ([File::open(path)?, File::open(original)?], [Vec::new(), Vec::new()]);
+        loop {
+            for (file, chunk) in files.iter_mut().zip(&mut chunks) {
+                chunk.clear();
+                file.take(128 << 10).read_to_end(chunk)?;
+            }
+            if chunks[0] != chunks[1] || chunks[0].is_empty() {
+                return Ok(chunks[0] == chunks[1]);
+            }
+        }
+    };
+    compare().unwrap_or(false)
 }

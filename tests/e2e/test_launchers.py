@@ -147,3 +147,12 @@ def test_a_packaged_gfxup_says_so_and_its_launchers_follow_its_upgrades(world):
     assert {path.read_bytes() for path in world.store.glob("**/bin/llama-*")} == {upgraded}
     packaged.unlink()
     world.run(world.store / "bin/gfxup", "verify", "--profile", "other")
+
+
+def test_launchers_renewed_by_the_stores_own_gfxup_are_sound_to_any_other(installed):
+    own = installed.store / "bin/gfxup"
+    newer = own.read_bytes() + b"newer"
+    own.write_bytes(newer)
+    installed.run(own, "update")
+    assert (installed.store / "bin/llama-server").read_bytes() == newer
+    installed.json("verify")
