@@ -20,6 +20,8 @@ from rig.world import World
 
 Row = tuple[str, str, str, str]
 RUNS = 3
+# For commands under a second, where one busy moment would move a median of three.
+SHORT_RUNS = 15
 SMALL = Bundle("gfx120X")
 
 
@@ -121,7 +123,9 @@ def quick_commands(world: World) -> Iterator[Row]:
     world.github.archive_bytes = 0
     world.json("update")
     traffic = f"{len(world.github.requests)} request, {world.github.archive_bytes} archive bytes"
-    update, probe = side_by_side(lambda: seconds(world, "gfxup", "update"), lambda: seconds(world, "gfxup", "verify"))
+    update, probe = side_by_side(
+        lambda: seconds(world, "gfxup", "update"), lambda: seconds(world, "gfxup", "verify"), runs=SHORT_RUNS
+    )
     yield "`update` with nothing new", f"{update:.2f} s, {traffic}", f"{probe:.2f} s, `verify` with the deep proof", ""
 
 
@@ -129,9 +133,10 @@ def growth(world: World, work: str, sizes: tuple[int, int], grow: Callable[[int]
     times = []
     for size in sizes:
         grow(size)
-        times += side_by_side(lambda: seconds(world, "gfxup", *command))
-    measured = f"{times[1]:.2f} s, {peak_megabytes(world, 'gfxup', '-q', *command):.0f} MB"
-    return work, measured, f"{times[0]:.2f} s with {sizes[0]}", f"{times[1] / times[0]:.1f} x"
+        runs = SHORT_RUNS if seconds(world, "gfxup", *command) < 1 else RUNS
+        times += side_by_side(lambda: seconds(world, "gfxup", *command), runs=runs)
+    measured = f"{times[1]:.3f} s, {peak_megabytes(world, 'gfxup', '-q', *command):.0f} MB"
+    return work, measured, f"{times[0]:.3f} s with {sizes[0]}", f"{times[1] / times[0]:.1f} x"
 
 
 def many_profiles(world: World) -> Iterator[Row]:
