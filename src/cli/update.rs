@@ -17,8 +17,7 @@ use crate::ui::{Page, builds};
 
 pub fn update(app: &App, args: &Update) -> Result<Answer> {
     let store = app.store()?;
-    let mut profiles = store.profiles();
-    profiles.retain(|profile| args.all && profile.require_builds().is_ok());
+    let profiles: Vec<_> = store.profiles().filter(|profile| args.all && profile.require_builds().is_ok()).collect();
     let held_back = app.ui.hold_warnings();
     let mut answer = if profiles.is_empty() { one(app, args, &store)? } else { all(app, args, &profiles)? };
     let is_news = answer.error.is_some() || answer.json["changed"] == true || !answer.json["available"].is_null();
@@ -119,8 +118,8 @@ fn tell_withheld(answer: &mut Answer, context: &Context, host: &Host, choices: &
 }
 
 fn warn_of_old_servers(app: &App, store: &Store, answer: &mut Answer) {
-    let actives: Vec<_> = store.profiles().iter().filter_map(Store::active_id).collect();
-    let old: Vec<_> = store.ids().into_iter().filter(|id| !actives.contains(id) && store.is_running(id)).collect();
+    let inactive = store.ids().into_iter().filter(|id| store.active_id().as_ref() != Some(id));
+    let old: Vec<_> = inactive.filter(|id| store.is_running(id) && !store.is_active_anywhere(id)).collect();
     for id in &old {
         let who = store.processes(id).first().map_or("a program".into(), ToString::to_string);
         app.ui.warn(&format!("{who} is still running the old build {id}; restart it to use the active one"));

@@ -66,7 +66,7 @@ pub fn update(store: &Store, client: &Client, release: &Location, progress: &dyn
 
 fn replace(store: &Store, program: &Path, progress: &dyn Progress) -> Result<()> {
     let own = store::own_path()?;
-    if store.profiles().iter().any(|profile| profile.active_id().is_some()) {
+    if store.profiles().any(|profile| profile.active_id().is_some()) {
         let lock = store.lock(progress)?;
         store.install_launchers(&lock, program, &store.state()?.launchers)?;
         if own.starts_with(store.bin()) {

@@ -61,7 +61,7 @@ impl Store {
             .chain(tools)
             .map(|tool| self.bin().join(tool))
             .partition(|launcher| is_sound(launcher));
-        for profile in self.profiles().iter().skip(1) {
+        for profile in self.profiles().skip(1) {
             let (folder, own) = (profile.launchers(), if profile.profile == self.profile { tools } else { &[] });
             let present = names(&folder).into_iter().filter(|name| known.contains(name) && !own.contains(name));
             broken.extend(
@@ -106,9 +106,10 @@ impl Store {
         }
         let mut unwanted = self.state()?.launchers;
         for profile in std::iter::once(self.clone()).chain(self.profiles()) {
-            if !unwanted.is_empty()
-                && let Some(active) = profile.active_if_any()?
-            {
+            if unwanted.is_empty() {
+                break;
+            }
+            if let Some(active) = profile.active_if_any()? {
                 unwanted.retain(|tool| !active.facts.tools.contains(tool));
             }
         }

@@ -32,13 +32,13 @@ impl Store {
         self.is_default() || self.desk().join(PROFILE_STATE).exists() || self.active_id().is_some()
     }
 
-    /// `default` first, whether or not it holds anything.
-    pub fn profiles(&self) -> Vec<Self> {
-        let folders = names(&self.home.join(PROFILES));
-        let labels = folders.iter().filter_map(|name| name.parse().ok().filter(|label: &Label| label.as_str() == name));
+    /// `default` first, whether or not it holds anything. Each is looked at only when it is reached.
+    pub fn profiles(&self) -> impl Iterator<Item = Self> {
+        let folders = names(&self.home.join(PROFILES)).into_iter();
+        let labels = folders.filter_map(|name| name.parse().ok().filter(|label: &Label| label.as_str() == name));
         let named =
             labels.map(|name| self.with_profile(&name)).filter(|store| !store.is_default() && store.has_profile());
-        std::iter::once(Self::at(self.home.clone())).chain(named).collect()
+        std::iter::once(Self::at(self.home.clone())).chain(named)
     }
 
     /// For each build, the profiles that keep it.
@@ -52,22 +52,40 @@ impl Store {
 
     /// The builds that only other profiles keep, each as the first of them knows it.
     pub fn shared(&self) -> Result<Vec<Record>> {
-        let others =
-            self.claims().into_iter().filter(|(_, keepers)| keepers.iter().all(|other| other.profile != self.profile));
-        others.filter_map(|(id, keepers)| keepers[0].record_if_any(&id).transpose()).collect()
+        let others = self.first_keepers_of_the_rest().into_iter();
+        others.filter_map(|(id, keeper)| keeper?.record_if_any(&id).transpose()).collect()
     }
 
     /// Builds that were still running when their last profile was removed.
     pub fn orphans(&self) -> Vec<String> {
-        let claims = self.claims();
-        let is_orphan =
-            |id: &String| ownership::is_id(id) && self.receipt_path(id).exists() && !claims.contains_key(id);
-        names(&self.home.join("builds")).into_iter().filter(is_orphan).collect()
+        let unclaimed = self.first_keepers_of_the_rest().into_iter().filter(|(_, keeper)| keeper.is_none());
+        unclaimed.map(|(id, _)| id).filter(|id| self.receipt_path(id).exists()).collect()
+    }
+
+    /// For each build that this profile does not keep, the first that does. `update --all` asks in every profile, so
+    /// no more profiles are read than it takes.
+    fn first_keepers_of_the_rest(&self) -> BTreeMap<String, Option<Self>> {
+        let own = self.ids();
+        let rest = names(&self.home.join("builds")).into_iter().filter(|id| ownership::is_id(id) && !own.contains(id));
+        let mut keepers: BTreeMap<_, Option<Self>> = rest.map(|id| (id, None)).collect();
+        for profile in self.profiles() {
+            if keepers.values().all(Option::is_some) {
+                break;
+            }
+            for id in profile.ids() {
+                keepers.entry(id).and_modify(|keeper| _ = keeper.get_or_insert_with(|| profile.clone()));
+            }
+        }
+        keepers
     }
 
     /// The active build of each profile that has one.
     pub fn actives(&self) -> Result<Vec<Record>> {
-        self.profiles().iter().filter_map(|profile| profile.active_if_any().transpose()).collect()
+        self.profiles().filter_map(|profile| profile.active_if_any().transpose()).collect()
+    }
+
+    pub fn is_active_anywhere(&self, id: &str) -> bool {
+        self.profiles().any(|profile| profile.active_id().as_deref() == Some(id))
     }
 
     /// Where the profile's own files are. Those of `default` are at the top.

@@ -85,7 +85,7 @@ impl Store {
             )
             .hint(Hint::StopThenUninstall));
         }
-        for profile in self.profiles().iter().skip(1) {
+        for profile in self.profiles().skip(1) {
             profile.remove_profile(&lock)?;
         }
         let tools = self.active().map(|active| active.facts.tools).unwrap_or_default();
@@ -122,12 +122,10 @@ impl Store {
             delete_where(folder, |name| name.starts_with(atomic::TEMPORARY));
         }
         // The active build's record outlives its folder, as it says where to get a fresh copy.
-        let actives: Vec<_> = self.profiles().iter().filter_map(Self::active_id).collect();
         let records = self.desk().join("records");
         for (folder, suffix) in [(&self.home.join("records"), ".spare"), (&records, ".json")] {
-            let is_gone = |id: &str| {
-                super::ownership::is_id(id) && !self.folder(id).exists() && !actives.iter().any(|active| active == id)
-            };
+            let is_gone =
+                |id: &str| super::ownership::is_id(id) && !self.folder(id).exists() && !self.is_active_anywhere(id);
             delete_where(folder, |name| name.strip_suffix(suffix).is_some_and(is_gone));
         }
         // A launcher may be writing a record, but not without this lock.

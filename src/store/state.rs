@@ -3,7 +3,7 @@
 use std::path::Path;
 
 use super::format::{self, Version};
-use super::{PROFILE_STATE, PROFILES, STATE, Store, StoreLock};
+use super::{PROFILE_STATE, STATE, Store, StoreLock};
 use crate::choices::Choices;
 use crate::error::Result;
 use crate::state::State;
@@ -46,7 +46,7 @@ impl Store {
     fn version(&self) -> Version {
         let holds_more = self.runtimes_folder().exists()
             || self.home.join(super::WORKLOADS).exists()
-            || (self.home.join(PROFILES).exists() && self.profiles().len() > 1);
+            || self.profiles().nth(1).is_some();
         format::version_of(&self.home.join(STATE)).max(if holds_more { Version::Second } else { Version::First })
     }
 
