@@ -1,4 +1,4 @@
-"""Runs gfxup and its baselines side by side, and prints the table of docs/performance.md. Takes about 10 minutes.
+"""Runs gfxup and its baselines side by side, and prints the table of docs/performance.md. Takes about 20 minutes.
 
 usage: scripts/with-tools python scripts/benchmark.py GFXUP [PART...]   PART is a name in `PARTS`
 """
@@ -11,6 +11,7 @@ import subprocess
 import sys
 import time
 from collections.abc import Callable, Iterator
+from functools import partial
 from pathlib import Path
 
 from rig.bundles import Bundle, pack, pad
@@ -129,40 +130,38 @@ def quick_commands(world: World) -> Iterator[Row]:
     yield "`update` with nothing new", f"{update:.2f} s, {traffic}", f"{probe:.2f} s, `verify` with the deep proof", ""
 
 
-def growth(world: World, work: str, sizes: tuple[int, int], grow: Callable[[int], object], *command: object) -> Row:
-    times = []
-    for size in sizes:
-        grow(size)
-        runs = SHORT_RUNS if seconds(world, "gfxup", *command) < 1 else RUNS
-        times += side_by_side(lambda: seconds(world, "gfxup", *command), runs=runs)
-    measured = f"{times[1]:.3f} s, {peak_megabytes(world, 'gfxup', '-q', *command):.0f} MB"
-    return work, measured, f"{times[0]:.3f} s with {sizes[0]}", f"{times[1] / times[0]:.1f} x"
+def growth(world: World, fill: Callable[[World, int], None], size: int, things: str, *commands: str) -> Iterator[Row]:
+    """Each command in a world that `fill` gave `size` things, beside one with a tenth of them."""
+    with World(world.binary) as small:
+        fill(world, size)
+        fill(small, size // 10)
+        for command in commands:
+            words = ("gfxup", "-q", *command.split())
+            runs = SHORT_RUNS if seconds(world, *words) < 1 else RUNS
+            many, few = side_by_side(partial(seconds, world, *words), partial(seconds, small, *words), runs=runs)
+            measured = f"{many:.3f} s, {peak_megabytes(world, *words):.0f} MB"
+            yield f"`{command}`, {size:,} {things}", measured, f"{few:.3f} s with {size // 10}", f"{many / few:.1f} x"
 
 
 def many_profiles(world: World) -> Iterator[Row]:
-    def grow(count: int) -> None:
-        while (present := len(list(world.store.glob("profiles/*")))) < count:
-            world.json("install", "--profile", f"p{present}")
+    def fill(world: World, count: int) -> None:
+        world.release(10069, SMALL)
+        for number in range(count):
+            world.json("install", "--profile", f"p{number}")
 
-    world.release(10069, SMALL)
-    for command in ("list", "update --all"):
-        clear(world)
-        yield growth(world, f"`{command}`, 100 profiles", (10, 100), grow, *command.split())
+    return growth(world, fill, 100, "profiles", "list", "update --all")
 
 
 def many_releases(world: World) -> Iterator[Row]:
-    world.release(20000, SMALL)
-    world.json("mirror", "mirror", "--backend", "rocm")
-    index = world.home / "mirror/index.toml"
-    head, row = index.read_text().split("[[asset]]")
-
-    def grow(count: int) -> None:
+    def fill(world: World, count: int) -> None:
+        world.release(20000, SMALL)
+        world.json("mirror", "mirror", "--backend", "rocm")
+        index = world.home / "mirror/index.toml"
+        head, row = index.read_text().split("[[asset]]")
         index.write_text(head + "".join(f"[[asset]]{row.replace('b20000', f'b{20000 - age}')}" for age in range(count)))
 
-    for command in ("releases --limit 3000", "install --dry-run --tag 19701"):
-        yield growth(
-            world, f"`{command}`, a mirror of 3,000", (300, 3000), grow, *command.split(), "--mirror", "mirror"
-        )
+    commands = ("releases --limit 3000 --mirror mirror", "install --dry-run --tag 19701 --mirror mirror")
+    return growth(world, fill, 3000, "releases", *commands)
 
 
 def memory(world: World) -> Iterator[Row]:
