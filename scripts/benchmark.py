@@ -1,4 +1,4 @@
-"""Runs gfxup and its baselines side by side, and prints the table of docs/performance.md. Takes about 20 minutes.
+"""Runs gfxup and its baselines side by side, and prints the figures of docs/performance.md. Takes about 20 minutes.
 
 usage: scripts/with-tools python scripts/benchmark.py GFXUP [PART...]   PART is a name in `PARTS`
 """
