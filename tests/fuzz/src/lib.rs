@@ -1,7 +1,5 @@
 //! The product, compiled from its sources, since the library does not export its parsers.
 
-#![allow(dead_code, unused_imports)]
-
 #[path = "../../../src/archive/mod.rs"]
 pub mod archive;
 #[path = "../../../src/bisection.rs"]
