@@ -17,7 +17,8 @@ use crate::ui::{Page, builds};
 
 pub fn update(app: &App, args: &Update) -> Result<Answer> {
     let store = app.store()?;
-    let profiles: Vec<_> = store.profiles().filter(|profile| args.all && profile.require_builds().is_ok()).collect();
+    let has_builds = |profile: &Store| profile.require_builds().is_ok();
+    let profiles = if args.all { store.profiles().filter(has_builds).collect() } else { Vec::new() };
     let held_back = app.ui.hold_warnings();
     let mut answer = if profiles.is_empty() { one(app, args, &store)? } else { all(app, args, &profiles)? };
     let is_news = answer.error.is_some() || answer.json["changed"] == true || !answer.json["available"].is_null();
