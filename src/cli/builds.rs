@@ -24,7 +24,7 @@ pub fn list(app: &App) -> Result<Answer> {
     store.state()?;
     let (claims, own) = (store.claims(), store.ids());
     let mut others: Vec<_> = claims.iter().filter(|(id, _)| !own.contains(id)).collect();
-    others.sort_by_key(|(id, keepers)| keepers.iter().all(|keeper| keeper.active_id().as_ref() != Some(id)));
+    others.sort_by_key(|(id, keepers)| keepers.iter().all(|keeper| !keeper.is_active(id)));
     for id in own.iter().chain(others.into_iter().map(|(id, _)| id)) {
         let keepers = claims.get(id).map_or(&[][..], Vec::as_slice);
         match keepers.first().filter(|_| !own.contains(id)).unwrap_or(&store).record(id) {
@@ -77,7 +77,7 @@ pub fn rollback(app: &App) -> Result<Answer> {
             Error::unsupplied(Cause::NO_CANDIDATE, "no earlier build is kept")
                 .hint("get an older release with `gfxup install --tag`")
         };
-        store.kept()?.into_iter().find(|record| store.active_id().as_ref() != Some(&record.build.id)).ok_or_else(none)
+        store.kept()?.into_iter().find(|record| !store.is_active(&record.build.id)).ok_or_else(none)
     })
 }
 

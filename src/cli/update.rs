@@ -119,7 +119,7 @@ fn tell_withheld(answer: &mut Answer, context: &Context, host: &Host, choices: &
 }
 
 fn warn_of_old_servers(app: &App, store: &Store, answer: &mut Answer) {
-    let inactive = store.ids().into_iter().filter(|id| store.active_id().as_ref() != Some(id));
+    let inactive = store.ids().into_iter().filter(|id| !store.is_active(id));
     let old: Vec<_> = inactive.filter(|id| store.is_running(id) && !store.is_active_anywhere(id)).collect();
     for id in &old {
         let who = store.processes(id).first().map_or("a program".into(), ToString::to_string);

@@ -73,7 +73,7 @@ fn remove_old_builds(run: &Run) -> Result<()> {
         let is_found_so = |(candidate, outcome): &(crate::candidate::Candidate, Outcome)| {
             matches!(outcome, Outcome::Damaged) && candidate.record().is_some_and(|record| record.build.id == *id)
         };
-        store.active_id().as_ref() != Some(id)
+        !store.is_active(id)
             && (run.history.trials.iter().any(is_found_so)
                 || store.record(id).is_err_and(|error| error.cause == Cause::DAMAGED_RECEIPT))
     };

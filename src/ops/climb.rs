@@ -97,7 +97,7 @@ pub fn take(run: &mut Run, passed: Passed) -> Result<()> {
             .progress
             .warn(&format!("this build has no {}, which the one before had", text::first_few(&lost, ", ")));
     }
-    if candidate.record().is_none_or(|record| store.active_id().as_ref() != Some(&record.build.id)) {
+    if candidate.record().is_none_or(|record| !store.is_active(&record.build.id)) {
         run.pause_service()?;
     }
     let sound = match (candidate.record(), files) {

@@ -29,8 +29,7 @@ pub fn switch(
     store.mend_receipt(&lock, &record.build.id)?;
     require_whole(store, &record, &host)?;
     let sound = Sound::standing(&record, &host).map_or_else(|| prove(store, &record, &host, progress), Ok)?;
-    let changed = store.active_id().as_ref() != Some(&record.build.id)
-        || !store.broken_launchers(&record.facts.tools)?.is_empty();
+    let changed = !store.is_active(&record.build.id) || !store.broken_launchers(&record.facts.tools)?.is_empty();
     if let Some(Record { build, plan, .. }) = store.active_if_any()?.filter(|left| left.build.id != record.build.id) {
         let to = Some(record.plan.backend);
         let left =

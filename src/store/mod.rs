@@ -137,6 +137,10 @@ impl Store {
         name.map(str::to_owned)
     }
 
+    pub fn is_active(&self, id: &str) -> bool {
+        self.active_id().as_deref() == Some(id)
+    }
+
     /// Whether `current` is a copy of the active build, as `cp -L` leaves it, and no longer a link.
     pub fn was_dereferenced(&self) -> bool {
         !self.desk().join(CURRENT).is_symlink() && self.active_id().is_some()

@@ -73,7 +73,9 @@ impl Store {
                 break;
             }
             for id in profile.ids() {
-                keepers.entry(id).and_modify(|keeper| _ = keeper.get_or_insert_with(|| profile.clone()));
+                if let Some(keeper @ None) = keepers.get_mut(&id) {
+                    *keeper = Some(profile.clone());
+                }
             }
         }
         keepers
@@ -85,7 +87,7 @@ impl Store {
     }
 
     pub fn is_active_anywhere(&self, id: &str) -> bool {
-        self.profiles().any(|profile| profile.active_id().as_deref() == Some(id))
+        self.profiles().any(|profile| profile.is_active(id))
     }
 
     /// Where the profile's own files are. Those of `default` are at the top.

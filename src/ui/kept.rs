@@ -21,16 +21,19 @@ impl Kept {
     /// `keepers` are the profiles that keep the build.
     pub fn new(store: &Store, record: Record, keepers: &[Store]) -> Self {
         let id = &record.build.id;
-        let is_active = |profile: &&Store| profile.active_id().as_ref() == Some(id);
         Self {
-            is_active: is_active(&store),
+            is_active: store.is_active(id),
             date: store
                 .date(id)
                 .filter(|time| *time > std::time::UNIX_EPOCH)
                 .map(|time| humantime::format_rfc3339_seconds(time).to_string()),
             size: store.inventory(id).ok().flatten().map(|files| files.size()),
             profiles: keepers.iter().map(|keeper| keeper.profile().into()).collect(),
-            active_in: keepers.iter().filter(is_active).map(|keeper| keeper.profile().into()).collect(),
+            active_in: keepers
+                .iter()
+                .filter(|profile| profile.is_active(id))
+                .map(|keeper| keeper.profile().into())
+                .collect(),
             record,
         }
     }
