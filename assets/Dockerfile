@@ -5,7 +5,7 @@
 FROM ubuntu:24.04
 ARG GFX
 ARG GFXUP_MIRROR
-ENV GFXUP_HOME=/opt/gfxup PATH=/opt/gfxup/bin:$PATH GFXUP_STRICT=1 LLAMA_ARG_HOST=0.0.0.0
+ENV GFXUP_HOME=/opt/gfxup PATH=/opt/gfxup/bin:$PATH GFXUP_STRICT=1 LLAMA_ARG_HOST=0.0.0.0 LLAMA_ARG_PORT=8080
 COPY gfxup /opt/gfxup/bin/gfxup
 RUN gfxup install --gfx "$GFX" --no-source --yes
 ENTRYPOINT ["llama-server"]

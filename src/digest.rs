@@ -6,6 +6,7 @@ use std::path::Path;
 use std::str::FromStr;
 
 use serde::{Deserialize, Serialize};
+use sha2::Digest;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(try_from = "String", into = "String")]
@@ -15,14 +16,8 @@ pub struct Sha256([u8; 32]);
 #[error("`{0}` is not a SHA-256, which has 64 hex digits")]
 pub struct NotSha256(String);
 
-/// ring's has vector code for CPUs without SHA instructions.
-pub struct Hasher(ring::digest::Context);
-
-impl Default for Hasher {
-    fn default() -> Self {
-        Self(ring::digest::Context::new(&ring::digest::SHA256))
-    }
-}
+#[derive(Default)]
+pub struct Hasher(sha2::Sha256);
 
 impl Hasher {
     pub fn update(&mut self, bytes: &[u8]) {
@@ -30,9 +25,7 @@ impl Hasher {
     }
 
     pub fn finish(self) -> Sha256 {
-        let mut hash = [0; 32];
-        hash.copy_from_slice(self.0.finish().as_ref());
-        Sha256(hash)
+        Sha256(self.0.finalize().into())
     }
 }
 

@@ -15,6 +15,21 @@ const LONGEST: usize = 64;
 pub struct Label(String);
 
 impl Label {
+    /// The nearest name to any text, such as a model's file name.
+    pub fn made_from(text: &str) -> Self {
+        let plain = |c: char| if c.is_ascii_alphanumeric() || "._".contains(c) { c.to_ascii_lowercase() } else { '-' };
+        let name: String =
+            text.chars().map(plain).skip_while(|c| !c.is_ascii_alphanumeric()).take(LONGEST - 4).collect();
+        Self(if name.is_empty() { "model".into() } else { name })
+    }
+
+    /// This name, with a number after it if it is taken.
+    #[must_use]
+    pub fn unlike(self, taken: &[Self]) -> Self {
+        let numbered = (2..).map(|number| Self(format!("{self}-{number}")));
+        [self.clone()].into_iter().chain(numbered).find(|name| !taken.contains(name)).unwrap_or(self.clone())
+    }
+
     pub fn as_str(&self) -> &str {
         &self.0
     }

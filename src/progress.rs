@@ -1,6 +1,6 @@
 //! How the library tells its story and asks for consent, without printing anything itself.
 
-use crate::hint::Hint;
+use crate::error::Hint;
 
 pub trait Progress: Sync {
     /// A step that is starting or has ended.

@@ -8,7 +8,7 @@ use std::path::{Component, Path, PathBuf};
 use walkdir::WalkDir;
 
 use crate::digest::Sha256;
-use crate::pipe::try_map_parallel;
+use crate::process::pipe::try_map_parallel;
 
 const MOST_LINK_HOPS: usize = 40;
 
@@ -18,13 +18,26 @@ pub struct Inventory(pub BTreeMap<PathBuf, Content>);
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub enum Content {
-    File { sha256: Sha256, size: u64, executable: bool },
+    File { hash: FileHash, size: u64, executable: bool },
     Link { target: PathBuf },
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum FileHash {
+    /// It is several times quicker than SHA-256 on a CPU without SHA instructions.
+    Blake3(blake3::Hash),
+    /// Receipts before version 3 list these.
+    Sha256(Sha256),
 }
 
 impl Inventory {
     /// Hashes every file below `root`, on all cores. Hard links are read once.
     pub fn scan(root: &Path) -> io::Result<Self> {
+        Self::default().rescan(root)
+    }
+
+    /// Scans `root`, hashing each file in the way that this inventory did.
+    pub fn rescan(&self, root: &Path) -> io::Result<Self> {
         let (mut entries, mut inodes) = (BTreeMap::new(), HashMap::<_, (_, Vec<PathBuf>)>::new());
         for entry in WalkDir::new(root).min_depth(1) {
             let entry = entry?;
@@ -38,13 +51,19 @@ impl Inventory {
         }
         let mut files: Vec<_> = inodes.into_values().collect();
         files.sort_by_key(|(metadata, _)| std::cmp::Reverse(metadata.len()));
-        for ((metadata, names), sha256) in
-            try_map_parallel(&files, |(_, names)| Sha256::of_file(&root.join(&names[0])))?
-        {
-            let file = Content::File { sha256, size: metadata.len(), executable: metadata.mode() & 0o100 != 0 };
+        for ((metadata, names), hash) in try_map_parallel(&files, |(_, names)| self.hash_again(root, &names[0]))? {
+            let file = Content::File { hash, size: metadata.len(), executable: metadata.mode() & 0o100 != 0 };
             entries.extend(names.iter().map(|name| (name.clone(), file.clone())));
         }
         Ok(Self(entries))
+    }
+
+    fn hash_again(&self, root: &Path, name: &Path) -> io::Result<FileHash> {
+        let file = fs_err::File::open(root.join(name))?;
+        Ok(match self.resolve(name) {
+            Some(Content::File { hash: FileHash::Sha256(_), .. }) => FileHash::Sha256(Sha256::of_reader(file)?),
+            _ => FileHash::Blake3(blake3::Hasher::new().update_reader(file)?.finalize()),
+        })
     }
 
     /// How `now` departs from this inventory, in words. An added library counts, as the loader may take it. A link
@@ -115,10 +134,19 @@ impl Inventory {
     pub fn digest(&self) -> Sha256 {
         Sha256::of(crate::text::join(
             self.0.iter().map(|(name, content)| match content {
-                Content::File { sha256, executable, .. } => format!("{}\0{sha256} {executable}", name.display()),
+                Content::File { hash, executable, .. } => format!("{}\0{hash} {executable}", name.display()),
                 Content::Link { target } => format!("{}\0-> {}", name.display(), target.display()),
             }),
             "\0",
         ))
+    }
+}
+
+impl std::fmt::Display for FileHash {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        match self {
+            Self::Blake3(hash) => hash.fmt(f),
+            Self::Sha256(hash) => hash.fmt(f),
+        }
     }
 }

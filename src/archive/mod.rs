@@ -14,12 +14,12 @@ use std::io::{self, BufRead, Read};
 use std::path::Path;
 
 pub use copy::copy_folder;
-pub use inventory::{Content, Inventory};
+pub use inventory::{Content, FileHash, Inventory};
 pub use pack::pack;
 
-use crate::cause::Cause;
 use crate::digest::{Hasher, Sha256};
-use crate::pipe;
+use crate::error::Cause;
+use crate::process::pipe;
 use tree::Tree;
 
 #[derive(Debug, thiserror::Error)]

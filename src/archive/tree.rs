@@ -11,8 +11,7 @@ use std::sync::{Mutex, MutexGuard, PoisonError};
 
 use fs_err::os::unix::fs::OpenOptionsExt;
 
-use super::{Content, Error, Inventory};
-use crate::digest::Hasher;
+use super::{Content, Error, FileHash, Inventory};
 use crate::text;
 
 pub const MOST_BYTES: u64 = 20 << 30;
@@ -55,7 +54,7 @@ impl<'a> Tree<'a> {
         let file = fs_err::OpenOptions::new().write(true).create_new(true).mode(0o644).open(&path)?.into_parts().0;
         let on_disk =
             |error: io::Error| io::Error::new(error.kind(), format!("could not write `{}`: {error}", path.display()));
-        let (mut hasher, mut written) = (Hasher::default(), 0);
+        let (mut hasher, mut written) = (blake3::Hasher::new(), 0);
         loop {
             let chunk = content.fill_buf().map_err(Error::damaged)?;
             let length = chunk.len();
@@ -84,7 +83,7 @@ impl<'a> Tree<'a> {
             let mode = made.permissions().mode() & 0o777;
             let _ = file.set_permissions(PermissionsExt::from_mode(mode | (mode & 0o444) >> 2));
         }
-        let content = Content::File { sha256: hasher.finish(), size, executable };
+        let content = Content::File { hash: FileHash::Blake3(hasher.finalize()), size, executable };
         let first = self.state().first_copies.entry(content.clone()).or_insert_with(|| name.clone()).clone();
         if (first == name || size == 0 || !self.replace_by_link(&first, &path)?) && size >= LARGE {
             // SAFETY: the descriptor is open. This only starts the write-back that the final flush waits for.

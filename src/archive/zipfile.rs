@@ -8,7 +8,7 @@ use zip::ZipArchive;
 
 use super::Error;
 use super::tree::{self, Tree};
-use crate::pipe::try_map_parallel;
+use crate::process::pipe::try_map_parallel;
 
 const FILE_TYPE: u32 = 0o170_000;
 const REGULAR: u32 = 0o100_000;

@@ -2,9 +2,11 @@
 
 use serde::Serialize;
 
-use super::flaw::Flaw;
-use crate::cause::Cause;
+use crate::domain::evidence::Evidence;
+use crate::domain::flaw::Flaw;
 use crate::environment::Ordering;
+use crate::error::Cause;
+use crate::label::Label;
 
 /// In the order that they run.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
@@ -39,16 +41,16 @@ pub enum Status {
 pub enum Fault {
     Build,
     /// Out of GPU memory, a reset, a hang or SIGKILL: the build's fault or the moment's.
-    Passing,
+    Transient,
     /// It looks hung, but a short `GFXUP_PROBE_TIMEOUT` allowed no proper wait.
-    Hasty,
+    ShortTimeout,
     /// gfxup's question does not suit this build.
     Untestable,
     /// gfxup's own trouble.
     Ours,
 }
 
-#[derive(Clone, Debug, Serialize)]
+#[derive(Clone, Debug)]
 pub struct Check {
     pub name: Name,
     pub status: Status,
@@ -57,15 +59,24 @@ pub struct Check {
     pub variant: Option<String>,
     pub cause: Option<Cause>,
     pub detail: String,
+    /// A row about a workload has evidence in place of a detail.
+    pub workload: Option<Label>,
+    pub evidence: Vec<Evidence>,
     /// Set if this is what kept the ordering from passing.
-    #[serde(skip)]
     pub fault: Option<Fault>,
     /// What a package might supply.
-    #[serde(skip)]
     pub missing: Vec<String>,
     /// What `agreement` found, if it ran.
-    #[serde(skip)]
     pub flaws: Option<Vec<Flaw>>,
+    pub cases: Cases,
+}
+
+/// The cases of `agreement` that have no flaw, by name.
+#[derive(Clone, Debug, Default)]
+pub struct Cases {
+    pub sound: Vec<String>,
+    /// The build cannot load them, or fails them on the CPU.
+    pub refused: Vec<String>,
 }
 
 impl Check {
@@ -81,7 +92,14 @@ impl Check {
             fault,
             missing: Vec::new(),
             flaws: None,
+            cases: Cases::default(),
+            workload: None,
+            evidence: Vec::new(),
         }
+    }
+
+    pub fn of_workload(name: Name, status: Status, workload: Option<Label>, evidence: Vec<Evidence>) -> Self {
+        Self { workload, evidence, ..Self::new(name, status, "") }
     }
 
     pub fn ok(name: Name, detail: impl Into<String>) -> Self {
@@ -104,13 +122,13 @@ impl Check {
 
     /// For a question of the user's own, to which "it does not fit" or "it hangs" is an answer.
     #[must_use]
-    pub(super) fn into_answer(self) -> Self {
-        Self { fault: self.fault.map(|fault| if fault <= Fault::Hasty { Fault::Build } else { fault }), ..self }
+    pub fn into_answer(self) -> Self {
+        Self { fault: self.fault.map(|fault| if fault <= Fault::ShortTimeout { Fault::Build } else { fault }), ..self }
     }
 
     /// For `--require agreement`, under which a flaw does not pass, and neither does not knowing.
     #[must_use]
-    pub(super) fn demanded(self) -> Self {
+    pub fn demanded(self) -> Self {
         match self.flaws.as_deref() {
             Some([first, ..]) => {
                 Self { fault: Some(Fault::Build), status: Status::Failed, cause: Some(first.cause.clone()), ..self }
@@ -132,7 +150,7 @@ impl Check {
     }
 
     /// One row for many findings: the worst of them, or `fine` if there are none.
-    pub(super) fn merge(findings: Vec<Self>, fine: Self) -> Self {
+    pub fn merge(findings: Vec<Self>, fine: Self) -> Self {
         let Some(worst) = findings.iter().map(|finding| finding.status).max() else { return fine };
         let worst: Vec<_> = findings.into_iter().filter(|finding| finding.status == worst).collect();
         let mut details = Vec::new();

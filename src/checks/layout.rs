@@ -5,15 +5,14 @@ use std::path::{Path, PathBuf};
 
 use walkdir::{DirEntry, WalkDir};
 
-use crate::cause::Cause;
 use crate::elf::head;
 use crate::elf::loader::{Loader, Search};
-use crate::error::{Error, Result};
+use crate::error::{Cause, Error, Result};
 use crate::folder::names;
 use crate::gfx::Backend;
+use crate::llama::SERVER;
 use crate::text;
 
-pub const SERVER: &str = "llama-server";
 const DEEPEST: usize = 4;
 const MOST_ENTRIES: usize = 200_000;
 
@@ -135,7 +134,7 @@ pub fn is_llama_tool(name: &str) -> bool {
     name.starts_with("llama") || name.starts_with("ggml-") || name == "rpc-server"
 }
 
-pub(super) fn file_name(path: &Path) -> String {
+pub fn file_name(path: &Path) -> String {
     path.file_name().unwrap_or_default().to_string_lossy().into_owned()
 }
 

@@ -3,7 +3,7 @@
 use serde::{Deserialize, Serialize};
 
 use super::{Check, Layout, Name};
-use crate::cause::Cause;
+use crate::error::Cause;
 use crate::host::{self, Host};
 use crate::publisher::{Tag, pinned};
 

@@ -1,15 +1,16 @@
 //! `bisect`.
 
-use serde_json::json;
-
 use super::{Answer, App, args, install, settings};
-use crate::choices::Choices;
+use crate::domain::choices::Choices;
+use crate::engine::situation::Retry;
 use crate::error::{Error, Result};
-use crate::ops::bisect::{self, Question, Test};
-use crate::ops::{Retry, workout};
+use crate::evaluate::gate::files;
+use crate::ops;
+use crate::ops::bisect::{self, Search, Test};
 use crate::publisher::{self, Tag};
 use crate::text;
 use crate::ui::Page;
+use crate::ui::json::runs::Bisected;
 
 pub fn bisect(app: &App, args: &args::Bisect) -> Result<Answer> {
     let store = app.store()?;
@@ -29,15 +30,24 @@ pub fn bisect(app: &App, args: &args::Bisect) -> Result<Answer> {
         return Err(Error::usage("here `--from` takes a publisher, not a path"));
     }
     let test = match (&args.workload, &args.command[..]) {
-        (Some(name), _) => Test::Workloads(vec![workout::named(&store, name)?]),
-        (None, []) => {
-            Test::Workloads(store.workloads()?.into_iter().filter(|workload| workload.lost_model().is_none()).collect())
-        }
+        (Some(name), _) => Test::Workloads(vec![ops::workload::named(&store, name)?]),
+        (None, []) => Test::Workloads(
+            store
+                .workloads()?
+                .into_iter()
+                .filter(|workload| workload.failure.is_none() && files::inspect(workload).is_ok())
+                .collect(),
+        ),
         (None, words) => Test::Command(words.into()),
     };
     let machine = crate::ui::host::in_brief(&host, &choices.gpus);
-    let question = Question { ends: [args.good.clone(), args.bad.clone()], test };
-    let found = bisect::bisect(&install::context(app, &store, &catalog, Retry::Never), host, choices, &question)?;
+    let search = Search { ends: [args.good.clone(), args.bad.clone()], test };
+    let found = bisect::bisect(
+        &install::context(app, &store, &catalog, &app.keeper(&args.serving)?, Retry::Never),
+        host,
+        choices,
+        &search,
+    )?;
     let told = |(tag, commit): &(Tag, Option<String>)| {
         format!("{tag}{}", commit.as_ref().map(|commit| format!(" ({commit})")).unwrap_or_default())
     };
@@ -50,10 +60,5 @@ pub fn bisect(app: &App, args: &args::Bisect) -> Result<Answer> {
         Some(format!("Machine: {machine}")),
         found.compare_url.as_ref().map(|url| format!("Changes: {url}")),
     ];
-    let end = |(tag, commit): &(Tag, Option<String>)| json!({"tag": tag, "commit": commit});
-    let json = json!({
-    "first_bad": end(&found.first_bad), "last_good": end(&found.last_good), "cause": found.cause, "detail": found.detail,
-    "skipped": found.skipped, "compare_url": found.compare_url, "publisher": found.publisher, "backend": found.backend,
-    });
-    Ok(Answer::new(Page::new().literal(text::join(lines.iter().flatten(), "\n")).finish(), json))
+    Ok(Answer::new(Page::new().literal(text::join(lines.iter().flatten(), "\n")).finish(), Bisected::from(&found)))
 }

@@ -2,21 +2,22 @@
 
 use std::num::NonZeroUsize;
 
-use serde_json::json;
-
+use super::args::Serving;
 use super::{Answer, App};
-use crate::build::Record;
-use crate::cause::Cause;
+use crate::domain::build::Record;
+use crate::domain::run::Command;
 use crate::environment::{self, Inherited};
-use crate::error::{Error, Result};
+use crate::error::{Cause, Error, Result};
 use crate::launcher::host_change;
 use crate::progress::Progress;
 use crate::publisher::Tag;
 use crate::select::Keep;
 use crate::store::Store;
 use crate::ui::environment::{Format, render};
+use crate::ui::json::builds::Build;
+use crate::ui::json::store::{Builds, Environment, Removed, Switched};
 use crate::ui::kept::Kept;
-use crate::ui::{Page, builds};
+use crate::ui::{Page, builds, json};
 use crate::{ops, text};
 
 pub fn list(app: &App) -> Result<Answer> {
@@ -42,12 +43,12 @@ pub fn list(app: &App) -> Result<Answer> {
     }
     Ok(Answer {
         hints,
-        ..Answer::new(page.finish(), json!({"builds": rows.iter().map(|row| row.json(&store)).collect::<Vec<_>>()}))
+        ..Answer::new(page.finish(), Builds { builds: rows.into_iter().map(|row| row.json(&store)).collect() })
     })
 }
 
-pub fn choose(app: &App, name: &str) -> Result<Answer> {
-    switch(app, &app.store()?, |store| find(store, name))
+pub fn choose(app: &App, name: &str, serving: &Serving) -> Result<Answer> {
+    switch(app, Command::Use, serving, |store| find(store, name))
 }
 
 /// A build by its id, its tag or the start of its id. The profile's own come before the others'.
@@ -69,9 +70,8 @@ pub fn find(store: &Store, name: &str) -> Result<Record> {
         .hint("or get another with `gfxup install --tag`"))
 }
 
-pub fn rollback(app: &App) -> Result<Answer> {
-    let store = app.store()?;
-    switch(app, &store, |store| {
+pub fn rollback(app: &App, serving: &Serving) -> Result<Answer> {
+    switch(app, Command::Rollback, serving, |store| {
         store.require_builds()?;
         let none = || {
             Error::unsupplied(Cause::NO_CANDIDATE, "no earlier build is kept")
@@ -91,7 +91,7 @@ pub fn prune(app: &App, keep: Option<NonZeroUsize>) -> Result<Answer> {
     }
     Ok(Answer::new(
         page.finish(),
-        json!({"changed": !pruned.removed.is_empty(), "removed": pruned.removed, "in_use": pruned.in_use}),
+        Removed { changed: !pruned.removed.is_empty(), removed: pruned.removed, in_use: pruned.in_use },
     ))
 }
 
@@ -109,14 +109,26 @@ pub fn env(app: &App, format: Format) -> Result<Answer> {
     }
     Ok(Answer::new(
         text,
-        json!({"environment": found.changes, "launchers": store.launchers(), "build": builds::json(&store, &ready.record)}),
+        Environment {
+            environment: found.changes,
+            launchers: json::path(store.launchers()),
+            build: Build::kept(&store, &ready.record),
+        },
     ))
 }
 
-fn switch(app: &App, store: &Store, choose: impl FnOnce(&Store) -> Result<Record>) -> Result<Answer> {
-    let ops::Switched { record, changed } = ops::switch(store, choose, &app.ui)?;
+fn switch(
+    app: &App,
+    command: Command,
+    serving: &Serving,
+    choose: impl FnOnce(&Store) -> Result<Record>,
+) -> Result<Answer> {
+    let (store, keeper) = (&app.store()?, app.keeper(serving)?);
+    let report = ops::switch(store, &keeper, choose, &app.ui)?;
+    super::status::tell(app, store, &keeper, command, &report);
+    let (changed, record) = (report.has_changed(), report.error.map_or_else(|| store.active(), Err)?);
     let text = Page::new()
         .line(format!("{} is {} active", builds::title(&record), if changed { "now" } else { "already" }))
         .finish();
-    Ok(Answer::new(text, json!({"changed": changed, "build": builds::json(store, &record)})))
+    Ok(Answer::new(text, Switched { changed, build: Build::kept(store, &record) }))
 }

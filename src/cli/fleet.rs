@@ -2,25 +2,22 @@
 
 use std::path::Path;
 
-use serde_json::json;
-
 use super::args::{self, Hardware, Release};
 use super::{Answer, App, settings};
-use crate::build::Origin;
-use crate::cause::Cause;
-use crate::choices::{Choices, Provider};
-use crate::error::{Error, Result};
+use crate::domain::build::Origin;
+use crate::domain::choices::{Choices, Provider};
+use crate::engine::runtimes;
+use crate::error::{Cause, Error, Hint, Result};
 use crate::fetch::Location;
 use crate::gfx::Backend;
-use crate::hint::Hint;
 use crate::ops::fleet::{self, Mirror, Picker};
-use crate::ops::{releases, rocm};
+use crate::ops::releases;
 use crate::process::Scratch;
 use crate::progress::Progress;
 use crate::publisher::pinned::{self, Pinned};
 use crate::publisher::{PACKED, Row, Wheel, conda, wheel};
 use crate::store;
-use crate::ui::{Page, builds};
+use crate::ui::{Page, builds, json};
 
 pub fn mirror(app: &App, args: &args::Mirror) -> Result<Answer> {
     let store = app.store()?;
@@ -42,7 +39,7 @@ pub fn mirror(app: &App, args: &args::Mirror) -> Result<Answer> {
             choices.gfx = host.topology.targets(&host.topology.select(&[]));
         }
     }
-    let known = [rocm::on_offer(&store, &catalog, &choices)?, mirror.wheels.clone()].concat();
+    let known = [runtimes::on_offer(&store, &catalog, &choices)?, mirror.wheels.clone()].concat();
     let picker = Picker { catalog: &catalog, choices: &choices, wheels: &known, progress: &app.ui };
     let assets =
         locked.as_ref().map_or_else(|| picker.for_mirror(args.releases.get()), |locked| Ok(locked.assets.clone()))?;
@@ -81,7 +78,7 @@ pub fn mirror(app: &App, args: &args::Mirror) -> Result<Answer> {
     builds::assets(&mut page, &mirror.assets, &mirror.wheels);
     Ok(Answer::new(
         page.finish(),
-        json!({"changed": mirror.has_changed, "assets": builds::rows(&mirror.assets), "wheels": builds::wheel_rows(&mirror.wheels)}),
+        json::store::Pinned::new(mirror.has_changed, &args.folder, &mirror.assets, &mirror.wheels),
     ))
 }
 
@@ -93,14 +90,14 @@ pub fn lock(app: &App, args: &args::Lock) -> Result<Answer> {
     choices.tag = releases::resolve_tag(&store, &catalog, &choices, &app.ui);
     // Where ROCm lost to Vulkan here, a lock for this machine must not bring it back.
     if choices.gfx.is_empty() && active.as_ref().is_none_or(|active| active.plan.backend == Backend::Rocm) {
-        choices.gfx = remembered.goal(&host, Backend::Rocm).targets;
+        choices.gfx = remembered.scope(&host, Backend::Rocm).targets;
     }
     if active.as_ref().is_some_and(|active| active.build.origin != Origin::Prebuilt) {
         app.ui.note(
             "the active build is not a download, so the newest prebuilt is locked; `gfxup pack --mirror` makes it one",
         );
     }
-    let known = [store.first_uses()?, rocm::on_offer(&store, &catalog, &choices)?].concat();
+    let known = [store.first_uses()?, runtimes::on_offer(&store, &catalog, &choices)?].concat();
     let assets =
         Picker { catalog: &catalog, choices: &choices, wheels: &known, progress: &app.ui }.for_lock(active.as_ref())?;
     let in_use =
@@ -116,10 +113,7 @@ pub fn lock(app: &App, args: &args::Lock) -> Result<Answer> {
         Pinned { assets: assets.clone(), wheels: wheels.clone() },
     );
     let changed = store::write_atomically(&args.output, content.as_bytes(), 0o644)? == store::Written::Changed;
-    Ok(Answer::new(
-        page.finish(),
-        json!({"changed": changed, "path": args.output.to_string_lossy(), "assets": builds::rows(&assets), "wheels": builds::wheel_rows(&wheels)}),
-    ))
+    Ok(Answer::new(page.finish(), json::store::Pinned::new(changed, &args.output, &assets, &wheels)))
 }
 
 pub fn pack(app: &App, file: Option<&Path>, mirror: Option<&Path>) -> Result<Answer> {
@@ -141,7 +135,7 @@ pub fn pack(app: &App, file: Option<&Path>, mirror: Option<&Path>) -> Result<Ans
     let text = Page::new()
         .literal(format!("{}  {}", asset.sha256.map(String::from).unwrap_or_default(), path.display()))
         .finish();
-    Ok(Answer::new(text, json!({"path": path.to_string_lossy(), "asset": Row::from(asset)})))
+    Ok(Answer::new(text, json::store::Packed { path: json::path(path), asset: Row::from(asset) }))
 }
 
 /// A version that was named must serve every target.

@@ -3,8 +3,6 @@
 use std::io::{Read, Seek, SeekFrom};
 use std::path::Path;
 
-use serde_json::json;
-
 use super::args::Doctor;
 use super::{Answer, App};
 use crate::diagnose::doctor::{self, Severity};
@@ -13,10 +11,10 @@ use crate::diagnose::tuning;
 use crate::environment::Inherited;
 use crate::error::{Error, Result};
 use crate::host::{self, Host};
-use crate::ops::{checkup, itself};
+use crate::ops::{self, self_update};
 use crate::store::Store;
 use crate::text;
-use crate::ui::{self, Page, builds};
+use crate::ui::{self, Page, builds, json};
 
 /// The variables that bear on a GPU run, by their start.
 const RELEVANT: [&str; 9] =
@@ -28,7 +26,7 @@ const LONGEST_ATTACHMENT: u64 = 48 << 10;
 pub fn detect() -> Result<Answer> {
     let host = Store::locate().map_or_else(|_| Host::detect(), |store| store.host())?;
     let rows = ui::host::facts(&host).into_iter().map(|(label, fact)| vec![label, fact]);
-    Ok(Answer::new(Page::new().table(rows).finish(), ui::host::json(&host)))
+    Ok(Answer::new(Page::new().table(rows).finish(), json::host::Host::from(&host)))
 }
 
 pub fn doctor(app: &App, args: &Doctor) -> Result<Answer> {
@@ -38,7 +36,8 @@ pub fn doctor(app: &App, args: &Doctor) -> Result<Answer> {
     let mut findings = [
         doctor::examine(&host, &gpus, &Inherited::from_process()),
         tuning::examine(&host, &gpus, &Inherited::from_process()),
-        checkup::examine(&store, &host),
+        ops::doctor::examine(&store, &host),
+        super::status::findings(app, &store),
     ]
     .concat();
     findings.sort_by_key(|finding| finding.severity);
@@ -57,7 +56,7 @@ pub fn doctor(app: &App, args: &Doctor) -> Result<Answer> {
         app.ui.note(&format!("saved this machine's facts in `{}`; `GFXUP_SYSROOT` replays them", folder.display()));
     }
     if args.report {
-        facts.push(("gfxup".into(), itself::VERSION.into()));
+        facts.push(("gfxup".into(), self_update::VERSION.into()));
         let variables = std::env::vars_os().map(|(name, value)| format!("{}={}", name.display(), value.display()));
         let variables: Vec<_> = variables
             .filter(|line| RELEVANT.iter().any(|start| line.starts_with(start)))
@@ -67,8 +66,10 @@ pub fn doctor(app: &App, args: &Doctor) -> Result<Answer> {
         facts.iter_mut().for_each(|(_, fact)| *fact = redactor.redact(fact));
         findings.iter_mut().for_each(|finding| finding.detail = redactor.redact(&finding.detail));
         let log = args.attach.as_deref().map(tail).transpose()?.map(|log| redactor.redact(&text::printable(&log)));
-        let report = ui::host::report(&facts, &findings, &variables, log.as_deref());
-        return Ok(Answer { error, ..Answer::new(report.clone(), json!({"report": report})) });
+        let history =
+            ui::status::history_for_report(&Vec::from_iter(store.history().take(5)), |line| redactor.redact(line));
+        let report = ui::host::report(&facts, &findings, &variables, log.as_deref()) + &history;
+        return Ok(Answer { error, ..Answer::new(report.clone(), json::host::Report { report }) });
     }
     let mut page = Page::new();
     page.heading("this machine").table(facts.into_iter().map(|(label, fact)| vec![label, fact]));
@@ -78,7 +79,7 @@ pub fn doctor(app: &App, args: &Doctor) -> Result<Answer> {
         error,
         ..Answer::new(
             page.finish(),
-            json!({"findings": ui::host::findings_json(&findings), "host": ui::host::json(&host)}),
+            json::host::Doctor { findings: findings.iter().map(Into::into).collect(), host: (&host).into() },
         )
     })
 }

@@ -1,25 +1,28 @@
 //! `install`, and what `update` shares with it.
 
-use serde_json::{Value, json};
-
 use super::args::Install;
 use super::{Answer, App, settings};
-use crate::build::Record;
-use crate::cause::Cause;
-use crate::choices::{Choices, Provider, SourceChoice};
-use crate::config::Config;
 use crate::diagnose::doctor::Finding;
 use crate::diagnose::tuning;
+use crate::domain::build::Record;
+use crate::domain::choices::{Choices, Provider, SourceChoice};
+use crate::domain::event::Event;
+use crate::domain::run::Command;
+use crate::engine::report::RunReport;
+use crate::engine::service::Keeper;
+use crate::engine::situation::Retry;
+use crate::engine::{Consent, Context, Downloads, Rehash};
 use crate::environment::{self, Inherited};
-use crate::error::{Error, Result};
-use crate::hint::Hint;
+use crate::error::{Cause, Error, Hint, Result};
 use crate::host::Host;
 use crate::manifests::reports;
-use crate::ops::{self, Best, Consent, Context, Downloads, Rehash, Retry, Story, checkup, preview, releases};
+use crate::ops::{self, Best, preview, releases};
 use crate::progress::Progress;
 use crate::publisher::Catalog;
 use crate::select;
 use crate::store::Store;
+use crate::store::config::Config;
+use crate::ui::json::runs::{DryRun, Run};
 use crate::ui::{Page, builds, checks};
 
 pub fn install(app: &App, args: &Install) -> Result<Answer> {
@@ -31,43 +34,40 @@ pub fn install(app: &App, args: &Install) -> Result<Answer> {
     }
     let catalog = app.catalog(args.release.source.location(None)?)?;
     choices.tag = releases::resolve_tag(&store, &catalog, &choices, &app.ui);
-    let context = context(app, &store, &catalog, if args.retry_rejected { Retry::Always } else { Retry::Never });
+    let retry = if args.retry_rejected { Retry::Always } else { Retry::Never };
+    let keeper = app.keeper(&args.serving)?;
+    let context = Context { accepted: args.accept.causes.clone(), ..context(app, &store, &catalog, &keeper, retry) };
     if args.dry_run {
         return dry_run(app, &context, &host, &choices);
     }
     if choices.misses_gpus(&host) {
         app.ui.warn("`--gfx` names none of this machine's GPUs, so this build may not run here");
     }
+    let is_first = store.active_id().is_none();
     let hidden = tuning::hidden_large_gpu(&host, &choices.gpus);
-    let mut answer = answer(
-        app,
-        &store,
-        ops::install(&context, host, choices, if args.fastest { Best::Fastest } else { Best::ByLadder }),
-    )?;
+    let report = ops::install(&context, host, choices, if args.fastest { Best::Fastest } else { Best::ByLadder });
+    super::status::tell(app, &store, &keeper, Command::Install, &report);
+    let mut answer = Answer::new(text(app, &store, &report)?, Run::of(&store, &report));
+    (answer.error, answer.hints) = (report.error, report.hints);
     if answer.error.is_none() && !store.is_default() {
         app.ui.note(&format!("`llama-server +{}` starts it", store.profile()));
     }
     if answer.error.is_none() {
+        if is_first && store.is_learning() {
+            app.ui.note("gfxup will learn the `llama-server` lines that you run, and try each update on them");
+        }
         let tell = |finding: Finding| {
             app.ui.note(&finding.detail);
             finding.fix
         };
         answer.hints.extend(hidden.map(tell));
-        answer.aside = checkup::path_problem(&store).map(tell);
+        answer.aside = ops::doctor::path_problem(&store).map(tell);
     }
     Ok(answer)
 }
 
-/// The fields that `install`, `update` and `verify` always have, with `own` laid over them.
-pub fn document(own: Value) -> Value {
-    builds::merged(
-        json!({"changed": false, "degraded": false, "build": null, "checks": [], "rejected": [], "repairs": []}),
-        &own,
-    )
-}
-
 pub fn unstarted(error: Error) -> Result<Answer> {
-    Ok(Answer { json: document(json!({})), ..error.into() })
+    Ok(Answer { error: Some(error), ..Answer::new(String::new(), Run::default()) })
 }
 
 /// What no proof shows: masks and overrides, which only reach the launchers, and faults that others have reported.
@@ -89,7 +89,13 @@ pub fn warn_beyond_proof(app: &App, store: &Store, active: &Record, host: &Host)
     }
 }
 
-pub fn context<'a>(app: &'a App, store: &'a Store, catalog: &'a Catalog, retry: Retry) -> Context<'a> {
+pub fn context<'a>(
+    app: &'a App,
+    store: &'a Store,
+    catalog: &'a Catalog,
+    keeper: &'a Keeper,
+    retry: Retry,
+) -> Context<'a> {
     let consent = if app.global.yes { Consent::Given } else { Consent::Ask };
     Context {
         store,
@@ -100,7 +106,7 @@ pub fn context<'a>(app: &'a App, store: &'a Store, catalog: &'a Catalog, retry: 
         rehash: Rehash::Always,
         accepted: Vec::new(),
         downloads: Downloads::Cleared,
-        service: None,
+        keeper,
     }
 }
 
@@ -118,6 +124,7 @@ fn choices(args: &Install, host: &Host, config: &Config) -> Result<Choices> {
         cmake_args: args.cmake_arg.clone(),
         jobs: args.jobs.map(usize::from),
         locked_wheels: locked.as_ref().map(|locked| locked.wheels.clone()).unwrap_or_default(),
+        lock_file: args.locked.as_deref().map(std::path::absolute).transpose()?,
         locked: locked.map(|locked| locked.assets),
         ..args.release.choices(&args.hardware, args.sha256, config)?
     };
@@ -135,18 +142,25 @@ fn choices(args: &Install, host: &Host, config: &Config) -> Result<Choices> {
     }
 }
 
-pub fn answer(app: &App, store: &Store, outcome: Story) -> Result<Answer> {
+pub fn text(app: &App, store: &Store, outcome: &RunReport) -> Result<String> {
     let mut page = Page::new();
     match (&outcome.active, &outcome.error) {
         (Some(active), None) => {
-            let state = match (outcome.changed, outcome.repairs.is_empty()) {
-                (false, _) => "stays active",
-                (true, true) => "is now active",
-                (true, false) => "is active after the repair",
-            };
+            let state =
+                match (outcome.has_changed(), !outcome.events.iter().any(|event| matches!(event, Event::Repair(_)))) {
+                    (false, _) => "stays active",
+                    (true, true) => "is now active",
+                    (true, false) => "is active after the repair",
+                };
             page.heading(format!("{} {state}", builds::title(active)));
-            checks::list(&mut page, &outcome.checks, &active.plan.label());
-            page.line(builds::proof(active.proof, active.plan.backend));
+            // The checks of a build that then failed in service say nothing of this one.
+            if !outcome.events.iter().any(|event| matches!(event, Event::SwitchUndone { .. })) {
+                checks::list(&mut page, &outcome.checks, &active.plan.label());
+            }
+            // Beside a server that fills the GPU, this run may have proven nothing.
+            if !outcome.events.contains(&Event::NoRoomToProve) || outcome.has_changed() {
+                page.line(builds::proof(active.proof, active.plan.backend));
+            }
             if active.proof < active.wanted {
                 page.line("its first launch on a machine with that GPU finishes the proof");
             }
@@ -158,7 +172,7 @@ pub fn answer(app: &App, store: &Store, outcome: Story) -> Result<Answer> {
                     "this install is degraded: it uses {}, not ROCm",
                     active.plan.backend.device_prefix()
                 ));
-            } else if outcome.degraded {
+            } else if outcome.is_degraded {
                 app.ui.warn("this install is degraded: no build without a flaw was found");
             }
             warn_beyond_proof(app, store, active, &host);
@@ -166,18 +180,14 @@ pub fn answer(app: &App, store: &Store, outcome: Story) -> Result<Answer> {
         (Some(active), Some(_)) => app.ui.note(&format!("build {} is still the active one", active.build.id)),
         (None, _) => {}
     }
-    let json = document(json!({
-        "changed": outcome.changed, "degraded": outcome.degraded, "build": outcome.active.map(|active| builds::json(store, &active)),
-        "checks": outcome.checks, "rejected": outcome.rejected, "repairs": outcome.repairs,
-    }));
-    Ok(Answer { text: page.finish(), json, error: outcome.error, hints: outcome.hints, aside: None })
+    Ok(page.finish())
 }
 
 fn dry_run(app: &App, context: &Context, host: &Host, choices: &Choices) -> Result<Answer> {
     let (prospects, mut troubles) = preview::dry_run(context, host, choices)?;
     if let Some(own) = choices.own_source().or(choices.own_files()) {
         let text = Page::new().line(format!("`{own}` is the only candidate")).finish();
-        return Ok(Answer::new(text, document(json!({"candidates": []}))));
+        return Ok(Answer::new(text, DryRun { run: Run::default(), candidates: Vec::new() }));
     }
     let none = || {
         Error::unsupplied(Cause::NO_CANDIDATE, "no publisher has a build that fits")
@@ -187,5 +197,11 @@ fn dry_run(app: &App, context: &Context, host: &Host, choices: &Choices) -> Resu
     troubles.iter().for_each(|trouble| app.ui.warn(&trouble.message));
     let mut page = Page::new();
     builds::prospects(&mut page, &prospects);
-    Ok(Answer { error, ..Answer::new(page.finish(), document(json!({"candidates": prospects}))) })
+    Ok(Answer {
+        error,
+        ..Answer::new(
+            page.finish(),
+            DryRun { run: Run::default(), candidates: prospects.iter().map(Into::into).collect() },
+        )
+    })
 }

@@ -6,12 +6,15 @@ mod builds;
 mod fleet;
 mod host;
 mod install;
-mod itself;
+mod line;
 mod profiles;
 mod releases;
 mod rocm;
 mod run;
+mod self_update;
+mod service;
 mod settings;
+mod status;
 mod update;
 mod values;
 mod verify;
@@ -20,20 +23,20 @@ mod workloads;
 use std::process::ExitCode;
 
 use clap::{ColorChoice, CommandFactory, Parser};
-use serde_json::{Value, json};
+use serde::Serialize;
+use serde_json::Value;
 
-use crate::config::Config;
-use crate::error::{Blame, Error, Result};
+use crate::engine::service::{Keeper, Patience};
+use crate::error::{Blame, Error, Hint, Result};
 use crate::fetch::{Location, Network};
-use crate::hint::Hint;
 use crate::process;
 use crate::progress::Progress;
 use crate::publisher::Catalog;
 use crate::store::Store;
-use crate::ui::{self, Ui, Volume};
-use args::{Cli, Command, Global, Itself, Rocm};
-
-const SCHEMA: u32 = 1;
+use crate::store::config::Config;
+use crate::systemd::Unit;
+use crate::ui::{self, Ui, Volume, json};
+use args::{Cli, Command, Global, Rocm, SelfCommand, Serving};
 
 /// The documented exit codes.
 #[derive(Clone, Copy)]
@@ -59,7 +62,7 @@ pub fn main() -> ExitCode {
     if let Some(exit) = run::as_launcher() {
         return exit;
     }
-    itself::hand_over();
+    self_update::hand_over();
     process::adapt_to_parent();
     let Cli { command, global } = match Cli::try_parse() {
         Ok(cli) => cli,
@@ -100,8 +103,11 @@ pub fn main() -> ExitCode {
         Command::Bench(args) => workloads::bench(&app, &args),
         Command::Bisect(args) => bisect::bisect(&app, &args),
         Command::List => builds::list(&app),
-        Command::Use { build } => builds::choose(&app, &build),
-        Command::Rollback => builds::rollback(&app),
+        Command::Use { build, serving } => builds::choose(&app, &build, &serving),
+        Command::Rollback(serving) => builds::rollback(&app, &serving),
+        Command::Status => status::status(&app),
+        Command::History { limit } => status::history(&app, limit.get()),
+        Command::Service(command) => service::service(&app, command),
         Command::Prune { keep } => builds::prune(&app, keep),
         Command::Env { format } => builds::env(&app, format),
         Command::Rocm(Rocm::List) => rocm::list(&app),
@@ -112,10 +118,10 @@ pub fn main() -> ExitCode {
         Command::Mirror(args) => fleet::mirror(&app, &args),
         Command::Lock(args) => fleet::lock(&app, &args),
         Command::Pack { file, mirror } => fleet::pack(&app, file.as_deref(), mirror.as_deref()),
-        Command::Itself(Itself::Update(source)) => itself::update(&app, &source),
-        Command::Itself(Itself::RenewLaunchers) => itself::renew_launchers(&app),
-        Command::Itself(Itself::Uninstall) => itself::uninstall(&app),
-        Command::Completions { shell } => Ok(itself::completions(shell)),
+        Command::SelfCommand(SelfCommand::Update(source)) => self_update::update(&app, &source),
+        Command::SelfCommand(SelfCommand::RenewLaunchers) => self_update::renew_launchers(&app),
+        Command::SelfCommand(SelfCommand::Uninstall) => self_update::uninstall(&app),
+        Command::Completions { shell } => Ok(self_update::completions(shell)),
     };
     app.deliver(answer.unwrap_or_else(Answer::from))
 }
@@ -133,7 +139,8 @@ struct App {
 /// What a command has to say, in both forms.
 struct Answer {
     text: String,
-    json: Value,
+    /// The command's own fields, rendered. Nothing reads them back.
+    fields: Value,
     error: Option<Error>,
     /// Next steps, besides the error's own.
     hints: Vec<Hint>,
@@ -142,41 +149,42 @@ struct Answer {
 }
 
 impl Answer {
-    fn new(text: String, json: Value) -> Self {
-        Self { text, json, error: None, hints: Vec::new(), aside: None }
+    fn new(text: String, fields: impl Serialize) -> Self {
+        Self {
+            text,
+            fields: serde_json::to_value(fields).unwrap_or_default(),
+            error: None,
+            hints: Vec::new(),
+            aside: None,
+        }
     }
 
-    /// The error's steps come last, as they are the most general.
     fn steps(&self) -> Vec<Hint> {
-        let own = self.error.iter().flat_map(|error| &error.hints).filter(|step| !self.hints.contains(step));
-        self.hints.iter().chain(own).cloned().collect()
-    }
-
-    fn fields(&self) -> Value {
-        let mut fields = ui::builds::merged(json!({"ok": self.error.is_none()}), &self.json);
-        fields["error"] =
-            json!(self.error.as_ref().map(|error| json!({"cause": error.cause, "message": error.message})));
-        fields["instructions"] = self.steps().iter().map(ui::hints::words).collect();
-        fields
+        steps(&self.hints, self.error.as_ref())
     }
 
     fn document(&self) -> String {
-        let document = ui::builds::merged(json!({"schema": SCHEMA}), &self.fields());
-        // JSON lets these controls through as they are, and a terminal would obey them.
-        let inert = |c: char| if crate::text::is_printable(c) { c.to_string() } else { format!("\\u{:04x}", c as u32) };
-        format!("{document:#}\n").chars().map(inert).collect()
+        json::Outcome::new(&self.fields, self.error.as_ref(), &self.steps()).render()
     }
+}
+
+/// The error's steps come last, as they are the most general.
+fn steps(hints: &[Hint], error: Option<&Error>) -> Vec<Hint> {
+    let own = error.iter().flat_map(|error| &error.hints).filter(|step| !hints.contains(step));
+    hints.iter().chain(own).cloned().collect()
 }
 
 impl From<Error> for Answer {
     fn from(error: Error) -> Self {
-        Self { error: Some(error), ..Self::new(String::new(), json!({})) }
+        Self { error: Some(error), ..Self::new(String::new(), json::Nothing {}) }
     }
 }
 
 impl App {
     fn store(&self) -> Result<Store> {
-        Ok(Store::locate()?.with_profile(&self.global.profile))
+        let store = Store::locate()?.with_profile(&self.global.profile);
+        store.clean_old_secrets();
+        Ok(store)
     }
 
     fn catalog(&self, mirror: Option<Location>) -> Result<Catalog> {
@@ -192,6 +200,18 @@ impl App {
         Config::read(self.store()?.home())
     }
 
+    fn keeper(&self, serving: &Serving) -> Result<Keeper> {
+        let store = self.store()?;
+        let read = || self.config().map(|config| config.service).or_else(|_| Config::setting(store.home(), "service"));
+        let configured = if serving.service.is_none() { read()? } else { None };
+        // That file may be shared with machines that have no systemd, where nothing is lost while no build runs.
+        let is_moot = |unit: &Unit| unit.state_if_any().is_err() && store.require_unused(&[]).is_ok();
+        let (moot, configured): (Vec<_>, Vec<_>) = configured.into_iter().partition(is_moot);
+        moot.iter().for_each(|unit| self.ui.warn(&format!("systemd cannot be reached, so {unit} is not looked after")));
+        let named = serving.service.iter().chain(&configured).next().cloned();
+        Keeper::new(&store, named, if serving.now { Patience::None } else { Patience::Minute })
+    }
+
     fn network(&self) -> Network {
         if self.global.offline { Network::Off } else { Network::On }
     }
@@ -199,7 +219,7 @@ impl App {
     fn deliver(&self, answer: Answer) -> ExitCode {
         let printed = if self.global.json { ui::print(&answer.document()) } else { ui::print(&answer.text) };
         let unprinted = printed.err().map(|error| {
-            Error::needs_user(crate::cause::Cause::FILESYSTEM, format!("could not write the answer: {error}"))
+            Error::needs_user(crate::error::Cause::FILESYSTEM, format!("could not write the answer: {error}"))
         });
         let steps = answer.steps();
         let error = answer.error.or(unprinted);

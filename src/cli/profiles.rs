@@ -1,13 +1,12 @@
 //! `profile list` and `profile remove`.
 
-use serde_json::json;
-
 use super::{Answer, App};
-use crate::error::{Error, Result};
-use crate::hint::Hint;
+use crate::error::{Error, Hint, Result};
 use crate::label::Label;
 use crate::store::Store;
-use crate::ui::{Page, builds};
+use crate::ui::json::builds::Build;
+use crate::ui::json::store::{Profile, Profiles, Removed};
+use crate::ui::{Page, builds, json};
 
 pub fn list(app: &App) -> Result<Answer> {
     let (store, mut rows, mut cells) = (app.store()?, Vec::new(), Vec::new());
@@ -20,9 +19,15 @@ pub fn list(app: &App) -> Result<Answer> {
             profile.profile().into(),
             pin.as_ref().map_or(title.clone(), |pin| format!("{title}, pinned to {pin}")),
         ]);
-        rows.push(json!({"name": profile.profile(), "selected": is_selected, "build": active.map(|active| builds::json(&profile, &active)), "pin": pin, "launchers": profile.launchers()}));
+        rows.push(Profile {
+            name: profile.profile().into(),
+            selected: is_selected,
+            build: active.map(|active| Build::kept(&profile, &active)),
+            pin,
+            launchers: json::path(profile.launchers()),
+        });
     }
-    Ok(Answer::new(Page::new().table(cells).finish(), json!({"profiles": rows})))
+    Ok(Answer::new(Page::new().table(cells).finish(), Profiles { profiles: rows }))
 }
 
 pub fn remove(app: &App, name: &Label) -> Result<Answer> {
@@ -37,5 +42,5 @@ pub fn remove(app: &App, name: &Label) -> Result<Answer> {
     let (pruned, mut page) = (store.remove_profile(&store.lock(&app.ui)?)?, Page::new());
     page.line(format!("removed the profile {name}"));
     pruned.in_use.iter().for_each(|id| _ = page.line(format!("build {id} is running, and is left for `gfxup prune`")));
-    Ok(Answer::new(page.finish(), json!({"changed": true, "removed": pruned.removed, "in_use": pruned.in_use})))
+    Ok(Answer::new(page.finish(), Removed { changed: true, removed: pruned.removed, in_use: pruned.in_use }))
 }

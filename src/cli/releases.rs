@@ -1,12 +1,12 @@
 //! `releases`.
 
-use serde_json::json;
-
 use super::{Answer, App, args, install, settings};
-use crate::choices::Choices;
+use crate::domain::choices::Choices;
+use crate::engine::situation::Retry;
 use crate::error::{Error, Result};
-use crate::ops::{Retry, releases};
+use crate::ops::releases;
 use crate::progress::Progress;
+use crate::ui::json::store::Releases;
 use crate::ui::{Page, builds, word};
 use crate::{publisher, text};
 
@@ -30,7 +30,8 @@ pub fn releases(app: &App, args: &args::Releases) -> Result<Answer> {
         return Err(Error::usage("only a publisher on GitHub, or in a mirror, has a list of releases")
             .hint("leave `--from` out to see them all"));
     }
-    let context = install::context(app, &store, &catalog, Retry::Never);
+    let keeper = app.keeper(&super::args::Serving::default())?;
+    let context = install::context(app, &store, &catalog, &keeper, Retry::Never);
     let (rows, mut troubles) = releases::list(&context, &host, &choices, args.limit.get())?;
     let error = (rows.is_empty() && !troubles.is_empty()).then(|| troubles.remove(0));
     troubles.iter().for_each(|trouble| app.ui.warn(&format!("the list is incomplete: {trouble}")));
@@ -48,5 +49,5 @@ pub fn releases(app: &App, args: &args::Releases) -> Result<Answer> {
     if rows.is_empty() && error.is_none() {
         page.line("no publisher has a build for this machine");
     }
-    Ok(Answer { error, ..Answer::new(page.finish(), json!({"releases": rows})) })
+    Ok(Answer { error, ..Answer::new(page.finish(), Releases { releases: rows }) })
 }

@@ -6,26 +6,25 @@ use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
 use std::process::{Command, ExitCode};
 
-use serde_json::json;
-
 use super::{Answer, App, values};
-use crate::build::Record;
-use crate::cause::Cause;
-use crate::checks::{Facts, is_llama_tool};
+use crate::checks::is_llama_tool;
 use crate::diagnose::Scanner;
+use crate::domain::build::Record;
+use crate::domain::facts::Facts;
+use crate::domain::guards;
 use crate::environment::{self, Environment, Inherited};
-use crate::error::{Error, Result};
+use crate::error::{Cause, Error, Hint, Result};
 use crate::gfx::Backend;
-use crate::hint::Hint;
 use crate::host::{Sysroot, Topology};
 use crate::launcher::host_change::{self, Ready};
-use crate::launcher::strict;
 use crate::launcher::watch::Watch;
+use crate::launcher::{learn, strict};
+use crate::llama::{self, SERVER};
 use crate::process::{self, Ending};
 use crate::progress::Progress;
 use crate::store::{self, OWN_NAME, Store};
+use crate::text;
 use crate::ui::{self, Page, Ui, diagnosis};
-use crate::{guards, text};
 
 /// As a shell exits when it cannot run a command.
 const NOT_FOUND: u8 = 127;
@@ -101,7 +100,7 @@ pub fn explain(log: Option<&Path>, ending: Option<Ending>) -> Result<Answer> {
     }
     let (found, mut page) = (scanner.conclude(ending), Page::new());
     diagnosis::render(&mut page, &found);
-    Ok(Answer::new(page.finish(), json!(found)))
+    Ok(Answer::new(page.finish(), &found))
 }
 
 fn watch(app: &App, command: &[OsString]) -> Result<Ending> {
@@ -144,16 +143,14 @@ fn watch(app: &App, command: &[OsString]) -> Result<Ending> {
     };
     match found {
         // Standard output is the tool's.
-        Some(found) if app.global.json => {
-            ui.tell(&format!("\n{}", Answer::new(String::new(), json!(found)).document()))
-        }
+        Some(found) if app.global.json => ui.write(&format!("\n{}", Answer::new(String::new(), &found).document())),
         Some(found) => {
             let mut page = Page::for_stderr();
             page.line(format!("\ngfxup: {} {ending}", tool.display()));
             if found.cause.is_some() {
                 diagnosis::render(&mut page, &found);
             }
-            ui.tell(&page.finish());
+            ui.write(&page.finish());
         }
         None => {}
     }
@@ -180,28 +177,34 @@ fn prepare(mut store: Store, tool: &str, mut arguments: Vec<OsString>, ui: &Ui) 
         return Err(Error::usage(format!("build {} has no `{tool}`", build.id))
             .hint(format!("it has {}", text::list(&facts.tools))));
     }
-    let run = guards::Run {
-        tool,
-        arguments: &arguments,
+    let (acts_as, skipped) = llama::tool_of(tool, &arguments);
+    let run = guards::Invocation {
+        tool: &acts_as,
+        arguments: &arguments[skipped..],
         user: &user,
         backend: plan.backend,
         build_number: build.number(&facts),
         known_flags: &facts.flags,
         gpus: ready.topology.select(&plan.gpus).len(),
     };
+    let line = (acts_as == SERVER).then(|| learn::own_line(run.arguments)).flatten();
+    let presets = line.as_ref().map(|line| line.settings().preset_lines()).unwrap_or_default();
+    line.into_iter().for_each(|line| learn::note(&store, line));
     let (guards, wants_gpu) = (run.guards(), run.wants_gpu());
     if wants_gpu && plan.backend != Backend::Cpu && strict::is_on(&store, &user, ui) {
         strict::insist(&store, &mut ready, &user, ui)?;
     }
     let environment = environment::environment(&ready.record.plan, &store.files(&build.id), &ready.topology, &user);
     environment.warnings.iter().for_each(|warning| ui.warn(warning));
-    if let Some(flaw) = run.flaw(ready.record.flaws.as_deref().unwrap_or_default()) {
-        let effect = if flaw.cause == Cause::GARBAGE_OUTPUT { "give wrong output" } else { "crash" };
-        let way_round = ui::builds::way_round(flaw);
-        ui.warn(&format!(
-            "this build has a flaw ({}), and may {effect} with this model and these flags; {way_round}",
-            flaw.case
-        ));
+    let flaws = ready.record.flaws.as_deref().unwrap_or_default();
+    run.flaw(flaws).into_iter().for_each(|flaw| ui.warn(&ui::builds::flaw_met(flaw)));
+    // A router starts its models itself, so nothing can be added to their lines.
+    for (name, words) in presets {
+        let words: Vec<_> = words.into_iter().map(OsString::from).collect();
+        let preset = guards::Invocation { arguments: &words, ..run };
+        let own = preset.guards().into_iter().filter(|guard| !guards.iter().any(|known| std::ptr::eq(*known, *guard)));
+        let warnings = own.map(ui::builds::guard_unapplied).chain(preset.flaw(flaws).map(ui::builds::flaw_met));
+        warnings.for_each(|warning| ui.warn(&format!("the preset `{}`: {warning}", text::excerpt(&name))));
     }
     for guard in guards {
         if guard.add.is_empty() {

@@ -4,13 +4,13 @@ use std::ffi::OsStr;
 use std::path::{Path, PathBuf};
 
 use super::args::{Hardware, Release, Source};
-use crate::choices::{Choices, Provider, SourceChoice};
-use crate::config::Config;
 use crate::digest::Sha256;
+use crate::domain::choices::{Choices, Provider, SourceChoice};
 use crate::error::{Error, Result};
 use crate::fetch::Location;
 use crate::manifests::publishers::{FORK, Publisher};
 use crate::publisher::{self, pinned};
+use crate::store::config::Config;
 use crate::text;
 
 /// The absolute form of a path that must exist and, since it may be written down, be text.

@@ -1,27 +1,70 @@
 //! `update`, of one profile or of all.
 
-use serde_json::{Value, json};
+use std::collections::BTreeMap;
 
 use super::args::Update;
-use super::install::{self, document};
-use super::{Answer, App};
-use crate::choices::{Choices, SourceChoice};
-use crate::error::{Error, Result};
-use crate::hint::Hint;
+use super::{Answer, App, install};
+use crate::digest::Sha256;
+use crate::domain::choices::{Choices, SourceChoice};
+use crate::domain::event::{Event, Reporter};
+use crate::domain::run::Command;
+use crate::domain::{build, service};
+use crate::engine::report::RunReport;
+use crate::engine::service::{Keeper, Patience};
+use crate::engine::situation::Retry;
+use crate::engine::{Context, Downloads, Reach, Rehash};
+use crate::error::{Error, Hint, Result};
 use crate::host::Host;
-use crate::ops::{self, Context, Downloads, Rehash, Retry, preview};
+use crate::ops::{self, Best, preview};
 use crate::progress::Progress;
+use crate::publisher::{Asset, Catalog};
 use crate::select;
 use crate::store::Store;
+use crate::ui::json::Outcome;
+use crate::ui::json::builds::Build;
+use crate::ui::json::runs::{self, ProfileUpdate, Run, UpdateAll};
 use crate::ui::{Page, builds};
 
+/// What the update of one profile came to.
+#[derive(Default)]
+struct Updated {
+    text: String,
+    document: runs::Update,
+    error: Option<Error>,
+    hints: Vec<Hint>,
+    /// Archives that a later run will want again.
+    wanted_downloads: Vec<Sha256>,
+}
+
+impl Updated {
+    fn is_news(&self) -> bool {
+        self.error.is_some() || self.document.run.changed || self.document.available.is_some()
+    }
+}
+
+/// One profile, and where its builds come from.
+struct Planned {
+    store: Store,
+    host: Host,
+    choices: Choices,
+    catalog: Catalog,
+}
+
 pub fn update(app: &App, args: &Update) -> Result<Answer> {
-    let store = app.store()?;
+    let (store, mut keeper) = (app.store()?, app.keeper(&args.serving)?);
+    if args.nightly && keeper.patience != Patience::None {
+        keeper.patience = Patience::Hour;
+    }
     let has_builds = |profile: &Store| profile.require_builds().is_ok();
     let profiles = if args.all { store.profiles().filter(has_builds).collect() } else { Vec::new() };
     let held_back = app.ui.hold_warnings();
-    let mut answer = if profiles.is_empty() { one(app, args, &store)? } else { all(app, args, &profiles)? };
-    let is_news = answer.error.is_some() || answer.json["changed"] == true || !answer.json["available"].is_null();
+    let (mut answer, is_news) = if profiles.is_empty() {
+        let updated = one(app, args, &keeper, plan(app, args, &keeper, &store)?)?;
+        let is_news = updated.is_news();
+        (Answer { error: updated.error, hints: updated.hints, ..Answer::new(updated.text, updated.document) }, is_news)
+    } else {
+        all(app, args, &keeper, &profiles)?
+    };
     if app.global.quiet && !is_news {
         held_back.discard();
         answer.text.clear();
@@ -30,36 +73,117 @@ pub fn update(app: &App, args: &Update) -> Result<Answer> {
     Ok(answer)
 }
 
-/// One profile's failure does not stop the others. The first decides the exit code.
-fn all(app: &App, args: &Update, profiles: &[Store]) -> Result<Answer> {
-    let (mut whole, mut rows) = (Answer::new(String::new(), Value::Null), Vec::new());
-    for profile in profiles {
-        let name = profile.profile();
-        app.ui.step(&format!("profile {name}"));
-        let answer = one(app, args, profile).or_else(install::unstarted)?;
-        rows.push(builds::merged(json!({"name": name}), &answer.fields()));
-        let said = answer.error.as_ref().map_or(answer.text.clone(), |error| Page::new().line(&error.message).finish());
-        if !app.global.quiet || answer.error.is_some() || answer.json["changed"] == true || args.check {
+/// One profile's failure does not stop the others. The first decides the exit code. Also says whether there is news.
+fn all(app: &App, args: &Update, keeper: &Keeper, profiles: &[Store]) -> Result<(Answer, bool)> {
+    let (mut whole, mut rows) = (Updated::default(), Vec::new());
+    let mut planned: Vec<_> = profiles.iter().map(|profile| plan(app, args, keeper, profile)).enumerate().collect();
+    // A service is started as soon as its own profile has switched, so that profile goes last.
+    planned.sort_by_cached_key(|(place, _)| !keeper.serving(&profiles[*place]).is_empty());
+    let mut results = BTreeMap::new();
+    for (place, planned) in planned {
+        app.ui.step(&format!("profile {}", profiles[place].profile()));
+        keeper.has_more_to_do.set(results.len() + 1 < profiles.len());
+        let own = planned.and_then(|planned| one(app, args, keeper, planned));
+        results.insert(place, own.unwrap_or_else(|error| Updated { error: Some(error), ..Updated::default() }));
+    }
+    for (name, own) in profiles.iter().map(Store::profile).zip(results.into_values()) {
+        let said = own.error.as_ref().map_or(own.text.clone(), |error| Page::new().line(&error.message).finish());
+        if !app.global.quiet || own.is_news() || args.check {
             whole.text += &format!("{}profile {name}: {said}", if whole.text.is_empty() { "" } else { "\n" });
         }
-        whole.hints.extend(answer.hints.into_iter().filter(|hint| !whole.hints.contains(hint)).collect::<Vec<_>>());
+        let (summary, run) = (&mut whole.document, &own.document.run);
+        summary.run.changed |= run.changed;
+        summary.run.degraded |= run.degraded;
+        summary.run.build = if rows.is_empty() { run.build.clone() } else { summary.run.build.take() };
+        summary.available = summary.available.take().or(own.document.available.clone());
+        whole.wanted_downloads.extend(own.wanted_downloads);
+        whole.hints.extend(own.hints.iter().filter(|hint| !whole.hints.contains(hint)).cloned().collect::<Vec<_>>());
+        let outcome = Outcome::new(own.document, own.error.as_ref(), &super::steps(&own.hints, own.error.as_ref()));
+        rows.push(ProfileUpdate { name: name.into(), outcome });
         whole.error = whole
             .error
-            .or(answer.error.map(|error| Error { message: format!("profile {name}: {}", error.message), ..error }));
+            .or(own.error.map(|error| Error { message: format!("profile {name}: {}", error.message), ..error }));
     }
-    if !args.check && whole.error.is_none() {
-        profiles[0].lock(&app.ui)?.workspace.clear_downloads(&[]);
+    if !args.check {
+        let cleared = profiles[0].lock(&app.ui).map(|lock| lock.workspace.clear_downloads(&whole.wanted_downloads));
+        whole.error = whole.error.or(cleared.err());
     }
-    let any = |field: &str| rows.iter().any(|row| row[field] == true);
-    let available = rows.iter().map(|row| &row["available"]).find(|next| !next.is_null());
-    let summary = json!({"changed": any("changed"), "degraded": any("degraded"), "build": rows[0]["build"], "available": available, "profiles": rows});
-    Ok(Answer { json: document(summary), ..whole })
+    let is_news = whole.is_news();
+    let document = UpdateAll { run: whole.document.run, available: whole.document.available, profiles: rows };
+    Ok((Answer { error: whole.error, hints: whole.hints, ..Answer::new(whole.text, document) }, is_news))
 }
 
-fn one(app: &App, args: &Update, store: &Store) -> Result<Answer> {
+/// It downloads at once if a service runs, so that the service is never down for that.
+fn plan(app: &App, args: &Update, keeper: &Keeper, store: &Store) -> Result<Planned> {
     let host = store.host()?;
     let choices = store.choices()?.unwrap_or_default().on(&host);
     let catalog = app.catalog(args.source.location(choices.mirror.as_deref())?)?;
+    if !args.check && rest(args, store).is_none() && keeper.is_running() {
+        let _ = ops::prefetch(&context(app, args, keeper, store, &catalog), &host, &choices);
+    }
+    Ok(Planned { store: store.clone(), host, choices, catalog })
+}
+
+/// Until when the timer looks for nothing newer.
+fn rest(args: &Update, store: &Store) -> Option<u64> {
+    Some(store.services().ok()?.rest_until).filter(|until| args.nightly && build::seconds_now() < *until)
+}
+
+fn context<'a>(app: &'a App, args: &Update, keeper: &'a Keeper, store: &'a Store, catalog: &'a Catalog) -> Context<'a> {
+    Context {
+        rehash: if args.verify { Rehash::Always } else { Rehash::IfItFails },
+        accepted: args.accept.causes.clone(),
+        downloads: if args.all { Downloads::Kept } else { Downloads::Cleared },
+        ..install::context(app, store, catalog, keeper, if args.retry_rejected { Retry::Always } else { Retry::Never })
+    }
+}
+
+/// The choices with what the lock file pins now, if that is something else.
+fn moved_lock(app: &App, choices: &Choices) -> Option<Choices> {
+    let unread = |error: &Error| app.ui.warn(&format!("the lock file is not followed: {}", error.message));
+    let pinned = super::settings::lock_file(choices.lock_file.as_ref()?).inspect_err(unread).ok()?;
+    let hashes = |assets: &[Asset]| assets.iter().map(|asset| asset.sha256).collect::<Vec<_>>();
+    (hashes(&pinned.assets) != hashes(choices.locked.as_ref()?)).then(|| Choices {
+        locked: Some(pinned.assets),
+        locked_wheels: pinned.wheels,
+        ..choices.clone()
+    })
+}
+
+fn run(app: &App, args: &Update, context: &Context, host: &Host, choices: &Choices) -> RunReport {
+    let (store, resting) = (context.store, rest(args, context.store).map(|until| Event::Resting { until }));
+    resting.iter().for_each(|event| app.ui.tell(event));
+    let moved = moved_lock(app, choices).map(|moved| ops::install(context, host.clone(), moved, Best::ByLadder));
+    let mut report = match moved {
+        Some(followed) if followed.error.is_none() => followed,
+        // The build that stays must still work.
+        Some(failed) => {
+            let repair = ops::update(context, host.clone(), Reach::Working);
+            RunReport {
+                events: [failed.events, repair.events].concat(),
+                error: repair.error.or(failed.error),
+                hints: failed.hints,
+                ..repair
+            }
+        }
+        None => ops::update(context, host.clone(), if resting.is_some() { Reach::Working } else { Reach::Newest }),
+    };
+    report.events.extend(resting);
+    let until = service::rest_until(build::seconds_now(), report.downtime.as_secs_f64());
+    if until > 0 {
+        let _ = store.lock(&app.ui).and_then(|_lock| store.change_services(|services| services.rest_until = until));
+    }
+    super::status::tell(app, store, context.keeper, Command::Update, &report);
+    report
+}
+
+fn one(
+    app: &App,
+    args: &Update,
+    keeper: &Keeper,
+    Planned { store, host, choices, catalog }: Planned,
+) -> Result<Updated> {
+    let store = &store;
     if let Some(pin) = pin(store, &choices)? {
         app.ui.note(&format!("{pin}; a plain `gfxup install` lifts that"));
     }
@@ -67,29 +191,17 @@ fn one(app: &App, args: &Update, store: &Store) -> Result<Answer> {
         app.ui
             .step(&format!("using the mirror `{mirror}`, until `--mirror` or a plain `gfxup install` says otherwise"));
     }
-    let configured = || {
-        app.config()?
-            .service
-            .map(|name| {
-                name.parse().map_err(|why| Error::usage(format!("in `config.toml`, {why}")).hint(Hint::CorrectConfig))
-            })
-            .transpose()
-    };
-    let service = args.service.clone().map_or_else(configured, |named| Ok(Some(named)))?;
-    let context = Context {
-        rehash: if args.verify { Rehash::Always } else { Rehash::IfItFails },
-        accepted: args.accept.clone(),
-        service,
-        downloads: if args.all { Downloads::Kept } else { Downloads::Cleared },
-        ..install::context(app, store, &catalog, if args.retry_rejected { Retry::Always } else { Retry::Never })
-    };
+    let context = context(app, args, keeper, store, &catalog);
     let mut answer = if args.check {
         check(app, &context, &host, &choices)?
     } else {
-        install::answer(app, store, ops::update(&context, host.clone()))?
+        let report = run(app, args, &context, &host, &choices);
+        let document = runs::Update { run: Run::of(store, &report), ..runs::Update::default() };
+        let text = install::text(app, store, &report)?;
+        Updated { text, document, error: report.error, hints: report.hints, wanted_downloads: report.wanted_downloads }
     };
-    if answer.error.is_none() && answer.json["available"].is_null() {
-        tell_withheld(&mut answer, &context, &host, &choices);
+    if answer.error.is_none() && answer.document.available.is_none() {
+        tell_withheld(&mut answer, args, &context, &host, &choices);
     }
     warn_of_old_servers(app, store, &mut answer);
     Ok(answer)
@@ -105,7 +217,7 @@ fn pin(store: &Store, choices: &Choices) -> Result<Option<String>> {
     })
 }
 
-fn tell_withheld(answer: &mut Answer, context: &Context, host: &Host, choices: &Choices) {
+fn tell_withheld(answer: &mut Updated, args: &Update, context: &Context, host: &Host, choices: &Choices) {
     let newer = preview::withheld(context, host, choices);
     if let Some(newer) = &newer {
         let named = choices.publisher().filter(|named| *named != newer.publisher);
@@ -113,26 +225,28 @@ fn tell_withheld(answer: &mut Answer, context: &Context, host: &Host, choices: &
             format!("`--from {named}` keeps it to that publisher")
         });
         let line = Page::new().line(format!("{} {} is newer, but {why}", newer.publisher, newer.tag)).finish();
-        answer.text = if answer.json.get("available").is_some() { line } else { answer.text.clone() + &line };
+        answer.text = if args.check { line } else { answer.text.clone() + &line };
     }
-    answer.json["withheld"] = json!(newer);
+    answer.document.withheld = newer.as_ref().map(Into::into);
 }
 
-fn warn_of_old_servers(app: &App, store: &Store, answer: &mut Answer) {
+fn warn_of_old_servers(app: &App, store: &Store, answer: &mut Updated) {
     let inactive = store.ids().into_iter().filter(|id| !store.is_active(id));
     let old: Vec<_> = inactive.filter(|id| store.is_running(id) && !store.is_active_anywhere(id)).collect();
     for id in &old {
         let who = store.processes(id).first().map_or("a program".into(), ToString::to_string);
         app.ui.warn(&format!("{who} is still running the old build {id}; restart it to use the active one"));
     }
-    answer.json["still_running"] = json!(old);
+    answer.document.still_running = old;
 }
 
-fn check(app: &App, context: &Context, host: &Host, choices: &Choices) -> Result<Answer> {
+fn check(app: &App, context: &Context, host: &Host, choices: &Choices) -> Result<Updated> {
     let (active, available) = (context.store.active()?, preview::check(context, host, choices)?);
     if !active.is_current(&host.topology, &host.root) {
         app.ui.note("the host has changed since the active build was proven, so `gfxup update` proves it again");
     }
+    let last = context.store.history().find(|run| run.profile == context.store.label());
+    let held = last.map(|run| run.held).unwrap_or_default();
     let text = match &available {
         Some(next) => format!(
             "{} {} ({}) is available; `gfxup update` proves it and switches",
@@ -141,9 +255,21 @@ fn check(app: &App, context: &Context, host: &Host, choices: &Choices) -> Result
         None if matches!(choices.source, SourceChoice::Git { .. }) => {
             "this build follows a git ref, which only `gfxup update` fetches".into()
         }
-        None => format!("there is nothing newer to try than {}", builds::title(&active)),
+        None if moved_lock(app, choices).is_some() => {
+            "the lock file pins something else now; `gfxup update` follows it".into()
+        }
+        None if held.is_empty() => format!("there is nothing newer to try than {}", builds::title(&active)),
+        None => format!("{} stays, as all that is newer is held back", builds::title(&active)),
     };
+    let mut page = Page::new();
+    crate::ui::status::holds(page.line(text), &held);
     let degraded = select::is_degraded(host, choices, &active);
-    let json = json!({"build": builds::json(context.store, &active), "degraded": degraded, "available": available});
-    Ok(Answer::new(Page::new().line(text).finish(), document(json)))
+    let run = Run { build: Some(Build::kept(context.store, &active)), degraded, ..Run::default() };
+    let document = runs::Update {
+        run,
+        available: available.as_ref().map(Into::into),
+        held: held.iter().map(Into::into).collect(),
+        ..runs::Update::default()
+    };
+    Ok(Updated { text: page.finish(), document, ..Updated::default() })
 }

@@ -1,8 +1,9 @@
 //! Reads the values of flags.
 
-use crate::cause::Cause;
-use crate::checks::{Proof, is_llama_tool};
+use crate::checks::is_llama_tool;
+use crate::domain::proof::Proof;
 use crate::environment::Ordering;
+use crate::error::Cause;
 use crate::label::Label;
 use crate::process::{Ending, Signal};
 use crate::text;
@@ -25,7 +26,7 @@ pub fn count(text: &str) -> Result<std::num::NonZeroUsize, &'static str> {
 
 pub fn feature(text: &str) -> Result<String, &'static str> {
     let name = text.trim().to_ascii_lowercase();
-    let is_known = ["mtp", "rpc", crate::checks::AGREEMENT].contains(&name.as_str())
+    let is_known = ["mtp", "rpc", crate::domain::proof::AGREEMENT].contains(&name.as_str())
         || (is_llama_tool(&name) && text::is_plain_name(&name));
     is_known.then_some(name).ok_or("expected `mtp`, `rpc`, `agreement` or a tool such as `llama-bench`")
 }
@@ -55,8 +56,9 @@ pub fn worker(text: &str) -> Result<String, &'static str> {
 }
 
 pub fn hold(text: &str) -> Result<Cause, String> {
-    let known = Cause::HOLDS.into_iter().find(|cause| cause.to_string().eq_ignore_ascii_case(text.trim()));
-    known.ok_or_else(|| format!("expected one of {}", text::list(Cause::HOLDS)))
+    let acceptable = || Cause::HOLDS.into_iter().chain([Cause::UNTRIED]);
+    let known = acceptable().find(|cause| cause.to_string().eq_ignore_ascii_case(text.trim()));
+    known.ok_or_else(|| format!("expected one of {}", text::list(acceptable())))
 }
 
 pub fn rocm(text: &str) -> Result<semver::Version, &'static str> {
@@ -69,6 +71,13 @@ pub fn rocm(text: &str) -> Result<semver::Version, &'static str> {
 pub fn profile(text: &str) -> Result<Label, String> {
     if text.is_empty() && std::env::var_os(PROFILE).is_some_and(|name| name.is_empty()) { "default" } else { text }
         .parse()
+}
+
+pub fn time_of_day(text: &str) -> Result<String, String> {
+    let parts =
+        text.trim().split_once(':').and_then(|(hour, minute)| hour.parse::<u8>().ok().zip(minute.parse::<u8>().ok()));
+    let time = parts.filter(|(hour, minute)| *hour < 24 && *minute < 60);
+    time.map(|(hour, minute)| format!("{hour:02}:{minute:02}")).ok_or("expected a time of day, such as 04:30".into())
 }
 
 pub fn percent(text: &str) -> Result<u8, &'static str> {

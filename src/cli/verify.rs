@@ -1,22 +1,25 @@
 //! `verify`.
 
-use std::ffi::OsString;
 use std::io::Write;
 
-use serde_json::{Value, json};
-
 use super::args::Verify;
-use super::{Answer, App, install, settings};
+use super::{Answer, App, install, line, settings};
 use crate::checks::Name;
+use crate::domain::workload::Workload;
+use crate::engine::{Room, gpu_users};
 use crate::environment::Environment;
 use crate::error::{Error, Result};
-use crate::host::Host;
-use crate::ops::verify::{self, Request, UNPACKED, Verification};
-use crate::ops::{crowd, workout};
+use crate::evaluate::gate::Machine;
+use crate::host::{GpuLoad, Host, Pressure};
+use crate::label::Label;
+use crate::ops;
+use crate::ops::verify::{self, Request, UNPACKED};
 use crate::progress::Progress;
 use crate::store::Store;
+use crate::ui::json::builds::Build;
+use crate::ui::json::runs::{Run, VerifiedInPlace};
 use crate::ui::{Page, Volume, builds, checks};
-use crate::{guards, select, text};
+use crate::{select, text};
 
 pub fn verify(app: &App, args: &Verify) -> Result<Answer> {
     // A build is checked where there can be no store, too.
@@ -24,7 +27,7 @@ pub fn verify(app: &App, args: &Verify) -> Result<Answer> {
     if app.global.offline && !args.rpc.is_empty() {
         return Err(Error::usage("`--rpc` needs the network, but `--offline` was given"));
     }
-    if args.is_static && args.demands.require.iter().any(|wanted| wanted == crate::checks::AGREEMENT) {
+    if args.is_static && args.demands.require.iter().any(|wanted| wanted == crate::domain::proof::AGREEMENT) {
         return Err(Error::usage("`--require agreement` runs the build, which `--static` forbids"));
     }
     let request = Request {
@@ -40,25 +43,36 @@ pub fn verify(app: &App, args: &Verify) -> Result<Answer> {
         model: model(app, args)?,
         rpc: args.rpc.clone(),
     };
-    let (verification, mut json) = match &args.path {
+    let is_full = || GpuLoad::read(&host, &host.topology.select(&request.gpus)).pressure(1.0, 0) == Pressure::Full;
+    let needs_room = !args.is_static && (request.model.is_some() || is_full());
+    match app.store().ok().filter(|store| needs_room && store.exists()) {
+        Some(store) => Room::around(&store, &app.keeper(&args.serving)?, &app.ui, |room| {
+            room.make_room().and_then(|()| answer(app, args, &host, &request))
+        }),
+        None => answer(app, args, &host, &request),
+    }
+}
+
+fn answer(app: &App, args: &Verify, host: &Host, request: &Request) -> Result<Answer> {
+    let (verification, mut run) = match &args.path {
         Some(path) => {
-            let verification = verify::foreign(&settings::existing(path, "the build")?, &host, &request, &app.ui)?;
-            let json = json!({"build": foreign_build(&verification), "environment": verification.environment.as_ref().map(|found| &found.changes)});
-            (verification, json)
+            let verification = verify::foreign(&settings::existing(path, "the build")?, host, request, &app.ui)?;
+            let run = Run { build: Some(Build::foreign(&verification)), ..Run::default() };
+            (verification, run)
         }
         None => {
             let store = app.store()?;
-            let verification = verify::active(&store, &host, &request, &app.ui)?;
-            verification.record.iter().for_each(|active| install::warn_beyond_proof(app, &store, active, &host));
+            let verification = verify::active(&store, host, request, &app.ui)?;
+            verification.record.iter().for_each(|active| install::warn_beyond_proof(app, &store, active, host));
             let choices = store.choices()?.unwrap_or_default();
             let degraded =
-                verification.record.as_ref().is_some_and(|record| select::is_degraded(&host, &choices, record));
-            let json = json!({"build": verification.record.as_ref().map(|record| builds::json(&store, record)), "degraded": degraded});
-            (verification, json)
+                verification.record.as_ref().is_some_and(|record| select::is_degraded(host, &choices, record));
+            let build = verification.record.as_ref().map(|record| Build::kept(&store, record));
+            (verification, Run { build, degraded, ..Run::default() })
         }
     };
     let report = &verification.report;
-    json["checks"] = json!(report.checks);
+    run.checks = report.checks.iter().map(Into::into).collect();
 
     let mut page = Page::new();
     checks::matrix(&mut page, &report.checks);
@@ -95,41 +109,29 @@ pub fn verify(app: &App, args: &Verify) -> Result<Answer> {
         .undecided
         .clone()
         .map(|error| Error { message: format!("the build could not be proven: {}", error.message), ..error });
-    let undecided = undecided.map(|error| app.store().map_or(error.clone(), |store| crowd::name(error, &store, &host)));
+    let undecided = undecided.map(|error| gpu_users::name(error, host));
     let error = undecided.or_else(|| {
         (!verification.is_ok).then(|| Error::failed(report.cause(), format!("{verdict} ({})", report.cause())))
     });
-    Ok(Answer { text: page.finish(), json: install::document(json), error, hints: verification.hints, aside: None })
+    let answer = match args.path {
+        Some(_) => Answer::new(
+            page.finish(),
+            VerifiedInPlace { run, environment: verification.environment.map(|found| found.changes) },
+        ),
+        None => Answer::new(page.finish(), run),
+    };
+    Ok(Answer { error, hints: verification.hints, ..answer })
 }
 
-/// What to call the user's model, and its arguments. A workload gets what a launcher would add.
-fn model(app: &App, args: &Verify) -> Result<Option<(String, Vec<OsString>)>> {
+fn model(app: &App, args: &Verify) -> Result<Option<Workload>> {
     if let Some(name) = &args.workload {
-        let store = app.store()?;
-        let words = workout::named(&store, name)?.words();
-        let active = store.active_if_any()?.filter(|_| args.path.is_none());
-        let guarded = active.map(|active| {
-            guards::applied(&words, &active.facts, active.build.number(&active.facts), active.plan.backend)
-        });
-        return Ok(Some((format!("the workload `{name}`"), guarded.unwrap_or(words))));
+        return ops::workload::named(&app.store()?, name).map(Some);
     }
     let Some(model) = args.model.as_deref().map(|model| settings::existing(model, "the model")).transpose()? else {
         return Ok(None);
     };
-    let name = format!("`{}`", model.file_name().unwrap_or_default().display());
-    Ok(Some((name, [vec!["-m".into(), model.into()], args.flags.clone()].concat())))
-}
-
-fn foreign_build(verification: &Verification) -> Value {
-    let proven = verification.report.proven.as_ref();
-    let facts = proven.map(|proven| proven.facts().clone()).unwrap_or_default();
-    json!({
-        "id": null, "publisher": null, "origin": null, "tag": facts.number.map(|number| format!("b{number}")), "commit": facts.commit,
-        "backend": verification.backend, "ordering": proven.map(|proven| proven.plan().ordering), "proof": proven.map(|proven| proven.proof()),
-        "gfx_override": proven.and_then(|proven| proven.plan().gfx_override),
-        "path": verification.path.to_string_lossy(), "features": facts.features, "tools": facts.tools,
-        "failure": null, "flaws": builds::flaws_json(proven.and_then(|proven| proven.flaws())),
-    })
+    let name = Label::made_from(&model.file_name().unwrap_or_default().to_string_lossy());
+    Ok(Some(Workload::new(name, line::read(&[vec!["-m".into(), model.into()], args.flags.clone()].concat())?.line)))
 }
 
 fn launch_lines(page: &mut Page, found: &Environment) {

@@ -1,69 +1,87 @@
 //! `workload` and `bench`.
 
-use serde_json::{Value, json};
+use std::ffi::OsString;
 
-use super::{Answer, App, args};
-use crate::error::{Error, Result};
-use crate::hint::Hint;
-use crate::ops::bench::Timing;
-use crate::ops::{self, workout};
+use super::{Answer, App, args, line};
+use crate::domain::workload::{State, Workload};
+use crate::engine::Room;
+use crate::error::{Error, Hint, Result};
+use crate::label::Label;
+use crate::ops::workload::Added;
 use crate::store::Store;
-use crate::text;
-use crate::ui::{Page, builds};
-use crate::workload::{USUAL_MAX_SLOWDOWN, Workload};
+use crate::ui::json::workloads::{Bench, BenchResult, ChangedWorkload, Workloads};
+use crate::ui::{self, Page, evidence};
+use crate::{ops, text};
 
 pub fn workload(app: &App, command: args::Workload) -> Result<Answer> {
-    let store = app.store()?;
-    let (name, new) = match command {
-        args::Workload::List => return list(&store),
-        args::Workload::Add { name, max_slowdown, arguments } => {
-            (name.clone(), Some(Workload::new(name, &arguments, &std::env::current_dir()?, max_slowdown)?))
+    let (store, mut page) = (app.store()?, Page::new());
+    match command {
+        args::Workload::Add(args) => add(app, store, args),
+        args::Workload::List => {
+            let mut workloads = store.workloads()?;
+            workloads.sort_by(|a, b| a.name.cmp(&b.name));
+            ui::workloads::list(&mut page, &workloads);
+            Ok(Answer::new(page.finish(), Workloads { workloads: workloads.iter().map(Into::into).collect() }))
         }
-        args::Workload::Remove { name } => (workout::named(&store, &name)?.name, None),
+        args::Workload::Remove { name } => {
+            ops::workload::remove(&store, &name, &app.ui)?;
+            Ok(Answer::new(
+                page.line(format!("removed the workload {name}")).finish(),
+                ChangedWorkload { changed: true, workload: None },
+            ))
+        }
+    }
+}
+
+fn add(app: &App, store: Store, args: args::WorkloadAdd) -> Result<Answer> {
+    let typed = line::read(&args.arguments)?;
+    let (store, line) = (typed.store(store)?, typed.line);
+    let missing = |program: &OsString| {
+        Error::usage(format!("`{}` is not a program that can be run", text::excerpt(&program.to_string_lossy())))
+            .hint("give `--check` one executable file, with no arguments")
     };
-    let (lock, before) = (store.lock(&app.ui)?, store.workloads()?);
-    let mut after: Vec<_> = before.iter().filter(|known| known.name != name).cloned().chain(new.clone()).collect();
-    after.sort_by(|a, b| a.name.cmp(&b.name));
-    let changed = after != before;
-    store.write_workloads(&lock, after)?;
-    let text = match (&new, store.active_id()) {
-        (None, _) => format!("removed the workload {name}"),
-        (_, None) => format!("every build must now pass the workload {name}"),
-        _ => format!(
-            "every new build must now pass the workload {name}; `gfxup verify --workload {name}` tries the active one"
+    let check = args.check.map(|program| which::which(&program).map_err(|_| missing(&program))).transpose()?;
+    let new = Workload {
+        max_slowdown: args.max_slowdown,
+        check: check.map(std::path::absolute).transpose()?,
+        ..Workload::new(args.name, line)
+    };
+    let Added { workload, has_changed, obstacle } =
+        ops::workload::add(&store, &app.keeper(&args.serving)?, new, &app.ui)?;
+    let (name, whose) = (
+        &workload.name,
+        if store.is_default() { String::new() } else { format!(" of the profile {}", store.profile()) },
+    );
+    let text = match (workload.state(), obstacle) {
+        (State::Failing, _) => String::new(),
+        (_, Some(why)) => format!(
+            "added {name}, but could not try it yet: {}; the next `gfxup update` does",
+            evidence::about(None, &why.evidence)
         ),
+        (State::Untried, None) => format!("added {name}; it is tried once there is a build{whose} that works here"),
+        (State::Proven, None) => {
+            format!("the active build{whose} passes {name}, and every new build must now pass it too")
+        }
     };
-    Ok(Answer::new(Page::new().line(text).finish(), json!({"changed": changed, "workload": new.as_ref().map(row)})))
-}
-
-fn list(store: &Store) -> Result<Answer> {
-    let (workloads, mut page) = (store.workloads()?, Page::new());
-    for workload in &workloads {
-        let lost = workload.lost_model().map_or("", |_| "; its model is gone");
-        page.heading(format!("{} (may be {}% slower{lost})", workload.name, workload.max_slowdown))
-            .literal(format!("  {}", text::shell_line(&workload.arguments)));
-    }
-    if workloads.is_empty() {
-        page.line("there is no workload; `gfxup workload add NAME -- ARGS` adds one");
-    }
-    Ok(Answer::new(page.finish(), json!({"workloads": workloads.iter().map(row).collect::<Vec<_>>()})))
-}
-
-fn row(workload: &Workload) -> Value {
-    json!({"name": workload.name, "args": workload.arguments, "max_slowdown": workload.max_slowdown})
+    let error = workload.failure.as_ref().map(|why| {
+        let message =
+            format!("{name} fails on the active build, so it guards nothing: {}", evidence::about(None, &why.evidence));
+        Error::failed(why.cause.clone(), message)
+            .hint(format!("correct the line and add it again, or drop it with `gfxup workload remove {name}`"))
+    });
+    let text = if text.is_empty() { text } else { Page::new().line(text).finish() };
+    Ok(Answer {
+        error,
+        ..Answer::new(text, ChangedWorkload { changed: has_changed, workload: Some((&workload).into()) })
+    })
 }
 
 pub fn bench(app: &App, args: &args::Bench) -> Result<Answer> {
     let store = app.store()?;
     let workloads = match (&args.workload, &args.arguments[..]) {
-        (Some(name), _) => vec![workout::named(&store, name)?],
-        (None, []) => store.workloads()?,
-        (None, typed) => vec![Workload::new(
-            "arguments".parse().map_err(Error::usage)?,
-            typed,
-            &std::env::current_dir()?,
-            USUAL_MAX_SLOWDOWN,
-        )?],
+        (Some(name), _) => vec![ops::workload::named(&store, name)?],
+        (None, []) => store.workloads()?.into_iter().filter(|workload| workload.failure.is_none()).collect(),
+        (None, typed) => vec![Workload::new(Label::made_from("arguments"), line::read(typed)?.line)],
     };
     if workloads.is_empty() {
         return Err(Error::usage("there is nothing to time")
@@ -83,45 +101,12 @@ pub fn bench(app: &App, args: &args::Bench) -> Result<Answer> {
         args.builds.iter().map(find).collect::<Result<_>>()?
     };
     let host = store.host()?;
-    let timings = ops::bench::bench(&store, &host, &records, &workloads, &app.ui)?;
-    let result = |timing: &Timing| {
-        json!({
-        "build": builds::json(&store, &timing.record), "workload": timing.workload, "prompt_per_second": timing.speed.prompt, "generated_per_second": timing.speed.generated, "spread": timing.spread,
-        })
-    };
+    let timings = Room::around(&store, &app.keeper(&args.serving)?, &app.ui, |room| {
+        ops::bench::bench(&store, &host, &records, &workloads, room)
+    })?;
     let text = Page::new()
-        .literal(table(&timings, records.len()))
-        .literal(format!("\n{}", crate::ui::host::in_brief(&host, &records[0].plan.gpus)))
+        .literal(ui::workloads::bench_table(&timings, records.len()))
+        .literal(format!("\n{}", ui::host::in_brief(&host, &records[0].plan.gpus)))
         .finish();
-    Ok(Answer::new(text, json!({"results": timings.iter().map(result).collect::<Vec<_>>()})))
-}
-
-/// In Markdown, to paste into an issue.
-fn table(timings: &[Timing], builds: usize) -> String {
-    let mut rows =
-        vec![["Workload", "Build", "Prompt t/s", "Generated t/s", "Spread", "Ratio to first"].map(String::from)];
-    for group in timings.chunks(builds) {
-        rows.extend(group.iter().map(|Timing { record, workload, speed, spread }| {
-            [
-                workload.to_string(),
-                record.build.id.clone(),
-                format!("{:.1}", speed.prompt),
-                format!("{:.1}", speed.generated),
-                format!("{:.0}%", spread * 100.0),
-                format!(
-                    "{:.2} / {:.2}",
-                    speed.prompt / group[0].speed.prompt,
-                    speed.generated / group[0].speed.generated
-                ),
-            ]
-        }));
-    }
-    let widths: [usize; 6] = std::array::from_fn(|column| rows.iter().map(|row| row[column].len()).max().unwrap_or(0));
-    rows.insert(1, widths.map(|width| "-".repeat(width)));
-    text::join(
-        rows.iter().map(|row| {
-            format!("| {} |", text::join(row.iter().zip(widths).map(|(cell, width)| format!("{cell:width$}")), " | "))
-        }),
-        "\n",
-    )
+    Ok(Answer::new(text, Bench { results: timings.iter().map(|timing| BenchResult::new(&store, timing)).collect() }))
 }

@@ -4,11 +4,10 @@ use std::os::unix::fs::MetadataExt;
 
 use serde::Serialize;
 
-use crate::cause::Cause;
 use crate::environment::{self, Inherited, masks};
+use crate::error::{Cause, Hint};
 use crate::gfx::Gfx;
-use crate::hint::Hint;
-use crate::host::{Access, Gpu, GpuChoice, Host, Obstacle, Rocm};
+use crate::host::{Access, Barrier, Gpu, GpuChoice, Host, Rocm};
 use crate::manifests::hazards::{HAZARDS, Hazard};
 use crate::manifests::targets;
 use crate::text;
@@ -102,9 +101,9 @@ pub fn access(host: &Host) -> Vec<Finding> {
     }
     for card in &topology.unreachable {
         let fix = match card.obstacle {
-            Obstacle::Withheld => Hint::PassDevices,
-            Obstacle::OtherDriver => Hint::BindAmdgpu,
-            Obstacle::NoKfdNode => Hint::ReadKfdLog,
+            Barrier::Withheld => Hint::PassDevices,
+            Barrier::OtherDriver => Hint::BindAmdgpu,
+            Barrier::NoKfdNode => Hint::ReadKfdLog,
         };
         let severity =
             if topology.gpus.is_empty() && topology.other_gpus.is_empty() { Severity::Fault } else { Severity::Note };

@@ -15,7 +15,7 @@ mod tests;
 
 use serde::Serialize;
 
-use crate::cause::Cause;
+use crate::error::Cause;
 use crate::manifests::failures::{self, FAILURES, Rule};
 use crate::process::{Ending, Signal};
 use lines::Lines;
@@ -149,7 +149,7 @@ impl Scanner {
             confidence: Some(if rule.certain { Confidence::Certain } else { Confidence::Probable }),
             summary: advice.map(|advice| advice.summary.as_str()),
             remedy: correction
-                .or_else(|| Some(dialect.spell(rule.remedy.as_ref().or(advice.map(|advice| &advice.remedy))?))),
+                .or_else(|| Some(dialect.spell(&rule.remedy.clone().or(advice.map(failures::Advice::all_steps))?))),
             evidence,
             ..undecided
         }

@@ -1,11 +1,10 @@
 //! Settings of the host that cost memory or speed. gfxup only names them, and never changes one.
 
 use super::doctor::{Finding, Severity};
-use crate::cause::Cause;
 use crate::environment::{Inherited, UNIFIED_MEMORY};
-use crate::hint::Hint;
-use crate::host::{self, Gpu, GpuChoice, Host};
-use crate::{packages, text};
+use crate::error::{Cause, Hint};
+use crate::host::{self, Gpu, GpuChoice, Host, packages};
+use crate::text;
 
 const GIB: u64 = 1 << 30;
 const PAGE: u64 = 4096;

@@ -1,5 +1,6 @@
 //! One ELF file, reduced to what the dynamic loader looks at.
 
+use super::c_string;
 use crate::manifests::rocm::ROCM;
 use std::collections::{HashMap, HashSet};
 use std::hash::{DefaultHasher, Hash, Hasher};
@@ -14,8 +15,6 @@ use goblin::elf::section_header::{SHT_DYNSYM, SHT_NOBITS};
 use goblin::elf::sym::{STB_GLOBAL, STB_LOCAL, Symtab};
 use goblin::elf::symver::{VER_FLG_BASE, VER_FLG_WEAK, VerdefSection, VerneedSection, VersymSection};
 use goblin::elf::{Elf, ProgramHeader, RelocSection, SectionHeader, header};
-
-use super::c_string;
 
 /// Far above any real file; they bound what a damaged one can make us hold.
 const MOST_NAMES: usize = 2048;

@@ -11,6 +11,7 @@ use serde::Serialize;
 
 use crate::gfx::{Backend, Gfx};
 use crate::host::{GpuChoice, Topology};
+use crate::llama::{Settings, is_stored_variable};
 use crate::manifests::targets;
 use crate::text;
 
@@ -89,8 +90,14 @@ impl Inherited {
 
     /// A proof is about the selected GPUs, whatever this shell happens to mask or override.
     pub fn for_proof() -> Self {
+        Self::for_trial(&Settings::default())
+    }
+
+    /// A trial has the variables of the line that it tries, in place of this shell's.
+    pub fn for_trial(settings: &Settings) -> Self {
         let mut inherited = Self::from_process();
-        inherited.0.retain(|name, _| !Self::would_bias_a_proof(&name.to_string_lossy()));
+        inherited.0.retain(|name, _| !Self::would_bias(&name.to_string_lossy(), settings));
+        inherited.0.extend(settings.variables().into_iter().map(|(name, value)| (name.into(), value.into())));
         inherited
     }
 
@@ -104,8 +111,12 @@ impl Inherited {
         self
     }
 
-    pub fn would_bias_a_proof(name: &str) -> bool {
-        masks::VARIABLES.contains(&name)
+    /// Whether a variable of this shell must be kept from a server with these settings.
+    pub fn would_bias(name: &str, settings: &Settings) -> bool {
+        // A line with a home folder was stored with all its variables. Only those that find the drivers still apply.
+        let is_the_lines = settings.home.is_some() && is_stored_variable(name);
+        (is_the_lines && name != LIBRARY_PATH && !VULKAN_DRIVER_CHOICE.contains(&name))
+            || masks::VARIABLES.contains(&name)
             || name.starts_with(OVERRIDE)
             || (name.starts_with("LLAMA_") && name != "LLAMA_CACHE")
     }

@@ -4,9 +4,8 @@ use std::io::{self, Read};
 use std::path::{Path, PathBuf};
 
 use crate::archive::{self, Unpacked};
-use crate::cause::Cause;
 use crate::digest::Sha256;
-use crate::error::{Error, Result};
+use crate::error::{Cause, Error, Result};
 use crate::fetch::{self, Download, Failure, Location};
 use crate::gfx::Backend;
 use crate::progress::{Meter, Progress, Unit};

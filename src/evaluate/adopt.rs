@@ -3,17 +3,15 @@
 use std::path::Path;
 
 use super::obtain::{Obtained, Supplier};
-use super::{Acquirer, Grounds, Parcel};
+use super::workspace::Staging;
+use super::{Acquirer, Parcel, RejectReason};
 use crate::archive::{self, Inventory};
-use crate::candidate::Candidate;
-use crate::cause::Cause;
 use crate::checks::{Check, Layout, Name, Parts, Status};
 use crate::digest::Sha256;
-use crate::error::{Error, Result};
+use crate::domain::candidate::Candidate;
+use crate::error::{Cause, Error, Hint, Result};
 use crate::fetch::Location;
 use crate::gfx::Backend;
-use crate::hint::Hint;
-use crate::workspace::Staging;
 
 pub fn adopt(supplier: &Supplier, candidate: &Candidate, path: &Path) -> Result<Obtained> {
     let (staging, name) = (supplier.workspace.stage()?, &candidate.name);
@@ -51,7 +49,7 @@ pub fn fetch(supplier: &Supplier, candidate: &Candidate, url: &str, sha256: Sha2
             (sha256, unpacked.inventory),
             Check::ok(Name::Checksum, "it has the given SHA-256"),
         ),
-        Err(error) => Ok(Obtained::Refused(candidate.clone(), Grounds::of(error)?)),
+        Err(error) => Ok(Obtained::Refused(candidate.clone(), RejectReason::of(error)?)),
     }
 }
 

@@ -3,25 +3,24 @@
 use std::path::{Path, PathBuf};
 
 use super::obtain::{Obtained, Supplier, published_hash};
-use super::verdict::Grounds;
-use crate::candidate::{Candidate, Lasting, Supply};
-use crate::cause::Cause;
+use super::verdict::RejectReason;
 use crate::checks::provenance::{self, Provenance};
 use crate::checks::{Check, Name, Status};
-use crate::choices::{Choices, SourceChoice};
 use crate::digest::{Key, Sha256};
-use crate::error::Result;
+use crate::domain::candidate::{Candidate, Expiry, Supply};
+use crate::domain::choices::{Choices, SourceChoice};
+use crate::error::{Cause, Result};
 use crate::fetch::Failure;
 use crate::gfx::Backend;
-use crate::host::{self, Host};
+use crate::host::{self, Host, packages};
 use crate::source::{self, Recipe, Toolchain};
-use crate::{archive, packages, text};
+use crate::{archive, text};
 
 pub fn compile(supplier: &Supplier, candidate: &Candidate) -> Result<Obtained> {
     let Supplier { host, choices, workspace, .. } = *supplier;
     let toolchain = match toolchain(host, choices, candidate.backend) {
         Ok(toolchain) => toolchain,
-        Err(grounds) => return Ok(Obtained::Refused(candidate.clone(), grounds)),
+        Err(reason) => return Ok(Obtained::Refused(candidate.clone(), reason)),
     };
     let identity = |source: &str| identity(source, &toolchain, host, choices);
     let hash = match &candidate.supply {
@@ -66,9 +65,9 @@ pub fn identify_release(candidate: &Candidate, host: &Host, choices: &Choices) -
     Some(Candidate { identity: Some(identity(&hash.to_string(), &toolchain, host, choices)), ..candidate.clone() })
 }
 
-fn toolchain(host: &Host, choices: &Choices, backend: Backend) -> Result<Toolchain, Grounds> {
+fn toolchain(host: &Host, choices: &Choices, backend: Backend) -> Result<Toolchain, RejectReason> {
     let lacks_git = matches!(choices.source, SourceChoice::Git { .. }) && which::which("git").is_err();
-    let mut lack = match Toolchain::find(host, backend, &choices.goal(host, backend).targets) {
+    let mut lack = match Toolchain::find(host, backend, &choices.scope(host, backend).targets) {
         Ok(toolchain) if !lacks_git => return Ok(toolchain),
         found => found.err().unwrap_or_default(),
     };
@@ -77,11 +76,11 @@ fn toolchain(host: &Host, choices: &Choices, backend: Backend) -> Result<Toolcha
         lack.missing.push(packages::GIT.into());
     }
     let detail = format!("it cannot be built from source: {}", lack.reasons.join("; "));
-    Err(Grounds {
-        lasting: Lasting::ThisRun,
+    Err(RejectReason {
+        expiry: Expiry::ThisRun,
         missing: lack.missing,
         hints: lack.hints,
-        ..Grounds::new(Cause::MISSING_TOOLCHAIN, detail)
+        ..RejectReason::new(Cause::MISSING_TOOLCHAIN, detail)
     })
 }
 

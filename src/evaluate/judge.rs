@@ -3,19 +3,20 @@
 use std::io::ErrorKind;
 use std::path::{Path, PathBuf};
 
-use super::verdict::{BAD_DAYS, Grounds, Memory, Obstacle, Ruling, Standing, Verdict, rule};
+use super::Report;
+use super::validate::validate;
+use super::verdict::{BAD_DAYS, Obstacle, RejectReason, Ruling, Standing, Verdict, rule};
 use crate::archive::Inventory;
-use crate::build::{self, Record};
-use crate::candidate::Lasting;
-use crate::cause::Cause;
-use crate::checks::{self, Check, Depth, Fault, Goal, Layout, Name, Proof, Report, Status, Until};
+use crate::checks::{Check, Depth, Fault, Goal, Layout, Name, Status, Until};
 use crate::diagnose::doctor;
-use crate::error::{Error, Result};
+use crate::domain::build::{self, Record};
+use crate::domain::candidate::Expiry;
+use crate::domain::proof::Proof;
+use crate::error::{Cause, Error, Hint, Result};
 use crate::gfx::Backend;
-use crate::hint::Hint;
-use crate::host::{Host, Presence};
+use crate::host::{GpuLoad, Host, Presence, packages};
 use crate::progress::{Progress, Silent};
-use crate::{packages, text};
+use crate::text;
 
 pub enum Role<'a> {
     Active(&'a Record),
@@ -38,12 +39,12 @@ impl<'a> Witness<'a> {
     }
 }
 
-pub struct Trial {
+pub struct Judgement {
     pub report: Report,
     pub verdict: Verdict,
 }
 
-pub fn judge(layout: &Layout, goal: &Goal, role: Role, progress: &dyn Progress) -> Result<Trial> {
+pub fn judge(layout: &Layout, goal: &Goal, role: Role, progress: &dyn Progress) -> Result<Judgement> {
     let mut standing = match &role {
         Role::Active(record) => {
             Standing::Active { bad_days: record.bad_days.iter().filter(|day| **day != build::today()).count() }
@@ -61,17 +62,25 @@ pub fn judge(layout: &Layout, goal: &Goal, role: Role, progress: &dyn Progress) 
     } else {
         goal.until
     };
+    let mut has_retried = false;
     loop {
-        let mut report = checks::validate(layout, &Goal { until, ..goal.clone() }, progress)?;
+        let mut report = validate(layout, &Goal { until, ..goal.clone() }, progress)?;
+        // One crash must not move a build to other libraries for good, or condemn it.
+        if matches!(role, Role::Active(_))
+            && has_crashed_as_launched(&report, goal)
+            && !std::mem::replace(&mut has_retried, true)
+        {
+            continue;
+        }
         if let Some(proven) = report.proven.clone() {
-            return Ok(Trial { report, verdict: Verdict::Passed(proven.into()) });
+            return Ok(Judgement { report, verdict: Verdict::Passed(proven.into()) });
         }
         let Some(doubt) = report.doubt().cloned() else {
-            return Ok(Trial { verdict: Verdict::Rejected(grounds(&report, goal.host)), report });
+            return Ok(Judgement { verdict: Verdict::Rejected(reason(&report, goal.host)), report });
         };
-        let is_full = goal.backend != Backend::Cpu && goal.host.topology.is_full(&goal.gpus, &goal.host.root);
-        let mut ruling =
-            rule(doubt.fault.unwrap_or(Fault::Build), standing, if is_full { Memory::Full } else { Memory::Free });
+        let cause = doubt.cause.clone().unwrap_or(Cause::UNKNOWN);
+        // The probe is so small that only a full GPU leaves it no room.
+        let mut ruling = rule(doubt.fault.unwrap_or(Fault::Build), &cause, standing, gpu_load(goal).pressure(1.0, 0));
         if let (Ruling::AskWitness, Role::Candidate(Some(witness))) = (ruling, &role) {
             progress.step(&format!("{}; asking the active build whether the GPU is at fault", doubt.detail));
             if testifies(witness, goal.host)? == Status::Ok {
@@ -82,10 +91,10 @@ pub fn judge(layout: &Layout, goal: &Goal, role: Role, progress: &dyn Progress) 
         }
         let verdict = match ruling {
             Ruling::Reject | Ruling::RejectForThisRun => {
-                let grounds = Grounds::new(doubt.cause.unwrap_or(Cause::UNKNOWN), report.detail());
-                Verdict::Rejected(Grounds {
-                    lasting: if ruling == Ruling::Reject { Lasting::Host } else { Lasting::ThisRun },
-                    ..grounds
+                let reason = RejectReason::new(cause, report.detail());
+                Verdict::Rejected(RejectReason {
+                    expiry: if ruling == Ruling::Reject { Expiry::Host } else { Expiry::ThisRun },
+                    ..reason
                 })
             }
             _ => {
@@ -94,7 +103,15 @@ pub fn judge(layout: &Layout, goal: &Goal, role: Role, progress: &dyn Progress) 
                 Verdict::Undecided(Obstacle { error: undecided(doubt), is_bad_day: ruling == Ruling::BadDay })
             }
         };
-        return Ok(Trial { report, verdict });
+        return Ok(Judgement { report, verdict });
+    }
+}
+
+/// What others hold of the GPUs that a goal is about.
+pub fn gpu_load(goal: &Goal) -> GpuLoad {
+    match goal.backend {
+        Backend::Cpu => GpuLoad::default(),
+        _ => GpuLoad::read(goal.host, &goal.host.topology.select(&goal.gpus)),
     }
 }
 
@@ -115,7 +132,7 @@ pub fn rehash(files: &Path, listed: Option<Inventory>) -> Result<Check> {
     let Some(listed) = listed else {
         return Ok(Check::failed(Name::Checksum, Cause::DAMAGED_RECEIPT, "the receipt is missing or damaged"));
     };
-    let differences = match Inventory::scan(files) {
+    let differences = match listed.rescan(files) {
         Ok(present) => listed.differences(&present),
         Err(error) if [ErrorKind::NotFound, ErrorKind::NotADirectory].contains(&error.kind()) => {
             vec![error.to_string()]
@@ -130,24 +147,32 @@ pub fn rehash(files: &Path, listed: Option<Inventory>) -> Result<Check> {
     })
 }
 
+fn has_crashed_as_launched(report: &Report, goal: &Goal) -> bool {
+    let launched = goal.preferred.as_ref().map(|plan| plan.label());
+    let is_crash = |check: &Check| check.fault == Some(Fault::Build) && check.cause != Some(Cause::GARBAGE_OUTPUT);
+    report.obstacles().any(|check| {
+        check.variant == launched && (Name::Start..=Name::Inference).contains(&check.name) && is_crash(check)
+    })
+}
+
 fn is_own(path: &Path) -> bool {
     rustix::fs::stat(path).is_ok_and(|found| found.st_uid == rustix::process::geteuid().as_raw())
 }
 
 fn testifies(Witness { record, files }: &Witness, host: &Host) -> Result<Status> {
-    let goal = Goal { until: Until::Doubt, depth: Depth::Probe, ..record.goal(host) };
+    let goal = Goal { until: Until::Doubt, depth: Depth::Probe, ..Goal::again(record, host) };
     let Ok(layout) = Layout::inside(files) else { return Ok(Status::Failed) };
-    Ok(checks::validate(&layout, &goal, &Silent)?.proven.map_or(Status::Failed, |_| Status::Ok))
+    Ok(validate(&layout, &goal, &Silent)?.proven.map_or(Status::Failed, |_| Status::Ok))
 }
 
-fn grounds(report: &Report, host: &Host) -> Grounds {
+fn reason(report: &Report, host: &Host) -> RejectReason {
     let missing =
         report.obstacles().map(|check| &check.missing).find(|missing| packages::remedy(host, missing).is_some());
     let is_demand = report.obstacles().any(|check| check.name >= Name::Features);
-    let grounds = Grounds { is_demand, ..Grounds::new(report.cause(), report.detail()) };
+    let reason = RejectReason { is_demand, ..RejectReason::new(report.cause(), report.detail()) };
     match missing {
-        Some(missing) => Grounds { missing: missing.clone(), lasting: Lasting::ThisRun, ..grounds },
-        None => grounds,
+        Some(missing) => RejectReason { missing: missing.clone(), expiry: Expiry::ThisRun, ..reason },
+        None => reason,
     }
 }
 
@@ -158,7 +183,7 @@ fn undecided(doubt: Check) -> Error {
             return Error::failed(cause, detail).hint(Hint::DropRequire);
         }
         Some(Fault::Untestable) => return Error::failed(cause, detail).hint(Hint::AcceptUnproven),
-        Some(Fault::Hasty) => Hint::RaiseTimeout,
+        Some(Fault::ShortTimeout) => Hint::RaiseTimeout,
         _ if cause == Cause::PROBE_TIMEOUT => Hint::RaiseTimeout,
         _ if cause == Cause::OUT_OF_VRAM => Hint::FreeGpu,
         _ if cause == Cause::DISK_FULL => Hint::FreeDiskSpace,

@@ -3,21 +3,33 @@
 mod acquire;
 mod adopt;
 mod compile;
+pub mod gate;
 mod judge;
+mod model;
 mod obtain;
+mod plan_check;
+mod proven_record;
+pub mod race;
+mod report;
 mod runtime;
+pub mod subjects;
+mod validate;
 mod verdict;
+pub mod workspace;
 
 pub use acquire::{Acquirer, Parcel};
 pub use adopt::is_archive;
 pub use compile::identify_release;
-pub use judge::{Role, Trial, Witness, absence, judge, rehash};
+pub use judge::{Judgement, Role, Witness, absence, gpu_load, judge, rehash};
 pub use obtain::{Files, Obtained, Supplier};
+pub use proven_record::ProvenRecord;
+pub use report::{Proven, Report};
 pub use runtime::assemble;
-pub use verdict::{Grounds, Verdict};
+pub use validate::check_unaided;
+pub use verdict::{RejectReason, Ruling, Standing, Verdict, rule};
 
-use crate::candidate::{Candidate, Supply};
-use crate::choices::Provider;
+use crate::domain::candidate::{Candidate, Supply};
+use crate::domain::choices::Provider;
 use crate::error::Result;
 use crate::publisher::Kind;
 

@@ -1,18 +1,17 @@
 //! Gets a candidate's files into staging.
 
 use super::acquire::{Acquirer, Parcel};
-use super::verdict::Grounds;
+use super::verdict::RejectReason;
+use super::workspace::{Staging, Workspace};
 use crate::archive::Inventory;
-use crate::candidate::Candidate;
-use crate::cause::Cause;
 use crate::checks::{Check, Layout, Name, packed};
-use crate::choices::Choices;
-use crate::error::{Error, Result};
+use crate::domain::candidate::Candidate;
+use crate::domain::choices::Choices;
+use crate::error::{Cause, Error, Result};
 use crate::gfx::Backend;
 use crate::host::Host;
 use crate::progress::{Progress, Unit};
 use crate::publisher::{Asset, Catalog, conda};
-use crate::workspace::{Staging, Workspace};
 
 pub struct Supplier<'a> {
     pub catalog: &'a Catalog,
@@ -30,7 +29,7 @@ pub enum Obtained {
     Files(Box<Files>),
     /// It turned out to be this known one, so there is no need to go on.
     Known(Candidate),
-    Refused(Candidate, Grounds),
+    Refused(Candidate, RejectReason),
 }
 
 pub struct Files {
@@ -57,7 +56,7 @@ impl Obtained {
             Ok((inventory, layout)) => {
                 Ok(Self::Files(Files { candidate, staging, inventory, layout, checksum }.into()))
             }
-            Err(error) => Ok(Self::Refused(candidate, Grounds::of(error)?)),
+            Err(error) => Ok(Self::Refused(candidate, RejectReason::of(error)?)),
         }
     }
 }

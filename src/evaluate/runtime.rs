@@ -4,10 +4,10 @@ use std::io;
 use std::path::Path;
 
 use super::acquire::{Acquirer, Parcel};
+use super::workspace::Staging;
 use crate::archive::{Content, Inventory};
 use crate::error::Result;
 use crate::publisher::Wheel;
-use crate::workspace::Staging;
 
 /// Adds `wheels` to what `base` holds, if there is one. Returns them with the hashes that they had.
 pub fn assemble(

@@ -1,25 +1,26 @@
 //! How a trial ends. Only a rejection leads to another build.
 
-use crate::build::Failure;
-use crate::candidate::Lasting;
-use crate::cause::Cause;
-use crate::checks::{Fault, Proven};
-use crate::error::{Blame, Error};
-use crate::hint::Hint;
+use super::Proven;
+use super::proven_record::ProvenRecord;
+use crate::checks::Fault;
+use crate::domain::build::{self, Failure, Record};
+use crate::domain::candidate::Expiry;
+use crate::error::{Blame, Cause, Error, Hint};
+use crate::host::{Host, Pressure};
 
-/// A passing kind of failure on this many days running is the active build's own.
+/// A transient kind of failure on this many days running is the active build's own.
 pub const BAD_DAYS: usize = 3;
 
 pub enum Verdict {
     Passed(Box<Proven>),
-    Rejected(Grounds),
+    Rejected(RejectReason),
     Undecided(Obstacle),
 }
 
-pub struct Grounds {
+pub struct RejectReason {
     pub cause: Cause,
     pub detail: String,
-    pub lasting: Lasting,
+    pub expiry: Expiry,
     /// Whether it works, and only lacks what `--require` names.
     pub is_demand: bool,
     /// What packages might supply.
@@ -33,11 +34,11 @@ pub struct Obstacle {
     pub is_bad_day: bool,
 }
 
-impl Grounds {
+impl RejectReason {
     pub fn new(cause: Cause, detail: String) -> Self {
         let libraries = [Cause::MISSING_LIBRARY, Cause::SYMBOL_MISMATCH, Cause::GLIBC_TOO_OLD, Cause::BUILD_FAILED];
-        let lasting = if libraries.contains(&cause) { Lasting::Libraries } else { Lasting::Host };
-        Self { cause, detail, lasting, is_demand: false, missing: Vec::new(), hints: Vec::new() }
+        let expiry = if libraries.contains(&cause) { Expiry::Libraries } else { Expiry::Host };
+        Self { cause, detail, expiry, is_demand: false, missing: Vec::new(), hints: Vec::new() }
     }
 
     pub fn failure(&self) -> Failure {
@@ -46,7 +47,7 @@ impl Grounds {
 
     /// As opposed to what was asked of it this time, or to a moment that nobody could vouch for.
     pub fn is_about_the_build(&self) -> bool {
-        !self.is_demand && (self.lasting != Lasting::ThisRun || !self.missing.is_empty())
+        !self.is_demand && (self.expiry != Expiry::ThisRun || !self.missing.is_empty())
     }
 
     pub fn is_suppliers_fault(&self) -> bool {
@@ -55,10 +56,10 @@ impl Grounds {
 
     /// An error is grounds for a rejection only if it is the candidate's fault.
     pub fn of(error: Error) -> Result<Self, Error> {
-        let grounds = Self { hints: error.hints.clone(), ..Self::new(error.cause.clone(), error.message.clone()) };
+        let reason = Self { hints: error.hints.clone(), ..Self::new(error.cause.clone(), error.message.clone()) };
         match error.blame {
-            Blame::Build => Ok(grounds),
-            Blame::Supplier => Ok(Self { lasting: Lasting::ThisRun, ..grounds }),
+            Blame::Build => Ok(reason),
+            Blame::Supplier => Ok(Self { expiry: Expiry::ThisRun, ..reason }),
             Blame::Network | Blame::Machine | Blame::Input => Err(error),
         }
     }
@@ -67,7 +68,7 @@ impl Grounds {
 /// What is known beside the failure itself.
 #[derive(Clone, Copy, Debug)]
 pub enum Standing {
-    /// With the number of earlier days, in a row, on which it failed in a passing way.
+    /// With the number of earlier days, in a row, on which it failed in a transient way.
     Active {
         bad_days: usize,
     },
@@ -76,12 +77,6 @@ pub enum Standing {
     /// The witness passed, and the candidate has failed again.
     Singled,
     Alone,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Memory {
-    Full,
-    Free,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -94,16 +89,29 @@ pub enum Ruling {
     BadDay,
 }
 
-pub fn rule(fault: Fault, standing: Standing, memory: Memory) -> Ruling {
+/// The only way from a failure to a verdict, for the probe, a miniature and a workload alike.
+pub fn rule(fault: Fault, cause: &Cause, standing: Standing, gpu: Pressure) -> Ruling {
     match (fault, standing) {
-        (Fault::Build, _) | (Fault::Passing, Standing::Singled) => Ruling::Reject,
-        (Fault::Passing, Standing::Witnessed) => Ruling::AskWitness,
-        // Another program has the memory, which no number of days makes the build's fault.
-        _ if memory == Memory::Full => Ruling::Undecided,
-        (Fault::Passing, Standing::Active { bad_days }) if bad_days + 1 >= BAD_DAYS => Ruling::Reject,
-        (Fault::Passing, Standing::Active { .. }) => Ruling::BadDay,
-        (Fault::Passing | Fault::Hasty, Standing::Alone) => Ruling::RejectForThisRun,
-        (Fault::Hasty | Fault::Untestable | Fault::Ours, _) => Ruling::Undecided,
+        (Fault::Build, _) => Ruling::Reject,
+        // Another program has the GPU, which no number of days makes the build's fault.
+        _ if gpu.could_explain(cause) => Ruling::Undecided,
+        (Fault::Transient, Standing::Singled) => Ruling::Reject,
+        (Fault::Transient, Standing::Witnessed) => Ruling::AskWitness,
+        (Fault::Transient, Standing::Active { bad_days }) if bad_days + 1 >= BAD_DAYS => Ruling::Reject,
+        (Fault::Transient, Standing::Active { .. }) => Ruling::BadDay,
+        (Fault::Transient | Fault::ShortTimeout, Standing::Alone) => Ruling::RejectForThisRun,
+        (Fault::ShortTimeout | Fault::Untestable | Fault::Ours, _) => Ruling::Undecided,
+    }
+}
+
+impl Verdict {
+    /// The only way from a verdict to a kept build's record. `None` if it says nothing new of the build.
+    pub fn record(&self, before: &Record, host: &Host) -> Option<Record> {
+        match self {
+            Self::Passed(proven) => Some(ProvenRecord::again(before, proven, host, &before.choices).record().clone()),
+            Self::Rejected(reason) => reason.is_about_the_build().then(|| before.failed(reason.failure(), host)),
+            Self::Undecided(obstacle) => obstacle.is_bad_day.then(|| before.after_bad_day(build::today())),
+        }
     }
 }
 
@@ -113,25 +121,28 @@ mod tests {
 
     #[test]
     fn a_bad_moment_is_no_verdict() {
-        use {Fault::*, Memory::*, Ruling::*, Standing::*};
+        use {Fault::*, Pressure::*, Ruling::*, Standing::*};
         for (fault, standing, memory, ruling) in [
             (Build, Active { bad_days: 0 }, Full, Reject),
-            (Passing, Active { bad_days: 0 }, Free, BadDay),
-            (Passing, Active { bad_days: 1 }, Free, BadDay),
-            (Passing, Active { bad_days: 2 }, Free, Reject),
-            (Passing, Active { bad_days: 2 }, Full, Undecided),
-            (Passing, Witnessed, Full, AskWitness),
-            (Passing, Singled, Free, Reject),
-            (Passing, Alone, Full, Undecided),
-            (Passing, Alone, Free, RejectForThisRun),
-            (Hasty, Active { bad_days: 2 }, Free, Undecided),
-            (Hasty, Witnessed, Free, Undecided),
-            (Hasty, Alone, Free, RejectForThisRun),
+            (Transient, Active { bad_days: 0 }, Free, BadDay),
+            (Transient, Active { bad_days: 1 }, Free, BadDay),
+            (Transient, Active { bad_days: 2 }, Free, Reject),
+            (Transient, Active { bad_days: 2 }, Full, Undecided),
+            (Transient, Active { bad_days: 2 }, Suspected, Undecided),
+            (Transient, Witnessed, Free, AskWitness),
+            (Transient, Witnessed, Shared, Undecided),
+            (Transient, Singled, Full, Undecided),
+            (Transient, Singled, Free, Reject),
+            (Transient, Alone, Full, Undecided),
+            (Transient, Alone, Free, RejectForThisRun),
+            (ShortTimeout, Active { bad_days: 2 }, Free, Undecided),
+            (ShortTimeout, Witnessed, Free, Undecided),
+            (ShortTimeout, Alone, Free, RejectForThisRun),
             (Ours, Alone, Free, Undecided),
             (Ours, Singled, Free, Undecided),
             (Untestable, Active { bad_days: 2 }, Free, Undecided),
         ] {
-            assert_eq!(rule(fault, standing, memory), ruling, "{fault:?} {standing:?} {memory:?}");
+            assert_eq!(rule(fault, &Cause::OUT_OF_VRAM, standing, memory), ruling, "{fault:?} {standing:?} {memory:?}");
         }
     }
 }

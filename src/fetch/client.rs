@@ -198,3 +198,10 @@ fn internet_client() -> reqwest::Result<reqwest::blocking::Client> {
 pub fn loopback_client() -> reqwest::Result<reqwest::blocking::Client> {
     builder().no_proxy().tls_certs_only([]).timeout(None).pool_max_idle_per_host(0).build()
 }
+
+/// For a socket that a known process on this machine holds, which says more than its certificate could.
+pub fn local_client(unix_socket: Option<&std::path::Path>) -> reqwest::Result<reqwest::blocking::Client> {
+    let builder =
+        builder().no_proxy().tls_certs_only([]).tls_danger_accept_invalid_certs(true).pool_max_idle_per_host(0);
+    unix_socket.into_iter().fold(builder, |builder, path| builder.unix_socket(path)).build()
+}

@@ -8,8 +8,7 @@ use reqwest::blocking::Response;
 
 use super::pace::Trickle;
 use super::{Location, Url};
-use crate::error::Error;
-use crate::hint::Hint;
+use crate::error::{Error, Hint};
 use crate::text;
 
 /// A longer wait is reported rather than sat out.

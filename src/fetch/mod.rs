@@ -9,13 +9,12 @@ mod pace;
 use std::fmt;
 use std::path::PathBuf;
 
-pub use client::{Client, Network, loopback_client};
+pub use client::{Client, Network, local_client, loopback_client};
 pub use download::{Download, download};
 pub use failure::Failure;
 pub use reqwest::Url;
 
-use crate::error::{Error, Result};
-use crate::hint::Hint;
+use crate::error::{Error, Hint, Result};
 
 /// Where a file can be had. A mirror may be a folder.
 #[derive(Clone, Debug, PartialEq, Eq)]

@@ -81,13 +81,13 @@ impl Access {
 pub struct Unreachable {
     #[serde(flatten)]
     pub gpu: Gpu,
-    pub obstacle: Obstacle,
+    pub obstacle: Barrier,
     pub reason: String,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
 #[serde(rename_all = "kebab-case")]
-pub enum Obstacle {
+pub enum Barrier {
     /// Its device node was not passed in.
     Withheld,
     /// amdgpu does not drive it.

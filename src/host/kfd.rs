@@ -23,6 +23,15 @@ pub fn read(root: &Sysroot) -> Nodes {
     }
 }
 
+/// The number by which the compute driver names a GPU in its files on each process.
+pub fn gpu_id(root: &Sysroot, wanted: &Gpu) -> Option<String> {
+    let is_it = |node: &String| {
+        let found = root.read(format!("{NODES}/{node}/properties")).and_then(|properties| gpu(root, &properties));
+        found.is_some_and(|found| (&found.pci, &found.render_node) == (&wanted.pci, &wanted.render_node))
+    };
+    root.read(format!("{NODES}/{}/gpu_id", root.list(NODES).into_iter().find(is_it)?))
+}
+
 fn gpu(root: &Sysroot, properties: &str) -> Option<Gpu> {
     let pairs = properties.lines().filter_map(|line| line.trim().split_once(char::is_whitespace));
     let properties: HashMap<&str, u64> =

@@ -1,10 +1,7 @@
 //! The GPUs that a proof was made on, and whether they are still there.
 
-use super::{Access, Gpu, GpuChoice, Sysroot, Topology, pci};
+use super::{Access, Gpu, GpuChoice, Topology};
 use crate::gfx::Backend;
-
-/// A GPU with less than this free cannot be counted on to start a runtime.
-const LEAST_FREE: u64 = 1 << 30;
 
 /// Counts, not names, so that a card which was replaced is not missed.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -36,32 +33,6 @@ impl Topology {
         } else {
             Lineup { discrete: gpus.len() - integrated, integrated, others }
         }
-    }
-
-    /// Whether the driver says that one of the chosen GPUs has next to no memory free.
-    pub fn is_full(&self, choices: &[GpuChoice], root: &Sysroot) -> bool {
-        self.any_memory(choices, root, |used, total| total.saturating_sub(used) < LEAST_FREE)
-    }
-
-    /// Whether more of it is in use than a desktop takes.
-    pub fn is_busy(&self, choices: &[GpuChoice], root: &Sysroot) -> bool {
-        self.is_full(choices, root) || self.any_memory(choices, root, |used, _| used > 3 * LEAST_FREE)
-    }
-
-    fn any_memory(&self, choices: &[GpuChoice], root: &Sysroot, is_so: fn(u64, u64) -> bool) -> bool {
-        let is_so = |gpu: &Gpu| {
-            let number =
-                |name: String| root.read(format!("{}/{}/{name}", pci::DEVICES, gpu.pci.as_ref()?))?.parse::<u64>().ok();
-            let read =
-                |pool| Some((number(format!("mem_info_{pool}_used"))?, number(format!("mem_info_{pool}_total"))?));
-            let pools = if gpu.integrated { &["vram", "gtt"][..] } else { &["vram"] };
-            pools
-                .iter()
-                .filter_map(read)
-                .reduce(|a, b| (a.0.saturating_add(b.0), a.1.saturating_add(b.1)))
-                .is_some_and(|(used, total)| is_so(used, total))
-        };
-        self.select(choices).into_iter().any(|place| is_so(&self.gpus[place]))
     }
 }
 

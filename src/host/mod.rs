@@ -1,13 +1,13 @@
 //! The one detector: what this machine has, read from files under `GFXUP_SYSROOT`.
 
-use crate::process::{self, Occupant};
-
 mod fingerprint;
 mod gpu;
+pub mod gpu_load;
 mod kfd;
 mod lineup;
 mod names;
 mod os;
+pub mod packages;
 mod pci;
 mod rocm;
 mod selection;
@@ -17,7 +17,8 @@ mod topology;
 mod wsl;
 
 pub use fingerprint::{spelled, stamp};
-pub use gpu::{Access, Gpu, Obstacle, Unreachable};
+pub use gpu::{Access, Barrier, Gpu, Unreachable};
+pub use gpu_load::{GpuLoad, Pressure};
 pub use lineup::{Lineup, Presence};
 pub use os::{Os, cpu_features, kernel, memory_available, memory_total};
 pub use rocm::Rocm;
@@ -34,6 +35,8 @@ pub struct Host {
     /// The runtimes in the store, and the folder that holds them.
     pub managed: Vec<Rocm>,
     pub managed_folder: Option<std::path::PathBuf>,
+    /// The folder of the store's builds, by which their running servers are known.
+    pub builds_folder: Option<std::path::PathBuf>,
     pub os: Os,
 }
 
@@ -47,27 +50,24 @@ impl Host {
     pub fn around(mut topology: Topology, root: Sysroot) -> Self {
         topology.open_devices(&root);
         names::fill_in(&root, &mut topology);
-        Self { rocm: rocm::find(&root), os: Os::read(&root), managed: Vec::new(), managed_folder: None, topology, root }
+        Self {
+            rocm: rocm::find(&root),
+            os: Os::read(&root),
+            managed: Vec::new(),
+            managed_folder: None,
+            builds_folder: None,
+            topology,
+            root,
+        }
     }
 
     #[must_use]
-    pub fn with_managed(self, folder: std::path::PathBuf) -> Self {
-        Self { managed: rocm::managed(&folder), managed_folder: Some(folder), ..self }
+    pub fn with_store(self, runtimes: std::path::PathBuf, builds: std::path::PathBuf) -> Self {
+        Self { managed: rocm::managed(&runtimes), managed_folder: Some(runtimes), builds_folder: Some(builds), ..self }
     }
 
     pub fn every_rocm(&self) -> impl Iterator<Item = &Rocm> {
         self.rocm.iter().chain(&self.managed)
-    }
-
-    /// The programs that compute on a GPU now, as far as this user can see.
-    pub fn gpu_users(&self) -> Vec<Occupant> {
-        let known = self.root.list("/sys/class/kfd/kfd/proc");
-        process::computing(&self.root.locate("/proc"), &known)
-    }
-
-    /// Whether another program has a good part of the chosen GPUs' memory.
-    pub fn is_gpu_taken(&self, choices: &[GpuChoice]) -> bool {
-        self.topology.is_busy(choices, &self.root) || !self.gpu_users().is_empty()
     }
 
     /// The manifests of the Vulkan drivers that are installed.

@@ -3,9 +3,8 @@
 use std::str::FromStr;
 
 use super::{Gpu, Topology};
-use crate::error::{Error, Result};
+use crate::error::{Error, Hint, Result};
 use crate::gfx::Gfx;
-use crate::hint::Hint;
 use crate::text;
 
 /// A value of `--gpu`.

@@ -6,8 +6,7 @@ use std::io::Read;
 use std::path::{Component, Path, PathBuf};
 use std::sync::{Arc, Mutex, PoisonError};
 
-use crate::error::{Error, Result};
-use crate::hint::Hint;
+use crate::error::{Error, Hint, Result};
 use crate::manifests::name_matches;
 use crate::text;
 

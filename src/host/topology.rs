@@ -1,6 +1,6 @@
 //! Which GPUs this process can reach, in the order that ROCm numbers them.
 
-use super::{Access, Gpu, Obstacle, Sysroot, Unreachable, kfd, pci, wsl};
+use super::{Access, Barrier, Gpu, Sysroot, Unreachable, kfd, pci, wsl};
 
 const KFD: &str = "/dev/kfd";
 
@@ -32,10 +32,10 @@ impl Topology {
                     topology.admit(root, gpu);
                     continue;
                 }
-                Some("amdgpu") if nodes.has_unreadable => (Obstacle::Withheld, "this container is denied it".into()),
-                Some("amdgpu") => (Obstacle::NoKfdNode, "the kernel's compute driver did not take it".into()),
-                Some(driver) => (Obstacle::OtherDriver, format!("it is bound to {driver}, not amdgpu")),
-                None => (Obstacle::OtherDriver, "no driver is bound to it".into()),
+                Some("amdgpu") if nodes.has_unreadable => (Barrier::Withheld, "this container is denied it".into()),
+                Some("amdgpu") => (Barrier::NoKfdNode, "the kernel's compute driver did not take it".into()),
+                Some(driver) => (Barrier::OtherDriver, format!("it is bound to {driver}, not amdgpu")),
+                None => (Barrier::OtherDriver, "no driver is bound to it".into()),
             };
             topology.exclude(gpu, obstacle, reason);
         }
@@ -76,11 +76,11 @@ impl Topology {
             self.gpus.push(gpu);
         } else {
             let reason = format!("{} is not available here", gpu.render_node.as_deref().unwrap_or("its render node"));
-            self.exclude(gpu, Obstacle::Withheld, reason);
+            self.exclude(gpu, Barrier::Withheld, reason);
         }
     }
 
-    fn exclude(&mut self, gpu: Gpu, obstacle: Obstacle, reason: String) {
+    fn exclude(&mut self, gpu: Gpu, obstacle: Barrier, reason: String) {
         let access = if gpu.access == Access::Ok { Access::Missing } else { gpu.access };
         self.unreachable.push(Unreachable { gpu: Gpu { rocm_index: None, access, ..gpu }, obstacle, reason });
     }

@@ -5,11 +5,10 @@
 use std::fs::File;
 use std::time::Duration;
 
-use crate::build::{self, PutOff, Record, Sound};
 use crate::checks::{Depth, Goal, Layout};
-use crate::error::Result;
+use crate::domain::build::{self, PutOff, Record};
+use crate::error::{Hint, Result};
 use crate::evaluate::{self, Role, Verdict};
-use crate::hint::Hint;
 use crate::host::{Host, Presence, Sysroot, Topology};
 use crate::progress::{Progress, Silent};
 use crate::store::{self, Store};
@@ -73,10 +72,12 @@ fn up_to_date(
     if is_settled(record) {
         return Ok(record.clone());
     }
-    let notebook = store.notebook();
-    let _turn =
-        notebook.as_ref().map(|notebook| store::lock_file(&notebook.proof_lock(), LONGEST_WAIT, &|| {})).transpose()?;
-    let noted = notebook.as_ref().and_then(|notebook| notebook.record(&record.build.id).ok());
+    let proof_cache = store.proof_cache();
+    let _turn = proof_cache
+        .as_ref()
+        .map(|proof_cache| store::lock_file(&proof_cache.proof_lock(), LONGEST_WAIT, &|| {}))
+        .transpose()?;
+    let noted = proof_cache.as_ref().and_then(|proof_cache| proof_cache.record(&record.build.id).ok());
     if let Some(noted) = noted.as_ref().filter(|noted| is_settled(noted)) {
         return Ok(noted.clone());
     }
@@ -86,42 +87,36 @@ fn up_to_date(
         "the host has changed; proving the build again"
     });
     let record = Record { put_off: noted.and_then(|noted| noted.put_off), ..record.clone() };
-    let host = Host::around(Topology::read(root), root.clone()).with_managed(store.runtimes_folder());
+    let host = store.on(Host::around(Topology::read(root), root.clone()));
     let renewed = prove(store, &record, &host, progress)?;
     // Unrecorded, the proof is only done again next time.
-    let _ = notebook.map(|notebook| notebook.write_record(&renewed));
+    let _ = proof_cache.map(|proof_cache| proof_cache.write_record(&renewed));
     Ok(renewed)
 }
 
 pub(super) fn prove(store: &Store, record: &Record, host: &Host, progress: &dyn Progress) -> Result<Record> {
     let presence = record.presence(&host.topology, &host.root);
     let layout = Layout::inside(&store.files(&record.build.id))?;
-    Ok(
-        match evaluate::judge(
-            &layout,
-            &Goal { depth: Depth::Probe, ..record.goal(host) },
-            Role::Active(record),
-            &Silent,
-        )?
-        .verdict
-        {
-            Verdict::Passed(proven) => {
-                let (old, new) = (record.plan.label(), proven.plan().label());
-                if old != new {
-                    progress.warn(&format!("the {old} libraries no longer work here; switched to the {new} ones"));
-                }
-                let renewed = Sound::again(record, &proven, host, &record.choices).record().clone();
-                // Passing on some lesser GPU is no reason for `update` to forget the one that is away.
-                Record { lineup: if presence == Presence::Gone { record.lineup } else { renewed.lineup }, ..renewed }
+    let goal = Goal { depth: Depth::Probe, ..Goal::again(record, host) };
+    let verdict = evaluate::judge(&layout, &goal, Role::Active(record), &Silent)?.verdict;
+    let renewed = verdict.record(record, host).unwrap_or(record.clone());
+    Ok(match verdict {
+        Verdict::Passed(_) => {
+            let (old, new) = (record.plan.label(), renewed.plan.label());
+            if old != new {
+                progress.warn(&format!("the {old} libraries no longer work here; switched to the {new} ones"));
             }
-            _ if presence != Presence::Whole => put_off(record, host),
-            Verdict::Rejected(grounds) => record.failed(grounds.failure(), host),
-            Verdict::Undecided(obstacle) => {
-                progress.warn(&format!("the proof is put off: {}", obstacle.error.message));
-                put_off(&if obstacle.is_bad_day { record.after_bad_day(build::today()) } else { record.clone() }, host)
-            }
-        },
-    )
+            // Passing on some lesser GPU is no reason for `update` to forget the one that is away.
+            Record { lineup: if presence == Presence::Gone { record.lineup } else { renewed.lineup }, ..renewed }
+        }
+        _ if presence != Presence::Whole => put_off(record, host),
+        Verdict::Rejected(reason) if reason.is_about_the_build() => renewed,
+        Verdict::Rejected(_) => put_off(record, host),
+        Verdict::Undecided(obstacle) => {
+            progress.warn(&format!("the proof is put off: {}", obstacle.error.message));
+            put_off(&renewed, host)
+        }
+    })
 }
 
 fn put_off(record: &Record, host: &Host) -> Record {

@@ -1,5 +1,7 @@
-//! What starts when a tool's name is typed: the host-change check, strict serving and `run`.
+//! What starts when a tool's name is typed: the host-change check, noting the line, strict serving and `run`.
 
+mod aside;
 pub mod host_change;
+pub mod learn;
 pub mod strict;
 pub mod watch;

@@ -1,25 +1,27 @@
 //! Strict serving: no start is better than a quiet run on the CPU.
 
+use super::aside;
 use super::host_change::{self, Ready};
-use crate::build::Record;
-use crate::cause::Cause;
-use crate::checks::Proof;
-use crate::config::Config;
 use crate::diagnose::doctor;
+use crate::domain::build::Record;
+use crate::domain::proof::Proof;
 use crate::environment::{self, Inherited, masks};
-use crate::error::{Error, Result};
+use crate::error::{Cause, Error, Hint, Result};
 use crate::gfx::Backend;
-use crate::hint::Hint;
-use crate::host::{Host, Lineup, Presence, Sysroot};
+use crate::host::{Host, Lineup, Presence, Sysroot, Topology};
 use crate::progress::Progress;
 use crate::store::Store;
+use crate::store::config::Config;
 
 const VARIABLE: &str = "GFXUP_STRICT";
 
 /// The variable outranks `config.toml`, and a bad file stops nothing.
 pub fn is_on(store: &Store, user: &Inherited, progress: &dyn Progress) -> bool {
-    let configured =
-        || Config::is_strict(store.home()).inspect_err(|error| progress.warn(&error.message)).unwrap_or(false);
+    let configured = || {
+        Config::setting(store.home(), "strict")
+            .inspect_err(|error| progress.warn(&error.message))
+            .is_ok_and(|on| on == Some(true))
+    };
     if user.get(VARIABLE).is_some_and(|value| !value.is_empty()) { user.is_on(VARIABLE) } else { configured() }
 }
 
@@ -29,7 +31,7 @@ pub fn insist(store: &Store, ready: &mut Ready, user: &Inherited, progress: &dyn
     let refusal = |cause: Cause, why: String| {
         Error::failed(cause.clone(), format!("strict serving refuses to start ({cause}): {why}"))
     };
-    let host = || Host::around(topology.clone(), root.clone()).with_managed(store.runtimes_folder());
+    let host = || store.on(Host::around(topology.clone(), root.clone()));
     // A build from an image has never had a GPU to lose.
     let has_none =
         record.proof < Proof::Inference && topology.lineup(record.plan.backend, &record.plan.gpus) == Lineup::default();
@@ -48,15 +50,28 @@ pub fn insist(store: &Store, ready: &mut Ready, user: &Inherited, progress: &dyn
     if is_masked {
         return Err(refusal(Cause::SILENT_CPU_FALLBACK, "a device mask hides every GPU".into()).hint(Hint::CheckHost));
     }
-    let Some(recorded) = record.failure.clone() else { return Ok(()) };
+    let Some(recorded) = record.failure.clone() else {
+        let sees_none = sees_no_device(store, record, topology, user);
+        let why = format!("the build sees no {} device", record.plan.backend.device_prefix());
+        return if sees_none { Err(refusal(Cause::SILENT_CPU_FALLBACK, why).hint(Hint::CheckHost)) } else { Ok(()) };
+    };
     let fresh = host_change::prove(store, &Record { put_off: None, ..record.clone() }, &host(), progress)?;
     if let Some(failure) = fresh.failure.as_ref().filter(|_| fresh.put_off.is_none()) {
         return Err(refusal(failure.cause.clone(), failure.detail.clone()).hint(Hint::Repair));
     }
-    // A probe says nothing of files that it does not load.
-    if fresh.failure.is_none() && recorded.cause != Cause::MODIFIED_FILES {
-        let _ = store.notebook().map(|notebook| notebook.write_record(&fresh));
+    // A probe says nothing of files that it does not load, or of the user's own model.
+    let is_of_workload =
+        || store.workloads().is_ok_and(|all| all.iter().any(|one| one.wrong.contains(&fresh.setup(&host()))));
+    if fresh.failure.is_none() && recorded.cause != Cause::MODIFIED_FILES && !is_of_workload() {
+        let _ = store.proof_cache().map(|proof_cache| proof_cache.write_record(&fresh));
     }
     *record = fresh;
     Ok(())
+}
+
+/// A runtime can lose its GPU with no change that a fingerprint would show, so the build itself is asked.
+fn sees_no_device(store: &Store, record: &Record, topology: &Topology, user: &Inherited) -> bool {
+    let environment = environment::environment(&record.plan, &store.files(&record.build.id), topology, user);
+    record.facts.has_flag("--list-devices")
+        && aside::sees_no_device(&store.tools(&record.build), &environment, record.plan.backend)
 }

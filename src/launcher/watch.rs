@@ -9,14 +9,15 @@ use std::sync::mpsc::{Receiver, RecvTimeoutError, channel};
 use std::sync::{Arc, Mutex, PoisonError};
 use std::time::Duration;
 
-use crate::checks::{self, Facts, SERVER};
+use super::aside;
 use crate::diagnose::{Diagnosis, Dialect, KernelLog, Observation, Scanner};
+use crate::domain::facts::Facts;
 use crate::environment::{Environment, Inherited, masks};
+use crate::error::Hint;
 use crate::gfx::Backend;
-use crate::hint::Hint;
 use crate::host::{Sysroot, Topology};
-use crate::llama::{flag_value, gguf};
-use crate::process::{self, Deadline, Ending, Output, Supervised};
+use crate::llama::{SERVER, flag_value, gguf};
+use crate::process::{self, Ending, Output};
 use crate::progress::Progress;
 
 const POLL: Duration = Duration::from_millis(100);
@@ -130,9 +131,8 @@ impl Watch<'_> {
                 break;
             }
         }
-        let lists_none =
-            |listing: Output| listing.ending.is_success() && !checks::lists_devices(&listing.stdout, backend);
-        if !has_seen("gpu-in-use") && self.ask("--list-devices", None).is_some_and(lists_none) {
+        let tools = self.program.parent().unwrap_or(self.program);
+        if !has_seen("gpu-in-use") && aside::sees_no_device(tools, self.environment, backend) {
             let prefix = backend.device_prefix();
             progress.warn_with(
                 &format!("this run is on the CPU (silent-cpu-fallback): the build sees no {prefix} device"),
@@ -141,14 +141,7 @@ impl Watch<'_> {
         }
     }
 
-    /// `mask` stands for all of the user's own.
     fn ask(&self, flag: &str, mask: Option<&str>) -> Option<Output> {
-        let mut command = process::without_secrets(self.program.with_file_name(SERVER));
-        self.environment.apply(command.arg(flag).env("GGML_NO_BACKTRACE", "1"));
-        if let Some(mask) = mask {
-            masks::VARIABLES.iter().for_each(|name| _ = command.env_remove(name));
-            command.env(masks::ROCR, mask);
-        }
-        Some(Supervised::spawn(&mut command).ok()?.wait(Deadline::total(Duration::from_secs(20))))
+        aside::ask(self.program.parent()?, self.environment, flag, mask)
     }
 }

@@ -1,9 +1,29 @@
 //! llama.cpp's own languages: its command line, its server's requests and its model files.
 
+pub mod api;
 mod arguments;
+mod config_ini;
+mod endpoint;
 pub mod gguf;
+mod help;
+mod line;
+pub mod log;
 pub mod miniature;
+mod pasted;
 mod server;
+mod setting;
+mod settings;
+mod stand_ins;
 
-pub use arguments::{asks_for_no_gpu, flag_value, model_file, without_flags, without_group};
-pub use server::{Mishap, Server};
+pub use arguments::{flag_value, tool_of};
+pub use config_ini::presets_loading_nothing;
+pub use endpoint::{Endpoint, Work};
+pub use help::Help;
+pub use line::Line;
+pub use pasted::Pasted;
+pub use server::{Server, ServerError, parse_reply};
+pub use setting::{Setting, Source, flags, is_stored_variable};
+pub use settings::Settings;
+pub use stand_ins::StandIns;
+
+pub const SERVER: &str = "llama-server";

@@ -8,8 +8,10 @@ use std::sync::{Arc, Weak};
 use std::time::Duration;
 
 use reqwest::blocking::Client;
-use serde_json::Value;
+use serde::Serialize;
+use serde::de::DeserializeOwned;
 
+use super::api::{Completed, Completion, Tokenize, Tokenized};
 use crate::process::{self, Deadline, Ending, Output, Supervised};
 use crate::{fetch, text};
 
@@ -19,26 +21,33 @@ pub struct Server {
     ending: Option<Ending>,
     client: Client,
     port: u16,
+    /// Keeps the machine's other users out.
+    key: String,
     /// Requests stop waiting for the model to load once this is dropped.
     alive: Arc<()>,
 }
 
 /// Why there is no answer.
 #[derive(Debug, thiserror::Error)]
-pub enum Mishap {
+pub enum ServerError {
     #[error("{0}")]
     Ended(Ending),
     #[error("answered {status}: {body}")]
     Answered { status: u16, body: String },
+    #[error("answered `/{path}` in a form that is not known: {why}")]
+    Malformed { path: String, why: String },
     /// No fault of the server's.
     #[error(transparent)]
     Ours(#[from] io::Error),
 }
 
-impl Mishap {
+impl ServerError {
     /// Whether it turned the request down in good order, rather than crashing or hanging.
     pub fn is_refusal(&self) -> bool {
-        matches!(self, Self::Ended(Ending::Exited(1 | 2)) | Self::Answered { status: ..500, .. })
+        matches!(
+            self,
+            Self::Ended(Ending::Exited(1 | 2)) | Self::Answered { status: ..500, .. } | Self::Malformed { .. }
+        )
     }
 }
 
@@ -46,20 +55,41 @@ impl Server {
     pub fn start(mut command: Command, deadline: Deadline) -> io::Result<Self> {
         let client = fetch::loopback_client().map_err(|error| io::Error::new(io::ErrorKind::WouldBlock, error))?;
         let port = TcpListener::bind((Ipv4Addr::LOCALHOST, 0))?.local_addr()?.port();
+        let mut random = [0; 24];
+        getrandom::fill(&mut random).map_err(io::Error::other)?;
+        let key = hex::encode(random);
+        // Anyone can read a process's arguments, but not its variables.
+        command.env("LLAMA_API_KEY", &key);
         let child = Supervised::spawn(command.args(["--host", "127.0.0.1", "--port", &port.to_string()]))?;
-        Ok(Self { child, deadline, ending: None, client, port, alive: Arc::default() })
+        Ok(Self { child, deadline, ending: None, client, port, key, alive: Arc::default() })
     }
 
-    /// Waits until the model is loaded, then posts `body`, or with a null one gets `path`.
-    pub fn ask(&mut self, path: &str, body: &Value) -> Result<Value, Mishap> {
-        let (client, base, alive) =
-            (self.client.clone(), format!("http://127.0.0.1:{}", self.port), Arc::downgrade(&self.alive));
+    pub fn complete(&mut self, request: &Completion) -> Result<Completed, ServerError> {
+        self.post("completion", request)
+    }
+
+    pub fn tokenize(&mut self, content: &str) -> Result<Vec<u32>, ServerError> {
+        Ok(self.post::<Tokenized>("tokenize", &Tokenize { content, add_special: true })?.tokens)
+    }
+
+    pub fn get<T: DeserializeOwned>(&mut self, path: &str) -> Result<T, ServerError> {
+        parse_reply(path, &self.send(path, None)?)
+    }
+
+    pub fn post<T: DeserializeOwned>(&mut self, path: &str, body: &impl Serialize) -> Result<T, ServerError> {
+        parse_reply(path, &self.send(path, Some(serde_json::to_vec(body).map_err(io::Error::from)?))?)
+    }
+
+    /// Waits until the model is loaded, then posts `body`, or with none gets `path`.
+    pub fn send(&mut self, path: &str, body: Option<Vec<u8>>) -> Result<Vec<u8>, ServerError> {
+        let (client, base, alive) = (self.client.clone(), self.url(), Arc::downgrade(&self.alive));
         let request = match body {
-            Value::Null => client.get(format!("{base}/{path}")),
-            _ => {
-                client.post(format!("{base}/{path}")).header("content-type", "application/json").body(body.to_string())
-            }
+            // Some builds hold their page only compressed.
+            None if path.is_empty() => client.get(&base).header("accept-encoding", "gzip"),
+            None => client.get(format!("{base}/{path}")),
+            Some(body) => client.post(format!("{base}/{path}")).header("content-type", "application/json").body(body),
         };
+        let request = request.bearer_auth(&self.key);
         let (send, replies) = channel();
         process::detach(move || {
             let reply = wait_for_model(&client, &base, &alive).and_then(|()| {
@@ -69,8 +99,23 @@ impl Server {
             reply.into_iter().for_each(|reply| drop(send.send(reply)));
         })?;
         let (status, body) = self.receive(&replies)?;
-        let answer = serde_json::from_slice(&body).ok().filter(|_| status == 200);
-        answer.ok_or_else(|| Mishap::Answered { status, body: text::excerpt(&text::decode(&body)) })
+        match status {
+            200 => Ok(body.into()),
+            _ => Err(ServerError::Answered { status, body: text::excerpt(&text::decode(&body)) }),
+        }
+    }
+
+    pub fn url(&self) -> String {
+        format!("http://127.0.0.1:{}", self.port)
+    }
+
+    pub fn key(&self) -> &str {
+        &self.key
+    }
+
+    /// How long its threads have waited for a CPU so far.
+    pub fn time_waited(&self) -> Duration {
+        self.child.time_waited()
     }
 
     pub fn stop(self) -> Output {
@@ -78,17 +123,23 @@ impl Server {
     }
 
     /// A broken connection means that the server is on its way out, so that is waited for too.
-    fn receive<T>(&mut self, replies: &Receiver<T>) -> Result<T, Mishap> {
+    fn receive<T>(&mut self, replies: &Receiver<T>) -> Result<T, ServerError> {
         loop {
             match (replies.try_recv(), self.ending) {
                 (Ok(reply), _) => return Ok(reply),
-                (Err(_), Some(ending)) => return Err(Mishap::Ended(ending)),
+                (Err(_), Some(ending)) => return Err(ServerError::Ended(ending)),
                 (Err(TryRecvError::Empty | TryRecvError::Disconnected), None) => {
                     self.ending = self.child.poll(self.deadline)
                 }
             }
         }
     }
+}
+
+pub fn parse_reply<T: DeserializeOwned>(path: &str, body: &[u8]) -> Result<T, ServerError> {
+    let malformed =
+        |error: serde_json::Error| ServerError::Malformed { path: path.into(), why: text::excerpt(&error.to_string()) };
+    serde_json::from_slice(body).map_err(malformed)
 }
 
 fn wait_for_model(client: &Client, base: &str, alive: &Weak<()>) -> Option<()> {

@@ -37,12 +37,12 @@ pub struct Case {
     #[serde(default)]
     pub flags: Vec<String>,
     workarounds: Vec<String>,
-    pub questions: Vec<Question>,
+    pub questions: Vec<Prompt>,
 }
 
 #[derive(Clone, Deserialize)]
 #[serde(deny_unknown_fields)]
-pub struct Question {
+pub struct Prompt {
     pub name: String,
     pub prompt: usize,
     #[serde(default)]
@@ -55,7 +55,7 @@ pub struct Question {
 struct Deep {
     family: String,
     caches: Vec<String>,
-    questions: Vec<Question>,
+    questions: Vec<Prompt>,
 }
 
 #[derive(Default, Deserialize)]
@@ -73,6 +73,14 @@ impl Agreement {
     pub fn family_of(&self, architecture: &str) -> &str {
         let matches = |patterns: &[String]| patterns.iter().any(|pattern| name_matches(pattern, architecture));
         self.stands_for.iter().find(|(_, patterns)| matches(patterns)).map_or(&self.cases[0].family, |(name, _)| name)
+    }
+
+    /// The cases to run: all of them, or those that `GFXUP_AGREEMENT_CASES` names if it names any.
+    pub fn chosen_cases(&self) -> Vec<Case> {
+        let named = std::env::var("GFXUP_AGREEMENT_CASES").unwrap_or_default();
+        let is_named = |case: &Case| named.split(',').any(|name| name.trim().eq_ignore_ascii_case(&case.name));
+        let takes_all = !self.cases.iter().any(is_named);
+        self.cases.iter().filter(|case| takes_all || is_named(case)).cloned().collect()
     }
 
     /// The further cases of `verify --deep`.

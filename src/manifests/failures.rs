@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use serde::Deserialize;
 
-use crate::cause::Cause;
+use crate::error::Cause;
 use crate::gfx::Gfx;
 
 super::embed!(FAILURES: Failures = "failures.toml");
@@ -41,7 +41,16 @@ pub struct Rule {
 #[serde(deny_unknown_fields)]
 pub struct Advice {
     pub summary: String,
-    pub remedy: String,
+    /// What the user can do by hand, with `gfxup install`, and to learn more.
+    pub remedy: Option<String>,
+    pub by_installing: Option<String>,
+    pub by_verifying: Option<String>,
+}
+
+impl Advice {
+    pub fn all_steps(&self) -> String {
+        crate::text::join([&self.remedy, &self.by_installing, &self.by_verifying].into_iter().flatten(), "; ")
+    }
 }
 
 #[derive(Deserialize)]

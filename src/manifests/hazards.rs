@@ -2,7 +2,7 @@
 
 use serde::Deserialize;
 
-use crate::cause::Cause;
+use crate::error::Cause;
 use crate::gfx::Gfx;
 
 super::embed!(HAZARDS: Hazards = "hazards.toml");

@@ -36,7 +36,7 @@ mod tests {
     #[test]
     fn every_manifest_parses() {
         assert!(!failures::FAILURES.rules.is_empty());
-        assert!(!flags::FLAGS.secrets.is_empty());
+        assert!(!flags::FLAGS.files.is_empty());
         assert!(!guards::GUARDS.guards.is_empty());
         assert!(!hazards::HAZARDS.hazards.is_empty());
         assert!(!packages::PACKAGES.needs.is_empty());

@@ -1,28 +1,34 @@
 //! `bench`: kept builds take turns on the same work.
 
-use std::time::Duration;
-
-use super::{crowd, workout};
-use crate::build::Record;
-use crate::cause::Cause;
-use crate::checks::model::{Pace, Speed};
-use crate::error::{Error, Result};
-use crate::hint::Hint;
+use crate::checks::Layout;
+use crate::domain::baseline::{Metric, Speeds};
+use crate::domain::build::Record;
+use crate::domain::event::Event;
+use crate::domain::workload::Workload;
+use crate::engine::{self, Room, gpu_users};
+use crate::error::{Cause, Error, Hint, Result};
+use crate::evaluate::gate::{Machine, Stop, files};
+use crate::evaluate::race::race;
+use crate::evaluate::subjects;
 use crate::host::Host;
 use crate::label::Label;
-use crate::measure::{self, Job};
-use crate::progress::Progress;
 use crate::store::Store;
-use crate::workload::Workload;
-
-/// As `llama-bench` does by default.
-const PACE: Pace = Pace { prompt: 512, generated: 128, runs: 3, least: Duration::from_secs(1), is_loose: false };
+use crate::trial::subject::{Effort, Subject};
 
 pub struct Timing {
     pub record: Record,
     pub workload: Label,
-    pub speed: Speed,
+    pub speeds: Speeds,
     pub spread: f64,
+}
+
+impl Timing {
+    /// How fast it takes its input in, be that a prompt or texts to embed or rerank.
+    pub fn reading_speed(&self) -> Option<f64> {
+        [Metric::Prompt, Metric::Embedding, Metric::Reranking]
+            .iter()
+            .find_map(|metric| self.speeds.get(metric).copied())
+    }
 }
 
 pub fn bench(
@@ -30,34 +36,37 @@ pub fn bench(
     host: &Host,
     builds: &[Record],
     workloads: &[Workload],
-    progress: &dyn Progress,
+    room: &Room,
 ) -> Result<Vec<Timing>> {
+    let progress = room.reporter;
+    room.make_room()?;
     let _in_use: Vec<_> = builds.iter().map(|record| store.hold(&record.build.id)).collect();
-    let contenders = builds.iter().map(|record| workout::kept(store, record, host)).collect::<Result<Vec<_>>>()?;
-    if let Some(other) = crowd::members(store, host).first() {
+    let subject =
+        |record: &Record| Ok(subjects::of_record(Layout::inside(&store.files(&record.build.id))?, record, host));
+    let subjects = builds.iter().map(subject).collect::<Result<Vec<_>>>()?;
+    let subjects: Vec<_> = subjects.iter().map(|subject| subject as &dyn Subject).collect();
+    if let Some(other) = gpu_users::find(host).first() {
         progress.warn(&format!("{other} is running too, and may slow every build"));
     }
     let mut timings = Vec::new();
     for workload in workloads {
-        if let Some(model) = workload.lost_model() {
-            progress.warn(&format!("the model `{}` of `{}` is gone", model.display(), workload.name));
-            continue;
+        let _working = progress.meter(&format!("timing {}", workload.name), crate::progress::Unit::Steps);
+        let words = |why: &crate::domain::evidence::Objection| progress.describe(&why.clone().of(workload));
+        match race(room, &subjects, workload, Effort::BENCH, builds.len().min(2)) {
+            Ok(results) => timings.extend(builds.iter().zip(results).map(|(record, (speeds, spread))| Timing {
+                record: record.clone(),
+                workload: workload.name.clone(),
+                speeds,
+                spread,
+            })),
+            Err(Stop::Undecided(why)) if files::is_about_files(&why) => {
+                progress.tell(&Event::Untried(why.of(workload)))
+            }
+            Err(Stop::Undecided(why)) => return Err(gpu_users::name(engine::undecided(&why, words(&why)), host)),
+            Err(Stop::Held(why)) => return Err(Error::failed(why.cause.clone(), words(&why))),
+            Err(Stop::Error(error)) => return Err(error),
         }
-        let speeds = measure::race(
-            &contenders.iter().collect::<Vec<_>>(),
-            &Job { pace: PACE.into(), ..workout::job(workload) },
-            builds.len().min(2),
-            progress,
-        )
-        .map_err(|error| crowd::name(error, store, host))?;
-        timings.extend(builds.iter().zip(speeds).map(|(record, (speed, spread))| Timing {
-            record: record.clone(),
-            workload: workload.name.clone(),
-            speed,
-            spread,
-        }));
     }
-    Some(timings)
-        .filter(|timings| !timings.is_empty())
-        .ok_or_else(|| Error::failed(Cause::MISSING_MODEL, "no workload has its model").hint(Hint::ChangeWorkload))
+    let none = || Error::failed(Cause::MISSING_MODEL, "no workload has its model").hint(Hint::ChangeWorkload);
+    Some(timings).filter(|timings| !timings.is_empty()).ok_or_else(none)
 }

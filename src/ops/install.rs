@@ -1,10 +1,9 @@
 //! `install`: the best build that passes here.
 
-use super::climb::{climb, take};
-use super::run::{Context, Run, Story};
-use super::{advice, situation};
-use crate::choices::Choices;
-use crate::error::Result;
+use crate::domain::choices::Choices;
+use crate::engine::report::{self, RunReport};
+use crate::engine::{Context, Engine, Live, Site, fastest, situation};
+use crate::error::{Hint, Result};
 use crate::evaluate;
 use crate::host::{Host, Presence};
 use crate::select::Aim;
@@ -16,41 +15,40 @@ pub enum Best {
     Fastest,
 }
 
-pub fn install(context: &Context, host: Host, choices: Choices, best: Best) -> Story {
+pub fn install(context: &Context, host: Host, choices: Choices, best: Best) -> RunReport {
     // A fault of the host's is reported without making a store.
-    match situation::backends(&host, &choices).and_then(|_| Run::begin(context, host, choices)) {
-        Ok(mut run) => {
-            let result = recipe(&mut run, best);
-            advice::finish(run, result)
+    match situation::backends(&host, &choices).and_then(|_| Live::begin(context, host, choices)) {
+        Ok(live) => {
+            let mut engine = Engine::new(live);
+            let result = recipe(&mut engine, best);
+            report::finish(engine, result, Hint::AcceptOnInstall)
         }
-        Err(error) => Story::of_error(error, context.store),
+        Err(error) => RunReport::of_error(error, context.store),
     }
 }
 
-fn recipe(run: &mut Run, best: Best) -> Result<()> {
-    let store = run.context.store;
-    require_gpu_unless_another_is_named(run)?;
-    let best = if best == Best::Fastest { super::fastest::choose(run) } else { climb(run, Aim::Install) }?
-        .ok_or_else(|| advice::nothing_passed(run))?;
-    let has_offered = run
-        .history
-        .trials
-        .iter()
-        .map(|(candidate, _)| candidate)
-        .chain([&best.candidate])
-        .any(|candidate| candidate.reason.is_some());
-    if run.choices.mirror.is_some() && !has_offered && !run.choices.is_fixed() && run.choices.own_source().is_none() {
-        run.context.progress.warn("the mirror had nothing to offer, so it is not remembered");
-        run.choices.mirror = store.choices()?.and_then(|before| before.mirror);
+fn recipe(engine: &mut Engine<Live>, best: Best) -> Result<()> {
+    let Context { store, progress, .. } = *engine.effects.site.context;
+    require_gpu_unless_another_is_named(&engine.effects.site)?;
+    let best = if best == Best::Fastest { fastest::choose(engine) } else { engine.climb(Aim::Install) }?;
+    let best = best.ok_or_else(|| report::nothing_passed(engine))?;
+    let tried = engine.history.trials.iter().map(|(candidate, _)| candidate);
+    let has_offered = tried.chain([&best.passed.candidate]).any(|candidate| candidate.offer.is_some());
+    let choices = &mut engine.effects.site.choices;
+    if choices.mirror.is_some() && !has_offered && !choices.is_fixed() && choices.own_source().is_none() {
+        progress.warn("the mirror had nothing to offer, so it is not remembered");
+        choices.mirror = store.choices()?.and_then(|before| before.mirror);
     }
-    take(run, best)?;
-    store.change_state(&run.lock, |state| state.stepped_back = None)
+    let taken = engine.take(best)?;
+    let Live { site, room, .. } = &engine.effects;
+    room.close(&site.lock)?;
+    report::undone(room).filter(|_| !store.is_active(&taken.build.id)).map_or(Ok(()), Err)?;
+    store.change_state(&site.lock, |state| state.stepped_back = None)
 }
 
 /// A GPU that is away for a night must not cost the user their build.
-fn require_gpu_unless_another_is_named(run: &Run) -> Result<()> {
-    let (choices, host) = (&run.choices, &run.host);
-    let Some(active) = run.context.store.active_if_any()? else { return Ok(()) };
+fn require_gpu_unless_another_is_named(Site { context, host, choices, .. }: &Site) -> Result<()> {
+    let Some(active) = context.store.active_if_any()? else { return Ok(()) };
     let names_another = choices.backend.is_some_and(|backend| backend != active.plan.backend)
         || !choices.gpus.is_empty()
         || !choices.gfx.is_empty();

@@ -2,22 +2,20 @@
 
 use serde::Serialize;
 
-use super::run::Context;
-use super::{rocm, situation};
-use crate::build::Origin;
-use crate::candidate::Candidate;
-use crate::cause::Cause;
-use crate::choices::Choices;
-use crate::error::{Blame, Error, Result};
+use crate::domain::build::Origin;
+use crate::domain::candidate::{Candidate, Offer};
+use crate::domain::choices::Choices;
+use crate::engine::{Context, runtimes, situation};
+use crate::error::{Blame, Cause, Error, Result};
 use crate::evaluate;
-use crate::gfx::Backend;
+use crate::gfx::{Backend, Gfx};
 use crate::host::Host;
 use crate::manifests::publishers;
 use crate::process::Scratch;
-use crate::publisher::{Catalog, Tag, wheel};
+use crate::publisher::{Asset, Catalog, Tag, wheel};
 use crate::select::{self, Aim, History, Outcome, Situation, Step};
 
-#[derive(Serialize)]
+#[derive(Clone)]
 pub struct Prospect {
     pub publisher: String,
     pub tag: Tag,
@@ -27,14 +25,16 @@ pub struct Prospect {
     pub origin: Origin,
     pub size: Option<u64>,
     pub sha256: Option<crate::digest::Sha256>,
-    pub reason: String,
+    /// `None` for a kept build.
+    pub offer: Option<Offer>,
+    pub targets: Vec<Gfx>,
     /// Why it did not pass when it was last tried here.
     pub rejected: Option<Cause>,
     /// What would be fetched for it, should no ROCm that is here work.
     pub managed_rocm: Option<Fallback>,
 }
 
-#[derive(Serialize)]
+#[derive(Clone, Serialize)]
 pub struct Fallback {
     pub version: semver::Version,
     pub size: Option<u64>,
@@ -49,21 +49,21 @@ pub fn dry_run(context: &Context, host: &Host, choices: &Choices) -> Result<(Vec
     }
     let installed = context.store.runtimes()?;
     let fallback = |candidate: &Candidate| {
-        let targets = choices.goal(host, Backend::Rocm).targets;
-        let wheels = rocm::to_fetch(&situation.wheels, &installed, candidate, &targets).into_iter().next();
+        let targets = choices.scope(host, Backend::Rocm).targets;
+        let wheels = runtimes::to_fetch(&situation.wheels, &installed, candidate, &targets).into_iter().next();
         let wheels = wheels.filter(|_| candidate.backend == Backend::Rocm && candidate.origin() == Origin::Prebuilt)?;
         Some(Fallback { version: wheels[0].version.clone(), size: wheel::size(&wheels) })
     };
-    let offered = history.trials.iter().filter(|(candidate, _)| candidate.reason.is_some());
+    let offered = history.trials.iter().filter(|(candidate, _)| candidate.offer.is_some());
     let prospects = offered.filter_map(|(candidate, outcome)| {
         let recalled = if let Outcome::Recalled(cause) = outcome { Some(cause.clone()) } else { None };
         Some(Prospect {
             rejected: recalled,
             managed_rocm: fallback(candidate),
-            ..prospect(candidate, context.catalog)?
+            ..prospect(&situation, candidate, context.catalog)?
         })
     });
-    let mut errors: Vec<_> = history.gaps.iter().map(|gap| gap.error.clone()).collect();
+    let mut errors: Vec<_> = history.listing_errors.iter().map(|failure| failure.error.clone()).collect();
     errors.dedup_by(|a, b| a.message == b.message);
     Ok((prospects.collect(), errors))
 }
@@ -76,7 +76,7 @@ pub fn check(context: &Context, host: &Host, choices: &Choices) -> Result<Option
     let mut history = History::default();
     while let Some(candidate) = next_to_try(&situation, context.catalog, &mut history) {
         if candidate.identity.is_some()
-            && let Some(prospect) = prospect(&candidate, context.catalog)
+            && let Some(prospect) = prospect(&situation, &candidate, context.catalog)
         {
             return Ok(Some(prospect));
         }
@@ -84,10 +84,20 @@ pub fn check(context: &Context, host: &Host, choices: &Choices) -> Result<Option
         history.record(candidate, identified.map_or(Outcome::Untried, |known| Outcome::Identified(known.into())));
     }
     let outage = history
-        .gaps
+        .listing_errors
         .into_iter()
-        .find(|gap| gap.error.blame == Blame::Network && gap.publisher == active.build.publisher);
-    outage.map_or(Ok(None), |gap| Err(gap.error))
+        .find(|failure| failure.error.blame == Blame::Network && failure.publisher == active.build.publisher);
+    outage.map_or(Ok(None), |failure| Err(failure.error))
+}
+
+/// The archive that `update` would fetch first.
+pub fn first_download(context: &Context, host: &Host, choices: &Choices) -> Result<Option<Asset>> {
+    let (situation, _conda_cache) = begin(context, host, choices, Aim::Upgrade)?;
+    let first = next_to_try(&situation, context.catalog, &mut History::default());
+    let prebuilt = first.filter(|first| first.record().is_none() && first.origin() == Origin::Prebuilt);
+    Ok(prebuilt
+        .and_then(|first| first.asset().cloned())
+        .filter(|asset| asset.publisher != crate::publisher::conda::name()))
 }
 
 /// A newer release that only a tag or a named publisher keeps `update` from. Not knowing is no error.
@@ -118,14 +128,14 @@ fn next_to_try(situation: &Situation, catalog: &Catalog, history: &mut History) 
     loop {
         match select::next(situation, catalog, history) {
             Step::Try(candidate) => return Some(candidate),
-            Step::Recall(candidate, rejection) => history.record(candidate, Outcome::Recalled(rejection.cause)),
-            Step::Report(gap) => history.gaps.push(gap),
+            Step::Recall(candidate, rejection, _) => history.record(candidate, Outcome::Recalled(rejection.cause)),
+            Step::Report(failure) => history.listing_errors.push(failure),
             _ => return None,
         }
     }
 }
 
-fn prospect(candidate: &Candidate, catalog: &Catalog) -> Option<Prospect> {
+fn prospect(situation: &Situation, candidate: &Candidate, catalog: &Catalog) -> Option<Prospect> {
     let asset = candidate.asset();
     Some(Prospect {
         publisher: candidate.publisher.clone(),
@@ -136,7 +146,8 @@ fn prospect(candidate: &Candidate, catalog: &Catalog) -> Option<Prospect> {
         origin: candidate.origin(),
         size: asset.and_then(|asset| asset.size.or_else(|| catalog.client.size(&catalog.locate(asset).ok()?))),
         sha256: asset.and_then(|asset| asset.sha256),
-        reason: candidate.reason.clone().unwrap_or("kept from when it was active".into()),
+        offer: candidate.offer,
+        targets: situation.choices.scope(&situation.host, candidate.backend).targets,
         rejected: None,
         managed_rocm: None,
     })

@@ -1,6 +1,6 @@
 //! `prune`.
 
-use super::situation::{self, Retry};
+use crate::engine::situation::{self, Retry};
 use crate::error::Result;
 use crate::progress::Progress;
 use crate::select::{self, Aim, Keep};
@@ -11,7 +11,7 @@ pub fn prune(store: &Store, keep: Keep, progress: &dyn Progress) -> Result<Prune
         return Ok(Pruned::default());
     }
     let lock = store.lock(progress)?;
-    store.clear_caches(&lock);
+    lock.workspace.clear();
     let choices = store.choices()?.unwrap_or_default();
     let situation = situation::read(store, &store.host()?, &choices, Aim::Upgrade, Retry::Never, Vec::new())?;
     store.prune(&lock, [select::to_remove(store.ids(), keep, &situation), store.orphans()].concat())

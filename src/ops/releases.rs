@@ -2,10 +2,10 @@
 
 use serde::Serialize;
 
-use super::{Context, situation};
-use crate::build::Record;
-use crate::candidate::Candidate;
-use crate::choices::Choices;
+use crate::domain::build::Record;
+use crate::domain::candidate::Candidate;
+use crate::domain::choices::Choices;
+use crate::engine::{Context, situation};
 use crate::error::{Error, Result};
 use crate::gfx::Backend;
 use crate::host::Host;
@@ -21,14 +21,14 @@ pub struct Release {
     pub date: Option<String>,
     pub backend: Backend,
     pub size: Option<u64>,
-    pub state: Option<Standing>,
+    pub state: Option<ReleaseState>,
     #[serde(skip)]
     number: Option<u64>,
 }
 
 #[derive(Clone, Copy, Serialize)]
 #[serde(rename_all = "lowercase")]
-pub enum Standing {
+pub enum ReleaseState {
     Active,
     Kept,
     Rejected,
@@ -53,7 +53,7 @@ pub fn list(context: &Context, host: &Host, choices: &Choices, limit: usize) -> 
                 backend: candidate.backend,
                 size: candidate.asset().and_then(|asset| asset.size),
                 number: candidate.asset().and_then(Asset::upstream_number),
-                state: standing(&situation, candidate),
+                state: state(&situation, candidate),
             }));
             if rows.len() - before >= limit || (barren >= MOST_BARREN && !catalog.is_partial()) {
                 break;
@@ -71,13 +71,13 @@ pub fn list(context: &Context, host: &Host, choices: &Choices, limit: usize) -> 
 /// After this many releases with nothing for this host, older ones are not worth a request.
 const MOST_BARREN: usize = 60;
 
-fn standing(situation: &select::Situation, candidate: &Candidate) -> Option<Standing> {
+fn state(situation: &select::Situation, candidate: &Candidate) -> Option<ReleaseState> {
     let is_it =
         |record: &Record| Some(record.build.identity) == candidate.identity && record.plan.backend == candidate.backend;
     match () {
-        () if situation.active.as_ref().is_some_and(is_it) => Some(Standing::Active),
-        () if situation.on_disk().any(is_it) => Some(Standing::Kept),
-        () => situation.was_passed_over(candidate).then_some(Standing::Rejected),
+        () if situation.active.as_ref().is_some_and(is_it) => Some(ReleaseState::Active),
+        () if situation.on_disk().any(is_it) => Some(ReleaseState::Kept),
+        () => situation.was_passed_over(candidate).then_some(ReleaseState::Rejected),
     }
 }
 

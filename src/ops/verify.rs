@@ -1,23 +1,25 @@
 //! The checks on any build, changing nothing.
 
-use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 
-use crate::build::Record;
-use crate::cause::Cause;
-use crate::checks::{self, Check, Depth, Goal, Layout, Name, Proof, Report, Status, Until, packed};
+use crate::checks::{Check, Depth, Goal, Layout, Name, Status, Until, packed};
 use crate::diagnose::Dialect;
 use crate::digest::Sha256;
+use crate::domain::build::Record;
+use crate::domain::choices::Scope;
+use crate::domain::proof::Proof;
+use crate::domain::workload::Workload;
+use crate::engine::runtimes;
 use crate::environment::{self, Environment, Inherited};
-use crate::error::{Error, Result};
-use crate::evaluate::{self, Role, Verdict, is_archive};
+use crate::error::{Cause, Error, Hint, Result};
+use crate::evaluate::{self, Report, Role, Verdict, is_archive};
 use crate::gfx::{Backend, Gfx};
-use crate::hint::Hint;
-use crate::host::{GpuChoice, Host};
+use crate::host::{GpuChoice, Host, packages};
+use crate::manifests::failures::{self, Advice};
 use crate::process::Scratch;
 use crate::progress::Progress;
 use crate::store::Store;
-use crate::{archive, packages, text};
+use crate::{archive, text};
 
 #[derive(Default)]
 pub struct Request {
@@ -30,7 +32,7 @@ pub struct Request {
     pub ordering: Option<environment::Ordering>,
     pub sha256: Option<Sha256>,
     pub glibc: Option<String>,
-    pub model: Option<(String, Vec<OsString>)>,
+    pub model: Option<Workload>,
     pub rpc: Vec<String>,
 }
 
@@ -84,7 +86,7 @@ impl Request {
 pub fn active(store: &Store, host: &Host, request: &Request, progress: &dyn Progress) -> Result<Verification> {
     let id = store
         .active_id()
-        .ok_or_else(|| store.not_installed().hint(Hint::NameBuild).hints(super::neighbours::hints(host)))?;
+        .ok_or_else(|| store.not_installed().hint(Hint::NameBuild).hints(crate::engine::other_installs::hints(host)))?;
     let _in_use = store.hold(&id);
     let mut verification = Verification { hints: vec![Hint::Repair], ..Verification::default() };
     progress.step(&format!("checking the active build {id}"));
@@ -103,7 +105,7 @@ pub fn active(store: &Store, host: &Host, request: &Request, progress: &dyn Prog
         );
     }
     for runtime in store.runtimes()?.iter().filter(|runtime| runtime.serves(&record)) {
-        let own = super::rocm::rehash(runtime)?;
+        let own = runtimes::rehash(runtime)?;
         checks[0] = if own.blocks() {
             own
         } else {
@@ -124,7 +126,7 @@ pub fn active(store: &Store, host: &Host, request: &Request, progress: &dyn Prog
         if !request.gfx.is_empty() || !request.gpus.is_empty() {
             (choices.gfx, choices.gpus) = (request.gfx.clone(), request.gpus.clone());
         }
-        let goal = Goal { preferred: Some(record.plan.clone()), ..choices.goal(host, record.plan.backend) };
+        let goal = Goal { preferred: Some(record.plan.clone()), ..Goal::chosen(&choices, host, record.plan.backend) };
         let is_as_installed = request.gfx.is_empty() && request.gpus.is_empty() && !request.is_static;
         verification.undecided = evaluate::absence(&record, host).filter(|_| is_as_installed);
         if verification.undecided.is_none() {
@@ -148,7 +150,7 @@ pub fn active(store: &Store, host: &Host, request: &Request, progress: &dyn Prog
     {
         verification.hints.clear();
     }
-    verification.hints.splice(..0, advice(&verification, host));
+    verification.hints.splice(..0, advice(&verification, request, host));
     let measured =
         verification.report.checks.iter().filter(|check| is_as_launched(check)).find_map(|check| check.flaws.clone());
     let record = Record { flaws: measured.or(record.flaws.clone()), ..record };
@@ -177,7 +179,7 @@ pub fn foreign(path: &Path, host: &Host, request: &Request, progress: &dyn Progr
     verification.judge(&layout, &goal, Role::Candidate(None), progress)?;
     verification.report.checks.insert(0, checksum);
     let unaided =
-        verification.report.proven.as_ref().and_then(|proven| checks::check_unaided(&layout, &goal, proven.plan()));
+        verification.report.proven.as_ref().and_then(|proven| evaluate::check_unaided(&layout, &goal, proven.plan()));
     verification.report.checks.extend(unaided);
     // A floor is about other machines, where this one's ROCm is no way round it.
     let is_above_floor = |check: &Check| request.glibc.is_some() && check.cause == Some(Cause::GLIBC_TOO_OLD);
@@ -185,11 +187,7 @@ pub fn foreign(path: &Path, host: &Host, request: &Request, progress: &dyn Progr
         verification.report.proven = None;
     }
     verification.is_ok = verification.report.proven.is_some();
-    verification.hints = advice(&verification, host);
-    // Whoever gates a bundle is not installing it.
-    verification
-        .hints
-        .retain(|step| !request.is_static || !matches!(step, Hint::Worded(words) if words.contains("gfxup install")));
+    verification.hints = advice(&verification, request, host);
     let lacks_code = |check: &Check| check.name == Name::Kernels && check.status >= Status::Warning;
     if packed::is_flat(&layout) && !verification.is_ok && verification.report.checks.iter().any(lacks_code) {
         verification.hints = vec![Hint::NestBundle(layout.bin().into())];
@@ -252,12 +250,12 @@ fn goal_for<'a>(layout: &Layout, host: &'a Host, request: &Request) -> Goal<'a> 
         () if has(Backend::Vulkan) && (has_any_gpu || request.is_static || !request.gfx.is_empty()) => Backend::Vulkan,
         () => Backend::Cpu,
     });
-    let goal = Goal::new(host, backend, &request.gpus, &request.gfx);
+    let goal = Goal::new(host, backend, Scope::new(host, backend, &request.gpus, &request.gfx));
     if backend == Backend::Rocm && topology.gpus.is_empty() { Goal { proof: Proof::Start, ..goal } } else { goal }
 }
 
 /// The packages that would mend a failed build, or else the catalogue's step for its cause.
-fn advice(verification: &Verification, host: &Host) -> Vec<Hint> {
+fn advice(verification: &Verification, request: &Request, host: &Host) -> Vec<Hint> {
     if verification.is_ok || verification.undecided.is_some() {
         return Vec::new();
     }
@@ -267,15 +265,11 @@ fn advice(verification: &Verification, host: &Host) -> Vec<Hint> {
     let access = crate::diagnose::doctor::access(host).into_iter().map(|finding| finding.fix);
     let access = access.filter(|_| report.obstacles().any(|check| check.name == Name::Devices));
 
-    let known = crate::manifests::failures::advice(&report.cause())
-        .map(|advice| remedy_steps(&advice.remedy))
-        .filter(|remedy| !remedy.is_empty())
-        .map(Hint::Worded);
+    // Whoever gates a bundle is not installing it.
+    let steps = |advice: &Advice| {
+        text::join(advice.remedy.iter().chain(advice.by_installing.iter().filter(|_| !request.is_static)), "; ")
+    };
+    let known = failures::advice(&report.cause()).map(steps).filter(|steps| !steps.is_empty());
+    let known = known.map(|steps| Hint::Worded(Dialect::default().spell(&steps)));
     packages.unwrap_or_else(|| access.chain(known).collect())
-}
-
-/// Less the steps that lead back here.
-fn remedy_steps(remedy: &str) -> String {
-    let steps = remedy.split("; ").filter(|step| !step.contains("gfxup verify") && !step.contains("--version"));
-    Dialect::default().spell(&text::join(steps, "; "))
 }

@@ -4,9 +4,7 @@ use std::fmt;
 
 use rustix::process::{Resource, getrlimit};
 
-use crate::cause::Cause;
-use crate::error::{Error, Result};
-use crate::hint::Hint;
+use crate::error::{Cause, Error, Hint, Result};
 use crate::text;
 
 /// Each limit with its `ulimit` flag, the value under which it is tight, and the one under which gfxup itself cannot

@@ -1,13 +1,17 @@
 //! Child processes that end when they should: by a deadline, by a signal to gfxup, or with gfxup's death.
 
+pub mod account;
 mod clock;
 mod ending;
 mod group;
 mod interrupt;
 mod limits;
 mod occupants;
+mod overlay;
+pub mod pipe;
 mod pulse;
 mod relay;
+pub mod running;
 mod scratch;
 mod supervised;
 mod undo;
@@ -16,10 +20,12 @@ use std::ffi::OsStr;
 use std::process::Command;
 use std::time::Duration;
 
+pub use account::Account;
 pub use ending::{Ending, Signal};
 pub use interrupt::{clean_up_on_signals, end_by};
 pub use limits::{Limit, adapt_to_parent, require_room};
 pub use occupants::{Occupant, computing, mapping};
+pub use overlay::Overlay;
 pub use relay::relay;
 pub use scratch::{PREFIX as SCRATCH_PREFIX, Scratch, is_noexec};
 pub use supervised::{Deadline, Output, Supervised};
@@ -34,6 +40,11 @@ pub fn detach(work: impl FnOnce() + Send + 'static) -> std::io::Result<()> {
 pub fn output_of(command: &mut Command) -> Option<String> {
     let output = Supervised::spawn(command).ok()?.wait(Deadline::total(Duration::from_secs(30)));
     output.ending.is_success().then_some(output.stdout)
+}
+
+/// This process's variables, but for those that are not text.
+pub fn own_variables() -> std::collections::BTreeMap<String, String> {
+    std::env::vars_os().filter_map(|(name, value)| name.into_string().ok().zip(value.into_string().ok())).collect()
 }
 
 /// A command for a program that is not to see this user's credentials.

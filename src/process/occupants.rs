@@ -6,6 +6,7 @@ use std::path::Path;
 use crate::folder::names;
 use crate::text;
 
+#[derive(Clone)]
 pub struct Occupant {
     pub pid: u32,
     name: String,

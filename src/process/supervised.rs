@@ -135,6 +135,15 @@ impl Supervised {
         }
     }
 
+    /// How long its threads have been ready to run with no CPU free. It is zero where the kernel does not count that.
+    pub fn time_waited(&self) -> Duration {
+        let threads = std::path::PathBuf::from(format!("/proc/{}/task", self.child.id()));
+        let waited = |thread: &String| {
+            std::fs::read_to_string(threads.join(thread).join("schedstat")).ok()?.split(' ').nth(1)?.parse::<u64>().ok()
+        };
+        Duration::from_nanos(crate::folder::names(&threads).iter().filter_map(waited).sum())
+    }
+
     /// What has been printed since the last call, standard output first.
     pub fn take_output(&self) -> [Vec<u8>; 2] {
         self.streams

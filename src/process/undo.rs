@@ -23,6 +23,11 @@ impl Undo {
         leftovers().undoers.insert(pid, child);
         Ok(Self(pid))
     }
+
+    /// The command is no longer needed.
+    pub fn cancel(self) {
+        let _ = leftovers().undoers.get_mut(&self.0).map(std::process::Child::kill);
+    }
 }
 
 impl Drop for Undo {

@@ -7,11 +7,9 @@ use std::time::Duration;
 use serde::Deserialize;
 
 use super::{ARCH, Asset, Kind, Tag};
-use crate::cause::Cause;
 use crate::digest::Sha256;
-use crate::error::{Error, Result};
+use crate::error::{Cause, Error, Hint, Result};
 use crate::gfx::Backend;
-use crate::hint::Hint;
 use crate::manifests::publishers::PUBLISHERS;
 use crate::process::{Deadline, Supervised};
 use crate::text;

@@ -6,8 +6,7 @@ use std::collections::HashMap;
 
 use super::memo::Memo;
 use super::{Asset, Listing, Tag, api, listing};
-use crate::cause::Cause;
-use crate::error::{Error, Result};
+use crate::error::{Cause, Error, Result};
 use crate::fetch::{Client, Failure, Location, Url, join, service_address};
 use crate::manifests::publishers::{Index, Publisher};
 

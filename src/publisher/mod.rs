@@ -3,6 +3,7 @@
 mod api;
 mod asset;
 pub mod conda;
+pub mod edited;
 mod github;
 mod history;
 mod index;
@@ -20,11 +21,9 @@ use std::cell::OnceCell;
 use std::path::PathBuf;
 use std::rc::Rc;
 
-use crate::cause::Cause;
-use crate::error::{Error, Result};
+use crate::error::{Cause, Error, Hint, Result};
 use crate::fetch::{Client, Failure, Location, Network, service_address};
 use crate::gfx::Backend;
-use crate::hint::Hint;
 use crate::manifests::publishers::{PUBLISHERS, Publisher};
 use crate::manifests::wheels::WHEELS;
 use conda::Conda;
@@ -238,7 +237,6 @@ fn builtin_or_fork(name: &str) -> Option<Cow<'static, Publisher>> {
     crate::manifests::publishers::by_name(name).map(Cow::Borrowed).or_else(|| Publisher::fork(name).map(Cow::Owned))
 }
 
-/// gfxup 0.1 cannot read such a name.
 pub fn is_fork(name: &str) -> bool {
     name.starts_with(crate::manifests::publishers::FORK)
 }

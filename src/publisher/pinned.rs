@@ -3,9 +3,9 @@
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
+use super::edited::Edited;
 use super::{Asset, Row, Wheel, WheelRow};
 use crate::digest::Sha256;
-use crate::edited::Edited;
 use crate::error::{Error, Result};
 
 pub const INDEX: &str = "index.toml";
@@ -35,10 +35,9 @@ pub fn parse(bytes: &[u8], place: &str) -> Result<Pinned> {
     })
 }
 
-/// In the oldest version that can hold it.
 pub fn render(heading: &str, Pinned { assets, wheels }: Pinned) -> String {
     let document = Document {
-        version: if wheels.is_empty() && !assets.iter().any(|asset| super::is_fork(&asset.publisher)) { 1 } else { 2 },
+        version: NEWEST,
         assets: assets.into_iter().map(Into::into).collect(),
         wheels: wheels.into_iter().map(Into::into).collect(),
     };

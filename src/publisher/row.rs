@@ -52,12 +52,6 @@ pub struct WheelRow {
     size: Option<u64>,
 }
 
-impl Row {
-    pub fn is_of_fork(&self) -> bool {
-        super::is_fork(&self.publisher)
-    }
-}
-
 impl From<Wheel> for WheelRow {
     fn from(Wheel { version, part, sha256, size }: Wheel) -> Self {
         Self { rocm: version, part, sha256, size }

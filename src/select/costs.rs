@@ -1,45 +1,48 @@
 //! What it would cost the user to move to a build that works.
 
-use super::{Aim, Merits, Situation, Workout};
-use crate::candidate::{Candidate, Rejection};
-use crate::cause::Cause;
-use crate::checks::flaw;
-use crate::text;
+use super::{Aim, Merits, Situation, WorkloadResult};
+use crate::domain::candidate::Candidate;
+use crate::domain::evidence::{Evidence, Objection};
+use crate::domain::flaw::{self, Flaw};
+use crate::error::Cause;
 
 /// A build that works but leaves something to be desired.
 pub struct Compromise<'a> {
     pub candidate: Candidate,
     pub merits: &'a Merits,
-    pub objection: Rejection,
+    pub objection: Objection,
 }
 
 impl Compromise<'_> {
     /// Lower is better.
     pub fn weight(&self) -> (bool, bool, [usize; 3]) {
-        (!self.runs_workloads(), self.merits.workout != Workout::Passed, flaw::weight(&self.merits.flaws))
+        (!self.runs_workloads(), self.merits.workloads != WorkloadResult::Passed, flaw::weight(&self.merits.flaws))
     }
 
-    /// Even if slowly.
+    /// Whether it runs them at all, even if slowly.
     pub fn runs_workloads(&self) -> bool {
-        !matches!(&self.merits.workout, Workout::Failed(cause, _) if !Cause::HOLDS.contains(cause))
+        !matches!(&self.merits.workloads, WorkloadResult::Conceded(why) if !Cause::HOLDS.contains(&why.cause))
     }
 }
 
 /// `install` objects to any flaw. An update objects to losing what the active build has, and to a flaw that it has not.
-pub fn objection(situation: &Situation, candidate: &Candidate, merits: &Merits) -> Option<Rejection> {
+pub fn objection(situation: &Situation, candidate: &Candidate, merits: &Merits) -> Option<Objection> {
+    let evidence = |flaw: &Flaw| Evidence::Flaw { case: flaw.case.clone(), detail: flaw.detail.clone() };
     if situation.aim == Aim::Install {
         let worst = merits.flaws.iter().min_by_key(|flaw| flaw.cause != Cause::GARBAGE_OUTPUT)?;
-        return Some(candidate.rejection(worst.cause.clone(), flaw::describe(&merits.flaws)));
+        return Some(Objection::new(worst.cause.clone(), merits.flaws.iter().map(evidence)));
     }
-    let active = situation.active.as_ref().filter(|active| !candidate.is(&Candidate::kept(active)))?;
-    let lost = merits.facts.losses(&active.facts);
-    let new: Vec<_> =
-        merits.flaws.iter().filter(|flaw| !flaw.is_among(active.flaws.as_deref().unwrap_or_default())).collect();
-    let objections = [
-        (!lost.is_empty())
-            .then(|| (Cause::MISSING_FEATURE, format!("it lacks {}, which the active build has", text::list(&lost)))),
-        (!new.is_empty()).then(|| (Cause::NEW_FLAW, flaw::describe(new))),
+    let active = situation.active.as_ref().filter(|_| !situation.is_active(candidate))?;
+    let names = merits.facts.losses(&active.facts);
+    let cases: Vec<_> = merits.refused_cases.iter().filter(|case| active.sound_cases.contains(case)).cloned().collect();
+    let lost = [
+        (!names.is_empty()).then_some(Evidence::LostFeatures { names }),
+        (!cases.is_empty()).then_some(Evidence::LostMiniatures { cases }),
     ];
-    let (cause, detail) = objections.into_iter().flatten().find(|(cause, _)| !situation.accepted.contains(cause))?;
-    Some(candidate.rejection(cause, detail))
+    let new = merits.flaws.iter().filter(|flaw| !flaw.is_among(active.flaws.as_deref().unwrap_or_default()));
+    let objections = [
+        Objection::new(Cause::MISSING_FEATURE, lost.into_iter().flatten()),
+        Objection::new(Cause::NEW_FLAW, new.map(evidence)),
+    ];
+    objections.into_iter().find(|one| !one.evidence.is_empty() && !situation.accepted.contains(&one.cause))
 }

@@ -1,9 +1,11 @@
 //! What a run has learnt so far.
 
-use super::Gap;
-use crate::candidate::Candidate;
-use crate::cause::Cause;
-use crate::checks::{Facts, Flaw};
+use super::ListingError;
+use crate::domain::candidate::Candidate;
+use crate::domain::evidence::Objection;
+use crate::domain::facts::Facts;
+use crate::domain::flaw::Flaw;
+use crate::error::{Cause, Error};
 
 /// A trial that was undecided is not among these: it ends the run.
 #[derive(Clone, Debug)]
@@ -16,8 +18,8 @@ pub enum Outcome {
     Recalled(Cause),
     /// A kept build whose files are not the ones that were installed.
     Damaged,
-    /// Its download failed.
-    Unreachable,
+    /// Its download failed, or its folder is gone.
+    Unreachable(Option<Error>),
     /// A closer look showed it to be this one, which the store knows.
     Identified(Box<Candidate>),
     /// Only listed, by a run that changes nothing.
@@ -29,22 +31,26 @@ pub enum Outcome {
 pub struct Merits {
     pub facts: Facts,
     pub flaws: Vec<Flaw>,
-    pub workout: Workout,
+    /// The miniatures that it cannot run at all.
+    pub refused_cases: Vec<String>,
+    pub workloads: WorkloadResult,
 }
 
 /// How it did on the user's own work, which is found out only for a build that is otherwise worth taking.
 #[derive(Clone, Debug, Default, PartialEq)]
-pub enum Workout {
-    Due,
+pub enum WorkloadResult {
     #[default]
+    Due,
     Passed,
-    Failed(Cause, String),
+    /// It is taken only if nothing better works.
+    Conceded(Objection),
+    Held(Objection),
 }
 
 #[derive(Default)]
 pub struct History {
     pub trials: Vec<(Candidate, Outcome)>,
-    pub gaps: Vec<Gap>,
+    pub listing_errors: Vec<ListingError>,
 }
 
 impl History {
@@ -53,9 +59,9 @@ impl History {
         self.trials.push((candidate, outcome));
     }
 
-    pub fn note(&mut self, candidate: &Candidate, workout: Workout) {
+    pub fn note(&mut self, candidate: &Candidate, result: WorkloadResult) {
         if let Some((_, Outcome::Passed(merits))) = self.trials.iter_mut().find(|(known, _)| known.is(candidate)) {
-            merits.workout = workout;
+            merits.workloads = result;
         }
     }
 

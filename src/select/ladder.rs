@@ -1,15 +1,16 @@
 //! The ladder. Each call walks it from the top, as far as the history reaches, and names the first thing to do.
 
 use super::costs::{self, Compromise};
-use super::offers::{Gap, Mark, Offered, Wanted};
+use super::offers::{Floor, ListingError, Offered, Wanted};
 use super::rungs::{Rung, rungs};
-use super::{Aim, History, Merits, Outcome, Situation, Workout};
-use crate::build::{Origin, Record};
-use crate::candidate::{Candidate, Lasting, Rejection, Supply};
-use crate::cause::Cause;
-use crate::checks::Flaw;
-use crate::choices::{Choices, Provider, SourceChoice};
-use crate::error::Blame;
+use super::{Aim, History, Merits, Outcome, Situation, WorkloadResult};
+use crate::domain::build::{Origin, Record};
+use crate::domain::candidate::{Candidate, Expiry, Offer, Rank, Rejection, Supply};
+use crate::domain::choices::{Choices, Provider, SourceChoice};
+use crate::domain::event::NotTaken;
+use crate::domain::evidence::Objection;
+use crate::domain::flaw::Flaw;
+use crate::error::{Blame, Cause};
 use crate::gfx::Backend;
 use crate::publisher::Offers;
 
@@ -22,14 +23,14 @@ const HOST_FAULTS: [Cause; 2] = [Cause::DEVICE_PERMISSION, Cause::MISSING_INTERP
 pub enum Step {
     Try(Candidate),
     /// Pass it over as an earlier run did.
-    Recall(Candidate, Rejection),
+    Recall(Candidate, Rejection, NotTaken),
     /// It passed the checks, and is to be tried on the workloads.
     Measure(Candidate),
     /// It passed, but would cost the user something.
-    Hold(Candidate, Rejection),
-    Report(Gap),
+    Hold(Candidate, Objection),
+    Report(ListingError),
     /// It passed, and nothing better is in reach. The others passed too, and are passed over for these reasons.
-    Take(Candidate, Vec<(Candidate, Rejection)>),
+    Take(Candidate, Vec<(Candidate, Objection)>),
     /// There is nothing to take.
     End,
 }
@@ -100,12 +101,12 @@ impl<'a> Walk<'a> {
             self.consider(Candidate::kept(&displaced.record))?;
         }
         let Some(active) = situation.active.as_ref().filter(|_| !situation.choices.is_fixed()) else { return Ok(()) };
-        let own = Mark {
+        let own = Floor {
             backend: active.plan.backend,
             publisher: active.build.publisher.clone(),
             tag: active.build.tag.clone(),
         };
-        let left = situation.stepped_back.iter().map(|left| Mark {
+        let left = situation.stepped_back.iter().map(|left| Floor {
             backend: left.backend,
             publisher: left.publisher.clone(),
             tag: left.tag.clone(),
@@ -120,34 +121,41 @@ impl<'a> Walk<'a> {
             (Origin::Adopted, _, Some(own)) => adopted(&damaged.build.choices, own),
             _ => return Ok(()),
         };
-        if matches!(self.history.outcome(&candidate), Some(Outcome::Unreachable)) {
+        if matches!(self.history.outcome(&candidate), Some(Outcome::Unreachable(_))) {
             self.has_outage |= damaged.build.origin == Origin::Prebuilt;
             return Ok(());
         }
         self.consider(candidate)
     }
 
-    fn climb(&mut self, marks: &[Mark]) -> Flow {
+    fn climb(&mut self, floors: &[Floor]) -> Flow {
         let situation = self.situation;
         let rungs = rungs(&situation.host, &situation.choices).unwrap_or_default();
         for rung in rungs.into_iter().filter(|rung| rung.backend() >= situation.least_backend()) {
             self.settle_above(rung.backend())?;
             self.keep_active_over(rung.backend())?;
             match rung {
-                Rung::Prebuilt(_) => self.prebuilts(rung, marks)?,
-                Rung::Source(_) => self.source(rung, marks)?,
+                Rung::Prebuilt(_) => self.prebuilts(rung, floors)?,
+                Rung::Source(_) => self.source(rung, floors)?,
             }
         }
         self.installed().map_or(Ok(()), |active| self.consider(Candidate::kept(active)))
     }
 
-    fn prebuilts(&mut self, rung: Rung, marks: &[Mark]) -> Flow {
+    fn prebuilts(&mut self, rung: Rung, floors: &[Floor]) -> Flow {
         let mut downloads = 0;
-        for offer in self.offered(rung, marks) {
-            let Some(candidate) = self.unless_gap(offer)? else { continue };
+        let mut offered = self.offered(rung, floors);
+        while let Some(offer) = offered.next() {
+            let Some(candidate) = self.unless_unlisted(offer)? else { continue };
             self.keep_active_over(rung.backend())?;
             self.last_cause = None;
             self.consider(candidate.clone())?;
+            // What earlier nights have dealt with leaves room to go further back.
+            if self.situation.aim != Aim::Install
+                && matches!(self.history.outcome(&candidate), Some(Outcome::Recalled(_)))
+            {
+                offered.allow_one_more();
+            }
             let was_fetched = matches!(
                 self.history.outcome(&candidate),
                 Some(Outcome::Passed(_) | Outcome::Rejected(_) | Outcome::Held)
@@ -164,7 +172,7 @@ impl<'a> Walk<'a> {
         Ok(())
     }
 
-    fn source(&mut self, rung: Rung, marks: &[Mark]) -> Flow {
+    fn source(&mut self, rung: Rung, floors: &[Floor]) -> Flow {
         let choices = &self.situation.choices;
         if let Some(name) = choices.own_source() {
             return self.consider(Candidate::local(Supply::OwnSource(choices.source.clone()), name, rung.backend()));
@@ -172,10 +180,10 @@ impl<'a> Walk<'a> {
         if choices.source == SourceChoice::Fallback && !self.is_compile_worth_it(rung.backend()) {
             return Ok(());
         }
-        for offer in self.offered(rung, marks) {
-            if let Some(mut candidate) = self.unless_gap(offer)? {
+        for offer in self.offered(rung, floors) {
+            if let Some(mut candidate) = self.unless_unlisted(offer)? {
                 if choices.source == SourceChoice::Fallback {
-                    candidate.reason = Some("compiled here if no ROCm prebuilt passes".into());
+                    candidate.offer = Some(Offer { rank: Rank::SourceFallback, substitute: None });
                 }
                 return self.consider(candidate);
             }
@@ -199,20 +207,20 @@ impl<'a> Walk<'a> {
             return Ok(());
         }
         if let Some(copy) = self.kept_copy(&candidate) {
-            return self.consider(Candidate { reason: candidate.reason, ..Candidate::kept(copy) });
+            return self.consider(Candidate { offer: candidate.offer, ..Candidate::kept(copy) });
         }
         match self.history.outcome(&candidate) {
             None => Err(match self.earlier_verdict(&candidate) {
-                Some(rejection) => Step::Recall(candidate, rejection).into(),
+                Some((rejection, how)) => Step::Recall(candidate, rejection, how).into(),
                 None => Step::Try(candidate).into(),
             }),
             Some(Outcome::Identified(known)) => self.consider(Candidate::clone(known)),
             Some(Outcome::Passed(merits)) => self.weigh(candidate, merits),
-            Some(Outcome::Unreachable) => Err(self.give_up().into()),
+            Some(Outcome::Unreachable(_)) => Err(self.give_up().into()),
             Some(Outcome::Rejected(cause) | Outcome::Recalled(cause)) => {
-                self.has_seen_pass |= [Lasting::Hold, Lasting::Outdone]
+                self.has_seen_pass |= [Expiry::Hold, Expiry::Outdone]
                     .iter()
-                    .any(|lasting| self.situation.recall(&candidate, *lasting).is_some());
+                    .any(|expiry| self.situation.recall(&candidate, *expiry).is_some());
                 self.last_cause = Some(cause.clone());
                 Ok(())
             }
@@ -227,15 +235,12 @@ impl<'a> Walk<'a> {
     /// An upgrade makes no compromise. A repair does if it must, as a lesser build beats a broken one.
     fn weigh(&mut self, candidate: Candidate, merits: &'a Merits) -> Flow {
         let (objection, aim) = (costs::objection(self.situation, &candidate, merits), self.situation.aim);
-        let objection = match &merits.workout {
+        let objection = match &merits.workloads {
             _ if objection.is_some() && aim == Aim::Upgrade => objection,
-            Workout::Due => return Err(Step::Measure(candidate).into()),
-            Workout::Passed => objection,
-            Workout::Failed(cause, detail) if aim == Aim::Install && !Cause::HOLDS.contains(cause) => {
-                let rejection = candidate.rejection(cause.clone(), detail.clone());
-                return Err(Step::Hold(candidate, rejection).into());
-            }
-            Workout::Failed(cause, detail) => Some(candidate.rejection(cause.clone(), detail.clone())),
+            WorkloadResult::Due => return Err(Step::Measure(candidate).into()),
+            WorkloadResult::Passed => objection,
+            WorkloadResult::Conceded(why) => Some(why.clone()),
+            WorkloadResult::Held(why) => return Err(Step::Hold(candidate, why.clone()).into()),
         };
         match objection {
             None => return Err(self.take(candidate).into()),
@@ -259,20 +264,25 @@ impl<'a> Walk<'a> {
     }
 
     /// A kept build's recorded failure is a reason to try it again. Only one that hung the GPU waits for a changed host.
-    fn earlier_verdict(&self, candidate: &Candidate) -> Option<Rejection> {
+    fn earlier_verdict(&self, candidate: &Candidate) -> Option<(Rejection, NotTaken)> {
         let situation = self.situation;
         let is_upgrade = situation.aim == Aim::Upgrade;
-        let hold = situation.recall(candidate, Lasting::Hold).filter(|hold| {
-            situation.aim != Aim::Repair
-                && (is_upgrade || !Cause::HOLDS.contains(&hold.cause))
-                && !situation.accepted.contains(&hold.cause)
+        let hold = situation.recall(candidate, Expiry::Hold).filter(|hold| {
+            let still_counts = match situation.aim {
+                Aim::Upgrade => true,
+                Aim::Install => !Cause::HOLDS.contains(&hold.cause),
+                Aim::Repair => [Cause::GARBAGE_OUTPUT, Cause::OUTPUT_CHANGED].contains(&hold.cause),
+            };
+            still_counts && !situation.accepted.contains(&hold.cause)
         });
         let still_wins = |active| {
-            !matches!(self.history.outcome(&Candidate::kept(active)), Some(Outcome::Rejected(_) | Outcome::Damaged))
+            !matches!(
+                self.history.outcome(&Candidate::kept(active)),
+                Some(Outcome::Rejected(_) | Outcome::Damaged | Outcome::Held)
+            )
         };
-        let outdone =
-            situation.recall(candidate, Lasting::Outdone).filter(|_| self.installed().is_some_and(still_wins));
-        hold.or(outdone).cloned().or_else(|| match &candidate.supply {
+        let outdone = situation.recall(candidate, Expiry::Outdone).filter(|_| self.installed().is_some_and(still_wins));
+        let rejected = || match &candidate.supply {
             Supply::Kept(record) => {
                 let is_same_host = situation.kept.iter().any(|kept| kept.record == **record && kept.is_current);
                 let hang =
@@ -280,11 +290,14 @@ impl<'a> Walk<'a> {
                 hang.map(|failure| candidate.rejection(failure.cause, failure.detail))
             }
             Supply::Adopted(_) => None,
-            _ => [Lasting::Host, Lasting::Libraries]
+            _ => [Expiry::Host, Expiry::Libraries]
                 .into_iter()
-                .find_map(|lasting| situation.recall(candidate, lasting))
+                .find_map(|expiry| situation.recall(candidate, expiry))
                 .cloned(),
-        })
+        };
+        let remembered =
+            hold.map(|hold| (hold.clone(), NotTaken::Held)).or(outdone.map(|why| (why.clone(), NotTaken::PassedOver)));
+        remembered.or_else(|| Some((rejected()?, NotTaken::Rejected)))
     }
 
     /// Whether it is the active build under another name, or a commit of the user's own that they stepped back from.
@@ -348,25 +361,25 @@ impl<'a> Walk<'a> {
         Step::Take(candidate, passed_over)
     }
 
-    fn offered(&self, rung: Rung, marks: &[Mark]) -> Offered<'a> {
+    fn offered(&self, rung: Rung, floors: &[Floor]) -> Offered<'a> {
         let Situation { host, choices, .. } = self.situation;
-        let (targets, glibc) = (choices.goal(host, rung.backend()).targets, Some(host.os.glibc.as_deref()));
+        let (targets, glibc) = (choices.scope(host, rung.backend()).targets, Some(host.os.glibc.as_deref()));
         let runtimes = self.situation.runtimes(&targets);
-        Offered::new(self.offers, Wanted { choices, rung, targets, runtimes, glibc }).above(marks)
+        Offered::new(self.offers, Wanted { choices, rung, targets, runtimes, glibc }).above(floors)
     }
 
-    fn unless_gap(&mut self, offer: Result<Candidate, Gap>) -> Flow<Option<Candidate>> {
-        let gap = match offer {
+    fn unless_unlisted(&mut self, offer: Result<Candidate, ListingError>) -> Flow<Option<Candidate>> {
+        let failure = match offer {
             Ok(candidate) => return Ok(Some(candidate)),
-            Err(gap) => gap,
+            Err(failure) => failure,
         };
-        self.has_outage |= gap.error.blame == Blame::Network;
+        self.has_outage |= failure.error.blame == Blame::Network;
         let is_known = self
             .history
-            .gaps
+            .listing_errors
             .iter()
-            .any(|known| known.publisher == gap.publisher && known.error.message == gap.error.message);
-        if is_known { Ok(None) } else { Err(Step::Report(gap).into()) }
+            .any(|known| known.publisher == failure.publisher && known.error.message == failure.error.message);
+        if is_known { Ok(None) } else { Err(Step::Report(failure).into()) }
     }
 }
 

@@ -2,24 +2,26 @@
 //! `install`, `update`, repair, `--dry-run` and `--check` cannot disagree.
 
 mod costs;
+mod fastest;
 mod fit;
 mod history;
 mod ladder;
-mod memory;
 mod offers;
+mod outage;
+mod past;
 mod retention;
 mod rungs;
 pub mod runtime;
 mod situation;
+mod waivers;
 
-#[cfg(test)]
-mod tests;
-
+pub use fastest::{faster_backend, seconds_for_a_job};
 pub use fit::best_fit;
-pub use history::{History, Merits, Outcome, Workout};
+pub use history::{History, Merits, Outcome, WorkloadResult};
 pub use ladder::{Step, next};
-pub use memory::{HostState, Memory};
-pub use offers::{Gap, Offered, Wanted};
+pub use offers::{ListingError, Offered, Wanted};
+pub use past::{HostState, PastVerdicts};
 pub use retention::{Keep, to_remove};
 pub use rungs::{OutOfReach, Rung, backends, is_degraded, is_lesser};
 pub use situation::{Aim, Kept, Situation};
+pub use waivers::waivers;

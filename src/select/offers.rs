@@ -5,10 +5,9 @@ use std::collections::VecDeque;
 use super::fit::{Fit, best_fit};
 use super::rungs::Rung;
 use super::runtime::{Provision, Runtimes};
-use crate::candidate::Candidate;
-use crate::cause::Cause;
-use crate::choices::Choices;
-use crate::error::{Error, Result};
+use crate::domain::candidate::{Candidate, Offer, Rank};
+use crate::domain::choices::Choices;
+use crate::error::{Cause, Error, Result};
 use crate::gfx::{Backend, Gfx};
 use crate::manifests::{publishers, reports};
 use crate::publisher::{Asset, Kind, Offers, Tag, conda, glibc_floor, is_fork};
@@ -17,18 +16,21 @@ use crate::text::numbers;
 /// How many releases that are half published, or lack the build, are stepped over.
 const MOST_GAPS: usize = 3;
 
+/// Each release that is looked at costs a request.
+const MOST_EXTRA: usize = 20;
+
 /// What conda-forge's builds need. No prebuilt runs on less.
 const OLDEST_GLIBC: &str = "2.17";
 
 /// A release that candidates must be newer than.
 #[derive(Clone)]
-pub struct Mark {
+pub struct Floor {
     pub backend: Backend,
     pub publisher: String,
     pub tag: Tag,
 }
 
-impl Mark {
+impl Floor {
     fn upstream_number(&self) -> Option<u64> {
         self.tag.number().filter(|_| publishers::counts_upstream(&self.publisher))
     }
@@ -36,7 +38,7 @@ impl Mark {
 
 /// Why a publisher offers nothing.
 #[derive(Clone, Debug)]
-pub struct Gap {
+pub struct ListingError {
     pub publisher: String,
     pub error: Error,
 }
@@ -73,11 +75,13 @@ impl Wanted<'_> {
 pub struct Offered<'a> {
     offers: &'a dyn Offers,
     wanted: Wanted<'a>,
-    marks: Vec<Mark>,
+    floors: Vec<Floor>,
     publishers: VecDeque<&'a str>,
     /// Within the first publisher: the next release to look at, and how many had a build.
     age: usize,
     found: usize,
+    /// How many more than usual it may offer.
+    extra: usize,
     /// Those that need an override, or that others report to be wrong, which come after every publisher's other builds.
     deferred: VecDeque<Fit>,
 }
@@ -98,26 +102,32 @@ impl<'a> Offered<'a> {
         let locked = choices.locked.as_ref().and_then(|locked| wanted.fit(locked));
         Self {
             publishers: listed.into_iter().filter(is_asked).collect(),
-            deferred: locked.map(|fit| Fit { reason: format!("locked; {}", fit.reason), ..fit }).into_iter().collect(),
+            deferred: locked.map(|fit| Fit { rank: Rank::Locked, ..fit }).into_iter().collect(),
             offers,
             wanted,
-            marks: Vec::new(),
+            floors: Vec::new(),
             age: 0,
             found: 0,
+            extra: 0,
         }
     }
 
-    /// Only what is newer than each of `marks`.
+    /// Only what is newer than each of `floors`.
     #[must_use]
-    pub(super) fn above(mut self, marks: &[Mark]) -> Self {
-        self.marks = marks.iter().filter(|mark| mark.backend == self.wanted.rung.backend()).cloned().collect();
+    pub(super) fn above(mut self, floors: &[Floor]) -> Self {
+        self.floors = floors.iter().filter(|floor| floor.backend == self.wanted.rung.backend()).cloned().collect();
         // A publisher that ranks below the one in use is no step up.
         if let Some(last) =
-            self.publishers.iter().rposition(|name| self.marks.iter().any(|mark| mark.publisher == *name))
+            self.publishers.iter().rposition(|name| self.floors.iter().any(|floor| floor.publisher == *name))
         {
             self.publishers.truncate(last + 1);
         }
         self
+    }
+
+    /// Lets the publisher of the last candidate offer one release more.
+    pub(super) fn allow_one_more(&mut self) {
+        self.extra = (self.extra + 1).min(MOST_EXTRA);
     }
 
     /// The first publisher's next candidate; `None` when it has no more.
@@ -135,14 +145,14 @@ impl<'a> Offered<'a> {
             spec.map_or(1, |spec| spec.releases.map_or(2, usize::from))
         };
         let is_partial = self.offers.is_partial();
-        while self.found < wanted && (is_partial || self.age - self.found < MOST_GAPS) {
+        while self.found < wanted + self.extra && (is_partial || self.age - self.found < MOST_GAPS) {
             let age = self.age;
             self.age += 1;
             let tag = match &self.wanted.choices.tag {
                 Some(pinned) => (age == 0).then(|| pinned.clone()),
                 None => self.offers.tag(name, age)?,
             };
-            let Some(tag) = tag.filter(|tag| self.is_past_marks(name, tag)) else { break };
+            let Some(tag) = tag.filter(|tag| self.is_above_floors(name, tag)) else { break };
             let assets = self.offers.assets(name, &tag)?;
             let Some(mut fit) = self.wanted.fit(&assets) else {
                 // A whole release that has this kind of build, but not for this GPU, speaks for the older ones.
@@ -155,24 +165,24 @@ impl<'a> Offered<'a> {
                 fit = self.earlier_exact_fit(name, age, &fit).unwrap_or(fit);
             }
             self.found += 1;
-            let place = if self.wanted.choices.tag.is_some() {
-                "the named"
+            let rank = if self.wanted.choices.tag.is_some() {
+                Rank::Named
             } else if self.found == 1 && fit.asset.tag == tag {
-                "the newest"
+                Rank::Newest
             } else {
-                "an earlier"
+                Rank::Earlier
             };
-            let candidate = Fit { reason: format!("{place} release of {name}; {}", fit.reason), ..fit };
+            let candidate = Fit { rank, ..fit };
             if self.is_reported(candidate.asset.upstream_number()) {
                 // It also ranks below the build that is in use, unless that is under the same cloud.
-                if self.marks.first().is_none_or(|own| self.is_reported(own.upstream_number())) {
+                if self.floors.first().is_none_or(|own| self.is_reported(own.upstream_number())) {
                     self.deferred.push_back(candidate);
                 }
                 continue;
             }
             match candidate.substitute {
                 None => return Ok(Some(candidate)),
-                Some(_) if self.marks.is_empty() || self.marks.iter().any(|mark| mark.publisher == name) => {
+                Some(_) if self.floors.is_empty() || self.floors.iter().any(|floor| floor.publisher == name) => {
                     self.deferred.push_back(candidate)
                 }
                 Some(_) => {}
@@ -187,7 +197,7 @@ impl<'a> Offered<'a> {
         let to_beat = provision(newest).filter(|own| !own.is_exact() && *own != Provision::Lacking)?;
         let tags = (age + 1..=age + MOST_GAPS).map_while(|age| self.offers.tag(name, age).ok()?);
         let mut fits = tags
-            .take_while(|tag| self.is_past_marks(name, tag))
+            .take_while(|tag| self.is_above_floors(name, tag))
             .filter_map(|tag| self.wanted.fit(&self.offers.assets(name, &tag).ok()?));
         fits.find(|fit| provision(fit).is_some_and(|own| own.is_exact() && own < to_beat))
     }
@@ -203,39 +213,40 @@ impl<'a> Offered<'a> {
             Err(error) if error.cause == Cause::MISSING_TOOLCHAIN && self.wanted.choices.from.is_none() => None,
             asset => asset?,
         };
-        let reason = "the last resort, through the conda client on PATH".into();
-        Ok(asset.filter(|asset| self.is_past_marks(conda::name(), &asset.tag)).map(|asset| Fit {
+        Ok(asset.filter(|asset| self.is_above_floors(conda::name(), &asset.tag)).map(|asset| Fit {
             asset,
             substitute: None,
-            reason,
+            rank: Rank::Conda,
         }))
     }
 
-    fn is_past_marks(&self, publisher: &str, tag: &Tag) -> bool {
-        self.marks.iter().all(|mark| {
-            let is_comparable = mark.publisher == publisher
-                || (publishers::counts_upstream(publisher) && publishers::counts_upstream(&mark.publisher));
-            let is_older = is_comparable && tag.number().is_some() && tag.number() < mark.tag.number();
-            !is_older && (mark.publisher != publisher || mark.tag != *tag)
+    fn is_above_floors(&self, publisher: &str, tag: &Tag) -> bool {
+        self.floors.iter().all(|floor| {
+            let is_comparable = floor.publisher == publisher
+                || (publishers::counts_upstream(publisher) && publishers::counts_upstream(&floor.publisher));
+            let is_older = is_comparable && tag.number().is_some() && tag.number() < floor.tag.number();
+            !is_older && (floor.publisher != publisher || floor.tag != *tag)
         })
     }
 }
 
 impl Iterator for Offered<'_> {
-    type Item = Result<Candidate, Gap>;
+    type Item = Result<Candidate, ListingError>;
 
     fn next(&mut self) -> Option<Self::Item> {
         let backend = self.wanted.rung.backend();
-        let candidate = |fit: Fit| Candidate::published(fit.asset, backend, Some(fit.reason));
+        let candidate = |fit: Fit| {
+            Candidate::published(fit.asset, backend, Some(Offer { rank: fit.rank, substitute: fit.substitute }))
+        };
         while let Some(&publisher) = self.publishers.front() {
             let next = self.next_of(publisher);
             // One release that cannot be trusted does not condemn the one before.
             let has_more = next.as_ref().map_or_else(|error| error.cause == Cause::NO_CHECKSUM, Option::is_some);
             if !has_more {
                 self.publishers.pop_front();
-                (self.age, self.found) = (0, 0);
+                (self.age, self.found, self.extra) = (0, 0, 0);
             }
-            if let Some(offer) = next.map_err(|error| Gap { publisher: publisher.into(), error }).transpose() {
+            if let Some(offer) = next.map_err(|error| ListingError { publisher: publisher.into(), error }).transpose() {
                 return Some(offer.map(candidate));
             }
         }

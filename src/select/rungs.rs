@@ -1,10 +1,10 @@
 //! The kinds of build that this host and these choices allow, best first.
 
-use crate::build::Record;
-use crate::checks::Proof;
-use crate::choices::{Choices, SourceChoice};
+use crate::domain::build::Record;
+use crate::domain::choices::{Choices, SourceChoice};
+use crate::domain::proof::Proof;
 use crate::gfx::{Backend, Gfx};
-use crate::host::{Access, Host, Obstacle};
+use crate::host::{Access, Barrier, Host};
 use crate::manifests::targets;
 use crate::publisher::Kind;
 
@@ -57,12 +57,12 @@ pub fn rungs(host: &Host, choices: &Choices) -> Result<Vec<Rung>, OutOfReach> {
 /// The backends that may be used, best first.
 pub fn backends(host: &Host, choices: &Choices) -> Result<Vec<Backend>, OutOfReach> {
     let topology = &host.topology;
-    let goal = choices.goal(host, Backend::Rocm);
-    let is_for_elsewhere = !choices.gfx.is_empty() && goal.proof < Proof::Inference;
-    let selected: Vec<_> = topology.select(&goal.gpus).into_iter().map(|place| &topology.gpus[place]).collect();
+    let scope = choices.scope(host, Backend::Rocm);
+    let is_for_elsewhere = !choices.gfx.is_empty() && scope.proof < Proof::Inference;
+    let selected: Vec<_> = topology.select(&scope.gpus).into_iter().map(|place| &topology.gpus[place]).collect();
     let is_withheld = selected.is_empty()
         && topology.other_gpus.is_empty()
-        && topology.unreachable.iter().any(|card| card.obstacle == Obstacle::Withheld);
+        && topology.unreachable.iter().any(|card| card.obstacle == Barrier::Withheld);
     let is_denied = selected.iter().any(|gpu| gpu.access == Access::Denied);
     let is_supported = |gfx: Gfx| targets::by_gfx(gfx).is_none_or(|target| !target.vulkan_only);
     let has_rocm = topology.is_rocm_usable() && selected.iter().all(|gpu| gpu.gfx.is_some_and(is_supported));

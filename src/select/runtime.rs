@@ -2,8 +2,8 @@
 
 use semver::Version;
 
-use crate::cause::Cause;
-use crate::checks::{Check, Name, Report};
+use crate::checks::{Check, Name};
+use crate::error::Cause;
 use crate::manifests::rocm::is_rocm_library;
 use crate::manifests::wheels::WHEELS;
 
@@ -23,8 +23,8 @@ const BEYOND_ROCM: [Cause; 12] = [
     Cause::WRONG_MACHINE,
 ];
 
-/// `sonames` are the ROCm libraries that the build asks for.
-pub fn could_mend(report: &Report, sonames: &[String]) -> bool {
+/// For a build that passed under no ordering. `sonames` are the ROCm libraries that the build asks for.
+pub fn could_mend(checks: &[Check], sonames: &[String]) -> bool {
     let stem = |soname: &str| soname.split(".so").next().map(str::to_owned);
     let fits = |needed: &String| WHEELS.sonames.iter().all(|given| given == needed || stem(given) != stem(needed));
     let is_of_rocm = |check: &Check| {
@@ -33,7 +33,7 @@ pub fn could_mend(report: &Report, sonames: &[String]) -> bool {
             && !lacks_other
             && check.cause.as_ref().is_some_and(|cause| !BEYOND_ROCM.contains(cause))
     };
-    report.proven.is_none() && !sonames.is_empty() && sonames.iter().all(fits) && report.obstacles().all(is_of_rocm)
+    !sonames.is_empty() && sonames.iter().all(fits) && checks.iter().filter(|check| check.blocks()).all(is_of_rocm)
 }
 
 /// How well a runtime suits a build that was made with `built`, best first. Only the first is tested by anyone.
@@ -122,8 +122,7 @@ mod tests {
             (vec![crash(), failed(Name::Inference, Cause::OUT_OF_VRAM)], "libamdhip64.so.7", false),
             (vec![failed(Name::Agreement, Cause::GARBAGE_OUTPUT)], "libamdhip64.so.7", false),
         ] {
-            let report = Report { checks, ..Report::default() };
-            assert_eq!(could_mend(&report, &[needs.into()]), is_mendable, "{:?} {needs}", report.checks);
+            assert_eq!(could_mend(&checks, &[needs.into()]), is_mendable, "{:?} {needs}", checks);
         }
     }
 

@@ -2,17 +2,18 @@
 
 use super::backends;
 use super::fit::best_fit;
-use super::memory::{Memory, Occasion};
+use super::past::{Occasion, PastVerdicts};
 use super::runtime::Runtimes;
-use crate::build::{Origin, Record};
-use crate::candidate::{Candidate, Lasting, Rejection};
-use crate::cause::Cause;
-use crate::choices::{Choices, SourceChoice};
 use crate::digest::Sha256;
+use crate::domain::build::{BuildKey, Origin, Record};
+use crate::domain::candidate::{Candidate, Expiry, Rejection};
+use crate::domain::choices::{Choices, SourceChoice};
+use crate::domain::proof::Proof;
+use crate::domain::state::SteppedBack;
+use crate::error::Cause;
 use crate::gfx::{Backend, Gfx};
 use crate::host::Host;
 use crate::publisher::{Asset, Kind, Wheel, wheel};
-use crate::state::SteppedBack;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Aim {
@@ -34,7 +35,9 @@ pub struct Situation {
     /// Other profiles' builds, which save a download.
     pub shared: Vec<Record>,
     pub stepped_back: Option<SteppedBack>,
-    pub memory: Memory,
+    pub past: PastVerdicts,
+    /// The builds that the baselines name.
+    pub baseline_builds: Vec<BuildKey>,
     /// The wheels that may be fetched.
     pub wheels: Vec<Wheel>,
     /// The holds that the user overrides.
@@ -75,6 +78,22 @@ impl Situation {
             && choices.require.iter().all(|wanted| record.facts.provides(wanted))
     }
 
+    pub fn is_active(&self, candidate: &Candidate) -> bool {
+        self.active.as_ref().zip(candidate.record()).is_some_and(|(active, record)| active.build.id == record.build.id)
+    }
+
+    /// Whether this is an update's first look at the active build.
+    pub fn is_repairing(&self, candidate: &Candidate) -> bool {
+        self.aim == Aim::Repair && self.is_active(candidate)
+    }
+
+    /// The active build, if it can vouch for the machine.
+    pub fn working(&self) -> Option<&Record> {
+        self.active
+            .as_ref()
+            .filter(|active| self.aim != Aim::Repair && active.failure.is_none() && active.proof == Proof::Inference)
+    }
+
     /// The build of a better backend that the active one stands in for, unless the user chose the lesser.
     pub fn displaced(&self) -> Option<&Kept> {
         let active = self.active.as_ref()?.plan.backend;
@@ -94,9 +113,9 @@ impl Situation {
             .chain(self.stepped_back.iter().map(|left| &left.commit));
         self.on_disk().any(|record| Some(record.build.identity) == candidate.identity)
             || commits.flatten().any(|commit| Some(commit) == candidate.commit.as_ref())
-            || [Lasting::Host, Lasting::Libraries, Lasting::Hold]
+            || [Expiry::Host, Expiry::Libraries, Expiry::Hold]
                 .iter()
-                .any(|lasting| self.recall(candidate, *lasting).is_some())
+                .any(|expiry| self.recall(candidate, *expiry).is_some())
     }
 
     pub fn on_disk(&self) -> impl Iterator<Item = &Record> {
@@ -113,14 +132,14 @@ impl Situation {
 
     /// The prebuilt of one release that the ladder would try.
     pub fn fitting(&self, assets: &[Asset], backend: Backend) -> Option<Candidate> {
-        let targets = self.choices.goal(&self.host, backend).targets;
+        let targets = self.choices.scope(&self.host, backend).targets;
         best_fit(assets, Kind::Prebuilt(backend), &targets, &self.runtimes(&targets))
             .map(|fit| Candidate::published(fit.asset, backend, None))
     }
 
     /// On this host state or an earlier one.
     pub fn was_passed_over(&self, candidate: &Candidate) -> bool {
-        self.memory.rejections.iter().any(|(_, known)| {
+        self.past.rejections.iter().any(|(_, known)| {
             (&known.publisher, Some(&known.tag), &known.asset)
                 == (&candidate.publisher, candidate.tag.as_ref(), &candidate.name)
         })
@@ -136,16 +155,20 @@ impl Situation {
     }
 
     /// What a verdict on `candidate` is filed under; `None` if it is not to be remembered.
-    pub fn key(&self, candidate: &Candidate, lasting: Lasting) -> Option<Sha256> {
-        self.memory.key(
+    pub fn key(&self, candidate: &Candidate, expiry: Expiry) -> Option<Sha256> {
+        self.past.key(
             candidate,
-            lasting,
+            expiry,
             &Occasion { host: &self.host, choices: &self.choices, active: self.active.as_ref() },
         )
     }
 
-    pub(super) fn recall(&self, candidate: &Candidate, lasting: Lasting) -> Option<&Rejection> {
-        let key = self.key(candidate, lasting)?;
-        self.memory.rejections.iter().find(|(known, _)| *known == key).map(|(_, rejection)| rejection)
+    pub(super) fn recall(&self, candidate: &Candidate, expiry: Expiry) -> Option<&Rejection> {
+        let (key, build) =
+            (self.key(candidate, expiry)?, BuildKey { identity: candidate.identity?, backend: candidate.backend });
+        let in_service =
+            self.past.failed_in_service.iter().find(|(known, _)| *known == build && expiry == Expiry::Hold);
+        let filed = self.past.rejections.iter().find(|(known, _)| *known == key);
+        filed.map(|(_, rejection)| rejection).or(in_service.map(|(_, rejection)| rejection))
     }
 }

@@ -4,8 +4,7 @@ use std::path::Path;
 use std::process::Command;
 use std::time::Duration;
 
-use crate::error::{Error, Result};
-use crate::hint::Hint;
+use crate::error::{Error, Hint, Result};
 use crate::process::{Deadline, Supervised};
 use crate::text;
 

@@ -4,9 +4,7 @@ use std::io::Write;
 use std::process::Command;
 use std::time::Duration;
 
-use crate::cause::Cause;
-use crate::error::{Error, Result};
-use crate::hint::Hint;
+use crate::error::{Cause, Error, Hint, Result};
 use crate::process::{Deadline, Ending, Signal, Supervised};
 use crate::progress::{Progress, Unit};
 use crate::text;

@@ -10,10 +10,8 @@ use std::process::Command;
 pub use git::checkout;
 pub use toolchain::Toolchain;
 
-use crate::cause::Cause;
-use crate::error::{Error, Result};
+use crate::error::{Cause, Error, Hint, Result};
 use crate::gfx::Backend;
-use crate::hint::Hint;
 use crate::host::{self, Host};
 use crate::process::without_secrets;
 use crate::progress::Progress;

@@ -7,13 +7,13 @@ use std::time::Duration;
 use semver::Version;
 
 use crate::environment::names_target;
+use crate::error::Hint;
 use crate::gfx::{Backend, Gfx};
-use crate::hint::Hint;
-use crate::host::Host;
+use crate::host::{Host, packages};
 use crate::manifests::rocm::ROCM;
 use crate::manifests::targets;
 use crate::process::{Deadline, Scratch, Supervised, output_of, without_secrets};
-use crate::{packages, text};
+use crate::text;
 
 const KERNEL: &str =
     "#include <hip/hip_runtime.h>\n#include <cmath>\n__global__ void twice(float *x) { x[threadIdx.x] *= 2; }\n";

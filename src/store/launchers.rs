@@ -8,12 +8,10 @@ use std::path::{Path, PathBuf};
 
 use super::location::{default_home, own_path, resolve};
 use super::{Store, StoreLock, atomic};
-use crate::cause::Cause;
 use crate::checks::is_llama_tool;
 use crate::digest::Sha256;
-use crate::error::{Error, Result};
+use crate::error::{Cause, Error, Hint, Result};
 use crate::folder::names;
-use crate::hint::Hint;
 
 pub const OWN_NAME: &str = "gfxup";
 const RUNNING: &str = "/proc/self/exe";

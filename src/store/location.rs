@@ -4,8 +4,7 @@ use std::io;
 use std::path::{Path, PathBuf};
 
 use super::Store;
-use crate::error::{Error, Result};
-use crate::hint::Hint;
+use crate::error::{Error, Hint, Result};
 
 /// The loader replaces these wherever they stand in a search path.
 const LOADER_WORDS: [&str; 3] = ["ORIGIN", "LIB", "PLATFORM"];

@@ -5,9 +5,7 @@ use std::io;
 use std::path::Path;
 use std::time::{Duration, Instant};
 
-use crate::cause::Cause;
-use crate::error::{Error, Result};
-use crate::hint::Hint;
+use crate::error::{Cause, Error, Hint, Result};
 
 /// Locks a file that is never deleted, calling `announce` if that means waiting.
 pub fn lock_file(path: &Path, patience: Duration, announce: &dyn Fn()) -> Result<File> {

@@ -3,16 +3,21 @@
 //! After a crash at any point, `current` is the old build or the new one, and both are whole.
 
 mod atomic;
+pub mod config;
 mod format;
+mod history;
 mod launchers;
 mod location;
 mod locking;
+mod migration;
+mod notes;
 mod ownership;
 mod package;
 mod profiles;
 mod records;
 mod removal;
 mod runtimes;
+mod services;
 mod state;
 mod workloads;
 
@@ -24,19 +29,19 @@ use std::time::Duration;
 use rustix::fs::{CWD, Mode, RenameFlags, renameat_with};
 
 use crate::archive::Inventory;
-use crate::build::{Build, Record, Sound};
-use crate::cause::Cause;
 use crate::digest::Sha256;
-use crate::error::{Error, Result};
+use crate::domain::build::{Build, Record};
+use crate::error::{Cause, Error, Hint, Result};
+use crate::evaluate::ProvenRecord;
+use crate::evaluate::gate::Cleared;
+use crate::evaluate::workspace::{Staging, Workspace};
 use crate::folder::names;
 use crate::gfx::Backend;
-use crate::hint::Hint;
 use crate::label::Label;
 use crate::process::Scratch;
 use crate::progress::Progress;
 use crate::publisher::Tag;
 use crate::text;
-use crate::workspace::{Staging, Workspace};
 
 pub use atomic::{Written, copy as copy_atomically, replace_with, write as write_atomically};
 pub use launchers::OWN_NAME;
@@ -51,6 +56,12 @@ const LOCK: &str = "gfxup-store.lock";
 const CURRENT: &str = "current";
 const STATE: &str = "state.json";
 const WORKLOADS: &str = "gfxup-workloads.json";
+const NOTES: &str = "gfxup-notes";
+const SERVICES: &str = "gfxup-services.json";
+/// Lists the units that a run has stopped. The shipped units look for it after gfxup is killed with all its children.
+const STOPPED: &str = "gfxup-stopped-service";
+const CRASHES: &str = "gfxup-crashes";
+const HISTORY: &str = "gfxup-history.jsonl";
 const BISECTION: &str = "gfxup-bisect.json";
 const PACKAGE: &str = "gfxup-package";
 const PROFILES: &str = "profiles";
@@ -73,7 +84,7 @@ pub struct StoreLock {
 }
 
 impl Store {
-    fn at(home: PathBuf) -> Self {
+    pub fn at(home: PathBuf) -> Self {
         Self { home, profile: None }
     }
 
@@ -91,7 +102,7 @@ impl Store {
 
     /// The folder whose launchers start this profile's build.
     pub fn launchers(&self) -> PathBuf {
-        self.desk().join("bin")
+        self.profile_dir().join("bin")
     }
 
     pub fn files(&self, id: &str) -> PathBuf {
@@ -101,6 +112,16 @@ impl Store {
     /// The folder of a build's `llama-server` and its siblings.
     pub fn tools(&self, build: &Build) -> PathBuf {
         self.files(&build.id).join(&build.bin).components().collect()
+    }
+
+    /// The id of the build that a program belongs to.
+    pub fn build_of(&self, program: &Path) -> Option<String> {
+        Some(program.strip_prefix(self.home.join("builds")).ok()?.iter().next()?.to_str()?.into())
+    }
+
+    /// Whether a run is under way.
+    pub fn is_locked(&self) -> bool {
+        File::open(self.home.join(LOCK)).is_ok_and(|file| file.try_lock_shared().is_err())
     }
 
     /// Waits for any other run, then clears what a killed one left.
@@ -120,15 +141,16 @@ impl Store {
             fs_err::create_dir_all(self.home.join(folder))?;
         }
         if self.has_profile() {
-            ["bin", "records"].iter().try_for_each(|folder| fs_err::create_dir_all(self.desk().join(folder)))?;
+            ["bin", "records"].iter().try_for_each(|folder| fs_err::create_dir_all(self.profile_dir().join(folder)))?;
         }
         let lock = StoreLock { _file: file, workspace: Workspace::new(self.home.clone()) };
         self.sweep(&lock);
+        self.migrate(&lock)?;
         Ok(lock)
     }
 
     pub fn active_id(&self) -> Option<String> {
-        let current = self.desk().join(CURRENT);
+        let current = self.profile_dir().join(CURRENT);
         let Ok(target) = current.read_link() else { return self.id_of_copy(&current) };
         let name = target
             .file_name()?
@@ -143,7 +165,7 @@ impl Store {
 
     /// Whether `current` is a copy of the active build, as `cp -L` leaves it, and no longer a link.
     pub fn was_dereferenced(&self) -> bool {
-        !self.desk().join(CURRENT).is_symlink() && self.active_id().is_some()
+        !self.profile_dir().join(CURRENT).is_symlink() && self.active_id().is_some()
     }
 
     pub fn active(&self) -> Result<Record> {
@@ -174,7 +196,7 @@ impl Store {
     /// The builds that this profile keeps: the active one, then the others from the most recently active.
     pub fn ids(&self) -> Vec<String> {
         let (active, history) = (self.active_id(), self.own_state().map(|state| state.history).unwrap_or_default());
-        let noted = names(&self.desk().join("records"))
+        let noted = names(&self.profile_dir().join("records"))
             .into_iter()
             .filter_map(|name| Some(name.strip_suffix(".json")?.to_owned()));
         let mut ids: Vec<_> = noted.chain(history.clone()).chain(active.clone()).collect();
@@ -216,24 +238,34 @@ impl Store {
     }
 
     /// Flushes a proven build to disk and moves it into place beside the others.
-    pub fn commit(&self, lock: &StoreLock, staging: Staging, files: Inventory, sound: &Sound) -> Result<()> {
-        self.claim(lock, sound.record())?;
-        self.write_receipt(&staging.build(), sound.record().clone(), files)?;
+    pub fn commit(
+        &self,
+        lock: &StoreLock,
+        staging: Staging,
+        files: Inventory,
+        proven_record: &ProvenRecord,
+    ) -> Result<()> {
+        self.claim(lock, proven_record.record())?;
+        self.write_receipt(&staging.build(), proven_record.record().clone(), files)?;
         rustix::fs::syncfs(File::open(staging.build())?).map_err(io::Error::from)?;
-        fs_err::rename(staging.build(), self.folder(&sound.record().build.id))?;
+        fs_err::rename(staging.build(), self.folder(&proven_record.record().build.id))?;
         Ok(atomic::sync_folder(&self.home.join("builds"))?)
     }
 
     /// Makes a kept build the active one, with the choices that it carries.
-    pub fn activate(&self, lock: &StoreLock, sound: &Sound) -> Result<()> {
-        let (record, id) = (sound.record(), &sound.record().build.id);
+    pub fn activate(&self, lock: &StoreLock, cleared: &Cleared) -> Result<()> {
+        let (record, id) = (cleared.record(), &cleared.record().build.id);
         self.claim(lock, record)?;
         self.copy_own_launchers(lock, &record.facts.tools)?;
         self.change_state(lock, |state| {
             state.history.retain(|known| known != id);
             state.history.insert(0, id.clone());
         })?;
+        let mut workloads = self.workloads()?;
+        cleared.clearance().stage(record, &mut workloads);
+        self.write_workloads(lock, workloads)?;
         self.point_at(id)?;
+        self.write_workloads(lock, self.workloads()?)?;
         self.change_state(lock, |state| state.choices = Some(record.choices.clone()))?;
         self.remove_launchers(lock)
     }
@@ -248,7 +280,7 @@ impl Store {
 
     fn point_at(&self, id: &str) -> Result<()> {
         let builds = if self.is_default() { "builds" } else { "../../builds" };
-        let (current, target) = (self.desk().join(CURRENT), Path::new(builds).join(id));
+        let (current, target) = (self.profile_dir().join(CURRENT), Path::new(builds).join(id));
         if self.was_dereferenced() {
             // A link cannot be renamed over a folder, but the two can trade places.
             let bin = Scratch::inside(&self.home.join("staging"))?;

@@ -3,9 +3,7 @@
 use std::os::unix::fs::MetadataExt;
 
 use super::{CURRENT, STATE, Store, format};
-use crate::cause::Cause;
-use crate::error::{Error, Result};
-use crate::hint::Hint;
+use crate::error::{Cause, Error, Hint, Result};
 use crate::text;
 
 impl Store {

@@ -4,11 +4,9 @@ use std::collections::BTreeMap;
 use std::path::PathBuf;
 
 use super::{CURRENT, PROFILE_STATE, PROFILES, Pruned, Store, StoreLock, format, ownership};
-use crate::build::Record;
-use crate::cause::Cause;
-use crate::error::{Error, Result};
+use crate::domain::build::Record;
+use crate::error::{Cause, Error, Hint, Result};
 use crate::folder::{delete, names};
-use crate::hint::Hint;
 use crate::label::Label;
 
 const DEFAULT: &str = "default";
@@ -24,12 +22,16 @@ impl Store {
         self.profile.as_ref().map_or(DEFAULT, Label::as_str)
     }
 
+    pub fn label(&self) -> Label {
+        self.profile.clone().unwrap_or(Label::made_from(DEFAULT))
+    }
+
     pub fn is_default(&self) -> bool {
         self.profile.is_none()
     }
 
     pub fn has_profile(&self) -> bool {
-        self.is_default() || self.desk().join(PROFILE_STATE).exists() || self.active_id().is_some()
+        self.is_default() || self.profile_dir().join(PROFILE_STATE).exists() || self.active_id().is_some()
     }
 
     /// `default` first, whether or not it holds anything. Each is looked at only when it is reached.
@@ -91,31 +93,34 @@ impl Store {
     }
 
     /// Where the profile's own files are. Those of `default` are at the top.
-    pub(super) fn desk(&self) -> PathBuf {
+    pub(super) fn profile_dir(&self) -> PathBuf {
         self.profile.as_ref().map_or(self.home.clone(), |name| self.home.join(PROFILES).join(name.as_str()))
     }
 
     pub(super) fn make_profile(&self, lock: &StoreLock) -> Result<()> {
         if !self.has_profile() {
-            if names(&self.desk()).iter().any(|name| !name.starts_with(super::atomic::TEMPORARY)) {
-                let message = format!("`{}` is not gfxup's, and the profile needs that name", self.desk().display());
+            if names(&self.profile_dir()).iter().any(|name| !name.starts_with(super::atomic::TEMPORARY)) {
+                let message =
+                    format!("`{}` is not gfxup's, and the profile needs that name", self.profile_dir().display());
                 return Err(Error::needs_user(Cause::FILESYSTEM, message).hint(Hint::MoveAway));
             }
-            self.shut_out_first_release(lock)?;
-            fs_err::create_dir_all(self.desk())?;
-            self.write(&self.desk().join(PROFILE_STATE), &format::State::default(), format::Version::Second)?;
+            Self::at(self.home.clone()).change_state(lock, |state| state.has_had_profiles = true)?;
+            fs_err::create_dir_all(self.profile_dir())?;
+            self.write(&self.profile_dir().join(PROFILE_STATE), &format::State::default())?;
         }
-        Ok(["bin", "records"].iter().try_for_each(|folder| fs_err::create_dir_all(self.desk().join(folder)))?)
+        Ok(["bin", "records"].iter().try_for_each(|folder| fs_err::create_dir_all(self.profile_dir().join(folder)))?)
     }
 
     /// Removes a named profile, and the builds that no other keeps. Killed halfway, it can be run again.
     pub fn remove_profile(&self, lock: &StoreLock) -> Result<Pruned> {
-        let (ids, desk) = (self.ids(), self.desk());
-        delete(&desk.join(CURRENT));
+        let (ids, profile_dir) = (self.ids(), self.profile_dir());
+        delete(&profile_dir.join(CURRENT));
         let pruned = self.prune(lock, ids)?;
-        ["bin", "records", super::WORKLOADS, PROFILE_STATE].iter().for_each(|name| delete(&desk.join(name)));
+        ["bin", "records", super::WORKLOADS, super::NOTES, PROFILE_STATE]
+            .iter()
+            .for_each(|name| delete(&profile_dir.join(name)));
         // Each stays if anything that is not ours is left in it.
-        let _ = std::fs::remove_dir(desk).and_then(|()| std::fs::remove_dir(self.home.join(PROFILES)));
+        let _ = std::fs::remove_dir(profile_dir).and_then(|()| std::fs::remove_dir(self.home.join(PROFILES)));
         Self::at(self.home.clone()).remove_launchers(lock)?;
         Ok(pruned)
     }

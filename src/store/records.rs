@@ -1,16 +1,15 @@
 //! A build's receipt, which never changes, and its record, which holds its latest proof. Either can mend the other.
 
+use std::io::Write;
 use std::os::unix::fs::{DirBuilderExt, MetadataExt};
 use std::path::{Path, PathBuf};
 
 use super::format::{self, Receipt, read};
 use super::{Store, StoreLock, atomic};
 use crate::archive::Inventory;
-use crate::build::Record;
-use crate::cause::Cause;
 use crate::digest::Sha256;
-use crate::error::{Error, Result};
-use crate::hint::Hint;
+use crate::domain::build::Record;
+use crate::error::{Cause, Error, Hint, Result};
 
 #[derive(PartialEq, Eq)]
 pub enum Receipts {
@@ -74,31 +73,30 @@ impl Store {
     /// Makes the build one that this profile keeps.
     pub(super) fn claim(&self, lock: &StoreLock, record: &Record) -> Result<()> {
         self.make_profile(lock)?;
-        if format::Record::from(record.clone()).version() > format::Version::First {
-            self.shut_out_first_release(lock)?;
-        }
         self.put_record(record)
     }
 
     fn put_record(&self, record: &Record) -> Result<()> {
-        let stored = format::Record::from(record.clone());
-        self.write(&self.record_path(&record.build.id), &stored, stored.version())
+        self.write(&self.record_path(&record.build.id), &format::Record::from(record.clone()))
     }
 
     /// Where a launcher takes turns with others and notes a new proof: in the store, or in a folder of this user's
     /// own if the store is read-only.
-    pub fn notebook(&self) -> Option<Self> {
-        if rustix::fs::access(self.desk().join("records"), rustix::fs::Access::WRITE_OK).is_ok() {
+    pub fn proof_cache(&self) -> Option<Self> {
+        // Until the store is migrated its launchers are an older gfxup, which could not read this one's record.
+        if rustix::fs::access(self.profile_dir().join("records"), rustix::fs::Access::WRITE_OK).is_ok()
+            && !self.is_outdated()
+        {
             return Some(self.clone());
         }
         let user = rustix::process::geteuid().as_raw();
-        let name = format!("gfxup-{user}-{}", Sha256::of(self.desk().as_os_str().as_encoded_bytes()).short());
+        let name = format!("gfxup-{user}-{}", Sha256::of(self.profile_dir().as_os_str().as_encoded_bytes()).short());
         let places =
             [super::location::xdg("XDG_CACHE_HOME", ".cache"), Some(std::env::temp_dir()), Some("/dev/shm".into())];
-        places.into_iter().flatten().map(|place| Self::at(place.join(&name))).find(|notebook| {
+        places.into_iter().flatten().map(|place| Self::at(place.join(&name))).find(|proof_cache| {
             // A record chooses libraries, so a folder that someone else made is not to be trusted.
-            std::fs::DirBuilder::new().recursive(true).mode(0o700).create(notebook.home.join("records")).is_ok()
-                && notebook
+            std::fs::DirBuilder::new().recursive(true).mode(0o700).create(proof_cache.home.join("records")).is_ok()
+                && proof_cache
                     .home
                     .symlink_metadata()
                     .is_ok_and(|folder| folder.is_dir() && folder.uid() == user && folder.mode() & 0o022 == 0)
@@ -106,22 +104,34 @@ impl Store {
     }
 
     pub fn proof_lock(&self) -> PathBuf {
-        self.desk().join("records/proof.lock")
+        self.profile_dir().join("records/proof.lock")
     }
 
     /// Writes the receipt into a staged build, and its spare into the store.
     pub(super) fn write_receipt(&self, staged: &Path, record: Record, files: Inventory) -> Result<()> {
         let spare = self.spare_path(&record.build.id);
         let receipt = Receipt { record: record.into(), files: files.into() };
-        [staged.join("receipt.json"), spare]
-            .iter()
-            .try_for_each(|path| self.write(path, &receipt, receipt.record.version()))
+        [staged.join("receipt.json"), spare].iter().try_for_each(|path| self.write(path, &receipt))
     }
 
-    pub(super) fn write(&self, path: &Path, content: &impl serde::Serialize, version: format::Version) -> Result<()> {
-        let text = format::render(content, version)
-            .map_err(|error| Error::usage(format!("could not write `{}`: {error}", path.display())))?;
-        Ok(atomic::write(path, text.as_bytes(), self.mode(0o644)).map(drop)?)
+    pub(super) fn write(&self, path: &Path, content: &impl serde::Serialize) -> Result<()> {
+        Ok(atomic::write(path, render(path, content)?.as_bytes(), self.mode(0o644)).map(drop)?)
+    }
+
+    /// Writes a file that only its owner may read. Root leaves it with whoever has it, or else has the store.
+    pub(super) fn write_private(&self, path: &Path, content: &impl serde::Serialize) -> Result<()> {
+        let text = render(path, content)?;
+        let present = path.metadata().ok();
+        let is_private = present.as_ref().is_some_and(|file| file.mode() & 0o077 == 0);
+        if is_private && std::fs::read(path).is_ok_and(|bytes| bytes == text.as_bytes()) {
+            return Ok(());
+        }
+        let owner = present.or_else(|| self.home.metadata().ok()).filter(|_| rustix::process::geteuid().is_root());
+        Ok(atomic::replace_with(path, 0o600, |file| {
+            // Some file systems have no owners.
+            let _ = owner.map(|owner| std::os::unix::fs::fchown(&*file, Some(owner.uid()), Some(owner.gid())));
+            file.write_all(text.as_bytes())
+        })?)
     }
 
     pub(super) fn receipt_path(&self, id: &str) -> PathBuf {
@@ -129,10 +139,14 @@ impl Store {
     }
 
     pub(super) fn record_path(&self, id: &str) -> PathBuf {
-        self.desk().join(format!("records/{id}.json"))
+        self.profile_dir().join(format!("records/{id}.json"))
     }
 
     pub(super) fn spare_path(&self, id: &str) -> PathBuf {
         self.home.join(format!("records/{id}.spare"))
     }
+}
+
+fn render(path: &Path, content: &impl serde::Serialize) -> Result<String> {
+    format::render(content).map_err(|error| Error::usage(format!("could not write `{}`: {error}", path.display())))
 }

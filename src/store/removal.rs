@@ -3,10 +3,8 @@
 use std::fs::{File, TryLockError};
 
 use super::{CURRENT, LOCK, OWN_NAME, STATE, Store, StoreLock, atomic};
-use crate::cause::Cause;
-use crate::error::{Error, Result};
-use crate::folder::{delete, delete_where, names};
-use crate::hint::Hint;
+use crate::error::{Cause, Error, Hint, Result};
+use crate::folder::{delete, delete_where};
 use crate::process::{self, SCRATCH_PREFIX, Scratch};
 use crate::text;
 
@@ -61,23 +59,10 @@ impl Store {
         File::open(self.folder(id)).is_ok_and(|folder| self.is_in_use(id, &folder))
     }
 
-    pub fn clear_caches(&self, lock: &StoreLock) {
-        lock.workspace.clear();
-        // gfxup 0.1 kept the channel's index, and nothing else, under a name that is not gfxup's alone.
-        let (old, index) = (self.home.join("conda-cache"), self.home.join("conda-cache/cache"));
-        let is_index = |name: &String| name.contains(".json") || name.ends_with(".solv") || name.ends_with(".lock");
-        if index.is_dir()
-            && names(&old).iter().all(|name| name == "cache" || name.starts_with("urls"))
-            && names(&index).iter().all(is_index)
-        {
-            delete(&old);
-        }
-    }
-
-    /// Only from the profile `default`.
-    pub fn uninstall(&self, lock: StoreLock) -> Result<()> {
-        let ids: Vec<_> = self.claims().into_keys().chain(self.orphans()).collect();
-        let running: Vec<_> = ids.iter().filter(|id| self.is_running(id)).collect();
+    /// Fails if a program runs from any build but those of `excused`.
+    pub fn require_unused(&self, excused: &[String]) -> Result<()> {
+        let ids = self.claims().into_keys().chain(self.orphans());
+        let running: Vec<_> = ids.filter(|id| !excused.contains(id) && self.is_running(id)).collect();
         if !running.is_empty() {
             return Err(Error::needs_user(
                 Cause::STORE_BUSY,
@@ -85,6 +70,13 @@ impl Store {
             )
             .hint(Hint::StopThenUninstall));
         }
+        Ok(())
+    }
+
+    /// Only from the profile `default`.
+    pub fn uninstall(&self, lock: StoreLock) -> Result<()> {
+        self.require_unused(&[])?;
+        let ids: Vec<_> = self.claims().into_keys().chain(self.orphans()).collect();
         for profile in self.profiles().skip(1) {
             profile.remove_profile(&lock)?;
         }
@@ -94,7 +86,7 @@ impl Store {
         for id in &ids {
             self.remove(&lock, id)?;
         }
-        self.clear_caches(&lock);
+        lock.workspace.clear();
         delete(&self.runtimes_folder());
         let files = [
             self.bin().join(OWN_NAME),
@@ -102,6 +94,11 @@ impl Store {
             lock.workspace.build_log(),
             self.home.join(super::PACKAGE),
             self.home.join(super::WORKLOADS),
+            self.home.join(super::NOTES),
+            self.home.join(super::SERVICES),
+            self.home.join(super::STOPPED),
+            self.home.join(super::CRASHES),
+            self.home.join(super::HISTORY),
             self.home.join(super::BISECTION),
             self.home.join(STATE),
             self.home.join(LOCK),
@@ -118,11 +115,11 @@ impl Store {
     /// Clears what a killed run left behind.
     pub(super) fn sweep(&self, _: &StoreLock) {
         delete_where(&self.home.join("staging"), |name| name.starts_with(SCRATCH_PREFIX));
-        for folder in [&self.home, &self.bin(), &self.desk(), &self.launchers(), &self.runtimes_folder()] {
+        for folder in [&self.home, &self.bin(), &self.profile_dir(), &self.launchers(), &self.runtimes_folder()] {
             delete_where(folder, |name| name.starts_with(atomic::TEMPORARY));
         }
         // The active build's record outlives its folder, as it says where to get a fresh copy.
-        let records = self.desk().join("records");
+        let records = self.profile_dir().join("records");
         for (folder, suffix) in [(&self.home.join("records"), ".spare"), (&records, ".json")] {
             let is_gone =
                 |id: &str| super::ownership::is_id(id) && !self.folder(id).exists() && !self.is_active_anywhere(id);

@@ -10,13 +10,13 @@ use semver::Version;
 use super::format::{self, FirstUses, RuntimeReceipt, each};
 use super::{Store, StoreLock, atomic};
 use crate::archive::Inventory;
-use crate::build::Record;
+use crate::domain::build::Record;
 use crate::error::Result;
+use crate::evaluate::workspace::Staging;
 use crate::folder::names;
 use crate::host::Host;
 use crate::process::{self, Scratch};
 use crate::publisher::Wheel;
-use crate::workspace::Staging;
 
 const RECEIPT: &str = "receipt.json";
 const FIRST_USES: &str = "hashes.json";
@@ -38,7 +38,12 @@ impl Runtime {
 impl Store {
     /// This machine, with the store's runtimes among its ROCm.
     pub fn host(&self) -> Result<Host> {
-        Ok(Host::detect()?.with_managed(self.runtimes_folder()))
+        Ok(self.on(Host::detect()?))
+    }
+
+    /// Adds to a host what the store has on it.
+    pub fn on(&self, host: Host) -> Host {
+        host.with_store(self.runtimes_folder(), self.home.join("builds"))
     }
 
     /// Not `rocm`, which a store in `/opt` would have to share with AMD.
@@ -66,27 +71,16 @@ impl Store {
     }
 
     /// Flushes a runtime to disk, and puts it in place of any of the same version.
-    pub fn commit_runtime(
-        &self,
-        lock: &StoreLock,
-        staging: Staging,
-        wheels: Vec<Wheel>,
-        files: Inventory,
-    ) -> Result<()> {
+    pub fn commit_runtime(&self, _: &StoreLock, staging: Staging, wheels: Vec<Wheel>, files: Inventory) -> Result<()> {
         let Some(folder) = wheels.first().map(|wheel| self.runtime_folder(&wheel.version)) else { return Ok(()) };
         let mut known = self.first_uses()?;
         known.retain(|old| !wheels.iter().any(|new| new.is(old)));
         known.extend(wheels.clone());
         let receipt = RuntimeReceipt { wheels: each(wheels), files: files.into() };
-        self.write(&staging.build().join(RECEIPT), &receipt, format::Version::Second)?;
+        self.write(&staging.build().join(RECEIPT), &receipt)?;
         rustix::fs::syncfs(File::open(staging.build())?).map_err(io::Error::from)?;
         fs_err::create_dir_all(self.runtimes_folder())?;
-        self.change_state(lock, |_| {})?;
-        self.write(
-            &self.runtimes_folder().join(FIRST_USES),
-            &FirstUses { wheels: each(known) },
-            format::Version::Second,
-        )?;
+        self.write(&self.runtimes_folder().join(FIRST_USES), &FirstUses { wheels: each(known) })?;
         if renameat_with(CWD, staging.build(), CWD, &folder, RenameFlags::EXCHANGE).is_err() {
             if folder.exists() {
                 fs_err::rename(&folder, staging.build().with_file_name("replaced"))?;

@@ -2,11 +2,10 @@
 
 use std::path::Path;
 
-use super::format::{self, Version};
-use super::{PROFILE_STATE, STATE, Store, StoreLock};
-use crate::choices::Choices;
+use super::{PROFILE_STATE, STATE, Store, StoreLock, format};
+use crate::domain::choices::Choices;
+use crate::domain::state::State;
 use crate::error::Result;
-use crate::state::State;
 
 impl Store {
     /// The profile's own choices and history, with the rejections and launchers that all share.
@@ -16,7 +15,7 @@ impl Store {
     }
 
     pub(super) fn own_state(&self) -> Result<State> {
-        read(&self.desk().join(if self.is_default() { STATE } else { PROFILE_STATE }))
+        read(&self.profile_dir().join(if self.is_default() { STATE } else { PROFILE_STATE }))
     }
 
     pub fn change_state(&self, _: &StoreLock, change: impl FnOnce(&mut State)) -> Result<()> {
@@ -25,29 +24,18 @@ impl Store {
         if !self.is_default() {
             if self.has_profile() {
                 let own = format::State::from(State::default().for_profile(state.clone()));
-                self.write(&self.desk().join(PROFILE_STATE), &own, Version::Second)?;
+                self.write(&self.profile_dir().join(PROFILE_STATE), &own)?;
             }
             state = state.for_profile(read(&self.home.join(STATE))?);
         }
-        self.write(&self.home.join(STATE), &format::State::from(state), self.version())
-    }
-
-    /// gfxup 0.1 reads `state.json` before it changes anything, so this keeps it from harming what it does not know.
-    pub(super) fn shut_out_first_release(&self, _: &StoreLock) -> Result<()> {
-        let path = self.home.join(STATE);
-        self.write(&path, &format::State::from(read(&path)?), Version::Second)
+        self.write(&self.home.join(STATE), &format::State::from(state))
     }
 
     /// In a store that has never had another profile, every build is `default`'s, even one whose record is lost.
     pub(super) fn is_sole_profile(&self) -> bool {
-        self.is_default() && self.version() == Version::First
-    }
-
-    fn version(&self) -> Version {
-        let holds_more = self.runtimes_folder().exists()
-            || self.home.join(super::WORKLOADS).exists()
-            || self.profiles().nth(1).is_some();
-        format::version_of(&self.home.join(STATE)).max(if holds_more { Version::Second } else { Version::First })
+        self.is_default()
+            && self.own_state().is_ok_and(|state| !state.has_had_profiles)
+            && self.profiles().nth(1).is_none()
     }
 
     /// What the user last asked of `install`. The active build carries it, so that one rename switches both.
@@ -61,5 +49,7 @@ impl Store {
 }
 
 fn read(path: &Path) -> Result<State> {
-    Ok(format::read::<format::State>(path)?.unwrap_or_default().into())
+    let stored = format::read::<format::State>(path)?.unwrap_or_default();
+    // Version 2 said so by being version 2.
+    Ok(stored.into_state(|| format::version_of(path) == Some(2)))
 }

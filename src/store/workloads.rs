@@ -1,66 +1,103 @@
 //! A profile's workloads, and what a bisection has learnt so far.
 
-use super::format::{self, Bisection, Version, Workloads, each};
-use super::{BISECTION, Store, StoreLock, WORKLOADS};
-use crate::bisection::{Mark, Step};
-use crate::cause::Cause;
+use std::cell::LazyCell;
+
+use super::format::{self, Bisection, Workloads, each};
+use super::{BISECTION, Store, StoreLock, WORKLOADS, notes};
 use crate::digest::Sha256;
-use crate::error::{Error, Result};
+use crate::domain::bisection::Graded;
+use crate::domain::build;
+use crate::domain::learning::{self, Surroundings};
+use crate::domain::workload::Workload;
+use crate::error::{Cause, Error, Hint, Result};
 use crate::folder::delete;
-use crate::hint::Hint;
-use crate::workload::Workload;
+use crate::llama::Line;
+use crate::process::running::Running;
 
 impl Store {
-    /// A damaged list is an error, as going on without it would leave the user's work unguarded.
+    /// The typed workloads and the learnt ones, from the last used.
     pub fn workloads(&self) -> Result<Vec<Workload>> {
-        let path = self.desk().join(WORKLOADS);
-        match format::read::<Workloads>(&path)? {
-            Some(stored) => Ok(each(stored.workloads)),
-            None if path.exists() => {
-                Err(Error::needs_user(Cause::DAMAGED_RECEIPT, format!("`{}` is damaged", path.display()))
-                    .hint(Hint::AddWorkloadsAgain))
-            }
-            None => Ok(Vec::new()),
+        let (mut stored, ignored) = self.stored_workloads()?;
+        if !self.is_learning() {
+            stored.retain(|workload| workload.learnt.is_none() || workload.router().is_some());
         }
+        let running = LazyCell::new(|| self.served_now());
+        let around = Surroundings {
+            now: build::seconds_now(),
+            ignored: &ignored,
+            is_running: &|served| running.contains(&served),
+            whereabouts: &learning::whereabouts,
+        };
+        Ok(learning::learn(stored, if self.is_learning() { self.notes() } else { Vec::new() }, &around))
     }
 
-    pub fn write_workloads(&self, lock: &StoreLock, workloads: Vec<Workload>) -> Result<()> {
+    /// What was learnt stays while learning is off.
+    pub fn write_workloads(&self, lock: &StoreLock, mut workloads: Vec<Workload>) -> Result<()> {
+        let (stored, ignored) = self.stored_workloads()?;
+        let is_hidden = |old: &Workload| old.learnt.is_some() && workloads.iter().all(|new| new.name != old.name);
+        let hidden: Vec<_> = stored.into_iter().filter(|old| is_hidden(old) && !self.is_learning()).collect();
+        workloads.extend(hidden);
+        self.write_list(lock, workloads, ignored)
+    }
+
+    /// Changes the list of what is not to be learnt.
+    pub fn change_ignored(&self, lock: &StoreLock, change: impl FnOnce(&mut Vec<Sha256>)) -> Result<()> {
+        let (stored, mut ignored) = self.stored_workloads()?;
+        change(&mut ignored);
+        self.write_list(lock, stored, ignored)
+    }
+
+    /// A damaged list is an error, as going on without it would leave the user's work unguarded.
+    fn stored_workloads(&self) -> Result<(Vec<Workload>, Vec<Sha256>)> {
+        let path = self.profile_dir().join(WORKLOADS);
+        let damaged = || {
+            Error::needs_user(Cause::DAMAGED_RECEIPT, format!("`{}` is damaged", path.display()))
+                .hint(Hint::AddWorkloadsAgain)
+        };
+        let Ok(file) = path.metadata() else { return Ok(Default::default()) };
+        let stored = format::read::<Workloads>(&path)?.ok_or_else(damaged)?;
+        let (active, writer) = (self.active_if_any()?.map(|active| active.key()), notes::other_writer(&file));
+        let settled = |stored| {
+            let mut workload = Workload::from(stored).settled(active)?;
+            // One user's file cannot vouch for another's line, which must not run as the first either.
+            let is_foreign =
+                workload.line.account.as_ref().zip(writer.as_ref()).is_some_and(|(own, writer)| own.uid != writer.uid);
+            workload.line.account = writer.clone().or(workload.line.account);
+            (!is_foreign).then_some(workload)
+        };
+        Ok((stored.workloads.into_iter().filter_map(settled).collect(), stored.ignored))
+    }
+
+    fn write_list(&self, lock: &StoreLock, workloads: Vec<Workload>, ignored: Vec<Sha256>) -> Result<()> {
+        let path = self.profile_dir().join(WORKLOADS);
+        if workloads.is_empty() && ignored.is_empty() && !path.exists() {
+            return Ok(());
+        }
         self.make_profile(lock)?;
-        self.shut_out_first_release(lock)?;
-        self.write(&self.desk().join(WORKLOADS), &Workloads { workloads: each(workloads) }, Version::Second)
+        self.write_private(&path, &Workloads { workloads: each(workloads), ignored })
+    }
+
+    /// What the servers of the store's builds are serving.
+    fn served_now(&self) -> Vec<Sha256> {
+        let servers = Running::all_in("/").into_iter().filter(|running| self.build_of(&running.program).is_some());
+        servers
+            .filter_map(|one| Line::new(&one.arguments, &one.variables(), &one.folder()).settings().served())
+            .collect()
     }
 
     /// The steps of an unfinished bisection with the same `key`.
-    pub fn bisection(&self, key: Sha256) -> Result<Vec<Step>> {
-        let steps = format::read::<Bisection>(&self.home.join(BISECTION))?
-            .filter(|stored| stored.key == key)
-            .map(|stored| stored.steps);
-        let step = |(tag, word, cause, detail): (_, String, _, _)| {
-            let mark = match (word.as_str(), cause) {
-                ("good", _) => Mark::Good,
-                ("bad", Some(cause)) => Mark::Bad(cause),
-                _ => Mark::Skipped,
-            };
-            Step { tag, mark, detail }
-        };
-        Ok(steps.into_iter().flatten().map(step).collect())
+    pub fn bisection(&self, key: Sha256) -> Result<Vec<Graded>> {
+        let stored = format::read::<Bisection>(&self.home.join(BISECTION))?;
+        Ok(stored.filter(|stored| stored.key == key).map(|stored| stored.steps).unwrap_or_default())
     }
 
     /// With no steps, it is over.
-    pub fn write_bisection(&self, _: &StoreLock, key: Sha256, steps: &[Step]) -> Result<()> {
-        let stored = |step: &Step| {
-            let (word, cause) = match &step.mark {
-                Mark::Good => ("good", None),
-                Mark::Bad(cause) => ("bad", Some(cause.clone())),
-                Mark::Skipped => ("skipped", None),
-            };
-            (step.tag.clone(), word.into(), cause, step.detail.clone())
-        };
+    pub fn write_bisection(&self, _: &StoreLock, key: Sha256, steps: &[Graded]) -> Result<()> {
         let path = self.home.join(BISECTION);
         if steps.is_empty() {
             delete(&path);
             return Ok(());
         }
-        self.write(&path, &Bisection { key, steps: steps.iter().map(stored).collect() }, Version::Second)
+        self.write(&path, &Bisection { key, steps: steps.into() })
     }
 }

@@ -1,31 +1,17 @@
-//! Builds and candidates, in words and in JSON.
-
-use serde_json::{Value, json};
+//! Builds and candidates, in words.
 
 use super::Page;
 use super::page::word;
-use crate::build::{Origin, Record};
-use crate::checks::{Flaw, Proof};
+use crate::domain::build::{Origin, Record};
+use crate::domain::candidate::{Offer, Rank};
+use crate::domain::flaw::Flaw;
+use crate::domain::proof::Proof;
+use crate::error::Cause;
 use crate::gfx::Backend;
+use crate::manifests::guards::Guard;
 use crate::ops::preview::Prospect;
-use crate::publisher::{Asset, Row, Wheel, WheelRow};
-use crate::store::Store;
+use crate::publisher::{Asset, Wheel};
 use crate::text;
-
-pub fn json(store: &Store, record: &Record) -> Value {
-    let Record { build, plan, facts, proof, .. } = record;
-    json!({
-        "id": build.id, "publisher": build.publisher, "tag": build.tag, "commit": build.commit, "origin": build.origin,
-        "backend": plan.backend, "ordering": plan.ordering, "proof": proof, "gfx_override": plan.gfx_override,
-        "path": store.tools(build).to_string_lossy(), "features": facts.features, "tools": facts.tools,
-        "failure": record.failure.as_ref().map(|failure| &failure.detail), "flaws": flaws_json(record.flaws.as_deref()),
-    })
-}
-
-pub fn flaws_json(flaws: Option<&[Flaw]>) -> Value {
-    let row = |flaw: &Flaw| json!({"case": flaw.case, "cause": flaw.cause, "detail": flaw.detail, "workaround": flaw.workaround});
-    flaws.map_or(Value::Null, |flaws| flaws.iter().map(row).collect())
-}
 
 pub fn way_round(flaw: &Flaw) -> String {
     flaw.workaround.as_ref().map_or("no workaround was found".into(), |words| format!("add `{}`", words.join(" ")))
@@ -58,6 +44,25 @@ pub fn proof(proof: Proof, backend: Backend) -> &'static str {
     }
 }
 
+/// Why a candidate stands where it does on the ladder.
+pub fn reason(prospect: &Prospect) -> String {
+    let Some(Offer { rank, substitute }) = prospect.offer else { return "kept from when it was active".into() };
+    let fit = match (substitute, prospect.origin, prospect.backend) {
+        (Some(gfx), ..) => format!("has only {gfx} code, which needs HSA_OVERRIDE_GFX_VERSION={}", gfx.as_override()),
+        (None, Origin::Source, _) => "its source build".into(),
+        (None, _, Backend::Rocm) => format!("built for {}", text::list(&prospect.targets)),
+        (None, _, backend) => format!("its {backend} build"),
+    };
+    match rank {
+        Rank::Newest => format!("the newest release of {}; {fit}", prospect.publisher),
+        Rank::Earlier => format!("an earlier release of {}; {fit}", prospect.publisher),
+        Rank::Named => format!("the named release of {}; {fit}", prospect.publisher),
+        Rank::Locked => format!("locked; {fit}"),
+        Rank::SourceFallback => "compiled here if no ROCm prebuilt passes".into(),
+        Rank::Conda => "the last resort, through the conda client on PATH".into(),
+    }
+}
+
 pub fn prospects(page: &mut Page, prospects: &[Prospect]) {
     for (index, prospect) in prospects.iter().enumerate() {
         let size = prospect.size.map_or("size unknown".into(), text::size);
@@ -69,7 +74,7 @@ pub fn prospects(page: &mut Page, prospects: &[Prospect]) {
             prospect.backend,
             word(prospect.origin)
         ));
-        let mut rows = vec![vec!["file".into(), prospect.asset.clone()], vec!["why".into(), prospect.reason.clone()]];
+        let mut rows = vec![vec!["file".into(), prospect.asset.clone()], vec!["why".into(), reason(prospect)]];
         rows.extend(prospect.managed_rocm.iter().map(|rocm| {
             let size = rocm.size.map_or("size unknown".into(), text::size);
             vec!["rocm".into(), format!("if no ROCm that is here works with it, {} is fetched ({size})", rocm.version)]
@@ -101,23 +106,24 @@ pub fn assets(page: &mut Page, assets: &[Asset], wheels: &[Wheel]) {
     page.table(builds.chain(runtimes));
 }
 
-pub fn wheel_rows(wheels: &[Wheel]) -> Vec<WheelRow> {
-    wheels.iter().cloned().map(WheelRow::from).collect()
-}
-
-pub fn rows(assets: &[Asset]) -> Vec<Row> {
-    assets.iter().cloned().map(Row::from).collect()
-}
-
 /// The day of an RFC 3339 time.
 pub fn day(time: Option<&str>) -> String {
     time.unwrap_or_default().chars().take(10).collect()
 }
 
-/// `object` with the fields of `more` laid over it.
-pub fn merged(mut object: Value, more: &Value) -> Value {
-    for (key, value) in more.as_object().into_iter().flatten() {
-        object[key] = value.clone();
+pub fn flaw_met(flaw: &Flaw) -> String {
+    let effect = if flaw.cause == Cause::GARBAGE_OUTPUT { "give wrong output" } else { "crash" };
+    format!(
+        "this build has a flaw ({}), and may {effect} with this model and these flags; {}",
+        flaw.case,
+        way_round(flaw)
+    )
+}
+
+/// For a line that no launcher starts.
+pub fn guard_unapplied(guard: &Guard) -> String {
+    match &guard.add[..] {
+        [] => guard.message.clone(),
+        words => format!("it needs `{}`, which a launcher cannot add for it ({})", words.join(" "), guard.message),
     }
-    object
 }

@@ -53,10 +53,18 @@ pub fn matrix(page: &mut Page, checks: &[Check]) {
     }
 }
 
+pub fn detail(check: &Check) -> String {
+    if check.evidence.is_empty() {
+        check.detail.clone()
+    } else {
+        super::evidence::about(check.workload.as_ref(), &check.evidence)
+    }
+}
+
 fn rows<'a>(page: &mut Page, checks: impl Iterator<Item = &'a Check>) {
     page.table(checks.map(|check| {
         let cause = check.cause.as_ref().map(|cause| format!(" [{cause}]")).unwrap_or_default();
-        vec![word(check.name), word(check.status), format!("{}{cause}", check.detail)]
+        vec![word(check.name), word(check.status), format!("{}{cause}", detail(check))]
     }));
 }
 
@@ -80,7 +88,7 @@ pub fn markdown(verdict: &str, checks: &[Check]) -> String {
             word(check.name),
             cell(check.variant.as_deref().unwrap_or_default()),
             word(check.status),
-            cell(&check.detail)
+            cell(&detail(check))
         )
     };
     format!(

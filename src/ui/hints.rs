@@ -1,8 +1,9 @@
 //! The words of every hint.
 
 use crate::environment::masks;
-use crate::hint::Hint;
-use crate::{packages, text};
+use crate::error::Hint;
+use crate::host::packages;
+use crate::text;
 
 impl<T: Into<String>> From<T> for Hint {
     fn from(words: T) -> Self {
@@ -112,7 +113,16 @@ format!("its libraries look for `.kpack` one folder up: `gfxup install --from {f
         Hint::NameModel => "give the arguments of `llama-server` after `--`, with `-m FILE` or `-hf REPO` among them".into(),
         Hint::AddWorkloadsAgain => "delete it, and add each workload again with `gfxup workload add`".into(),
         Hint::ChangeWorkload => "if that workload is out of date, `gfxup workload add` replaces it and `gfxup workload remove` drops it".into(),
-        Hint::UseService => "if that is your own server, `gfxup update --service UNIT` stops its systemd unit for the trial and starts it again".into(),
+        Hint::UseService(unit) => format!("add `--service {unit}` to have it stopped for the trial and started again, or run `gfxup service add {unit}` once", unit = text::shell_word(unit)),
+        Hint::StopProcess(pid) => format!("stop it with `kill {pid}` and run this again; as a service (`gfxup service add NAME -- ARGS`, or `--service UNIT`) it is stopped and started for you"),
+        Hint::CheckUnitName(unit) => format!("check the name, and run gfxup as the unit's owner (as root for a system unit); `gfxup service remove {}` forgets it", text::shell_word(unit)),
+        Hint::ReachSystemd => "run gfxup where this user's systemd runs; without a login that takes `loginctl enable-linger`".into(),
+        Hint::DoNotWait => "try again later, or add `--now` to stop it in the middle of its work".into(),
+        Hint::MakeLastingUnit => "stop it, and serve the same with `gfxup service add NAME -- ARGS`".into(),
+        Hint::NameOtherUnit => "choose another name, or leave out `-- ARGS` to have gfxup look after that unit as it is".into(),
+        Hint::EnableLingering(user) => format!("run `sudo loginctl enable-linger {}`", text::shell_word(user)),
+        Hint::AddServicesAgain => "delete it, and run `gfxup service add UNIT` for each service".into(),
+        Hint::RetryRejected => "`--retry-rejected` gives it another chance".into(),
         Hint::ListWorkloads => "`gfxup workload list` shows those that there are".into(),
         Hint::AddWorkload => "add one with `gfxup workload add NAME -- -m MODEL.gguf`, and your other flags".into(),
         Hint::CheckService(words) => format!("`systemctl {words}` says why"),
@@ -122,6 +132,11 @@ format!("its libraries look for `.kpack` one folder up: `gfxup install --from {f
         Hint::ResizeBar => "turn on Above 4G Decoding and Resizable BAR in the firmware; until then, for Vulkan, run `export GGML_VK_DISABLE_HOST_VISIBLE_VIDMEM=1`".into(),
         Hint::PreferRadv(radv) => format!("remove the `amdvlk` package, {}", radv.as_ref().map_or("and install Mesa's RADV driver".into(), |file| format!("or run `export AMD_VULKAN_ICD=RADV VK_DRIVER_FILES={}`", text::shell_word(file)))),
         Hint::EnableNixLd => "set `programs.nix-ld.enable = true;`, `programs.nix-ld.libraries = [ pkgs.vulkan-loader ];` and `hardware.graphics.enable = true;`, run `sudo nixos-rebuild switch`, and log in again".into(),
+        Hint::MoveSystemSettings => "move those keys to the server's own flags, or to `~/.config/llama.cpp/config.ini` of the user who runs it".into(),
+        Hint::AcceptUntried => "`--accept untried` goes on without a workload that cannot be tried".into(),
+        Hint::RestoreModel => "put the file back or let its copy finish; if it is gone for good, `gfxup workload remove` drops the workload".into(),
+        Hint::TryWhenQuiet => "try again when the machine has less else to do".into(),
+        Hint::AcceptOnInstall(cause) => format!("add `--accept {cause}` to take it all the same"),
         Hint::CheckHost => "`gfxup doctor` checks the host".into(),
     }
 }

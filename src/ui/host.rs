@@ -1,28 +1,10 @@
-//! The host and what is wrong with it, in words and in JSON.
-
-use serde_json::{Value, json};
+//! The host and what is wrong with it, in words.
 
 use super::Page;
 use super::page::word;
 use crate::diagnose::doctor::Finding;
 use crate::host::{Access, Gpu, GpuChoice, Host};
 use crate::text;
-
-pub fn json(host: &Host) -> Value {
-    let (topology, selected) = (&host.topology, host.topology.select(&[]));
-    let gpus = topology.gpus.iter().enumerate().map(|(index, gpu)| {
-        let mut row = json!(gpu);
-        row["selected"] = selected.contains(&index).into();
-        row
-    });
-    let rocm = host.rocm.iter().map(|rocm| {
-        json!({"version": rocm.version, "path": rocm.prefix.to_string_lossy(), "lib": rocm.lib.to_string_lossy(), "hip_soname": rocm.hip_soname})
-    });
-    json!({
-        "gpus": gpus.collect::<Vec<_>>(), "unreachable": topology.unreachable, "other_gpus": topology.other_gpus,
-        "rocm": rocm.collect::<Vec<_>>(), "kfd": topology.kfd, "wsl": topology.is_wsl, "os": host.os,
-    })
-}
 
 /// Each fact under its label.
 pub fn facts(host: &Host) -> Vec<(String, String)> {
@@ -83,14 +65,6 @@ pub fn findings(page: &mut Page, findings: &[Finding]) {
             vec!["fix".into(), super::hints::words(&finding.fix)],
         ]
     }));
-}
-
-pub fn findings_json(findings: &[Finding]) -> Value {
-    let row = |finding: &Finding| {
-        let fix = super::hints::words(&finding.fix);
-        json!({"severity": finding.severity, "cause": finding.cause, "detail": finding.detail, "fix": fix})
-    };
-    findings.iter().map(row).collect()
 }
 
 /// Markdown for a bug report, still to be redacted.

@@ -1,10 +1,10 @@
 //! A row of `list`.
 
-use serde_json::{Value, json};
-
 use super::builds;
+use super::json::builds::Build;
+use super::json::store::KeptBuild;
 use super::page::word;
-use crate::build::Record;
+use crate::domain::build::Record;
 use crate::store::Store;
 use crate::text;
 
@@ -61,8 +61,16 @@ impl Kept {
         ]
     }
 
-    pub fn json(&self, store: &Store) -> Value {
-        let own = json!({"active": self.is_active, "date": self.date, "size": self.size, "profiles": self.profiles, "active_in": self.active_in, "pin": self.record.choices.pin()});
-        builds::merged(builds::json(store, &self.record), &own)
+    pub fn json(self, store: &Store) -> KeptBuild {
+        let Self { record, is_active: active, date, size, profiles, active_in } = self;
+        KeptBuild {
+            build: Build::kept(store, &record),
+            active,
+            date,
+            size,
+            profiles,
+            active_in,
+            pin: record.choices.pin(),
+        }
     }
 }

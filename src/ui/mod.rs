@@ -4,20 +4,24 @@ pub mod builds;
 pub mod checks;
 pub mod diagnosis;
 pub mod environment;
+pub mod events;
+pub mod evidence;
 pub mod hints;
 pub mod host;
+pub mod json;
 pub mod kept;
 mod meter;
 mod page;
 mod prompt;
+pub mod status;
+pub mod workloads;
 
 use std::io::{IsTerminal, Write};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use console::{Style, Term};
 
-use crate::error::Error;
-use crate::hint::Hint;
+use crate::error::{Error, Hint};
 use crate::progress::{Meter, Progress, Silent, Unit};
 use crate::text;
 
@@ -53,7 +57,7 @@ impl HeldWarnings<'_> {
 impl Drop for HeldWarnings<'_> {
     fn drop(&mut self) {
         let held = self.0.held().take();
-        self.0.tell(&held.unwrap_or_default());
+        self.0.write(&held.unwrap_or_default());
     }
 }
 
@@ -95,7 +99,7 @@ impl Ui {
     /// Never wrapped, as they hold commands to paste.
     pub fn hints(&self, hints: &[Hint]) {
         for hint in hints {
-            self.tell(&format!(
+            self.write(&format!(
                 "{}{}\n",
                 self.label("hint", Style::new().cyan()),
                 text::printable(&hints::words(hint))
@@ -104,7 +108,7 @@ impl Ui {
     }
 
     /// Writes text that is already printable to standard error.
-    pub fn tell(&self, text: &str) {
+    pub fn write(&self, text: &str) {
         match &mut *self.held() {
             Some(held) => held.push_str(text),
             None => meter::hiding_bars(|| drop(std::io::stderr().write_all(text.as_bytes()))),
@@ -123,7 +127,7 @@ impl Ui {
     fn say(&self, label: &str, style: Style, text: &str) {
         let label = self.label(label, style);
         let width = page::width(&Term::stderr()).filter(|_| !self.is_beside_tool);
-        self.tell(&page::hanging(&label, &text::printable(text), "  ", width));
+        self.write(&page::hanging(&label, &text::printable(text), "  ", width));
     }
 
     fn label(&self, label: &str, style: Style) -> String {
@@ -165,4 +169,10 @@ impl Progress for Ui {
     fn confirm(&self, question: &str) -> Option<bool> {
         self.may_prompt.then(|| prompt::confirm(&text::printable(question))).flatten()
     }
+}
+
+/// For a time in seconds since 1970.
+pub fn ago(time: u64) -> String {
+    let seconds = crate::domain::build::seconds_now().saturating_sub(time);
+    format!("{} ago", indicatif::HumanDuration(std::time::Duration::from_secs(seconds)))
 }

@@ -7,6 +7,9 @@ from pathlib import Path
 
 import pytest
 
+from helpers import rocm
+from rig import models
+from rig import systemd as rig_systemd
 from rig.bundles import Bundle
 from rig.parts import REPO
 from rig.world import World
@@ -36,6 +39,24 @@ def installed(world):
     world.release(10050, Bundle("gfx120X"))
     world.json("install")
     return world
+
+
+@pytest.fixture
+def one_gpu(world):
+    """One RX 7900 XTX, with a sound b10050 active and the model `mine.gguf` in the home folder."""
+    world.become("rx7900xtx-arch")
+    world.release(10050, rocm())
+    world.json("install")
+    shutil.copyfile(models.random_model(), world.home / "mine.gguf")
+    return world
+
+
+@pytest.fixture
+def systemd(one_gpu):
+    if not rig_systemd.is_possible():
+        pytest.skip("a user manager takes root, systemd and a control group")
+    with rig_systemd.user_manager(one_gpu) as manager:
+        yield manager
 
 
 @pytest.fixture

@@ -5,6 +5,36 @@ from pathlib import Path
 
 import pytest
 
+from rig import models
+from rig.bundles import Bundle
+
+# The line of the model that the fixture `one_gpu` has, and a fault that only this model meets.
+LINE = ("-m", "mine.gguf", *models.FLAGS)
+WRONG = f"wrong:shape={models.RANDOM_SHAPE}"
+
+
+def rocm(fault="none"):
+    return Bundle("gfx110X", fault, tools=("llama-server",))
+
+
+def on_model(script):
+    """A wrapper's script that runs only for the owner's model."""
+    return f'case "$* $LLAMA_ARG_MODEL" in *mine.gguf*) {script} ;; esac'
+
+
+def adding(flags):
+    return on_model(f'set -- "$@" {flags}')
+
+
+def workloads(world):
+    return {workload["name"]: workload for workload in world.json("workload", "list")["workloads"]}
+
+
+def update(world, *flags, **options):
+    """The build that it ends on, and why any other was not taken."""
+    answer = world.json("update", *flags, **options)
+    return build_number(answer), causes(answer)
+
 
 def causes(answer):
     return [rejection["cause"] for rejection in answer["rejected"]]

@@ -59,6 +59,7 @@ def test_the_systemd_units_verify_and_their_commands_work(world):
         return line.replace("%h", str(world.home)).split()
 
     world.release(10069, Bundle("gfx120X"))
+    world.tool("systemctl", "echo LoadState=loaded")
     assert "b10069" in world.run(*command("gfxup-update.service")).out
     assert world.generates_on(command=command("llama-server.service"))
 

@@ -145,9 +145,9 @@ def test_a_store_copied_with_its_links_followed_is_mended_offline(installed):
 @pytest.mark.parametrize("name", ["state.json", "current/receipt.json"])
 def test_a_flipped_bit_in_the_version_is_damage(installed, name):
     file = installed.store / name
-    file.write_text(file.read_text().replace('"schema":1', '"schema":3', 1))
+    file.write_text(file.read_text().replace('"schema":3', '"schema":7', 1))
     installed.json("update", "--verify")
-    assert json.loads(file.read_text())["schema"] == 1
+    assert json.loads(file.read_text())["schema"] == 3
 
 
 @pytest.mark.parametrize("home", ["/tmp/$ORIGIN/gfxup", "/tmp/a${LIB}b", "~someone/gfxup"])

@@ -1,14 +1,11 @@
 """`bisect` finds the release that broke something, in few downloads, and changes nothing."""
 
-import gzip
-import shutil
 import subprocess
 
 import pytest
 
-from helpers import leftovers
+from helpers import leftovers, rocm
 from rig import models
-from rig.bundles import Bundle
 from rig.world import wait_for
 
 FIRST, LAST = 10001, 10032
@@ -16,16 +13,10 @@ ENDS = ("bisect", "--good", FIRST, "--bad", f"b{LAST}")
 
 
 def publish(world, first_bad, fault, usual="none", gaps=()):
-    """A release's archive is told from the others by one empty gzip member with its number in it."""
     world.become("rx7900xtx-arch")
     for build in range(FIRST, LAST + 1):
-        archive = world.root / f"{build}.tar.gz"
-        shutil.copyfile(
-            Bundle("gfx110X", fault if build >= first_bad else usual, tools=("llama-server",)).archive(), archive
-        )
-        with archive.open("ab") as file:
-            file.write(gzip.compress(b"", mtime=build))
-        world.publishers.unsloth(build, {"vulkan" if build in gaps else "gfx110X": archive})
+        archive = rocm(fault if build >= first_bad else usual).archive()
+        world.release_archive(build, "vulkan" if build in gaps else "gfx110X", archive)
 
 
 def downloads(world):
@@ -36,7 +27,9 @@ def downloads(world):
     ("model", "fault", "usual", "cause"),
     [
         (None, "crash-at-start", "none", "startup-crash"),
-        (models.random_model, f"wrong:shape={models.RANDOM_SHAPE}", "none", "garbage-output"),
+        pytest.param(
+            models.random_model, f"wrong:shape={models.RANDOM_SHAPE}", "none", "garbage-output", marks=pytest.mark.slow
+        ),
         pytest.param(models.random_model, "sleep-2500", "sleep-1000", "slower", marks=pytest.mark.slow),
         pytest.param(
             models.smollm2, f"wrong:shape={models.SMOLLM2_SHAPE}", "none", "garbage-output", marks=pytest.mark.slow
@@ -73,3 +66,14 @@ def test_a_command_decides_gaps_are_stepped_over_and_a_killed_search_goes_on(wor
     assert len(calls.read_text()) <= 8 and not leftovers(world)
     assert "is not bad here" in world.json(*ENDS, "--", "true", code=1)["error"]["message"]
     assert "cannot be tried" in world.json(*ENDS, "--", "sh", "-c", "exit 125", code=1)["error"]["message"]
+
+
+def test_one_lack_of_memory_blames_no_release_and_a_changed_script_starts_afresh(world):
+    publish(world, LAST + 1, "none")
+    calls = world.root / "calls"
+    short = "echo 'ROCm error: CUBLAS_STATUS_ALLOC_FAILED'; echo my-secret; exit 1"
+    script = world.tool("mine", f"echo >>{calls}; [ $(wc -l <{calls}) = 1 ] || {{ {short}; }}")
+    assert world.json(*ENDS, "--", script, code=3)["error"]["cause"] == "out-of-vram"
+    assert b"my-secret" not in (world.store / "gfxup-bisect.json").read_bytes()
+    world.tool("mine", "exit 1")
+    assert "is not good here" in world.json(*ENDS, "--", script, code=1)["error"]["message"]

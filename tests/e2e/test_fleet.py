@@ -106,7 +106,7 @@ def test_hand_edited_files_get_the_line_and_the_cause(world, mirror):
             file.write_text(clean.replace(good, bad, 1))
             line = clean[: clean.index(good)].count("\n") + 1
             assert f"line {line}:" in world.json(*command, code=2)["error"]["message"]
-        file.write_text(clean.replace("version = 1", "version = 99"))
+        file.write_text(clean.replace("version = 2", "version = 99"))
         assert world.json(*command, code=3)["error"]["cause"] == "unsupported-format"
         file.write_text(clean)
 

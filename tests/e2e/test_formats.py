@@ -53,8 +53,18 @@ def test_version_2_keeps_its_profiles_workloads_runtime_and_fork(world):
     shutil.copytree(saved / "store", world.store, symlinks=True)
     answer = world.json("update", "--verify", "--offline", "--profile", "fork", "--mirror", saved / "mirror")
     assert answer["build"]["tag"] == "b200" and "version: 200" in world.run("llama-server", "+fork", "--version").out
-    assert world.json("workload", "list", "--profile", "fork")["workloads"] == [
-        {"name": "chat", "args": ["-hf", "a/b"], "max_slowdown": 30}
-    ]
+    (chat,) = world.json("workload", "list", "--profile", "fork")["workloads"]
+    assert (chat["name"], chat["args"], chat["max_slowdown"], chat["origin"]) == ("chat", ["-hf", "a/b"], 30, "typed")
     assert world.json("rocm", "list")["runtimes"][0]["targets"] == ["gfx1201"]
     assert world.json("releases", "--from", "github:a/b", "--backend", "cpu", "--mirror", saved / "mirror")["releases"]
+
+
+def test_version_3_keeps_its_baselines_notes_services_and_history(world):
+    shutil.copytree(FIXTURES / "formats/3/store", world.store, symlinks=True)
+    shutil.copytree(FIXTURES / "formats/3/serving", world.store, dirs_exist_ok=True, copy_function=shutil.copyfile)
+    status = world.json("status", code=1)
+    known = {one["name"]: one for one in status["workloads"]}
+    assert (known["chat"]["origin"], known["chat"]["context"], known["other"]["origin"]) == ("typed", 512, "learnt")
+    assert (status["services"][0]["unit"], status["timer"]) == ("chat.service", True)
+    assert status["held"][0]["cause"] == "service-failed"
+    assert [run["command"] for run in world.json("history")["runs"]] == ["update", "update", "install"]

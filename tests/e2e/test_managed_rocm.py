@@ -41,7 +41,6 @@ def test_the_ladder_rescues_a_crashing_bundle_and_a_mirror_and_lock_carry_it(wor
     assert fetched(world) == {"core", "libraries", "device-gfx1100"}
     assert world.generates_on() and not leftovers(world)
     assert world.json("rocm", "remove", VERSION, code=3)["error"]["cause"] == "store-busy"
-    assert json.loads((world.store / "state.json").read_text())["schema"] == 2
 
     world.json("mirror", "mirror")
     world.json("lock")

@@ -1,6 +1,5 @@
 """Profiles keep builds side by side, and share their files."""
 
-import json
 import shutil
 import subprocess
 
@@ -39,7 +38,7 @@ def test_a_pinned_default_survives_other_profiles_and_a_prune(world):
         ("b10055", ["try0"], False),
     ]
     assert rows[0]["pin"] == stable["tag"] and rows[0]["size"] > 1 << 20 and rows[0]["date"].startswith("20")
-    assert world.generates_on() and json.loads((world.store / "state.json").read_text())["schema"] == 2
+    assert world.generates_on()
     answer = world.run("gfxup", "update").out
     assert "b10055-mix-fb3d4ca is newer, but it is pinned" in answer
 

@@ -7,8 +7,8 @@ from pathlib import Path
 
 import pytest
 
-from helpers import check
-from rig import parts
+from helpers import build_number, check, workloads
+from rig import models, parts, real_releases
 from rig.world import World, free_port
 
 LAVAPIPE = Path("/usr/share/vulkan/icd.d/lvp_icd.x86_64.json")
@@ -62,3 +62,20 @@ def test_the_same_build_passes_on_lavapipe(machine):
     machine.env |= {"VK_DRIVER_FILES": str(LAVAPIPE), "GGML_VK_VISIBLE_DEVICES": "0"}
     assert "llvmpipe" in check(machine.json("install", "--backend", "vulkan"), "devices")["detail"]
     assert machine.generates_on("Vulkan0")
+
+
+@pytest.mark.slow
+def test_each_real_release_goes_through_in_turn(world):
+    first, *later = real_releases.BUILDS
+    world.release_archive(first, "cpu", real_releases.archive(first))
+    world.json("install", "--backend", "cpu")
+    with world.launch("llama-server", "-m", models.smollm2(), "-c", 1024, "-ub", 128, "-t", 1):
+        pass
+    held = {}
+    for build in later:
+        world.release_archive(build, "cpu", real_releases.archive(build))
+        answer = world.json("update", code=None)
+        print(build, [row["detail"] for row in answer["checks"] if row["workload"]], answer["error"], flush=True)
+        if build_number(answer) != build:
+            held[build] = [rejection["detail"] for rejection in answer["rejected"]] or answer["error"]
+    assert held == {} and [one["state"] for one in workloads(world).values()] == ["proven"]

@@ -58,3 +58,10 @@ def test_require_works_without_running_anything(world):
 
     assert features(Bundle("gfx120X", rpc=True), "mtp,rpc,llama-bench", 0)["status"] == "ok"
     assert features(Bundle("gfx120X", mtp=False), "mtp,rpc,llama-tts", 1)["detail"] == "it lacks mtp, rpc, llama-tts"
+
+
+def test_a_runtime_that_finds_no_device_stops_a_start_whatever_else_is_in_config(installed):
+    (installed.store / "config.toml").write_text("strict = true\nservise = 'typo'\n")
+    with installed.bad_night("no-device"):
+        done = installed.run("llama-server", "-m", installed.model, code=127)
+    assert "silent-cpu-fallback" in done.err

@@ -143,7 +143,7 @@ def test_kpack_files_must_be_within_reach(world, build):
 def test_the_users_own_model_and_flags_are_tried(installed):
     shutil.copy(installed.model, installed.home / "mine.gguf")
     own = ("verify", "--model", "mine.gguf", "--", "-c", "256", "-t", "1")
-    assert "`mine.gguf` generated" in check(installed.json(*own), "model")["detail"]
+    assert "from this build's CPU" in check(installed.json(*own), "model")["detail"]
     answer = installed.json(*own, "-fa", "off", "-ctv", "q8_0", code=1)
     assert check(answer, "model")["status"] == "failed"
     installed.json("verify", "--model", "absent.gguf", code=2)

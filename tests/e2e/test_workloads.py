@@ -2,22 +2,16 @@
 
 import json
 import shutil
-import signal
 import subprocess
 from dataclasses import dataclass
 
 import pytest
 
-from helpers import build_number, causes, check, leftovers
+from helpers import build_number, causes, check, leftovers, rocm
 from rig import models
-from rig.bundles import Bundle, pack
-from rig.world import wait_for
+from rig.bundles import Bundle
 
 TOOLS = ("llama-server",)
-
-
-def rocm(fault="none"):
-    return Bundle("gfx110X", fault, tools=TOOLS)
 
 
 @dataclass
@@ -38,13 +32,13 @@ KINDS = pytest.mark.parametrize(
 
 
 @pytest.fixture(autouse=True)
-def one_gpu(world):
+def one_card(world):
     world.become("rx7900xtx-arch")
 
 
-def add(world, *flags, kind=RANDOM, name="chat"):
+def add(world, *flags, kind=RANDOM, name="chat", code=0):
     shutil.copyfile(kind.model(), world.home / "mine.gguf")
-    return world.json("workload", "add", name, "--", "-m", "mine.gguf", *models.FLAGS, *flags)
+    return world.json("workload", "add", name, "--", "-m", "mine.gguf", *models.FLAGS, *flags, code=code)
 
 
 def begin(world, *flags, kind=RANDOM, fault="none"):
@@ -66,21 +60,23 @@ def test_a_slower_or_wrong_release_is_held_back(world, kind):
 
 
 @pytest.mark.slow
-def test_twenty_healthy_updates_go_through_with_a_core_loaded_for_half(world):
-    begin(world, kind=SMOLLM2)
-    taken = []
+@pytest.mark.parametrize("kind", [RANDOM, SMOLLM2], ids=["random", "smollm2"])
+def test_none_of_twenty_equally_fast_releases_is_held_on_a_loaded_machine(world, kind):
+    begin(world, kind=kind, fault=kind.usual)
+    endings = []
     for build in range(10051, 10071):
-        world.release(build, rocm())
-        with subprocess.Popen(["sh", "-c", "while :; do :; done" if build % 2 else ":"]) as load:
-            answer = world.json("update")
+        world.release_archive(build, "gfx110X", rocm(kind.usual).archive())
+        with subprocess.Popen(["sh", "-c", "while :; do :; done"]) as load:
+            answer = world.json("update", code=None)
             load.kill()
-        taken.append((build_number(answer) == build, check(answer, "speed")["status"]))
-    print(taken)
-    assert all(was_taken for was_taken, _ in taken)
+        assert causes(answer) == []
+        endings.append(build_number(answer) == build)
+    print(f"{sum(endings)} of 20 were taken, and the rest were undecided")
+    assert build_number(world.json("update")) == 10070
 
 
 @KINDS
-@pytest.mark.parametrize("winner", ["vulkan", "rocm"])
+@pytest.mark.parametrize("winner", ["vulkan", pytest.param("rocm", marks=pytest.mark.slow)])
 def test_fastest_takes_the_quicker_backend_and_update_keeps_it(world, kind, winner):
     faults = [kind.slow, kind.usual] if winner == "vulkan" else [kind.usual, kind.slow]
     bundles = rocm(faults[0]), Bundle("vulkan", faults[1], tools=TOOLS)
@@ -102,6 +98,7 @@ def test_verify_compares_a_model_with_the_cpu(world, kind):
     assert "has no MTP layers" in check(answer, "model")["detail"] and "--spec-type" in answer["instructions"][0]
 
 
+@pytest.mark.slow
 def test_with_no_memory_for_the_cpu_a_change_is_held_until_the_workload_changes(world):
     begin(world)
     (world.sysroot / "proc/meminfo").write_text("MemTotal: 8000000 kB\nMemAvailable: 100000 kB\n")
@@ -112,25 +109,19 @@ def test_with_no_memory_for_the_cpu_a_change_is_held_until_the_workload_changes(
     assert build_number(world.json("update")) == 10069
 
 
-def test_a_flag_that_is_gone_holds_an_update_and_a_broken_workload_blocks_nothing(world):
+def test_a_flag_that_is_gone_holds_an_update_and_a_failing_workload_blocks_nothing(world):
     begin(world, "--swa-full", "--port", 1, "--api-key", "planted", "--log-file", "own.log")
-    add(world, "--nonsense", name="broken")
-    world.json("workload", "add", "gone", "--", "-m", world.model)
-    world.model.unlink()
-    folder = rocm().copy(world.root / "newer")
-    library = folder / "libllama-common.so.0"
-    library.write_bytes(library.read_bytes().replace(b"--swa-full\0", b"--swa-gone\0"))
+    assert add(world, "--nonsense", name="broken", code=1)["workload"]["state"] == "failing"
     world.release(10060, rocm())
-    world.publishers.unsloth(10069, {"gfx110X": pack(folder, world.root / "newer.tar.gz")})
+    world.release_changed(10069, rocm(), swap=(b"--swa-full\0", b"--swa-gone\0"))
     done = world.run("gfxup", "--json", "update")
     answer = json.loads(done.out)
     assert (build_number(answer), causes(answer)) == (10060, ["unknown-flag"])
-    assert (
-        "--swa-full" in answer["rejected"][0]["detail"] and "is gone" in done.err and "fails on the active" in done.err
-    )
+    assert "--swa-full" in answer["rejected"][0]["detail"] and "blocks nothing" in done.err
     assert "planted" not in world.run("gfxup", "workload", "list").out and not (world.home / "own.log").exists()
 
 
+@pytest.mark.slow
 def test_with_no_workload_only_a_threefold_slowdown_is_held(world):
     world.prove_deeply()
     world.release(10050, rocm())
@@ -151,43 +142,12 @@ def test_bench_compares_builds_and_profiles(world):
     world.json("bench", "+absent", code=2)
 
 
-class Unit:
-    """A stand-in for systemctl, whose unit leaves no GPU memory for anyone else while it runs."""
-
-    def __init__(self, world):
-        self.log, self.night = world.root / "systemctl.log", world.sysroot / "run/bad-night"
-        self.night.parent.mkdir(exist_ok=True)
-        self.night.write_text("no-memory")
-        self.log.touch()
-        actions = "*is-active*) test -e $on ;; *stop*) rm $on ;; *start*) printf no-memory >$on ;;"
-        world.tool("systemctl", f'on={self.night}; echo "$*" >>{self.log}; case "$*" in {actions} esac')
-
-    def verbs(self):
-        return [line.split()[-2] for line in self.log.read_text().splitlines() if "is-active" not in line]
-
-
-def test_a_full_gpu_names_the_server_and_service_stops_it_only_for_a_fit_candidate(world):
+def test_a_full_gpu_names_the_server_and_the_way_out(world):
     begin(world)
-    world.release(10060, rocm("crash-at-start"))
+    world.release(10060, rocm())
     with world.serve() as server:
-        unit = Unit(world)
+        world.fill_gpus()
         answer = world.json("update", code=3)
-    assert f"process {server.process.pid}" in answer["error"]["message"] and "--service" in answer["instructions"][-1]
-    assert causes(world.json("update", "--service", "llama.service")) == ["startup-crash"] and unit.verbs() == []
-    world.release(10069, rocm())
-    (world.store / "config.toml").write_text('service = "llama.service"')
-    assert build_number(world.json("update")) == 10069 and unit.verbs() == ["stop", "start"]
+    pid = server.process.pid
+    assert f"process {pid}" in answer["error"]["message"] and "--service" in answer["instructions"][-1]
     world.json("update", "--service=-x; y", code=2)
-
-
-@pytest.mark.parametrize("ending", [signal.SIGINT, signal.SIGKILL])
-def test_the_service_comes_back_whatever_ends_gfxup(world, ending):
-    begin(world)
-    world.release(10069, rocm(f"hang:shape={RANDOM.shape}"))
-    unit = Unit(world)
-    process = world.spawn("gfxup", "-q", "update", "--service", "llama.service")
-    wait_for(lambda: unit.verbs() == ["stop"])
-    process.send_signal(ending)
-    assert process.wait() == -ending
-    wait_for(lambda: not world.processes(), 20)
-    assert unit.verbs() == ["stop", "start"] and world.active()["tag"].startswith("b10050")

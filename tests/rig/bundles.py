@@ -34,8 +34,9 @@ class Bundle:
     batch, and a tenth more for each token>`, or a way to end at the first computation: `crash-at-compute`,
     `abort`, `logged-abort`, `no-memory`, `reset`, `killed`, `hang` or `spin`.
 
-    `wrong` or a way to end can take a trigger after a colon: `op=MUL_MAT_ID`, `weights=Q5_K`, `head=256`,
-    `shape=576x1536`, `batch=512`, `quantised-cache`, `earlier-batch` or `two-slots`. `@129` confines it to one GPU."""
+    `wrong`, `sleep-<microseconds>` or a way to end can take a trigger after a colon: `op=MUL_MAT_ID`, `weights=Q5_K`,
+    `head=256`, `shape=576x1536`, `batch=512`, `context=2048`, `quantised-cache`, `earlier-batch` or `two-slots`.
+    `@129` confines it to one GPU."""
     targets: tuple[str, ...] | None = None
     """What it really holds code for, where that is not its family."""
     mtp: bool = True

@@ -1,6 +1,7 @@
 """One simulated machine with its own home, GPUs and publishers."""
 
 import contextlib
+import gzip
 import json
 import os
 import shutil
@@ -17,7 +18,7 @@ from typing import Any, Self
 from . import bundles
 from .bundles import Bundle
 from .github import GitHub, Release
-from .parts import FIXTURES, PROBE, probe_model
+from .parts import FIXTURES, PROBE, made, probe_model
 from .publishers import Publishers
 from .tools import FOR_GFXUP
 
@@ -96,8 +97,8 @@ class World:
             "TMPDIR": str(self.root / "tmp"),
             "LANG": "C.UTF-8",
             "GFXUP_HOME": str(self.store),
-            # It takes seconds, so tests that are about something else do without; see `prove_deeply`.
-            "GFXUP_NO_AGREEMENT": "1",
+            # All the cases take seconds, so tests that are about something else run one; see `prove_deeply`.
+            "GFXUP_AGREEMENT_CASES": "latent",
             "GFXUP_ROCM_URL": f"{self.github.url}/rocm",
             "GFXUP_GITHUB_URL": self.github.url,
             "GFXUP_GITHUB_API_URL": f"{self.github.url}/api",
@@ -120,8 +121,8 @@ class World:
         self.env["GFXUP_SYSROOT"] = str(self.sysroot)
 
     def prove_deeply(self) -> None:
-        """Turns `agreement` on, as it is for users."""
-        del self.env["GFXUP_NO_AGREEMENT"]
+        """Has `agreement` run all its cases, as it does for users."""
+        del self.env["GFXUP_AGREEMENT_CASES"]
 
     def system_rocm(self, fault: str = "none", version: str = "7.2.3", prefix: str = "opt/rocm") -> Path:
         """Installs or replaces a ROCm, and returns its prefix."""
@@ -142,7 +143,9 @@ class World:
         switch.unlink()
 
     def fill_gpus(self, share: float = 1) -> None:
-        """Has sysfs say that this much of each GPU's memory is in use."""
+        """Has sysfs and the runtime say that this much of each GPU's memory is in use."""
+        (self.sysroot / "run").mkdir(exist_ok=True)
+        (self.sysroot / "run/gpu-share").write_text(str(min(share, 0.9999)))
         for total in self.sysroot.glob("sys/bus/pci/devices/*/mem_info_*_total"):
             total.with_name(total.name.replace("total", "used")).write_text(str(int(int(total.read_text()) * share)))
 
@@ -154,6 +157,26 @@ class World:
         """Publishes an Unsloth release. Each build number gives other bytes."""
         archives = {bundle.kind: bundle.archive(top=f"b{build % 8}") for bundle in contents}
         return self.publishers.unsloth(build, archives, source)
+
+    def release_changed(
+        self, build: int, bundle: Bundle, script: str = "", swap: tuple[bytes, bytes] | None = None
+    ) -> None:
+        """Publishes a bundle whose `llama-server` runs a shell script first, and in whose files one text is another."""
+
+        def write(archive: Path) -> None:
+            tree = archive.with_name("tree")
+            bundle.wrapped(tree, script) if script else bundle.copy(tree)
+            for file in tree.glob("*llama*") if swap else ():
+                file.write_bytes(file.read_bytes().replace(*swap or (b"", b"")))
+            bundles.pack(tree, archive)
+
+        self.release_archive(build, bundle.kind, made((bundle, script, swap), write))
+
+    def release_archive(self, build: int, kind: str, archive: Path) -> None:
+        """One more gzip member, which is empty, gives each build number other bytes."""
+        copy = self.root / f"{build}.tar.gz"
+        copy.write_bytes(archive.read_bytes() + gzip.compress(b"", mtime=build))
+        self.publishers.unsloth(build, {kind: copy})
 
     def tool(self, name: str, script: str) -> Path:
         """Puts a shell script first on `PATH`."""
@@ -175,14 +198,22 @@ class World:
         return subprocess.Popen(words, env={**self.env, **(env or {})}, **settings)
 
     def run(self, *command: object, code: int | None = 0, stdin: bytes = b"", **options: Any) -> "Finished":
+        """Other tests share the machine, so a run that finds it too busy to time is tried again, as its hint says."""
+        for _ in range(3):
+            done = self.run_once(*command, stdin=stdin, **options)
+            if code in (None, done.code) or "has less else to do" not in done.err:
+                break
+        if code not in (None, done.code):
+            raise AssertionError(f"{command} exited {done.code}, not {code}:\n{done.out[-4000:]}\n{done.err[-4000:]}")
+        return done
+
+    def run_once(self, *command: object, stdin: bytes, **options: Any) -> "Finished":
         pipes: dict[str, Any] = dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.PIPE)
         with self.spawn(*command, **pipes, **options) as process:
             try:
                 out, err = (stream.decode(errors="replace") for stream in process.communicate(stdin, timeout=1800))
             finally:
                 process.kill()
-        if code not in (None, process.returncode):
-            raise AssertionError(f"{command} exited {process.returncode}, not {code}:\n{out[-4000:]}\n{err[-4000:]}")
         return Finished(process.returncode, out, err)
 
     def json(self, *arguments: object, code: int | None = 0, **options: Any) -> Any:
@@ -194,12 +225,19 @@ class World:
 
     @contextlib.contextmanager
     def serve(self, *flags: object, command: tuple[object, ...] = (), **options: Any) -> Iterator[Server]:
-        """Starts the `llama-server` launcher on the probe model."""
+        """Starts the `llama-server` launcher on the probe model. That is the test's doing, so it is not learnt."""
+        words = [*(command or [self.store / "bin/llama-server"]), "-m", self.model, "-c", 256, "-np", 1, "-t", 1]
+        options["env"] = {"GFXUP_NO_LEARNING": "1", **(options.get("env") or {})}
+        with self.launch(*words, "-lv", 4, *flags, **options) as server:
+            yield server
+
+    @contextlib.contextmanager
+    def launch(self, *command: object, **options: Any) -> Iterator[Server]:
+        """Starts a server as its owner would, on a free port."""
         port = free_port()
         log = self.root / f"server-{port}.log"
-        words = [*(command or [self.store / "bin/llama-server"]), "-m", self.model, "-c", 256, "-np", 1, "-t", 1]
         with log.open("wb") as file:
-            process = self.spawn(*words, "--port", port, "-lv", 4, *flags, stdout=file, stderr=file, **options)
+            process = self.spawn(*command, "--port", port, stdout=file, stderr=file, **options)
         try:
             server = Server(process, port, log)
             wait_for(server.is_ready, 240)

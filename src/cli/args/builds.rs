@@ -6,10 +6,10 @@ use std::path::PathBuf;
 
 use clap::{Args, Subcommand};
 
-use super::{Demands, Hardware, Release, Source};
-use crate::checks::Proof;
+use super::{Demands, Hardware, Release, Serving, Source};
 use crate::cli::values;
 use crate::digest::Sha256;
+use crate::domain::proof::Proof;
 use crate::gfx::Gfx;
 use crate::host::GpuChoice;
 use crate::label::Label;
@@ -81,16 +81,30 @@ pub struct Install {
     /// Try builds again that were rejected here before
     #[arg(long)]
     pub retry_rejected: bool,
+    #[command(flatten)]
+    pub accept: Accept,
+    #[command(flatten)]
+    pub serving: Serving,
     /// Show the candidates and why each ranks where it does, and change nothing
     #[arg(long)]
     pub dry_run: bool,
 }
 
 #[derive(Args)]
+pub struct Accept {
+    /// Take a build that would be held back for these causes, such as slower. `untried` goes on without a workload that
+    /// cannot be tried
+    #[arg(long = "accept", value_name = "CAUSE,...", value_delimiter = ',', value_parser = values::hold)]
+    pub causes: Vec<crate::error::Cause>,
+}
+
+#[derive(Args)]
 pub struct Update {
-    /// The systemd unit of your server, to stop while a candidate needs the GPU
-    #[arg(long, value_name = "UNIT")]
-    pub service: Option<crate::ops::Service>,
+    #[command(flatten)]
+    pub serving: Serving,
+    /// What the timer passes: wait an hour for an idle server, and rest after long trials
+    #[arg(long, hide = true)]
+    pub nightly: bool,
     /// Update every profile
     #[arg(long)]
     pub all: bool,
@@ -103,9 +117,8 @@ pub struct Update {
     /// Try builds again that were rejected here before
     #[arg(long)]
     pub retry_rejected: bool,
-    /// Take a build that would be held back for these causes: missing-feature, new-flaw, slower, output-changed
-    #[arg(long, value_name = "CAUSE,...", value_delimiter = ',', value_parser = values::hold)]
-    pub accept: Vec<crate::cause::Cause>,
+    #[command(flatten)]
+    pub accept: Accept,
     #[command(flatten)]
     pub source: Source,
 }
@@ -143,6 +156,8 @@ pub struct Verify {
     /// Also try this workload
     #[arg(long, value_name = "NAME", conflicts_with_all = ["model", "is_static"])]
     pub workload: Option<Label>,
+    #[command(flatten)]
+    pub serving: Serving,
     /// Your llama-server flags for that model
     #[arg(last = true, requires = "model", value_name = "ARGS")]
     pub flags: Vec<OsString>,

@@ -30,7 +30,7 @@ impl BackendChoice {
     }
 }
 
-#[derive(Args)]
+#[derive(Args, Default)]
 pub struct Source {
     /// Download from this mirror alone
     #[arg(long, env = "GFXUP_MIRROR", hide_env_values = true, value_name = "DIR|URL")]

@@ -3,6 +3,7 @@
 mod builds;
 mod choices;
 mod fleet;
+mod services;
 mod workloads;
 
 use std::ffi::OsString;
@@ -14,6 +15,7 @@ use clap::{Args, ColorChoice, Parser, Subcommand};
 pub use self::builds::*;
 pub use self::choices::*;
 pub use self::fleet::*;
+pub use self::services::*;
 pub use self::workloads::*;
 use super::values;
 use crate::label::Label;
@@ -67,6 +69,17 @@ pub enum Command {
     Install(Install),
     /// Move to a newer proven build, and mend the active one if it fails
     Update(Update),
+    /// Say whether all is well: the build, the services, the workloads and what is held back
+    Status,
+    /// Show what each run did and found, newest first
+    History {
+        /// How many runs to show
+        #[arg(long, value_name = "N", value_parser = values::count, default_value = "20")]
+        limit: NonZeroUsize,
+    },
+    /// Run your server under systemd, with a nightly update
+    #[command(subcommand)]
+    Service(Service),
     /// Check a build, by default the active one, and change nothing
     Verify(Verify),
     /// Show this machine's GPUs, ROCm and system
@@ -89,7 +102,7 @@ pub enum Command {
     },
     /// Show what is published for this machine, newest first
     Releases(Releases),
-    /// Keep your own llama-server command lines, which every new build must pass
+    /// Show or change the llama-server lines that every new build must pass
     #[command(subcommand)]
     Workload(Workload),
     /// Time kept builds on your own work
@@ -102,9 +115,11 @@ pub enum Command {
     Use {
         /// Its id or tag, or the start of its id
         build: String,
+        #[command(flatten)]
+        serving: Serving,
     },
     /// Go back to the build that was active before
-    Rollback,
+    Rollback(Serving),
     /// Remove old builds, partial downloads and unfinished source builds
     Prune {
         /// How many builds to keep, counting the active one [default: 2, and a better backend's that is waiting to return]
@@ -137,7 +152,7 @@ pub enum Command {
     },
     /// Update or remove gfxup itself
     #[command(name = "self", subcommand)]
-    Itself(Itself),
+    SelfCommand(SelfCommand),
     /// Print a completion script
     Completions {
         /// The shell to complete in
@@ -157,7 +172,7 @@ pub enum Profile {
 }
 
 #[derive(Subcommand)]
-pub enum Itself {
+pub enum SelfCommand {
     /// Replace gfxup and its launchers with the newest release
     Update(Source),
     /// Remove the builds, launchers and everything else that gfxup made

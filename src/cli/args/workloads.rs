@@ -4,32 +4,40 @@ use std::ffi::OsString;
 
 use clap::{Args, Subcommand};
 
-use super::{BackendChoice, Source};
+use super::{BackendChoice, Serving, Source};
 use crate::cli::values;
+use crate::domain::workload::USUAL_MAX_SLOWDOWN;
 use crate::label::Label;
 use crate::publisher::Tag;
-use crate::workload::USUAL_MAX_SLOWDOWN;
 
 #[derive(Subcommand)]
 pub enum Workload {
     /// Add a workload, or replace the one of that name
-    Add {
-        /// What to call it
-        name: Label,
-        /// How much slower an update may make it
-        #[arg(long, value_name = "PERCENT", default_value_t = USUAL_MAX_SLOWDOWN, value_parser = values::percent)]
-        max_slowdown: u8,
-        /// Your arguments to llama-server
-        #[arg(last = true, required = true, value_name = "ARGS")]
-        arguments: Vec<OsString>,
-    },
+    Add(WorkloadAdd),
     /// Show the profile's workloads
     List,
-    /// Remove a workload
+    /// Remove a workload, and stop its model being learnt
     Remove {
         /// As `workload list` shows it
         name: Label,
     },
+}
+
+#[derive(Args)]
+pub struct WorkloadAdd {
+    /// What to call it
+    pub name: Label,
+    /// How much slower an update may make it
+    #[arg(long, value_name = "PERCENT", default_value_t = USUAL_MAX_SLOWDOWN, value_parser = values::percent)]
+    pub max_slowdown: u8,
+    /// A test of your own, which gets GFXUP_URL and GFXUP_API_KEY and must exit 0
+    #[arg(long, value_name = "PROGRAM")]
+    pub check: Option<OsString>,
+    #[command(flatten)]
+    pub serving: Serving,
+    /// Your arguments to llama-server
+    #[arg(last = true, required = true, value_name = "ARGS")]
+    pub arguments: Vec<OsString>,
 }
 
 #[derive(Args)]
@@ -40,6 +48,8 @@ pub struct Bench {
     /// Only this workload [default: all of them]
     #[arg(long, value_name = "NAME", conflicts_with = "arguments")]
     pub workload: Option<Label>,
+    #[command(flatten)]
+    pub serving: Serving,
     /// Arguments to llama-server, in place of a workload
     #[arg(last = true, value_name = "ARGS")]
     pub arguments: Vec<OsString>,
@@ -64,6 +74,8 @@ pub struct Bisect {
     pub workload: Option<Label>,
     #[command(flatten)]
     pub source: Source,
+    #[command(flatten)]
+    pub serving: Serving,
     /// A test of your own, which finds the release's tools first on PATH. Exit 0 is good, and 125 skips
     #[arg(last = true, value_name = "COMMAND")]
     pub command: Vec<OsString>,

@@ -1,14 +1,13 @@
 //! The releases of one publisher, from a good one to a bad one.
 
-use crate::bisection::{Mark, Range, Step};
-use crate::cause::Cause;
-use crate::choices::Choices;
-use crate::error::{Error, Result};
+use crate::domain::bisection::{Grade, Graded, Range};
+use crate::domain::choices::Choices;
+use crate::engine::{Context, situation};
+use crate::error::{Cause, Error, Hint, Result};
 use crate::gfx::Backend;
-use crate::hint::Hint;
 use crate::host::Host;
 use crate::manifests::publishers;
-use crate::ops::{Context, releases, situation};
+use crate::ops::releases;
 use crate::publisher::{self, Catalog, Offers, Tag};
 
 const UPSTREAM: &str = "ggml-org";
@@ -58,7 +57,7 @@ impl Span {
         }))
     }
 
-    pub fn culprit(&self, catalog: &Catalog, range: &Range, steps: &[Step]) -> Result<Culprit> {
+    pub fn culprit(&self, catalog: &Catalog, range: &Range, steps: &[Graded]) -> Result<Culprit> {
         let end = |place: usize| {
             let (tag, assets) =
                 (self.tags[place].clone(), catalog.assets(&self.publisher, &self.tags[place]).unwrap_or_default());
@@ -66,7 +65,7 @@ impl Span {
         };
         let (last_good, first_bad) = (end(range.good), end(range.bad));
         let found = steps.iter().find(|step| step.tag == first_bad.0);
-        let Some(Step { mark: Mark::Bad(cause), detail, .. }) = found.cloned() else {
+        let Some(Graded { grade: Grade::Bad(_, cause), detail, .. }) = found.cloned() else {
             return Err(Error::failed(Cause::UNKNOWN, "no release was found bad"));
         };
         Ok(Culprit {

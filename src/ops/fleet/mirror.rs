@@ -13,10 +13,10 @@ use crate::digest::Sha256;
 use crate::error::Result;
 use crate::evaluate::{Acquirer, Parcel};
 use crate::folder::delete;
-use crate::ops::itself;
+use crate::ops::self_update;
 use crate::progress::Progress;
-use crate::publisher::pinned::Pinned;
-use crate::publisher::{Asset, Catalog, PACKED, Wheel, pinned};
+use crate::publisher::pinned::{self, Pinned};
+use crate::publisher::{Asset, Catalog, PACKED, Wheel};
 use crate::store::{self, Written, write_atomically};
 
 const DOWNLOADS: &str = ".gfxup-downloads";
@@ -128,12 +128,12 @@ impl Mirror {
 
     /// Leaves the folder alone if it has a script or checksums that no gfxup wrote there.
     fn write_bootstrap(&mut self, progress: &dyn Progress) -> Result<()> {
-        let (inside, files) = (Path::new(itself::FOLDER_IN_MIRROR), itself::release_files()?);
-        let (folder, script) = (self.folder.join(inside), Sha256::of(itself::SCRIPT));
+        let (inside, files) = (Path::new(self_update::FOLDER_IN_MIRROR), self_update::release_files()?);
+        let (folder, script) = (self.folder.join(inside), Sha256::of(self_update::SCRIPT));
         let noted = std::fs::read_to_string(folder.join(WRITTEN)).unwrap_or_default();
-        let is_ours = match Sha256::of_file(&folder.join(itself::SCRIPT_NAME)) {
+        let is_ours = match Sha256::of_file(&folder.join(self_update::SCRIPT_NAME)) {
             Ok(found) => found == script || [FIRST_SCRIPT, noted.trim()].contains(&found.to_string().as_str()),
-            Err(_) => !noted.is_empty() || !folder.join(itself::CHECKSUMS).exists(),
+            Err(_) => !noted.is_empty() || !folder.join(self_update::CHECKSUMS).exists(),
         };
         if !is_ours {
             progress.warn(&format!(

@@ -8,12 +8,10 @@ pub use mirror::Mirror;
 pub use pack::pack;
 pub use runtimes::runtimes;
 
-use crate::build::{Origin, Record};
-use crate::cause::Cause;
-use crate::choices::Choices;
-use crate::error::{Blame, Error, Result};
+use crate::domain::build::{Origin, Record};
+use crate::domain::choices::Choices;
+use crate::error::{Blame, Cause, Error, Hint, Result};
 use crate::gfx::{Backend, Gfx};
-use crate::hint::Hint;
 use crate::progress::Progress;
 use crate::publisher::{Asset, Catalog, Offers, Wheel, wheel};
 use crate::select::runtime::Runtimes;

@@ -2,18 +2,15 @@
 
 use std::path::{Path, PathBuf};
 
-use crate::cause::Cause;
 use crate::checks::Layout;
 use crate::checks::provenance::{self, Provenance};
 use crate::digest::Sha256;
-use crate::error::{Error, Result};
-use crate::evaluate;
+use crate::error::{Cause, Error, Hint, Result};
 use crate::gfx::Backend;
-use crate::hint::Hint;
 use crate::progress::{Progress, Unit};
 use crate::publisher::{ARCH, Asset, Kind, PACKED};
 use crate::store::{self, Store};
-use crate::{archive, text};
+use crate::{archive, evaluate, text};
 
 /// Part of what makes two packs the same bytes.
 const ZSTD_LEVEL: i32 = 6;

@@ -5,8 +5,8 @@ use std::path::PathBuf;
 use serde::{Deserialize, Serialize};
 
 use super::{Backend, Proof, each};
-use crate::choices::{self as domain, SourceChoice};
 use crate::digest::Sha256;
+use crate::domain::choices::{self as domain, SourceChoice};
 use crate::gfx::Gfx;
 use crate::host::GpuChoice;
 use crate::publisher::{Row, Tag, WheelRow};
@@ -27,6 +27,8 @@ pub struct Choices {
     locked: Option<Vec<Row>>,
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     locked_wheels: Vec<WheelRow>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    lock_file: Option<std::path::PathBuf>,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -57,13 +59,6 @@ pub enum Gpu {
     Pci(String),
 }
 
-impl Choices {
-    pub fn needs_second_version(&self) -> bool {
-        let names_fork = self.locked.iter().flatten().any(Row::is_of_fork);
-        names_fork || !self.locked_wheels.is_empty() || matches!(self.from, Some(Provider::Address(..)))
-    }
-}
-
 impl From<domain::Choices> for Choices {
     fn from(choices: domain::Choices) -> Self {
         let choices = choices.without_secrets();
@@ -91,6 +86,7 @@ impl From<domain::Choices> for Choices {
             mirror: choices.mirror,
             locked: choices.locked.map(each),
             locked_wheels: each(choices.locked_wheels),
+            lock_file: choices.lock_file,
         }
     }
 }
@@ -121,6 +117,7 @@ impl From<Choices> for domain::Choices {
             mirror: stored.mirror,
             locked: stored.locked.map(each),
             locked_wheels: each(stored.locked_wheels),
+            lock_file: stored.lock_file,
         }
     }
 }

@@ -10,14 +10,7 @@ use serde_json::value::RawValue;
 use crate::digest::Sha256;
 use crate::error::{Error, Result};
 
-const NEWEST: u64 = 2;
-
-/// A file is written in the oldest version that an older gfxup would not misread or harm.
-#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Version {
-    First = 1,
-    Second = 2,
-}
+pub const NEWEST: u64 = 3;
 
 #[derive(Serialize, Deserialize)]
 struct Envelope {
@@ -56,12 +49,15 @@ pub fn read<T: DeserializeOwned>(path: &Path) -> Result<Option<T>> {
     }
 }
 
-/// A file that is missing or damaged counts as the first.
-pub fn version_of(path: &Path) -> Version {
-    let envelope = std::fs::read(path).ok().and_then(|bytes| serde_json::from_slice::<Envelope>(&bytes).ok());
-    let is_second =
-        envelope.is_some_and(|envelope| envelope.schema == 2 && seal(2, &envelope.content) == envelope.sha256);
-    if is_second { Version::Second } else { Version::First }
+/// For a file that is skipped unless it is whole and of a known version.
+pub fn parse<T: DeserializeOwned>(bytes: &[u8]) -> Option<T> {
+    if let Opened::Content(content) = open(bytes) { serde_json::from_str(&content).ok() } else { None }
+}
+
+/// `None` if the file is missing or damaged.
+pub fn version_of(path: &Path) -> Option<u64> {
+    let envelope = serde_json::from_slice::<Envelope>(&std::fs::read(path).ok()?).ok()?;
+    (seal(envelope.schema, &envelope.content) == envelope.sha256).then_some(envelope.schema)
 }
 
 fn open(bytes: &[u8]) -> Opened {
@@ -81,10 +77,9 @@ fn open(bytes: &[u8]) -> Opened {
     }
 }
 
-pub fn render<T: Serialize>(content: &T, version: Version) -> serde_json::Result<String> {
-    let schema = version as u64;
+pub fn render<T: Serialize>(content: &T) -> serde_json::Result<String> {
     let content = RawValue::from_string(serde_json::to_string_pretty(content)?)?;
-    Ok(serde_json::to_string(&Envelope { schema, sha256: seal(schema, &content), content })? + "\n")
+    Ok(serde_json::to_string(&Envelope { schema: NEWEST, sha256: seal(NEWEST, &content), content })? + "\n")
 }
 
 /// Whether `bytes` are some other program's JSON, rather than ours or what is left of ours.
@@ -97,10 +92,15 @@ pub fn is_foreign(bytes: &[u8]) -> bool {
 mod tests {
     use super::*;
 
+    fn sealed(schema: u64) -> Vec<u8> {
+        let content = RawValue::from_string(r#"["a", "b"]"#.into()).unwrap();
+        serde_json::to_vec(&Envelope { schema, sha256: seal(schema, &content), content }).unwrap()
+    }
+
     #[test]
     fn no_flipped_bit_reads_as_other_content_or_as_a_newer_version() {
-        for version in [Version::First, Version::Second] {
-            let whole = render(&["a", "b"], version).unwrap().into_bytes();
+        for schema in 1..=NEWEST {
+            let whole = sealed(schema);
             for bit in 0..whole.len() * 8 {
                 let mut bytes = whole.clone();
                 bytes[bit / 8] ^= 1 << (bit % 8);
@@ -111,8 +111,6 @@ mod tests {
 
     #[test]
     fn a_later_version_is_known_by_its_own_seal() {
-        let content = RawValue::from_string("[]".into()).unwrap();
-        let later = serde_json::to_vec(&Envelope { schema: 3, sha256: seal(3, &content), content }).unwrap();
-        assert_eq!(open(&later), Opened::Newer(3));
+        assert_eq!(open(&sealed(NEWEST + 1)), Opened::Newer(NEWEST + 1));
     }
 }

@@ -10,7 +10,7 @@ mod runtime;
 mod state;
 mod workloads;
 
-pub use envelope::{Version, is_foreign, read, render, version_of};
+pub use envelope::{NEWEST, is_foreign, parse, read, render, version_of};
 pub use record::{Receipt, Record};
 pub use runtime::{FirstUses, RuntimeReceipt};
 pub use state::State;
@@ -43,8 +43,8 @@ macro_rules! words {
 }
 
 words!(Backend for crate::gfx::Backend { Cpu = "cpu", Vulkan = "vulkan", Rocm = "rocm", });
-words!(Proof for crate::checks::Proof { Static = "static", Start = "start", Inference = "inference", });
-words!(Origin for crate::build::Origin { Prebuilt = "prebuilt", Source = "source", Adopted = "adopted", });
+words!(Proof for crate::domain::proof::Proof { Static = "static", Start = "start", Inference = "inference", });
+words!(Origin for crate::domain::build::Origin { Prebuilt = "prebuilt", Source = "source", Adopted = "adopted", });
 words!(Ordering for crate::environment::Ordering { Bundled = "bundled", System = "system", Managed = "managed", });
 
 pub fn each<T, U: From<T>>(items: Vec<T>) -> Vec<U> {

@@ -6,14 +6,15 @@ use std::path::PathBuf;
 use serde::{Deserialize, Serialize};
 
 use super::choices::{Choices, Gpu};
-use super::{Backend, Ordering, Origin, Proof, Version, each};
-use crate::archive::{Content, Inventory};
-use crate::cause::Cause;
+use super::{Backend, Ordering, Origin, Proof, each};
+use crate::archive::{Content, FileHash, Inventory};
 use crate::digest::Sha256;
+use crate::domain::{build as domain, facts, flaw};
+use crate::environment;
+use crate::error::Cause;
 use crate::gfx::Gfx;
 use crate::host::Lineup;
 use crate::publisher::{Row, Tag};
-use crate::{build as domain, checks, environment};
 
 #[derive(Serialize, Deserialize)]
 pub struct Record {
@@ -28,6 +29,8 @@ pub struct Record {
     failure: Option<String>,
     failure_cause: Option<Cause>,
     flaws: Option<Vec<Flaw>>,
+    #[serde(default)]
+    sound_cases: Vec<String>,
     flaws_key: Option<Sha256>,
     /// Discrete, integrated and other vendors' GPUs.
     lineup: Option<[usize; 3]>,
@@ -93,24 +96,30 @@ pub struct Files(BTreeMap<PathBuf, Entry>);
 #[derive(Serialize, Deserialize)]
 #[serde(untagged)]
 enum Entry {
-    File { sha256: Sha256, size: u64, executable: bool },
-    Link { target: PathBuf },
+    File {
+        blake3: Blake3,
+        size: u64,
+        executable: bool,
+    },
+    /// Before version 3.
+    OlderFile {
+        sha256: Sha256,
+        size: u64,
+        executable: bool,
+    },
+    Link {
+        target: PathBuf,
+    },
 }
 
-impl Record {
-    pub fn version(&self) -> Version {
-        let is_beyond_first = matches!(self.plan.ordering, Ordering::Managed)
-            || self.build.asset.as_ref().is_some_and(Row::is_of_fork)
-            || self.choices.iter().chain([&self.build.choices]).any(Choices::needs_second_version);
-        if is_beyond_first { Version::Second } else { Version::First }
-    }
-}
+#[derive(Serialize, Deserialize)]
+struct Blake3(#[serde(with = "hex")] [u8; 32]);
 
 impl From<domain::Record> for Record {
     fn from(record: domain::Record) -> Self {
         let domain::Build { id, publisher, tag, commit, origin, identity, asset, bin, choices } = record.build;
         let (origin, asset, choices) = (origin.into(), asset.map(Into::into), choices.into());
-        let checks::Facts { number, commit: stated, features, tools, flags } = record.facts;
+        let facts::Facts { number, commit: stated, features, tools, flags } = record.facts;
         Self {
             build: Build { id, publisher, tag, commit, origin, identity, asset, bin, choices },
             facts: Facts { number, commit: stated, features, tools, flags },
@@ -124,6 +133,7 @@ impl From<domain::Record> for Record {
             failure: record.failure.map(|failure| failure.detail),
             lineup: record.lineup.map(|lineup| [lineup.discrete, lineup.integrated, lineup.others]),
             flaws: record.flaws.map(each),
+            sound_cases: record.sound_cases,
             flaws_key: record.flaws_key,
             bad_days: record.bad_days,
             put_off: record.put_off.map(|put_off| (put_off.fingerprint, put_off.since, put_off.seconds)),
@@ -134,12 +144,13 @@ impl From<domain::Record> for Record {
 impl From<Record> for domain::Record {
     fn from(stored: Record) -> Self {
         let Build { id, publisher, tag, commit, origin, identity, asset, bin, choices } = stored.build;
-        let (origin, asset, choices) = (origin.into(), asset.map(Into::into), crate::choices::Choices::from(choices));
+        let (origin, asset, choices) =
+            (origin.into(), asset.map(Into::into), crate::domain::choices::Choices::from(choices));
         let Facts { number, commit: stated, features, tools, flags } = stored.facts;
         Self {
             choices: stored.choices.map_or_else(|| choices.clone(), Into::into),
             build: domain::Build { id, publisher, tag, commit, origin, identity, asset, bin, choices },
-            facts: checks::Facts { number, commit: stated, features, tools, flags },
+            facts: facts::Facts { number, commit: stated, features, tools, flags },
             plan: stored.plan.into(),
             proof: stored.proof.into(),
             wanted: stored.wanted.into(),
@@ -151,6 +162,7 @@ impl From<Record> for domain::Record {
                 .map(|detail| domain::Failure { cause: stored.failure_cause.unwrap_or(Cause::UNKNOWN), detail }),
             lineup: stored.lineup.map(|[discrete, integrated, others]| Lineup { discrete, integrated, others }),
             flaws: stored.flaws.map(each),
+            sound_cases: stored.sound_cases,
             flaws_key: stored.flaws_key,
             bad_days: stored.bad_days,
             put_off: stored.put_off.map(|(fingerprint, since, seconds)| domain::PutOff { fingerprint, since, seconds }),
@@ -184,13 +196,13 @@ impl From<Plan> for environment::Plan {
     }
 }
 
-impl From<checks::Flaw> for Flaw {
-    fn from(checks::Flaw { case, cause, detail, workaround }: checks::Flaw) -> Self {
+impl From<flaw::Flaw> for Flaw {
+    fn from(flaw::Flaw { case, cause, detail, workaround }: flaw::Flaw) -> Self {
         Self { case, cause, detail, workaround }
     }
 }
 
-impl From<Flaw> for checks::Flaw {
+impl From<Flaw> for flaw::Flaw {
     fn from(Flaw { case, cause, detail, workaround }: Flaw) -> Self {
         Self { case, cause, detail, workaround }
     }
@@ -199,7 +211,12 @@ impl From<Flaw> for checks::Flaw {
 impl From<Inventory> for Files {
     fn from(inventory: Inventory) -> Self {
         let entry = |content| match content {
-            Content::File { sha256, size, executable } => Entry::File { sha256, size, executable },
+            Content::File { hash: FileHash::Blake3(hash), size, executable } => {
+                Entry::File { blake3: Blake3(hash.into()), size, executable }
+            }
+            Content::File { hash: FileHash::Sha256(sha256), size, executable } => {
+                Entry::OlderFile { sha256, size, executable }
+            }
             Content::Link { target } => Entry::Link { target },
         };
         Self(inventory.0.into_iter().map(|(name, content)| (name, entry(content))).collect())
@@ -209,7 +226,12 @@ impl From<Inventory> for Files {
 impl From<Files> for Inventory {
     fn from(stored: Files) -> Self {
         let content = |entry| match entry {
-            Entry::File { sha256, size, executable } => Content::File { sha256, size, executable },
+            Entry::File { blake3, size, executable } => {
+                Content::File { hash: FileHash::Blake3(blake3.0.into()), size, executable }
+            }
+            Entry::OlderFile { sha256, size, executable } => {
+                Content::File { hash: FileHash::Sha256(sha256), size, executable }
+            }
             Entry::Link { target } => Content::Link { target },
         };
         Self(stored.0.into_iter().map(|(name, entry)| (name, content(entry))).collect())

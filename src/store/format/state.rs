@@ -4,11 +4,13 @@ use serde::{Deserialize, Serialize};
 
 use super::Backend;
 use super::choices::Choices;
-use crate::candidate as domain;
-use crate::cause::Cause;
 use crate::digest::Sha256;
+use crate::domain::candidate as domain;
+use crate::domain::evidence::Evidence;
+use crate::domain::state::SteppedBack;
+use crate::error::Cause;
+use crate::label::Label;
 use crate::publisher::Tag;
-use crate::state::SteppedBack;
 
 #[derive(Default, Serialize, Deserialize)]
 #[serde(default)]
@@ -21,6 +23,8 @@ pub struct State {
     rejections: Vec<(Sha256, Rejection)>,
     launchers: Vec<String>,
     launcher_sha256: Option<Sha256>,
+    /// From version 3 on.
+    has_had_profiles: Option<bool>,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -30,12 +34,15 @@ struct Rejection {
     asset: String,
     cause: Cause,
     detail: String,
+    workload: Option<Label>,
+    #[serde(default)]
+    evidence: Vec<Evidence>,
 }
 
-impl From<crate::state::State> for State {
-    fn from(state: crate::state::State) -> Self {
-        let rejection = |(key, domain::Rejection { publisher, tag, asset, cause, detail })| {
-            (key, Rejection { publisher, tag, asset, cause, detail })
+impl From<crate::domain::state::State> for State {
+    fn from(state: crate::domain::state::State) -> Self {
+        let rejection = |(key, domain::Rejection { publisher, tag, asset, cause, detail, workload, evidence })| {
+            (key, Rejection { publisher, tag, asset, cause, detail, workload, evidence })
         };
         Self {
             choices: state.choices.map(Into::into),
@@ -46,28 +53,31 @@ impl From<crate::state::State> for State {
             rejections: state.rejections.into_iter().map(rejection).collect(),
             launchers: state.launchers,
             launcher_sha256: state.launcher_sha256,
+            has_had_profiles: Some(state.has_had_profiles),
         }
     }
 }
 
-impl From<State> for crate::state::State {
-    fn from(stored: State) -> Self {
-        let rejection = |(key, Rejection { publisher, tag, asset, cause, detail })| {
-            (key, domain::Rejection { publisher, tag, asset, cause, detail })
+impl State {
+    /// `had_profiles` answers for a file that does not say.
+    pub fn into_state(self, had_profiles: impl FnOnce() -> bool) -> crate::domain::state::State {
+        let rejection = |(key, Rejection { publisher, tag, asset, cause, detail, workload, evidence })| {
+            (key, domain::Rejection { publisher, tag, asset, cause, detail, workload, evidence })
         };
-        Self {
-            choices: stored.choices.map(Into::into),
-            history: stored.history,
-            stepped_back: stored.held.map(|(backend, publisher, tag)| SteppedBack {
+        crate::domain::state::State {
+            choices: self.choices.map(Into::into),
+            history: self.history,
+            stepped_back: self.held.map(|(backend, publisher, tag)| SteppedBack {
                 backend: backend.into(),
                 publisher,
                 tag,
-                commit: stored.held_commit,
-                to: stored.held_for.map(Into::into),
+                commit: self.held_commit,
+                to: self.held_for.map(Into::into),
             }),
-            rejections: stored.rejections.into_iter().map(rejection).collect(),
-            launchers: stored.launchers,
-            launcher_sha256: stored.launcher_sha256,
+            rejections: self.rejections.into_iter().map(rejection).collect(),
+            launchers: self.launchers,
+            launcher_sha256: self.launcher_sha256,
+            has_had_profiles: self.has_had_profiles.unwrap_or_else(had_profiles),
         }
     }
 }

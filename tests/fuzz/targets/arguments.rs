@@ -1,13 +1,10 @@
 #![no_main]
 
-use std::ffi::OsString;
-use std::os::unix::ffi::OsStringExt;
+use gfxup_fuzz::llama::{Help, Line, Pasted};
 
-use gfxup_fuzz::workload::Workload;
-
-libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
-    let words: Vec<_> = bytes.split(|byte| *byte == b' ').map(|word| OsString::from_vec(word.into())).collect();
-    if let Ok(workload) = Workload::new("name".parse().unwrap(), &words, "/nowhere".as_ref(), 15) {
-        assert!(!workload.arguments.iter().any(|word| word == "--api-key" || word.starts_with("--hf-token=")));
-    }
+libfuzzer_sys::fuzz_target!(|text: &str| {
+    let pasted = Pasted::parse(&text.split(' ').map(String::from).collect::<Vec<_>>());
+    let line = Line::new(&pasted.arguments, &pasted.variables, "/nowhere".as_ref());
+    let trial = line.settings().for_trial(&Help::parse(text));
+    assert!(!trial.all.iter().any(|setting| setting.is("--api-key") || setting.is("--tools")));
 });

@@ -1,7 +1,7 @@
 #![no_main]
 
-use gfxup_fuzz::config::Config;
-use gfxup_fuzz::edited::Edited;
+use gfxup_fuzz::store::config::Config;
+use gfxup_fuzz::publisher::edited::Edited;
 use gfxup_fuzz::publisher::pinned;
 
 libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {

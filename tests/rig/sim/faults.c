@@ -68,6 +68,7 @@ static bool meets(const struct ggml_tensor *node, const char *condition) {
     if (sscanf(condition, "shape=%ldx%ld", &first, &second) == 2)
         return is_product && node->src[0]->ne[0] == first && node->src[0]->ne[1] == second;
     if (sscanf(condition, "batch=%ld", &first) == 1) return node->op == GGML_OP_MUL_MAT && node->ne[1] >= first;
+    if (sscanf(condition, "context=%ld", &first) == 1) return mask_of(node) && mask_of(node)->ne[0] > first;
     if (!strcmp(condition, "quantised-cache")) return is_attention && ggml_is_quantized(node->src[1]->type);
     if (!strcmp(condition, "earlier-batch")) return has_earlier_batch(node);
     if (!strcmp(condition, "two-slots")) return has_two_slots(node);
@@ -75,7 +76,7 @@ static bool meets(const struct ggml_tensor *node, const char *condition) {
     return false;
 }
 
-/* Computes node by node. Each that meets `condition` ends the process by `kind`, or else has its result spoilt. */
+/* Computes node by node. Each that meets `condition` sleeps or ends the process by `kind`, or has its result spoilt. */
 static enum ggml_status compute_with_trigger(ggml_backend_t cpu, struct ggml_cgraph *graph, const char *kind, const char *condition) {
     struct ggml_init_params params = {ggml_graph_overhead_custom(4, false), NULL, true};
     struct ggml_context *context = ggml_init(params);
@@ -83,11 +84,13 @@ static enum ggml_status compute_with_trigger(ggml_backend_t cpu, struct ggml_cgr
     for (int i = 0; i < ggml_graph_n_nodes(graph); i++) {
         struct ggml_tensor *node = ggml_graph_node(graph, i);
         bool strikes = meets(node, condition);
+        int microseconds;
         if (strikes) end_by(kind);
+        if (strikes && sscanf(kind, "sleep-%d", &microseconds) == 1) usleep(microseconds);
         ggml_graph_clear(single);
         ggml_graph_add_node(single, node);
         ggml_backend_graph_compute(cpu, single);
-        if (!strikes || node->type != GGML_TYPE_F32) continue;
+        if (!strikes || strcmp(kind, "wrong") || node->type != GGML_TYPE_F32) continue;
         float *values = node->data;
         for (int64_t k = 0, n = ggml_nelements(node); k + 1 < n; k += 2) values[k] = -values[k + 1];
     }

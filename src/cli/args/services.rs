@@ -1,0 +1,59 @@
+//! The flags that concern the owner's services.
+
+use std::ffi::OsString;
+use std::path::PathBuf;
+
+use clap::{Args, Subcommand};
+
+use crate::cli::values;
+use crate::systemd::Unit;
+
+/// For each command that switches, or that needs the GPU's room.
+#[derive(Args, Default)]
+pub struct Serving {
+    /// The systemd unit of your server, to stop when that is needed and start again
+    #[arg(long, value_name = "UNIT")]
+    pub service: Option<Unit>,
+    /// Stop a service at once, without waiting until it is idle
+    #[arg(long)]
+    pub now: bool,
+}
+
+#[derive(Subcommand)]
+pub enum Service {
+    /// Serve a line under systemd, or take a unit that is there, and keep it updated
+    Add(ServiceAdd),
+    /// Remove all that gfxup wrote for a service
+    Remove {
+        /// As `status` shows it
+        name: Unit,
+    },
+    /// What a service runs each time that it has ended
+    #[command(hide = true)]
+    Stopped { unit: Unit, store: PathBuf },
+    /// Finish what a killed run left, and act on crashes
+    #[command(hide = true)]
+    Settle,
+}
+
+#[derive(Args)]
+pub struct ServiceAdd {
+    /// What to call the new unit; with no ARGS, a unit that is there
+    #[arg(value_name = "NAME|UNIT")]
+    pub unit: Unit,
+    /// When to update each day, as HH:MM [default: between 03:00 and 04:00]
+    #[arg(long, value_name = "TIME", value_parser = values::time_of_day)]
+    pub at: Option<String>,
+    /// Do not turn on the nightly update
+    #[arg(long, conflicts_with = "at")]
+    pub no_timer: bool,
+    /// For root: the user that the new unit runs as
+    #[arg(long, value_name = "NAME", requires = "arguments")]
+    pub user: Option<String>,
+    /// Stop a service at once, without waiting until it is idle
+    #[arg(long)]
+    pub now: bool,
+    /// Your arguments to llama-server
+    #[arg(last = true, value_name = "ARGS")]
+    pub arguments: Vec<OsString>,
+}

@@ -1,0 +1,66 @@
+//! Reads a `llama-server` line that the user typed or pasted.
+
+use std::collections::BTreeMap;
+use std::ffi::OsString;
+
+use crate::error::{Error, Hint, Result};
+use crate::label::Label;
+use crate::llama::{Line, Pasted};
+use crate::manifests::flags::FLAGS;
+use crate::store::Store;
+use crate::{text, ui};
+
+pub struct Typed {
+    pub line: Line,
+    /// The profile that a `+NAME` in it names.
+    profile: Option<Label>,
+    /// The arguments and the variables as they were given, with their secrets.
+    pub arguments: Vec<String>,
+    pub variables: BTreeMap<String, String>,
+}
+
+impl Typed {
+    /// The profile that the line is for.
+    pub fn store(&self, store: Store) -> Result<Store> {
+        match self.profile.as_ref().map(|name| store.with_profile(name)) {
+            Some(named) if !store.is_default() && named.profile() != store.profile() => Err(Error::usage(format!(
+                "the line is for the profile `{}`, and `--profile` names another",
+                named.profile()
+            ))),
+            Some(named) if !named.has_profile() => {
+                Err(Error::usage(format!("there is no profile `{}`", named.profile())).hint(Hint::ListProfiles))
+            }
+            named => Ok(named.unwrap_or(store)),
+        }
+    }
+}
+
+/// The line gets this shell's variables and working folder, as it would from a launcher.
+pub fn read(words: &[OsString]) -> Result<Typed> {
+    let words = words.iter().map(|word| word.to_str().map(String::from)).collect::<Option<Vec<_>>>();
+    let pasted = Pasted::parse(&words.ok_or_else(|| Error::usage("an argument is not UTF-8, and cannot be stored"))?);
+    let folder = std::env::current_dir()?;
+    if pasted.is_container {
+        let same = ui::workloads::command(&Line::new(&pasted.arguments, &pasted.variables, &folder));
+        return Err(Error::usage("a container has its own llama.cpp, which gfxup neither updates nor guards")
+            .hint(format!("`{same}` serves the same through gfxup; give that line instead")));
+    }
+    let variables: BTreeMap<_, _> = crate::process::own_variables().into_iter().chain(pasted.variables).collect();
+    let wrong = |why| Error::usage(format!("the `+` names no profile: {why}")).hint(Hint::ListProfiles);
+    let profile = pasted.profile.map(|name| name.parse().map_err(wrong)).transpose()?;
+    let line = Line::new(&pasted.arguments, &variables, &folder);
+    require_model(&line)?;
+    Ok(Typed { line, profile, arguments: pasted.arguments, variables })
+}
+
+fn require_model(line: &Line) -> Result<()> {
+    let settings = line.settings();
+    match settings.model_file() {
+        Some(model) if !model.is_file() && !settings.has_any(&FLAGS.remote_models) => {
+            Err(Error::usage(format!("the model `{}` is not there", text::excerpt(&model.to_string_lossy())))
+                .hint(Hint::CheckPath))
+        }
+        _ if settings.served().is_none() => Err(Error::usage("these arguments name no model").hint(Hint::NameModel)),
+        _ => Ok(()),
+    }
+}

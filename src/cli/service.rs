@@ -1,0 +1,226 @@
+//! `service`.
+
+use std::collections::BTreeMap;
+use std::net::{Ipv4Addr, TcpListener};
+
+use super::args::{Service, ServiceAdd, Serving};
+use super::line::{self, Typed};
+use super::{Answer, App, install, status};
+use crate::domain::event::Event;
+use crate::domain::run::Command;
+use crate::domain::workload::Workload;
+use crate::engine::report::RunReport;
+use crate::engine::service::files::Server;
+use crate::engine::service::{Keeper, Patience};
+use crate::engine::situation::Retry;
+use crate::engine::{Context, Reach, Rehash};
+use crate::error::{Error, Hint, Result};
+use crate::label::Label;
+use crate::llama::{self, Line};
+use crate::ops::service::Timer;
+use crate::process::{self, Account, account};
+use crate::progress::Progress;
+use crate::store::Store;
+use crate::systemd::{self, Unit};
+use crate::ui::Page;
+use crate::ui::json::Nothing;
+use crate::ui::json::status::ChangedService;
+use crate::{ops, text};
+
+/// The first of these that is free is stated for a line that names no port.
+const PORTS: std::ops::Range<u16> = 8080..8180;
+/// The variables that the timer's runs get, by their start, besides gfxup's own.
+const PASSED_ON: [&str; 12] = [
+    "PATH",
+    "HTTP_PROXY",
+    "HTTPS_PROXY",
+    "ALL_PROXY",
+    "NO_PROXY",
+    "SSL_CERT_",
+    "GITHUB_TOKEN",
+    "GH_TOKEN",
+    "CONDA_",
+    "MAMBA_",
+    "VK_",
+    "TMPDIR",
+];
+
+pub fn service(app: &App, command: Service) -> Result<Answer> {
+    match command {
+        Service::Add(args) => add(app, &args),
+        Service::Remove { name } => remove(app, name),
+        Service::Stopped { unit, store } => {
+            // A stop that runs out of time is no crash.
+            if std::env::var("SERVICE_RESULT").is_ok_and(|result| !["success", "timeout"].contains(&result.as_str())) {
+                ops::service::count_crash(&Store::at(store), &unit)?;
+            }
+            Ok(Answer::new(String::new(), Nothing {}))
+        }
+        Service::Settle => settle(app),
+    }
+}
+
+fn add(app: &App, args: &ServiceAdd) -> Result<Answer> {
+    let (mut store, unit) = (app.store()?, &args.unit);
+    let timer = Timer {
+        is_wanted: !args.no_timer,
+        at: args.at.as_deref(),
+        flags: Vec::from_iter(app.global.offline.then_some("--offline")),
+        variables: passed_on(&store, &PASSED_ON),
+    };
+    let report = if args.arguments.is_empty() {
+        let keeper = app.keeper(&Serving { service: Some(unit.clone()), now: args.now })?;
+        store = ops::service::adopt(&store, &keeper, unit, &timer, &app.ui)?;
+        take_baselines(app, &store, &keeper)?
+    } else {
+        let (typed, keeper) = (line::read(&args.arguments)?, app.keeper(&Serving { service: None, now: args.now })?);
+        store = typed.store(store)?;
+        ops::service::create(&store, &keeper, unit, server(&store, args, typed)?, &timer, &app.ui)?
+    };
+    let url = report.events.iter().rev().find_map(|event| match event {
+        Event::Confirmed { unit: own, url } if own == unit => Some(url.clone()),
+        _ => None,
+    });
+    let services = store.services()?;
+    let (changed, timer) =
+        (services.remembered.iter().any(|known| known.unit == *unit), services.timer_since.is_some());
+    let mut page = Page::new();
+    if report.error.is_none() {
+        page.line(url.as_ref().map_or(format!("gfxup looks after {unit}"), |url| format!("{unit} serves at {url}")));
+        page.line(if timer {
+            "it is updated each night, and `gfxup status` says how that goes"
+        } else {
+            "`gfxup update` updates it"
+        });
+    }
+    let hints = Vec::from_iter(report.error.is_none().then(|| lingering(app)).flatten());
+    Ok(Answer {
+        error: report.error,
+        hints,
+        ..Answer::new(page.finish(), ChangedService { changed, unit: unit.clone(), url, timer })
+    })
+}
+
+fn take_baselines(app: &App, store: &Store, keeper: &Keeper) -> Result<RunReport> {
+    let mirror =
+        super::args::Source::default().location(store.choices()?.and_then(|choices| choices.mirror).as_deref())?;
+    let catalog = app.catalog(mirror)?;
+    let context = Context { rehash: Rehash::IfItFails, ..install::context(app, store, &catalog, keeper, Retry::Never) };
+    Ok(ops::update(&context, store.host()?, Reach::Working))
+}
+
+/// The unit's line, with a port stated and its secrets moved into variables, and the workload that stands for it.
+fn server(store: &Store, args: &ServiceAdd, typed: Typed) -> Result<(Server, Workload)> {
+    let account = account(args.user.as_deref())?;
+    let name: Label = args.unit.as_str().strip_suffix(".service").unwrap_or_default().parse().map_err(Error::usage)?;
+    let (mut arguments, mut variables, mut has_secret) = (Vec::new(), typed.variables, false);
+    // Root's own folders are no use to another user.
+    variables.retain(|name, _| llama::is_stored_variable(name) && !(account.is_some() && name.starts_with("XDG_")));
+    let (folder, mut moved) = (typed.line.folder.clone(), Vec::new());
+    for flag in llama::flags(&typed.arguments) {
+        match (flag.storable(&folder), flag.variable(), flag.value()) {
+            (None, Some(variable), Some(value)) if !moved.contains(&variable) => {
+                variables.insert(variable.into(), value.into());
+                moved.push(variable);
+            }
+            // Keys add up.
+            (None, Some(variable), Some(value)) if flag.is("--api-key") => {
+                _ = variables.entry(variable.into()).and_modify(|keys| *keys += &format!(",{value}"))
+            }
+            (kept, ..) => {
+                has_secret |= kept.as_ref() != Some(&flag);
+                arguments.extend(flag.words());
+            }
+        }
+    }
+    if typed.line.settings().last("--port").is_none() {
+        let own = ops::workload::named(store, &name)
+            .ok()
+            .and_then(|known| known.line.settings().value("--port").map(String::from));
+        let free = || {
+            PORTS.clone().find(|port| TcpListener::bind((Ipv4Addr::LOCALHOST, *port)).is_ok()).unwrap_or(PORTS.start)
+        };
+        arguments.extend(["--port".into(), own.unwrap_or_else(|| free().to_string())]);
+    }
+    let home = account.as_ref().map_or(typed.line.home, Account::home);
+    let line = Line { home, account: account.clone(), ..Line::new(&arguments, &variables, &folder) };
+    variables.extend(passed_on(store, &[]));
+    variables.insert("GFXUP_STRICT".into(), "1".into());
+    let user = systemd::is_system().then(|| (account.map_or("root".into(), |account| account.name()), gpu_groups()));
+    let workload = Workload { unit: Some(args.unit.to_string()), ..Workload::new(name, line) };
+    Ok((Server { arguments, variables, folder, user, has_secret }, workload))
+}
+
+/// `None` if the unit runs as whoever runs gfxup.
+fn account(user: Option<&str>) -> Result<Option<Account>> {
+    match (user, systemd::is_system()) {
+        (None, false) => Ok(None),
+        (None, true) => Err(Error::usage("a system unit needs a user to run as").hint("name one with `--user NAME`")),
+        (Some(_), false) => Err(Error::usage("only root can name the user of a unit").hint("leave `--user` out")),
+        (Some(name), true) => {
+            let unknown = || Error::usage(format!("there is no user `{}`", text::excerpt(name)));
+            Ok(Some(Account::named(name).ok_or_else(unknown)?.in_groups(gpu_groups())).filter(Account::is_to_be_taken))
+        }
+    }
+}
+
+fn gpu_groups() -> Vec<&'static str> {
+    ["render", "video"].into_iter().filter(|group| account::group_id(group).is_some()).collect()
+}
+
+/// gfxup's own variables, and those whose names start with one of `starts`.
+fn passed_on(store: &Store, starts: &[&str]) -> BTreeMap<String, String> {
+    let mut variables = process::own_variables();
+    variables.retain(|name, _| {
+        name != super::values::PROFILE
+            && starts.iter().chain(&["GFXUP_"]).any(|start| name.to_uppercase().starts_with(start))
+    });
+    variables.insert("GFXUP_HOME".into(), store.home().to_string_lossy().into());
+    variables
+}
+
+/// The step that is left to the owner, if their units would stop when they log out.
+fn lingering(app: &App) -> Option<Hint> {
+    let offer = || {
+        app.global.yes
+            || app.ui.confirm("Without lingering, the server and its updates stop when you log out.\nTurn it on?")
+                == Some(true)
+    };
+    if systemd::is_lingering() || (offer() && systemd::enable_lingering()) {
+        return None;
+    }
+    app.ui.warn("without lingering, the server and its updates run only while you are logged in");
+    Some(Hint::EnableLingering(Account::own().name()))
+}
+
+fn remove(app: &App, unit: Unit) -> Result<Answer> {
+    let store = app.store()?;
+    if store.services()?.remembered.iter().all(|known| known.unit != unit) {
+        return Err(Error::usage(format!("gfxup does not look after {unit}")).hint("`gfxup status` shows the services"));
+    }
+    let gone = ops::service::remove(&store, &store.lock(&app.ui)?, |known| known.unit == unit)?;
+    let is_own = gone.iter().any(|service| service.own_workload.is_some());
+    let text = if is_own {
+        format!("stopped and removed {unit}")
+    } else {
+        format!("gfxup no longer looks after {unit}, which stays as it is")
+    };
+    let timer = store.services()?.timer_since.is_some();
+    Ok(Answer::new(Page::new().line(text).finish(), ChangedService { changed: true, unit, url: None, timer }))
+}
+
+fn settle(app: &App) -> Result<Answer> {
+    let store = app.store()?;
+    let (keeper, open) = (Keeper::new(&store, None, Patience::None)?, store.services()?.switches);
+    let Some(mut report) = ops::service::settle(&store, &keeper, &app.ui)? else {
+        return Ok(Answer::new(String::new(), Nothing {}));
+    };
+    let undone = open
+        .iter()
+        .map(|switch| (store.with_profile(&switch.profile), switch))
+        .find(|(profile, switch)| !profile.is_active(&switch.to));
+    let profile = undone.map_or(store, |(profile, _)| profile);
+    report.active = profile.active().ok();
+    status::tell(app, &profile, &keeper, Command::Settle, &report);
+    Ok(Answer { error: report.error, ..Answer::new(String::new(), Nothing {}) })
+}

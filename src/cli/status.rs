@@ -1,0 +1,110 @@
+//! `status` and `history`, and telling the owner of a run.
+
+use std::process::Command as Program;
+use std::time::Duration;
+
+use super::args::Serving;
+use super::{Answer, App};
+use crate::diagnose::doctor::{Finding, Severity};
+use crate::domain::build;
+use crate::domain::concern::{Concern, Status};
+use crate::domain::event::Event;
+use crate::domain::run::Command;
+use crate::engine::report::RunReport;
+use crate::engine::service::Keeper;
+use crate::error::{Error, Result};
+use crate::process::{Deadline, Scratch, Supervised};
+use crate::progress::Progress;
+use crate::store::Store;
+use crate::ui::json::Outcome;
+use crate::ui::json::status::{self as json, History, Notice};
+use crate::ui::{Page, events, status as words};
+use crate::{ops, text};
+
+const LONGEST_NOTICE: Duration = Duration::from_secs(20);
+
+pub fn status(app: &App) -> Result<Answer> {
+    let store = app.store()?;
+    let status = ops::status::read(&store, &app.keeper(&Serving::default())?)?;
+    let (concerns, mut page) = (status.concerns(build::seconds_now()), Page::new());
+    words::status(&mut page, &status, &concerns);
+    let error = concerns.first().map(|first| Error::failed(first.cause(), words::concern(first).0));
+    let mut hints: Vec<_> = concerns.iter().map(|concern| words::concern(concern).1).collect();
+    hints.dedup();
+    Ok(Answer { error, hints, ..Answer::new(page.finish(), json::Status::new(&store, &status, &concerns)) })
+}
+
+pub fn history(app: &App, limit: usize) -> Result<Answer> {
+    let (store, mut page) = (app.store()?, Page::new());
+    let runs: Vec<_> =
+        store.history().filter(|run| store.is_default() || run.profile == store.label()).take(limit).collect();
+    words::history(&mut page, &runs);
+    Ok(Answer::new(page.finish(), History { runs: runs.iter().map(Into::into).collect() }))
+}
+
+/// What `status` finds, for `doctor`, which looks at the build by itself.
+pub fn findings(app: &App, store: &Store) -> Vec<Finding> {
+    let keeper = app.keeper(&Serving::default());
+    let status = keeper.and_then(|keeper| ops::status::read(store, &keeper)).ok().filter(|_| store.active().is_ok());
+    let finding = |concern: Concern| {
+        let severity = match concern {
+            Concern::BuildFails(..) => return None,
+            Concern::ServiceDown(..) => Severity::Fault,
+            _ => Severity::Warning,
+        };
+        let (detail, fix) = words::concern(&concern);
+        Some(Finding::new(severity, concern.cause(), detail, fix))
+    };
+    status.iter().flat_map(|status| status.concerns(build::seconds_now())).filter_map(finding).collect()
+}
+
+/// Adds a run to the history and calls the notifier. Neither changes how the run ended.
+pub fn tell(app: &App, store: &Store, keeper: &Keeper, command: Command, report: &RunReport) {
+    if !store.exists() || !store.has_profile() {
+        return;
+    }
+    let recorded = ops::status::record(store, keeper, command, report);
+    let unrecorded = |error: &Error| app.ui.detail(&format!("this run is not in the history: {}", error.message));
+    let turned_bad = recorded.inspect_err(unrecorded).ok().flatten();
+    let notifier = app.config().map(|config| config.notify).unwrap_or_default();
+    for notice in notices(store, report, turned_bad).iter().filter(|_| !notifier.is_empty()) {
+        if let Err(why) = notify(&notifier, &Outcome::new(notice, None, &[]).render()) {
+            app.ui.warn(&format!("the notifier `{}` {why}", text::excerpt(&notifier[0])));
+        }
+    }
+}
+
+fn notices(store: &Store, report: &RunReport, turned_bad: Option<Status>) -> Vec<Notice> {
+    let notice =
+        |event, message| Notice { event, message, profile: store.label(), from: None, to: None, concerns: Vec::new() };
+    let of_event = |event: &Event| {
+        let (name, from, to) = match event {
+            Event::Switched { from, to } if from.as_ref() != Some(to) => ("switched", from.clone(), to),
+            Event::SwitchUndone { from, to, .. } => ("switch-undone", Some(from.clone()), to),
+            _ => return None,
+        };
+        Some(Notice { from, to: Some(to.clone()), ..notice(name, events::line(event)) })
+    };
+    let of_status = turned_bad.map(|status| status.concerns(build::seconds_now())).map(|concerns| {
+        let message = text::join(concerns.iter().map(|concern| words::concern(concern).0), "; ");
+        Notice { concerns: concerns.iter().map(Into::into).collect(), ..notice("needs-owner", message) }
+    });
+    report.lasting_events().filter_map(of_event).chain(of_status).collect()
+}
+
+/// The document comes from a file, so a program that never reads it cannot block gfxup.
+fn notify(program: &[String], document: &str) -> Result<(), String> {
+    let run = || {
+        let folder = Scratch::new()?;
+        let file = folder.path().join("notice.json");
+        fs_err::write(&file, document)?;
+        let mut command = Program::new("/bin/sh");
+        command.args(["-c", r#"exec "$@" <"$0""#]).arg(file).args(program);
+        std::io::Result::Ok(Supervised::spawn_tree(&mut command)?.wait(Deadline::total(LONGEST_NOTICE)).ending)
+    };
+    match run() {
+        Ok(ending) if ending.is_success() => Ok(()),
+        Ok(ending) => Err(ending.to_string()),
+        Err(error) => Err(format!("could not be started: {error}")),
+    }
+}

@@ -1,0 +1,148 @@
+//! What a run does and finds. Progress lines and JSON are both made from these.
+
+use serde::{Deserialize, Serialize};
+
+use super::candidate::Rejection;
+use super::evidence::{Evidence, Objection};
+use super::service::Doubt;
+use crate::label::Label;
+use crate::progress::Progress;
+use crate::systemd::Unit;
+
+/// Tells events to the user, and has the words for them.
+pub trait Reporter: Progress {
+    fn tell(&self, event: &Event);
+    fn describe(&self, objection: &Objection) -> String;
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(tag = "event", rename_all = "kebab-case")]
+pub enum Event {
+    NotTaken {
+        rejection: Rejection,
+        how: NotTaken,
+        was_found_earlier: bool,
+    },
+    Repair(Repair),
+    /// The active build, its libraries or how far it is proven are no longer what they were.
+    Switched {
+        from: Option<String>,
+        to: String,
+    },
+    /// The store changed in a way that no other event tells.
+    Changed,
+    /// The running server leaves no room to prove the active build again.
+    NoRoomToProve,
+    LostFeatures {
+        names: Vec<String>,
+    },
+    /// `seconds_left` is known once every workload that is left has a baseline.
+    Trying {
+        workload: Label,
+        place: usize,
+        count: usize,
+        seconds_left: Option<u64>,
+    },
+    AskingWitness(Objection),
+    AskingCpu(Objection),
+    Passed {
+        workload: Label,
+        evidence: Vec<Evidence>,
+    },
+    BaselineTaken {
+        workload: Label,
+    },
+    /// The active build has lost speed or memory, and that is now the baseline.
+    BaselineLowered(Objection),
+    /// The baseline's own CPU showed that the baseline was wrong.
+    BaselineCorrected {
+        workload: Label,
+    },
+    /// A line that no client counts on will listen elsewhere.
+    DefaultMoved(Objection),
+    Waived(Objection),
+    Untried(Objection),
+    Failing(Objection),
+    AwaitingIdle {
+        unit: Unit,
+    },
+    Stopping {
+        unit: Unit,
+    },
+    Starting {
+        unit: Unit,
+    },
+    Confirmed {
+        unit: Unit,
+        url: String,
+    },
+    Unconfirmed {
+        unit: Unit,
+        doubt: Doubt,
+    },
+    /// The build `from` failed in service, and `to` is active again.
+    SwitchUndone {
+        from: String,
+        to: String,
+        why: Objection,
+    },
+    /// After long trials, the timer looks for nothing newer until then.
+    Resting {
+        until: u64,
+    },
+}
+
+impl Event {
+    /// Whether it says more than how far a run has got.
+    pub fn is_worth_keeping(&self) -> bool {
+        use Event::*;
+        !matches!(
+            self,
+            Trying { .. }
+                | AskingWitness(_)
+                | AskingCpu(_)
+                | AwaitingIdle { .. }
+                | Stopping { .. }
+                | Starting { .. }
+                | Changed
+                | NotTaken { was_found_earlier: true, .. }
+        )
+    }
+
+    /// Whether what is installed is no longer what it was.
+    pub fn is_change(&self) -> bool {
+        use Repair::{LaunchersRestored, LinkRestored, ReceiptRestored};
+        matches!(
+            self,
+            Self::Switched { .. }
+                | Self::Changed
+                | Self::Repair(LinkRestored | ReceiptRestored { .. } | LaunchersRestored { .. })
+        )
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum NotTaken {
+    /// It does not work here.
+    Rejected,
+    /// It works, but would cost the user something.
+    Held,
+    /// Another was better.
+    PassedOver,
+}
+
+/// What was wrong with what is installed, or what was done about it.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(tag = "repair", rename_all = "kebab-case")]
+pub enum Repair {
+    NoActiveBuild { detail: String },
+    Broken { detail: String },
+    Damaged { detail: String },
+    ReceiptRestored { build: String },
+    LinkRestored,
+    LaunchersRestored { tools: Vec<String> },
+    RuntimeRestored { version: String },
+    Reordered { from: String, to: String },
+    Replaced { build: String },
+}

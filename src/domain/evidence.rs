@@ -1,0 +1,183 @@
+//! What a trial showed, as data. `ui/evidence.rs` has the words, and JSON has these fields.
+
+use std::path::PathBuf;
+
+use serde::{Deserialize, Serialize};
+
+use super::answers::{Distance, Question};
+use super::baseline::Metric;
+use crate::error::Cause;
+use crate::label::Label;
+use crate::process::running::Address;
+use crate::systemd::Unit;
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(tag = "kind", rename_all = "kebab-case")]
+pub enum Evidence {
+    /// The server ended or refused, and `detail` quotes it.
+    Failed {
+        question: Option<Question>,
+        detail: String,
+    },
+    Distance {
+        question: Question,
+        from: Reference,
+        #[serde(flatten)]
+        distance: Distance,
+    },
+    /// A question got no answer, or a plainer one than before.
+    Unanswered {
+        question: Question,
+        detail: Option<String>,
+    },
+    /// The answer holds NaN, or the same number throughout.
+    Unusable {
+        question: Question,
+    },
+    /// An earlier run found the answers wrong.
+    FoundWrong,
+    NoCpu {
+        why: NoCpu,
+    },
+    Speed {
+        metric: Metric,
+        baseline: f64,
+        now: f64,
+    },
+    /// What `install --fastest` measured.
+    Backends {
+        rocm_seconds: f64,
+        vulkan_seconds: f64,
+    },
+    Untimed {
+        metric: Metric,
+    },
+    Context {
+        baseline: usize,
+        now: usize,
+    },
+    GpuWeights {
+        baseline_mib: f64,
+        now_mib: f64,
+    },
+    OffGpu,
+    UnknownFlags {
+        names: Vec<String>,
+    },
+    DefaultMoved {
+        flag: String,
+        baseline: String,
+        now: String,
+    },
+    LostFeatures {
+        names: Vec<String>,
+    },
+    LostMiniatures {
+        cases: Vec<String>,
+    },
+    Flaw {
+        case: String,
+        detail: String,
+    },
+    FileAway {
+        path: PathBuf,
+    },
+    FileCut {
+        path: PathBuf,
+    },
+    GpuShared {
+        share: f64,
+    },
+    /// The baseline's build does not match the baseline either.
+    WitnessDiffers,
+    WitnessSlow {
+        metric: Metric,
+        best: f64,
+        now: f64,
+    },
+    InService {
+        unit: Unit,
+        trouble: Trouble,
+    },
+    /// The turns gave no clear answer.
+    Noisy,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Reference {
+    Baseline,
+    OwnCpu,
+    /// The CPU of the baseline's build.
+    BaselineCpu,
+    /// Another start of the same build.
+    Itself,
+}
+
+/// Why the CPU could not say what is right.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum NoCpu {
+    TooBig {
+        needed: u64,
+        available: u64,
+    },
+    SizeUnknown,
+    /// The trial itself ran on the CPU.
+    SameDevice,
+    NothingToCompare,
+    Failed(String),
+}
+
+/// Why a service is not back.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Trouble {
+    /// With systemd's word for how.
+    Ended(String),
+    Unhealthy(Option<Address>),
+    NoAnswer(Address),
+    Crashes(usize),
+}
+
+/// What speaks against a build, or kept it from being judged.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Objection {
+    pub cause: Cause,
+    pub workload: Option<Label>,
+    pub evidence: Vec<Evidence>,
+}
+
+impl Evidence {
+    /// The question whose answer lies at some distance.
+    pub fn question(&self) -> Option<Question> {
+        if let Self::Distance { question, .. } = self { Some(*question) } else { None }
+    }
+
+    /// Whether it is one of these speeds.
+    pub fn is_of(&self, metrics: &[Metric]) -> bool {
+        matches!(self, Self::Speed { metric, .. } if metrics.contains(metric))
+    }
+}
+
+impl Objection {
+    pub fn new(cause: Cause, evidence: impl IntoIterator<Item = Evidence>) -> Self {
+        Self { cause, workload: None, evidence: evidence.into_iter().collect() }
+    }
+
+    #[must_use]
+    pub fn of(self, workload: &impl AsRef<Label>) -> Self {
+        Self { workload: Some(workload.as_ref().clone()), ..self }
+    }
+
+    #[must_use]
+    pub fn and(mut self, evidence: Evidence) -> Self {
+        self.evidence.push(evidence);
+        self
+    }
+
+    /// Whether it says that the answers are not the right ones.
+    pub fn is_about_answers(&self) -> bool {
+        [Cause::GARBAGE_OUTPUT, Cause::OUTPUT_CHANGED].contains(&self.cause)
+    }
+}

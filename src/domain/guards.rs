@@ -1,0 +1,122 @@
+//! Finds the guards that a command line sets off, and the flaws that it meets.
+
+use std::ffi::OsString;
+use std::path::Path;
+
+use super::facts::Facts;
+use super::flaw::Flaw;
+use crate::environment::{Inherited, VULKAN_MASK};
+use crate::gfx::Backend;
+use crate::llama::{SERVER, Settings, flag_value, gguf};
+use crate::manifests::agreement::{AGREEMENT, Workaround};
+use crate::manifests::guards::{Condition, GUARDS, Guard};
+use crate::manifests::name_matches;
+
+pub struct Invocation<'a> {
+    pub tool: &'a str,
+    pub arguments: &'a [OsString],
+    pub user: &'a Inherited,
+    pub backend: Backend,
+    pub build_number: Option<u64>,
+    /// The long flags that the build's `--help` lists.
+    pub known_flags: &'a [String],
+    pub gpus: usize,
+}
+
+/// What a launcher of this build would add to a server's settings.
+pub fn additions(settings: &Settings, facts: &Facts, build_number: Option<u64>, backend: Backend) -> Vec<String> {
+    let run = Invocation {
+        tool: SERVER,
+        arguments: &settings.words().into_iter().map(OsString::from).collect::<Vec<_>>(),
+        user: &Inherited::for_trial(settings),
+        backend,
+        build_number,
+        known_flags: &facts.flags,
+        gpus: 1,
+    };
+    run.guards().into_iter().flat_map(|guard| guard.add.clone()).collect()
+}
+
+impl Invocation<'_> {
+    pub fn guards(&self) -> Vec<&'static Guard> {
+        if self.user.is_on("GFXUP_NO_GUARDS") {
+            return Vec::new();
+        }
+        GUARDS.guards.iter().filter(|guard| self.sets_off(guard)).collect()
+    }
+
+    /// The first of the build's flaws that this model and these flags are likely to meet.
+    pub fn flaw<'a>(&self, flaws: &'a [Flaw]) -> Option<&'a Flaw> {
+        if flaws.is_empty() || !self.wants_gpu() || self.user.is_on("GFXUP_NO_GUARDS") {
+            return None;
+        }
+        let model = flag_value(self.arguments, &["-m", "--model"]).or_else(|| self.user.get("LLAMA_ARG_MODEL"));
+        // Reading a pipe would take its bytes from the tool.
+        let file = model.filter(|path| Path::new(path).is_file()).and_then(|path| std::fs::File::open(path).ok());
+        let family = file.and_then(gguf::architecture).map(|architecture| AGREEMENT.family_of(&architecture));
+        flaws.iter().find(|flaw| {
+            let words = flaw.workaround.as_deref().unwrap_or_default();
+            let is_part =
+                |known: &&Workaround| words.windows(known.arguments.len()).any(|part| part == known.arguments);
+            let parts: Vec<_> = AGREEMENT.workarounds.values().filter(is_part).collect();
+            let is_of_family =
+                AGREEMENT.cases.iter().any(|case| case.name == flaw.case && Some(case.family.as_str()) == family);
+            match &parts[..] {
+                [] => is_of_family,
+                _ => {
+                    (is_of_family || parts.iter().all(|part| part.any_model))
+                        && parts.iter().any(|part| self.needs(part))
+                }
+            }
+        })
+    }
+
+    fn needs(&self, workaround: &Workaround) -> bool {
+        (workaround.tools.is_empty() || workaround.tools.iter().any(|tool| tool == self.tool))
+            && (workaround.when.is_empty() || workaround.when.iter().any(|condition| self.meets(condition)))
+            && !workaround.unless.iter().any(|condition| self.meets(condition))
+    }
+
+    /// Whether it runs a model, and the user has not asked for no GPU.
+    pub fn wants_gpu(&self) -> bool {
+        let layers = self.value(&["-ngl", "--gpu-layers", "--n-gpu-layers"], Some("LLAMA_ARG_N_GPU_LAYERS"));
+        let chores = ["quantize", "gguf", "tokenize", "download", "get", "version", "licenses", "help", "update"];
+        self.tool != "llama"
+            && !chores.iter().any(|job| self.tool.split('-').any(|word| word == *job))
+            && self
+                .value(&["-h", "--help", "--usage", "--version", "--list-devices", "--completion-bash"], None)
+                .is_none()
+            && layers.is_none_or(|layers| layers != "0")
+            && self.devices().is_none_or(|devices| devices != "none")
+    }
+
+    fn devices(&self) -> Option<String> {
+        self.value(&["-dev", "--device"], Some("LLAMA_ARG_DEVICE"))
+    }
+
+    fn sets_off(&self, guard: &Guard) -> bool {
+        let builds = guard.first_build.unwrap_or(0)..=guard.last_build.unwrap_or(u64::MAX);
+        let gpus =
+            self.devices().or_else(|| self.user.get(VULKAN_MASK)).map_or(self.gpus, |list| list.split(',').count());
+        guard.backends.contains(&self.backend)
+            && (guard.tools.is_empty() || guard.tools.iter().any(|tool| tool == self.tool))
+            && builds.contains(&self.build_number.unwrap_or(u64::MAX))
+            && guard.has_flag.as_ref().is_none_or(|flag| self.known_flags.contains(flag))
+            && gpus >= guard.min_gpus
+            && guard.when.iter().all(|condition| self.meets(condition))
+            && !guard.unless.iter().any(|condition| self.meets(condition))
+    }
+
+    fn meets(&self, condition: &Condition) -> bool {
+        self.value(&condition.flags, condition.env.as_deref()).is_some_and(|value| {
+            value.split(',').any(|item| {
+                (condition.is.is_empty() || condition.is.iter().any(|pattern| name_matches(pattern, item)))
+                    && condition.at_least.is_none_or(|least| item.parse().is_ok_and(|number: u64| number >= least))
+            })
+        })
+    }
+
+    fn value(&self, flags: &[impl AsRef<str>], variable: Option<&str>) -> Option<String> {
+        flag_value(self.arguments, flags).or_else(|| self.user.get(variable?)).map(|value| value.to_lowercase())
+    }
+}

@@ -1,0 +1,236 @@
+//! Makes workloads of the lines that launchers have noted.
+
+use std::cmp::Reverse;
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use super::build::DAY;
+use super::note::{Learnt, Note};
+use super::place::{Place, Whereabouts};
+use super::workload::Workload;
+use crate::digest::{Key, Sha256};
+use crate::label::Label;
+use crate::llama::Line;
+
+const MOST_LEARNT: usize = 8;
+const LONGEST_UNUSED: u64 = 30 * DAY;
+/// A model whose folder has been gone this long was deleted with it.
+const LONGEST_WITHOUT_FOLDER: u64 = 7 * DAY;
+
+/// What learning goes by, besides the notes.
+pub struct Surroundings<'a> {
+    /// In seconds since 1970.
+    pub now: u64,
+    /// What `workload remove` has named.
+    pub ignored: &'a [Sha256],
+    pub is_running: &'a dyn Fn(Sha256) -> bool,
+    pub whereabouts: &'a dyn Fn(&Workload) -> Whereabouts,
+}
+
+/// Looks on the disk for a learnt workload's files.
+pub fn whereabouts(workload: &Workload) -> Whereabouts {
+    let settings = workload.line.settings();
+    let has_cache = settings.hub.iter().chain(&settings.cache).any(|folder| folder.is_dir());
+    if settings.last("--hf-repo").is_some() && has_cache && settings.files().is_empty() {
+        return Whereabouts::Deleted;
+    }
+    workload
+        .learnt
+        .iter()
+        .flat_map(|learnt| &learnt.places)
+        .map(Place::whereabouts)
+        .max()
+        .unwrap_or(Whereabouts::Present)
+}
+
+/// The workloads that count now, from the last used. A router is followed by its models.
+pub fn learn(stored: Vec<Workload>, notes: Vec<Note>, around: &Surroundings) -> Vec<Workload> {
+    let (mut typed, mut known): (Vec<_>, Vec<_>) = stored.into_iter().partition(|workload| workload.learnt.is_none());
+    let mut names: Vec<_> = typed.iter().chain(&known).map(|workload| workload.name.clone()).collect();
+    let mut by_model = BTreeMap::<_, Vec<_>>::new();
+    known
+        .iter()
+        .filter(|one| one.router().is_none())
+        .for_each(|one| by_model.extend(one.served().map(|key| (key, Vec::new()))));
+    for note in notes {
+        match typed.iter_mut().find(|own| own.line.covers(&note.line)) {
+            Some(own) => note_use(own, &note),
+            None => by_model.entry(note.served).or_default().push(note),
+        }
+    }
+    let mut learnt = Vec::new();
+    for (served, notes) in by_model.into_iter().filter(|(served, _)| !around.ignored.contains(served)) {
+        let workload = with_notes(served, notes, &mut known, &mut names, |line| line.settings().title());
+        learnt.extend(
+            workload
+                .filter(|workload| !typed.iter().any(|own| own.line.covers(&workload.line) && !has_rivals(workload))),
+        );
+    }
+    learnt.retain(|workload| !is_deleted(workload, around));
+    // Lines that never worked must not crowd out those that do.
+    learnt.sort_by_key(|workload| (workload.failure.is_some(), Reverse(workload.last_used)));
+    let is_recent = |place, workload: &Workload| place < MOST_LEARNT && unused_for(workload, around) <= LONGEST_UNUSED;
+    let counts =
+        |(place, one): &(usize, Workload)| is_recent(*place, one) || one.served().is_some_and(around.is_running);
+    typed.extend(learnt.into_iter().enumerate().filter(counts).map(|(_, workload)| workload));
+    typed.sort_by_key(|workload| Reverse(workload.last_used));
+    typed
+        .into_iter()
+        .flat_map(|workload| {
+            let models = routed(&workload, &mut known, &mut names, around);
+            [workload].into_iter().chain(models)
+        })
+        .collect()
+}
+
+/// One workload for each of a router's models.
+fn routed(
+    router: &Workload,
+    known: &mut Vec<Workload>,
+    names: &mut Vec<Label>,
+    around: &Surroundings,
+) -> Vec<Workload> {
+    let mut models = Vec::new();
+    for (id, line) in router.baseline.iter().flat_map(|baseline| &baseline.routes) {
+        let served = Key::default().with_all(router.served()).with(id).finish();
+        let line = Line { account: router.line.account.clone(), ..line.clone() };
+        let used = Duration::from_secs(router.last_used.unwrap_or_default());
+        let note = Note::of(line, router.unit.clone()).map(|note| Note { served, used, ..note });
+        if let Some(mut model) = with_notes(served, note.into_iter().collect(), known, names, |_| id.clone())
+            && !around.ignored.contains(&served)
+            && !is_deleted(&model, around)
+        {
+            model.max_slowdown = router.max_slowdown;
+            model.learnt.iter_mut().for_each(|learnt| learnt.router = Some(router.name.clone()));
+            models.push(model);
+        }
+    }
+    models
+}
+
+/// Takes a model's workload out of `known`, or makes one, and brings it up to date with the model's notes.
+fn with_notes(
+    served: Sha256,
+    mut notes: Vec<Note>,
+    known: &mut Vec<Workload>,
+    names: &mut Vec<Label>,
+    title: impl Fn(&Line) -> String,
+) -> Option<Workload> {
+    notes.sort_by_key(|note| Reverse(note.used));
+    let stored = known.extract_if(.., |workload| workload.served() == Some(served)).next();
+    let mut workload = stored.or_else(|| {
+        let newest = notes.first()?;
+        let learnt = Learnt { served, places: Vec::new(), router: None, refused: Vec::new(), rivals: Vec::new() };
+        let name = Label::made_from(&title(&newest.line)).unlike(names);
+        names.push(name.clone());
+        Some(Workload { learnt: Some(learnt), ..Workload::new(name, Line::default()) }.with_line(newest))
+    })?;
+    let mut refused = workload.learnt.as_ref()?.refused.clone();
+    refused.extend(workload.failure.as_ref().map(|_| workload.line.digest()));
+    refused.retain(|digest| notes.iter().any(|note| note.line.digest() == *digest));
+    refused.dedup();
+    let mut open = notes.iter().filter(|note| !refused.contains(&note.line.digest())).peekable();
+    let has_passed = workload.baseline.is_some() && workload.failure.is_none();
+    if let Some(newest) = open.next_if(|_| !has_passed) {
+        workload = workload.with_line(newest);
+    }
+    // Once a line has passed, only newer ones can take its place. One that differs only in a port's number needs no trial.
+    let is_alike = |note: &Note| {
+        has_passed && note.line.key() == workload.line.key() && note.line.account == workload.line.account
+    };
+    let rivals = std::iter::from_fn(|| open.next_if(|note| !is_alike(note))).cloned().collect();
+    workload.line = open.next().map_or(workload.line, |alike| alike.line.clone());
+    notes.iter().rev().for_each(|note| note_use(&mut workload, note));
+    workload.learnt = workload.learnt.map(|learnt| Learnt { refused, rivals, ..learnt });
+    Some(workload)
+}
+
+fn note_use(workload: &mut Workload, note: &Note) {
+    workload.last_used = workload.last_used.max(Some(note.used.as_secs()));
+    workload.unit = note.unit.clone().or(workload.unit.take());
+}
+
+fn has_rivals(workload: &Workload) -> bool {
+    workload.learnt.as_ref().is_some_and(|learnt| !learnt.rivals.is_empty())
+}
+
+fn is_deleted(workload: &Workload, around: &Surroundings) -> bool {
+    match (around.whereabouts)(workload) {
+        // A newer line may do without the file that is gone.
+        Whereabouts::Deleted => {
+            !has_rivals(workload) || workload.line.settings().model_file().is_none_or(|file| !file.exists())
+        }
+        Whereabouts::FolderGone => unused_for(workload, around) > LONGEST_WITHOUT_FOLDER,
+        Whereabouts::Present | Whereabouts::DiskAway => false,
+    }
+}
+
+fn unused_for(workload: &Workload, around: &Surroundings) -> u64 {
+    around.now.saturating_sub(workload.last_used.unwrap_or_default())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::domain::evidence::Objection;
+    use crate::error::Cause;
+
+    const TODAY: u64 = 100;
+
+    fn note(words: &str, day: u64) -> Note {
+        let line = Line::new(&words.split(' ').map(String::from).collect::<Vec<_>>(), &[].into(), "/nowhere".as_ref());
+        let (served, used) = (line.settings().served().unwrap(), Duration::from_secs(day * DAY));
+        Note { line, served, places: Vec::new(), unit: None, used }
+    }
+
+    fn learnt(stored: Vec<Workload>, notes: &[Note], found: Whereabouts) -> Vec<Workload> {
+        let (running, ignored) = (note("-m running", 0).served, [note("-m removed", 0).served]);
+        let is_running = |served| served == running;
+        learn(
+            stored,
+            notes.into(),
+            &Surroundings { now: TODAY * DAY, ignored: &ignored, is_running: &is_running, whereabouts: &|_| found },
+        )
+    }
+
+    fn lines(workloads: &[Workload]) -> Vec<String> {
+        workloads.iter().map(|workload| format!("{}: {}", workload.name, workload.line.arguments.join(" "))).collect()
+    }
+
+    #[test]
+    fn each_model_and_projector_has_one_workload_with_the_newest_line_that_has_not_failed() {
+        let notes = [
+            note("-m a.gguf -c 1", 97),
+            note("-m ./a.gguf -c 2", 99),
+            note("-m a.gguf -mm p", 98),
+            note("-m removed", 99),
+        ];
+        let mut workloads = learnt(Vec::new(), &notes, Whereabouts::Present);
+        assert_eq!(workloads.iter().map(|one| one.line.arguments[3].as_str()).collect::<Vec<_>>(), ["2", "p"]);
+        assert_ne!(workloads[0].name, workloads[1].name);
+        workloads[0].failure = Some(Objection::new(Cause::UNKNOWN_FLAG, []));
+        assert_eq!(learnt(workloads, &notes, Whereabouts::Present)[0].line, notes[0].line);
+    }
+
+    #[test]
+    fn the_eight_last_used_count_for_thirty_days_or_while_they_run() {
+        let many: Vec<_> = (0..10).map(|age| note(&format!("-m m{age}"), TODAY - age)).collect();
+        assert_eq!(lines(&learnt(Vec::new(), &many, Whereabouts::Present)).last().unwrap(), "m7: -m m7");
+        let old = [note("-m kept", TODAY - 30), note("-m old", TODAY - 31), note("-m running", 1)];
+        assert_eq!(lines(&learnt(Vec::new(), &old, Whereabouts::Present)), ["kept: -m kept", "running: -m running"]);
+    }
+
+    #[test]
+    fn a_deleted_model_is_dropped_and_one_whose_disk_is_away_is_not() {
+        use Whereabouts::*;
+        let counts = |(found, age)| learnt(Vec::new(), &[note("-m a", TODAY - age)], found).len();
+        assert_eq!([(Deleted, 0), (DiskAway, 20), (FolderGone, 7), (FolderGone, 8)].map(counts), [0, 1, 1, 0]);
+    }
+
+    #[test]
+    fn a_typed_line_is_not_learnt_again_unless_the_server_does_more() {
+        let typed = vec![Workload::new(Label::made_from("chat"), note("-m a -c 8", 0).line)];
+        let count = |words| learnt(typed.clone(), &[note(words, TODAY)], Whereabouts::Present).len();
+        assert_eq!(["-m /nowhere/a -c 8 --port 1", "-m a -c 9", "-m a -c 8 --slot-save-path /"].map(count), [1, 2, 2]);
+    }
+}

@@ -1,0 +1,53 @@
+//! What a launcher notes of a line, and what a workload keeps of its notes. These types are stored as they are.
+
+use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
+
+use super::place::Place;
+use crate::digest::Sha256;
+use crate::label::Label;
+use crate::llama::{Line, Settings};
+
+/// One line that a launcher started.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Note {
+    pub line: Line,
+    /// As `Settings::served` gave it.
+    pub served: Sha256,
+    pub places: Vec<Place>,
+    /// The systemd service that it ran in.
+    pub unit: Option<String>,
+    /// Since 1970. It is the time of the note's file.
+    #[serde(skip)]
+    pub used: Duration,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Learnt {
+    /// What it is the workload of.
+    pub served: Sha256,
+    pub places: Vec<Place>,
+    pub router: Option<Label>,
+    /// The digests of the model's other lines that have failed.
+    pub refused: Vec<Sha256>,
+    /// The lines that take the place of its own if they pass, from the newest.
+    #[serde(skip)]
+    pub rivals: Vec<Note>,
+}
+
+impl Note {
+    /// `None` for a start that serves nothing, or that must fail for want of a file.
+    pub fn of(line: Line, unit: Option<String>) -> Option<Self> {
+        let settings = line.settings();
+        let served = settings.served().filter(|_| !settings.exits_at_once())?;
+        Some(Self { places: places(&settings)?, line, served, unit, used: Duration::ZERO })
+    }
+}
+
+/// `None` if a file is missing that no download would bring.
+fn places(settings: &Settings) -> Option<Vec<Place>> {
+    let folder = settings.value("--models-dir").map(|folder| settings.folder.join(folder));
+    let places = settings.named_files().into_iter().chain(folder).map(Place::of);
+    places.filter(|place| place.is_some() || !settings.would_download()).collect()
+}

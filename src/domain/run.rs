@@ -1,0 +1,104 @@
+//! One entry of the history. These types are stored as they are.
+
+use serde::{Deserialize, Serialize};
+
+use super::build::Build;
+use super::candidate::Rejection;
+use super::event::{Event, NotTaken};
+use crate::error::{Blame, Cause, Error};
+use crate::label::Label;
+
+const MOST_HOLDS: usize = 12;
+
+#[derive(Clone, Serialize, Deserialize)]
+pub struct Run {
+    /// When it ended, in seconds since 1970.
+    pub time: u64,
+    pub command: Command,
+    pub profile: Label,
+    /// The id of the active build afterwards.
+    pub build: Option<String>,
+    pub error: Option<Failure>,
+    pub events: Vec<Event>,
+    pub downtime_seconds: f64,
+    /// What is held back now, by this run or earlier ones, from the oldest.
+    pub held: Vec<Hold>,
+    /// When the row of updates began that could not finish.
+    pub stuck_since: Option<u64>,
+    /// What `status` said after it.
+    pub needs_owner: bool,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Command {
+    Install,
+    Update,
+    Use,
+    Rollback,
+    /// What a crash or a killed run sets off.
+    Settle,
+}
+
+#[derive(Clone, Serialize, Deserialize)]
+pub struct Failure {
+    pub cause: Cause,
+    pub message: String,
+    /// Whether another night may well do better, with no help.
+    pub may_pass: bool,
+}
+
+#[derive(Clone, Serialize, Deserialize)]
+pub struct Hold {
+    #[serde(flatten)]
+    pub rejection: Rejection,
+    pub since: u64,
+}
+
+impl From<&Error> for Failure {
+    fn from(error: &Error) -> Self {
+        let passing = [Cause::SERVER_BUSY, Cause::OUT_OF_VRAM, Cause::SLOWER, Cause::STORE_BUSY];
+        let may_pass =
+            error.blame == Blame::Network || (error.blame == Blame::Machine && passing.contains(&error.cause));
+        Self { cause: error.cause.clone(), message: error.message.clone(), may_pass }
+    }
+}
+
+impl Run {
+    /// Works out what is held back and since when, from this run's events and the profile's run before.
+    #[must_use]
+    pub fn after(mut self, before: Option<&Self>, active: Option<&Build>) -> Self {
+        // A command that the owner typed and that went through starts afresh.
+        let before =
+            before.filter(|_| matches!(self.command, Command::Update | Command::Settle) || self.error.is_some());
+        let found = self.events.iter().filter_map(|event| match event {
+            Event::NotTaken { rejection, how: NotTaken::Held | NotTaken::Rejected, .. } => Some(rejection.clone()),
+            _ => None,
+        });
+        let is_newer = |rejection: &Rejection| {
+            active.is_some_and(|active| {
+                active.publisher == rejection.publisher && rejection.tag.number() > active.tag.number()
+            })
+        };
+        let mut held: Vec<_> = before.iter().flat_map(|before| before.held.clone()).collect();
+        for rejection in found {
+            match held.iter_mut().find(|known| known.rejection.tag == rejection.tag) {
+                Some(known) => known.rejection = rejection,
+                None => held.push(Hold { rejection, since: self.time }),
+            }
+        }
+        held.retain(|hold| is_newer(&hold.rejection));
+        // The oldest says how long this has gone on.
+        held.drain(held.len().min(1)..(held.len() + 1).saturating_sub(MOST_HOLDS).max(held.len().min(1)));
+        let stuck = before.and_then(|before| before.stuck_since);
+        self.stuck_since =
+            if self.command == Command::Update { self.error.as_ref().and(stuck.or(Some(self.time))) } else { stuck };
+        self.events.retain(Event::is_worth_keeping);
+        Self { held, ..self }
+    }
+
+    /// Since when there have been releases that it may take and has not.
+    pub fn behind_since(&self) -> Option<u64> {
+        self.held.iter().map(|hold| hold.since).chain(self.stuck_since).min()
+    }
+}

@@ -1,0 +1,75 @@
+//! Moves a build that has passed into the store, and switches to it.
+
+use super::attempt::Checked;
+use super::context::Site;
+use super::effects::Passed;
+use super::room::Room;
+use crate::checks::provenance::Provenance;
+use crate::domain::build::{Build, Origin, Record};
+use crate::domain::candidate::{Candidate, Expiry};
+use crate::domain::event::{Event, Repair};
+use crate::error::Result;
+use crate::evaluate::gate::{Clearance, Cleared, Machine};
+use crate::evaluate::{Files, Proven, ProvenRecord};
+use crate::publisher::Tag;
+use crate::select::Aim;
+
+pub fn activate(site: &Site, room: &Room, passed: Passed<Checked>, clearance: Clearance) -> Result<Record> {
+    let (store, Passed { candidate, build: Checked { proven, files, .. }, .. }) = (site.context.store, passed);
+    let before = store.active_if_any()?;
+    let had = before.iter().flat_map(|before| before.facts.features.iter().chain(&before.facts.tools));
+    let lost: Vec<_> = had.filter(|name| !proven.facts().provides(name)).cloned().collect();
+    if !lost.is_empty() {
+        room.tell(Event::LostFeatures { names: lost });
+    }
+    let is_same = candidate.record().is_some_and(|record| store.is_active(&record.build.id));
+    let is_new =
+        !is_same || before.as_ref().is_none_or(|before| before.plan != *proven.plan() || before.failure.is_some());
+    if is_new {
+        room.stop(&room.keeper.serving(store))?;
+    }
+    let proven = match (candidate.record(), files) {
+        (Some(record), _) => ProvenRecord::again(record, &proven, &site.host, &site.choices),
+        (None, None) => unreachable!("a build is kept or staged"),
+        (None, Some(files)) => commit(site, &candidate, &proven, *files)?,
+    };
+    let (record, broken) = (proven.record().clone(), store.broken_launchers(&proven.record().facts.tools)?);
+    if is_new {
+        room.keeper.note_switch(store, &record, true)?;
+    }
+    store.activate(&site.lock, &Cleared::new(proven, clearance))?;
+    if is_same && !broken.is_empty() {
+        room.tell(Event::Repair(Repair::LaunchersRestored { tools: broken }));
+    }
+    if !is_same || before.as_ref().is_none_or(|before| (&before.plan, before.proof) != (&record.plan, record.proof)) {
+        room.tell(Event::Switched { from: before.map(|before| before.build.id), to: record.build.id.clone() });
+    }
+    if candidate.record().is_none() && candidate.origin() == Origin::Source {
+        site.lock.workspace.clear_workshops(None);
+    }
+    // What was once held against it no longer counts.
+    let situation = site.context.situation(&site.host, &site.choices, Aim::Install)?;
+    let keys = [Expiry::Host, Expiry::Libraries].map(|expiry| situation.key(&candidate, expiry));
+    store.change_state(&site.lock, |state| state.rejections.retain(|(key, _)| !keys.contains(&Some(*key))))?;
+    Ok(record)
+}
+
+fn commit(site: &Site, candidate: &Candidate, proven: &Proven, files: Files) -> Result<ProvenRecord> {
+    let (store, noted, facts) = (site.context.store, Provenance::read(&files.layout), proven.facts());
+    let tag = candidate.tag.clone().or_else(|| noted.as_ref()?.tag.clone()).unwrap_or(Tag::of_build(facts.number));
+    let identity = candidate.known_identity();
+    let build = Build {
+        id: store.fresh_id(&site.lock, &tag, candidate.backend, identity),
+        commit: candidate.commit.clone().or_else(|| noted?.commit).or(facts.commit.clone()),
+        publisher: candidate.publisher.clone(),
+        origin: candidate.origin(),
+        asset: candidate.asset().cloned(),
+        bin: files.layout.relative(files.layout.bin()),
+        choices: site.choices.without_secrets(),
+        tag,
+        identity,
+    };
+    let proven = ProvenRecord::first(build, proven, &site.host);
+    store.commit(&site.lock, files.staging, files.inventory, &proven)?;
+    Ok(proven)
+}

@@ -1,0 +1,234 @@
+//! Gets one candidate's files, has the checks judge them, and keeps a kept build's record up to date.
+
+use super::context::{Rehash, Site};
+use super::effects::{Attempt, Passed};
+use super::fixes::{Fixed, Fixes};
+use super::room::Room;
+use super::situation;
+use crate::checks::{Check, Depth, Goal, Layout, Name, Status};
+use crate::domain::build::{Failure, Record};
+use crate::domain::candidate::{Candidate, Supply};
+use crate::domain::choices::Provider;
+use crate::domain::event::{Event, Repair};
+use crate::domain::proof::{AGREEMENT, Proof};
+use crate::error::{Blame, Cause, Error, Result};
+use crate::evaluate::gate::Machine;
+use crate::evaluate::{self, Files, Judgement, Obtained, Proven, RejectReason, Role, Supplier, Verdict, Witness};
+use crate::host::Pressure;
+use crate::select::{Aim, Merits, Situation, WorkloadResult};
+use crate::store::Receipts;
+
+/// A build on disk that has passed the checks.
+pub struct Checked {
+    pub proven: Proven,
+    pub layout: Layout,
+    /// `None` for a kept build.
+    pub files: Option<Box<Files>>,
+}
+
+pub struct Attempter<'a, 'run> {
+    pub site: &'a mut Site<'run>,
+    pub room: &'a Room<'run>,
+    pub fixes: &'a mut Fixes,
+    pub situation: &'a Situation,
+    /// The orderings that are not to be tried.
+    pub spoilt: &'a [String],
+}
+
+impl Attempter<'_, '_> {
+    pub fn attempt(&mut self, candidate: &Candidate) -> Result<Attempt<Checked>> {
+        if let Some(record) = candidate.record() {
+            return self.kept(candidate, record);
+        }
+        let files = loop {
+            match self.obtain(candidate) {
+                Ok(Obtained::Files(files)) => break files,
+                Ok(Obtained::Known(known)) => return Ok(Attempt::Identified(known.into())),
+                Ok(Obtained::Refused(_, reason)) if self.fixes.offer_packages(self.site, &reason)? == Fixed::Yes => {}
+                Ok(Obtained::Refused(refused, reason)) => return Ok(self.rejected(refused, reason, Vec::new())),
+                Err(error) => return self.out_of_reach(candidate, error),
+            }
+        };
+        let (candidate, layout) = (files.candidate.clone(), files.layout.clone());
+        let judgement = self.judge(&candidate, &layout)?;
+        let judgement = self.retry_after_fix(&candidate, &layout, judgement)?;
+        self.conclude(candidate, files.checksum.clone(), judgement, layout, Some(files))
+    }
+
+    fn obtain(&self, candidate: &Candidate) -> Result<Obtained> {
+        let Site { context, lock, host, choices } = &*self.site;
+        let supplier = Supplier {
+            catalog: context.catalog,
+            workspace: &lock.workspace,
+            host,
+            choices,
+            backends: &situation::backends(host, choices)?,
+            is_known: &|identified| self.situation.knows(identified),
+            progress: context.progress,
+        };
+        evaluate::obtain(&supplier, candidate)
+    }
+
+    fn kept(&mut self, candidate: &Candidate, record: &Record) -> Result<Attempt<Checked>> {
+        let (context, id, is_repair) = (self.site.context, &record.build.id, self.situation.is_repairing(candidate));
+        let store = context.store;
+        context.progress.step(&format!("checking the {} build {id}", if is_repair { "active" } else { "kept" }));
+        if store.mend_receipt(&self.site.lock, id)? == Receipts::Restored {
+            self.room.tell(Event::Repair(Repair::ReceiptRestored { build: id.clone() }));
+        }
+        let layout = Layout::inside(&store.files(id));
+        let mut unhashed = None;
+        if let (true, Rehash::IfItFails, Ok(layout)) = (is_repair, context.rehash, &layout) {
+            let judgement = self.judge(candidate, layout)?;
+            if matches!(judgement.verdict, Verdict::Passed(_)) {
+                let checksum = Check::new(Name::Checksum, Status::Skipped, "`update --verify` rehashes the files");
+                return self.conclude(candidate.clone(), checksum, judgement, layout.clone(), None);
+            }
+            unhashed = Some(judgement);
+        }
+        // A failed proof is blamed on the build only once its files are known to be whole.
+        let checksum = evaluate::rehash(&store.files(id), store.inventory(id)?)?;
+        if let Some(cause) = checksum.cause.clone() {
+            store.write_record(&record.failed(Failure::damaged(cause, &checksum.detail), &self.site.host))?;
+            if !is_repair {
+                context.progress.warn(&format!("build {id} is damaged: {}", checksum.detail));
+            }
+            return Ok(Attempt::Damaged(checksum.into()));
+        }
+        let layout = layout?;
+        let judgement = unhashed.map_or_else(|| self.judge(candidate, &layout), Ok)?;
+        let judgement = self.retry_after_fix(candidate, &layout, judgement)?;
+        self.conclude(candidate.clone(), checksum, judgement, layout, None)
+    }
+
+    /// Judges again if a ROCm or missing packages were installed.
+    fn retry_after_fix(
+        &mut self,
+        candidate: &Candidate,
+        layout: &Layout,
+        mut judgement: Judgement,
+    ) -> Result<Judgement> {
+        while let (Verdict::Rejected(reason), []) = (&judgement.verdict, self.spoilt)
+            && (self.fixes.rescue(self.site, self.room, candidate, layout, &mut judgement.report)? == Fixed::Yes
+                || self.fixes.offer_packages(self.site, reason)? == Fixed::Yes)
+        {
+            judgement = self.judge(candidate, layout)?;
+        }
+        Ok(judgement)
+    }
+
+    /// The user's server is stopped only for a build that has passed all that needs no GPU memory.
+    fn judge(&self, candidate: &Candidate, layout: &Layout) -> Result<Judgement> {
+        if !self.situation.is_repairing(candidate) && self.room.keeper.is_running() {
+            let is_full = evaluate::gpu_load(&self.goal(candidate)).pressure(1.0, 0) == Pressure::Full;
+            let judgement =
+                self.judge_up_to(if is_full { Proof::Start } else { Proof::Inference }, candidate, layout)?;
+            let needs_room = match &judgement.verdict {
+                Verdict::Passed(_) => is_full,
+                Verdict::Rejected(reason) => reason.cause == Cause::OUT_OF_VRAM,
+                Verdict::Undecided(obstacle) => obstacle.error.cause == Cause::OUT_OF_VRAM,
+            };
+            if !needs_room {
+                return Ok(judgement);
+            }
+            self.room.make_room()?;
+        }
+        self.judge_up_to(Proof::Inference, candidate, layout)
+    }
+
+    fn judge_up_to(&self, proof: Proof, candidate: &Candidate, layout: &Layout) -> Result<Judgement> {
+        let (goal, Site { context, host, .. }) = (self.goal(candidate), &*self.site);
+        let role = match candidate.record() {
+            Some(record) if self.situation.is_active(candidate) => Role::Active(record),
+            _ => Role::Candidate(Witness::of(self.situation.active.as_ref(), host, |id| context.store.files(id))),
+        };
+        evaluate::judge(layout, &Goal { proof: goal.proof.min(proof), ..goal }, role, context.progress)
+    }
+
+    fn goal(&self, candidate: &Candidate) -> Goal<'_> {
+        let (host, record) = (&self.site.host, candidate.record());
+        let mut goal = Goal::chosen(&self.site.choices, host, candidate.backend);
+        goal.preferred = record.map(|record| record.plan.clone());
+        goal.known_flaws = record.and_then(|record| record.known_flaws(host, &goal.gpus));
+        goal.spoilt = self.spoilt.into();
+        if self.situation.is_repairing(candidate) {
+            // A flaw that a changed host has brought out is no reason to give up a working build.
+            goal.require.retain(|wanted| wanted != AGREEMENT);
+        }
+        goal
+    }
+
+    fn conclude(
+        &mut self,
+        candidate: Candidate,
+        checksum: Check,
+        judgement: Judgement,
+        layout: Layout,
+        files: Option<Box<Files>>,
+    ) -> Result<Attempt<Checked>> {
+        let Judgement { report, verdict } = judgement;
+        // The active build's pass is recorded only when it is taken, as its workloads may yet speak against it.
+        let is_premature =
+            !self.spoilt.is_empty() || (matches!(verdict, Verdict::Passed(_)) && self.situation.is_active(&candidate));
+        if let Some(record) =
+            candidate.record().filter(|_| !is_premature).and_then(|record| verdict.record(record, &self.site.host))
+        {
+            self.site.context.store.write_record(&record)?;
+        }
+        let checks = [vec![checksum], report.checks].concat();
+        Ok(match verdict {
+            Verdict::Passed(proven) => {
+                let merits = Merits {
+                    facts: proven.facts().clone(),
+                    flaws: proven.flaws().unwrap_or_default().into(),
+                    refused_cases: proven.cases().refused.clone(),
+                    workloads: WorkloadResult::Due,
+                };
+                self.confirm_excuses(&candidate, &merits)?;
+                let (proof, ordering) = (proven.proof(), proven.plan().label());
+                let build = Checked { proven: *proven, layout, files };
+                Attempt::Passed(Passed { candidate, merits, proof, ordering, checks, build }.into())
+            }
+            Verdict::Rejected(reason) => self.rejected(candidate, reason, checks),
+            Verdict::Undecided(obstacle) => Attempt::Undecided(obstacle.error, checks),
+        })
+    }
+
+    /// A flaw of the active build excuses the same in a candidate, so it must still be there, and not only on the bad
+    /// night on which it was recorded.
+    fn confirm_excuses(&mut self, candidate: &Candidate, merits: &Merits) -> Result<()> {
+        let Some(active) = self.situation.working().filter(|_| self.situation.aim == Aim::Upgrade) else {
+            return Ok(());
+        };
+        let is_excused = merits.flaws.iter().any(|flaw| flaw.is_among(active.flaws.as_deref().unwrap_or_default()));
+        if !is_excused || std::mem::replace(&mut self.fixes.has_confirmed_flaws, true) {
+            return Ok(());
+        }
+        let Site { context, host, .. } = &*self.site;
+        context
+            .progress
+            .step(&format!("`{}` has a flaw; asking whether the active build still has it too", candidate.name));
+        let goal = Goal { depth: Depth::Families, only: Some(active.plan.ordering), ..Goal::again(active, host) };
+        let layout = Layout::inside(&context.store.files(&active.build.id))?;
+        match evaluate::judge(&layout, &goal, Role::Active(active), context.progress)?.verdict {
+            Verdict::Undecided(obstacle) => Err(obstacle.error),
+            verdict => verdict.record(active, host).map_or(Ok(()), |record| context.store.write_record(&record)),
+        }
+    }
+
+    fn rejected(&mut self, candidate: Candidate, reason: RejectReason, checks: Vec<Check>) -> Attempt<Checked> {
+        self.fixes.note(self.site, &candidate, &reason);
+        Attempt::Rejected(candidate.into(), reason, checks)
+    }
+
+    /// A download that failed, or the folder of an adopted build that is no longer there, is left to `select`.
+    fn out_of_reach(&self, candidate: &Candidate, error: Error) -> Result<Attempt<Checked>> {
+        match &candidate.supply {
+            Supply::Adopted(Provider::Path(path)) if self.situation.aim == Aim::Repair && !path.exists() => {
+                Ok(Attempt::Unreachable(None))
+            }
+            _ if error.blame == Blame::Network => Ok(Attempt::Unreachable(Some(error))),
+            _ => Err(error),
+        }
+    }
+}

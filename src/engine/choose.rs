@@ -1,0 +1,58 @@
+//! Clears a kept build that is named, by the owner or as the one to go back to. It needs no network.
+
+use crate::checks::{Depth, Goal, Layout};
+use crate::domain::build::{Failure, Record};
+use crate::domain::event::Reporter;
+use crate::error::{Cause, Error, Hint, Result};
+use crate::evaluate::gate::{Clearance, Cleared};
+use crate::evaluate::{self, ProvenRecord, Role, Verdict, Witness};
+use crate::host::Host;
+use crate::progress::Progress;
+use crate::store::{Store, StoreLock};
+
+pub fn clear(store: &Store, lock: &StoreLock, record: &Record, progress: &dyn Reporter) -> Result<Cleared> {
+    let host = store.host()?;
+    store.mend_receipt(lock, &record.build.id)?;
+    require_whole(store, record, &host)?;
+    let proven = ProvenRecord::standing(record, &host).map_or_else(|| prove(store, record, &host, progress), Ok)?;
+    let clearance = Clearance::by_choice(proven.record(), store.active_if_any()?.as_ref(), &store.workloads()?, &host);
+    let clearance = clearance.map_err(|why| {
+        Error::failed(why.cause.clone(), format!("build {} is not taken: {}", record.build.id, progress.describe(&why)))
+            .hint(Hint::ChangeWorkload)
+    })?;
+    Ok(Cleared::new(proven, clearance))
+}
+
+fn require_whole(store: &Store, record: &Record, host: &Host) -> Result<()> {
+    let id = &record.build.id;
+    let checksum = evaluate::rehash(&store.files(id), store.inventory(id)?)?;
+    let Some(cause) = checksum.cause else { return Ok(()) };
+    store.write_record(&record.failed(Failure::damaged(cause.clone(), &checksum.detail), host))?;
+    Err(Error::failed(cause, format!("build {id} is damaged: {}", checksum.detail))
+        .hint(Hint::InstallTag(record.build.tag.to_string())))
+}
+
+fn prove(store: &Store, record: &Record, host: &Host, progress: &dyn Progress) -> Result<ProvenRecord> {
+    let (id, active) = (&record.build.id, store.active_if_any()?);
+    progress.step(&format!("proving build {id} on the host as it is now"));
+    let role = match &active {
+        Some(active) if active.build.id == *id => Role::Active(record),
+        _ => Role::Candidate(Witness::of(active.as_ref(), host, |id| store.files(id))),
+    };
+    let goal = Goal { depth: Depth::Probe, ..Goal::again(record, host) };
+    let verdict = evaluate::judge(&Layout::inside(&store.files(id))?, &goal, role, progress)?.verdict;
+    let error = match (&verdict, evaluate::absence(record, host)) {
+        (Verdict::Passed(proven), _) => return Ok(ProvenRecord::again(record, proven, host, &record.choices)),
+        (_, Some(absence)) => return Err(absence),
+        (Verdict::Undecided(obstacle), None) => Error {
+            message: format!("build {id} could not be proven: {}", obstacle.error.message),
+            ..obstacle.error.clone()
+        },
+        (Verdict::Rejected(reason), None) => {
+            Error::failed(Cause::UNPROVEN, format!("build {id} does not pass on this host: {}", reason.detail))
+                .hint(Hint::Doctor)
+        }
+    };
+    verdict.record(record, host).map_or(Ok(()), |record| store.write_record(&record))?;
+    Err(error)
+}

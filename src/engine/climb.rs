@@ -1,0 +1,226 @@
+//! Takes the steps that `select` names, until it names a build to take or has none.
+
+use super::effects::{Attempt, Effects, Passed};
+use super::measure::{Measured, measure};
+use crate::checks::Check;
+use crate::domain::build::{Failure, Record};
+use crate::domain::candidate::{Candidate, Expiry, Rejection, Supply};
+use crate::domain::event::{Event, NotTaken, Repair};
+use crate::domain::evidence::Objection;
+use crate::error::{Blame, Error, Result};
+use crate::evaluate::gate::Clearance;
+use crate::publisher::Tag;
+use crate::select::{self, Aim, History, ListingError, Outcome, Situation, Step, WorkloadResult};
+
+pub struct Engine<E> {
+    pub effects: E,
+    pub history: History,
+    /// The checks of the build that was taken, or until then of the last that was tried.
+    pub checks: Vec<Check>,
+    has_taken: bool,
+}
+
+/// The build that a climb ends on.
+pub struct Winner<B> {
+    pub passed: Passed<B>,
+    clearance: Clearance,
+    /// The flawed builds that it was preferred to.
+    outdid: Vec<(Candidate, Rejection)>,
+}
+
+/// A build that has passed the checks in this climb, under the name by which `select` knows it.
+struct Entry<B> {
+    candidate: Candidate,
+    passed: Passed<B>,
+    clearance: Option<Clearance>,
+}
+
+impl<E: Effects> Engine<E> {
+    pub fn new(effects: E) -> Self {
+        Self { effects, history: History::default(), checks: Vec::new(), has_taken: false }
+    }
+
+    /// A trial that is undecided is an error, which ends the run.
+    pub fn climb(&mut self, aim: Aim) -> Result<Option<Winner<E::Build>>> {
+        let mut entries: Vec<Entry<E::Build>> = Vec::new();
+        loop {
+            let situation = self.effects.situation(aim)?;
+            match select::next(&situation, self.effects.offers(), &self.history) {
+                Step::Try(candidate) => {
+                    let passed = self.attempt(&situation, &candidate)?;
+                    entries.extend(passed.map(|passed| Entry { candidate, passed, clearance: None }));
+                }
+                Step::Recall(candidate, rejection, how) => {
+                    self.history.record(candidate, Outcome::Recalled(rejection.cause.clone()));
+                    self.tell(Event::NotTaken { rejection, how, was_found_earlier: true });
+                }
+                Step::Measure(candidate) => {
+                    for entry in entries.iter_mut().filter(|entry| entry.candidate.is(&candidate)) {
+                        self.measure(&situation, entry)?;
+                    }
+                }
+                Step::Hold(candidate, objection) => {
+                    for entry in entries.extract_if(.., |entry| entry.candidate.is(&candidate)) {
+                        self.hold(&situation, entry.passed, &objection)?;
+                    }
+                    self.history.record(candidate, Outcome::Held);
+                }
+                Step::Report(failure) => self.report(&situation, failure)?,
+                Step::Take(candidate, others) => {
+                    self.history.forget_passes();
+                    let others = Vec::from_iter(
+                        others.into_iter().map(|(other, why)| (other.clone(), self.rejection(&other, &why))),
+                    );
+                    others.iter().for_each(|(_, rejection)| self.not_taken(rejection.clone(), NotTaken::PassedOver));
+                    let outdid = if aim == Aim::Install { others } else { Vec::new() };
+                    let taken = entries.into_iter().find(|entry| entry.candidate.is(&candidate));
+                    return Ok(taken.and_then(|Entry { passed, clearance, .. }| {
+                        Some(Winner { passed, clearance: clearance?, outdid })
+                    }));
+                }
+                Step::End => return Ok(None),
+            }
+        }
+    }
+
+    pub fn take(&mut self, Winner { passed, clearance, outdid }: Winner<E::Build>) -> Result<Record> {
+        clearance.concessions().iter().for_each(|concession| self.tell(Event::Waived(concession.clone())));
+        let (checks, was_staged) = (passed.checks.clone(), passed.candidate.record().is_none());
+        let record = self.effects.activate(passed, clearance)?;
+        (self.checks, self.has_taken) = (checks, true);
+        // A fresh copy of a deleted build gets the id that was found damaged.
+        self.history
+            .trials
+            .retain(|(known, _)| !was_staged || known.record().is_none_or(|old| old.build.id != record.build.id));
+        let situation = self.effects.situation(Aim::Install)?;
+        outdid
+            .iter()
+            .try_for_each(|(other, rejection)| self.remember(&situation, other, rejection, Expiry::Outdone))?;
+        Ok(record)
+    }
+
+    pub fn tell(&self, event: Event) {
+        self.effects.machine().tell(event);
+    }
+
+    fn attempt(&mut self, situation: &Situation, candidate: &Candidate) -> Result<Option<Passed<E::Build>>> {
+        let is_repair = situation.is_repairing(candidate);
+        let (outcome, passed) = match self.effects.attempt(situation, candidate, &[])? {
+            Attempt::Passed(passed) => {
+                self.show(&passed.checks);
+                (Outcome::Passed(passed.merits.clone()), Some(*passed))
+            }
+            Attempt::Rejected(known, reason, checks) => {
+                self.show(&checks);
+                if is_repair {
+                    self.tell(Event::Repair(Repair::Broken { detail: reason.detail.clone() }));
+                }
+                let rejection = known.rejection(reason.cause.clone(), reason.detail);
+                let expiry = if matches!(known.supply, Supply::Adopted(_)) { Expiry::ThisRun } else { reason.expiry };
+                self.remember(situation, &known, &rejection, expiry)?;
+                self.not_taken(rejection, NotTaken::Rejected);
+                (Outcome::Rejected(reason.cause), None)
+            }
+            Attempt::Undecided(error, checks) => {
+                self.show(&checks);
+                self.effects.postpone(candidate);
+                return Err(Error {
+                    message: format!("`{}` could not be proven: {}", candidate.name, error.message),
+                    ..error
+                });
+            }
+            Attempt::Damaged(checksum) => {
+                if is_repair {
+                    self.tell(Event::Repair(Repair::Damaged { detail: checksum.detail.clone() }));
+                    self.checks = vec![*checksum];
+                }
+                (Outcome::Damaged, None)
+            }
+            Attempt::Identified(known) => (Outcome::Identified(known), None),
+            Attempt::Unreachable(error) => {
+                self.effects.postpone(candidate);
+                (Outcome::Unreachable(error), None)
+            }
+        };
+        self.history.record(candidate.clone(), outcome);
+        Ok(passed)
+    }
+
+    fn measure(&mut self, situation: &Situation, entry: &mut Entry<E::Build>) -> Result<()> {
+        let measured = measure(&mut self.effects, situation, &self.history, &mut entry.passed);
+        self.show(&entry.passed.checks);
+        let result = match measured.inspect_err(|_| self.effects.postpone(&entry.passed.candidate))? {
+            Measured::Held(objection) => WorkloadResult::Held(objection),
+            Measured::Cleared(clearance) => {
+                let result =
+                    clearance.concessions().first().cloned().map_or(WorkloadResult::Passed, WorkloadResult::Conceded);
+                entry.clearance = Some(clearance);
+                result
+            }
+        };
+        self.history.note(&entry.candidate, result);
+        Ok(())
+    }
+
+    fn hold(&mut self, situation: &Situation, passed: Passed<E::Build>, objection: &Objection) -> Result<()> {
+        let rejection = self.rejection(&passed.candidate, objection);
+        self.show(&passed.checks);
+        let Some(active) = passed.candidate.record().filter(|_| situation.is_active(&passed.candidate)) else {
+            self.remember(situation, &passed.candidate, &rejection, Expiry::Hold)?;
+            self.not_taken(rejection, NotTaken::Held);
+            return Ok(());
+        };
+        self.effects.condemn(active, Failure { cause: rejection.cause.clone(), detail: rejection.detail.clone() })?;
+        self.tell(Event::Repair(Repair::Broken { detail: rejection.detail.clone() }));
+        self.not_taken(rejection, NotTaken::Rejected);
+        Ok(())
+    }
+
+    /// Notes why a publisher offers nothing. A fault of the user's own input or disk ends the run.
+    fn report(&mut self, situation: &Situation, failure: ListingError) -> Result<()> {
+        let is_new = self.history.outages().iter().all(|known| known.error.message != failure.error.message);
+        self.history.listing_errors.push(failure.clone());
+        match failure.error.blame {
+            Blame::Machine | Blame::Input => return Err(failure.error),
+            Blame::Network if is_new => self.effects.warn_of_outage(&failure),
+            Blame::Network => {}
+            Blame::Build | Blame::Supplier => {
+                let tag = situation.choices.tag.clone().unwrap_or(Tag::of_build(None));
+                let (publisher, Error { cause, message: detail, .. }) = (failure.publisher, failure.error);
+                let (asset, workload, evidence) = (String::new(), None, Vec::new());
+                self.not_taken(
+                    Rejection { publisher, tag, asset, cause, detail, workload, evidence },
+                    NotTaken::Rejected,
+                );
+            }
+        }
+        Ok(())
+    }
+
+    fn remember(
+        &mut self,
+        situation: &Situation,
+        candidate: &Candidate,
+        rejection: &Rejection,
+        expiry: Expiry,
+    ) -> Result<()> {
+        // The trial may have changed the host or the workloads, which the verdict is filed under.
+        let key = self.effects.situation(situation.aim)?.key(candidate, expiry);
+        key.map_or(Ok(()), |key| self.effects.remember(key, rejection))
+    }
+
+    fn rejection(&self, candidate: &Candidate, objection: &Objection) -> Rejection {
+        let Objection { cause, workload, evidence } = objection.clone();
+        Rejection { workload, evidence, ..candidate.rejection(cause, self.effects.describe(objection)) }
+    }
+
+    fn not_taken(&self, rejection: Rejection, how: NotTaken) {
+        self.tell(Event::NotTaken { rejection, how, was_found_earlier: false });
+    }
+
+    fn show(&mut self, checks: &[Check]) {
+        if !self.has_taken && !checks.is_empty() {
+            self.checks = checks.into();
+        }
+    }
+}

@@ -1,0 +1,64 @@
+//! What a command hands to the engine.
+
+use super::runtimes;
+use super::service::Keeper;
+use super::situation::{self, Retry};
+use crate::domain::choices::Choices;
+use crate::domain::event::Reporter;
+use crate::error::{Cause, Result};
+use crate::host::Host;
+use crate::publisher::Catalog;
+use crate::select::{Aim, Situation};
+use crate::store::{Store, StoreLock};
+
+pub struct Context<'a> {
+    pub store: &'a Store,
+    pub catalog: &'a Catalog,
+    pub progress: &'a dyn Reporter,
+    pub consent: Consent,
+    pub retry: Retry,
+    pub rehash: Rehash,
+    /// The holds that the user overrides.
+    pub accepted: Vec<Cause>,
+    pub downloads: Downloads,
+    pub keeper: &'a Keeper,
+}
+
+/// Whether the user has agreed to install system packages.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Consent {
+    Given,
+    Ask,
+}
+
+/// What becomes of an archive once it has been judged.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Downloads {
+    Cleared,
+    /// Another profile may want it next.
+    Kept,
+}
+
+/// When the active build's files are rehashed.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Rehash {
+    Always,
+    IfItFails,
+}
+
+/// Where one run works: the locked store, the host and the choices in force.
+pub struct Site<'a> {
+    pub context: &'a Context<'a>,
+    pub lock: StoreLock,
+    pub host: Host,
+    pub choices: Choices,
+}
+
+impl Context<'_> {
+    pub fn situation(&self, host: &Host, choices: &Choices, aim: Aim) -> Result<Situation> {
+        // A mirror that is out of reach is reported when a build is looked for.
+        let wheels = runtimes::on_offer(self.store, self.catalog, choices).unwrap_or_default();
+        let situation = situation::read(self.store, host, choices, aim, self.retry, wheels)?;
+        Ok(Situation { accepted: self.accepted.clone(), ..situation })
+    }
+}

@@ -1,0 +1,77 @@
+//! All that the loop can do to the world.
+
+use crate::checks::Check;
+use crate::digest::Sha256;
+use crate::domain::build::{Failure, Record};
+use crate::domain::candidate::{Candidate, Rejection};
+use crate::domain::evidence::Objection;
+use crate::domain::proof::Proof;
+use crate::domain::workload::Workload;
+use crate::error::{Error, Result};
+use crate::evaluate::RejectReason;
+use crate::evaluate::gate::{Clearance, Machine};
+use crate::publisher::Offers;
+use crate::select::{Aim, ListingError, Merits, Situation};
+use crate::trial::subject::Subject;
+
+pub trait Effects {
+    /// What it takes to run and to activate a build that has passed the checks.
+    type Build;
+
+    fn situation(&self, aim: Aim) -> Result<Situation>;
+    fn offers(&self) -> &dyn Offers;
+    fn machine(&self) -> &dyn Machine;
+    fn describe(&self, objection: &Objection) -> String;
+    /// Tells that the network has hidden a publisher.
+    fn warn_of_outage(&self, outage: &ListingError);
+
+    /// Gets a candidate's files and runs the checks, under any ordering but the `spoilt` ones.
+    fn attempt(
+        &mut self,
+        situation: &Situation,
+        candidate: &Candidate,
+        spoilt: &[String],
+    ) -> Result<Attempt<Self::Build>>;
+    fn subject(&self, passed: &Passed<Self::Build>) -> Box<dyn Subject>;
+    /// `None` if its files or its GPUs are gone.
+    fn kept_subject(&self, record: &Record) -> Option<Box<dyn Subject>>;
+
+    /// The last used comes first.
+    fn workloads(&self) -> Result<Vec<Workload>>;
+    fn save_workloads(&mut self, workloads: Vec<Workload>) -> Result<()>;
+    /// A tiny model to time, unless the miniatures are turned off.
+    fn miniature(&mut self) -> Result<Option<Workload>>;
+
+    /// Files a verdict, so that a nightly job does not fetch the same gigabyte again.
+    fn remember(&mut self, key: Sha256, rejection: &Rejection) -> Result<()>;
+    /// Keeps a candidate's download for the next run.
+    fn postpone(&mut self, candidate: &Candidate);
+    /// Notes that a kept build fails a workload.
+    fn condemn(&mut self, record: &Record, failure: Failure) -> Result<()>;
+    /// Moves a build into the store, if it is not there yet, and switches to it.
+    fn activate(&mut self, passed: Passed<Self::Build>, clearance: Clearance) -> Result<Record>;
+}
+
+pub enum Attempt<B> {
+    Passed(Box<Passed<B>>),
+    /// The candidate carries all that was learnt of it on the way.
+    Rejected(Box<Candidate>, RejectReason, Vec<Check>),
+    Undecided(Error, Vec<Check>),
+    /// A kept build whose files are not the ones that were installed.
+    Damaged(Box<Check>),
+    /// A closer look showed it to be this one, which the store knows.
+    Identified(Box<Candidate>),
+    /// Its download failed, or its folder is gone.
+    Unreachable(Option<Error>),
+}
+
+/// A build that has passed the checks.
+pub struct Passed<B> {
+    pub candidate: Candidate,
+    pub merits: Merits,
+    pub proof: Proof,
+    /// The label of the ordering under which it did.
+    pub ordering: String,
+    pub checks: Vec<Check>,
+    pub build: B,
+}

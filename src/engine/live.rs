@@ -1,0 +1,141 @@
+//! The loop's effects on the real store, network and GPUs.
+
+use super::activate;
+use super::attempt::{Attempter, Checked};
+use super::context::{Context, Downloads, Rehash, Site};
+use super::effects::{Attempt, Effects, Passed};
+use super::fixes::Fixes;
+use super::room::Room;
+use crate::checks::{Depth, Goal, Layout};
+use crate::digest::Sha256;
+use crate::domain::build::{Failure, Origin, Record};
+use crate::domain::candidate::{Candidate, Rejection};
+use crate::domain::choices::Choices;
+use crate::domain::evidence::Objection;
+use crate::domain::workload::Workload;
+use crate::error::Result;
+use crate::evaluate::gate::{Clearance, Machine};
+use crate::evaluate::{self, subjects};
+use crate::fetch::Location;
+use crate::gfx::Backend;
+use crate::host::Host;
+use crate::process::Scratch;
+use crate::publisher::{Asset, Offers};
+use crate::select::{Aim, ListingError, Situation};
+use crate::trial::subject::Subject;
+
+pub struct Live<'a> {
+    pub room: Room<'a>,
+    pub site: Site<'a>,
+    pub fixes: Fixes,
+    miniature_folder: Option<Scratch>,
+}
+
+impl<'a> Live<'a> {
+    /// Waits for the store's lock.
+    pub fn begin(context: &'a Context, host: Host, choices: Choices) -> Result<Self> {
+        let lock = context.store.lock(context.progress)?;
+        context.catalog.offer_conda(lock.workspace.conda_cache());
+        let room = Room::open(context.keeper, &lock, context.progress)?;
+        Ok(Self { room, site: Site { context, lock, host, choices }, fixes: Fixes::default(), miniature_folder: None })
+    }
+
+    /// Whether a candidate's files take no download and no compiler.
+    fn is_at_hand(&self, candidate: &Candidate) -> bool {
+        let is_local = |asset| matches!(self.site.context.catalog.locate(asset), Ok(Location::File(_)));
+        candidate.origin() == Origin::Prebuilt
+            && (candidate.asset().is_some_and(is_local)
+                || candidate.identity.is_some_and(|hash| self.site.lock.workspace.has_download(hash)))
+    }
+
+    pub fn clear_downloads(&self) {
+        if self.site.context.downloads == Downloads::Cleared {
+            self.site.lock.workspace.clear_downloads(&self.fixes.wanted_downloads);
+        }
+    }
+}
+
+impl Effects for Live<'_> {
+    type Build = Checked;
+
+    fn situation(&self, aim: Aim) -> Result<Situation> {
+        self.site.context.situation(&self.site.host, &self.site.choices, aim)
+    }
+
+    fn offers(&self) -> &dyn Offers {
+        self.site.context.catalog
+    }
+
+    fn machine(&self) -> &dyn Machine {
+        &self.room
+    }
+
+    fn describe(&self, objection: &Objection) -> String {
+        self.site.context.progress.describe(objection)
+    }
+
+    fn warn_of_outage(&self, outage: &ListingError) {
+        let context = self.site.context;
+        // `update --verify --offline` asks only whether the build works.
+        let works = || context.store.active().is_ok_and(|active| active.failure.is_none());
+        if !(context.catalog.client.is_offline && context.rehash == Rehash::Always && works()) {
+            context.progress.warn(&outage.error.message);
+        }
+    }
+
+    fn attempt(&mut self, situation: &Situation, candidate: &Candidate, spoilt: &[String]) -> Result<Attempt<Checked>> {
+        // The user's server need not wait for a download.
+        if candidate.record().is_none() && self.room.keeper.is_paused() && !self.is_at_hand(candidate) {
+            // One that does not start is reported when the run ends.
+            let _ = self.room.keeper.start(&self.room);
+        }
+        Attempter { site: &mut self.site, room: &self.room, fixes: &mut self.fixes, situation, spoilt }
+            .attempt(candidate)
+    }
+
+    fn subject(&self, Passed { candidate, build, .. }: &Passed<Checked>) -> Box<dyn Subject> {
+        let number = candidate.asset().and_then(Asset::upstream_number);
+        Box::new(subjects::of_proven(&build.layout, &build.proven, candidate.known_identity(), number, &self.site.host))
+    }
+
+    fn kept_subject(&self, record: &Record) -> Option<Box<dyn Subject>> {
+        let (host, layout) = (&self.site.host, Layout::inside(&self.site.context.store.files(&record.build.id)).ok()?);
+        evaluate::absence(record, host).is_none().then(|| Box::new(subjects::of_record(layout, record, host)) as _)
+    }
+
+    fn workloads(&self) -> Result<Vec<Workload>> {
+        self.site.context.store.workloads()
+    }
+
+    fn save_workloads(&mut self, workloads: Vec<Workload>) -> Result<()> {
+        self.site.context.store.write_workloads(&self.site.lock, workloads)
+    }
+
+    fn miniature(&mut self) -> Result<Option<Workload>> {
+        if Goal::chosen(&self.site.choices, &self.site.host, Backend::Cpu).depth == Depth::Probe {
+            return Ok(None);
+        }
+        Ok(Some(subjects::miniature(self.miniature_folder.insert(Scratch::new()?).path())?))
+    }
+
+    fn remember(&mut self, key: Sha256, rejection: &Rejection) -> Result<()> {
+        self.clear_downloads();
+        self.site.context.store.change_state(&self.site.lock, |state| state.remember(key, rejection.clone()))
+    }
+
+    fn postpone(&mut self, candidate: &Candidate) {
+        self.fixes.wanted_downloads.extend(candidate.identity);
+    }
+
+    fn condemn(&mut self, record: &Record, failure: Failure) -> Result<()> {
+        self.site.context.store.write_record(&record.failed(failure, &self.site.host))
+    }
+
+    fn activate(&mut self, passed: Passed<Checked>, clearance: Clearance) -> Result<Record> {
+        // Gone before the flush, an archive need never reach the disk.
+        if passed.candidate.record().is_none() {
+            self.clear_downloads();
+        }
+        activate::activate(&self.site, &self.room, passed, clearance)
+    }
+}

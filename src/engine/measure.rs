@@ -1,0 +1,95 @@
+//! Tries a build that has passed the checks on the profile's workloads.
+
+use super::effects::{Attempt, Effects, Passed};
+use crate::domain::evidence::Objection;
+use crate::domain::workload::Workload;
+use crate::error::{Cause, Error, Hint, Result};
+use crate::evaluate::gate::{Clearance, Flow, Gate, Stop, Witnesses};
+use crate::select::{self, History, Situation};
+
+pub enum Measured {
+    Cleared(Clearance),
+    Held(Objection),
+}
+
+/// An undecided trial is an error. Where the active build goes wrong, its other orderings are tried before it is given up.
+pub fn measure<E: Effects>(
+    effects: &mut E,
+    situation: &Situation,
+    history: &History,
+    passed: &mut Passed<E::Build>,
+) -> Result<Measured> {
+    let (mut spoilt, mut first) = (Vec::new(), None);
+    loop {
+        let objection = match run_gate(effects, situation, history, passed)? {
+            Ok(clearance) => return Ok(Measured::Cleared(clearance)),
+            Err(Stop::Held(objection)) => first.get_or_insert(objection).clone(),
+            Err(Stop::Undecided(objection)) => {
+                let error = undecided(&objection, effects.describe(&objection)).hint(Hint::AcceptUntried);
+                return Err(Error {
+                    message: format!("`{}` could not be tried: {}", passed.candidate.name, error.message),
+                    ..error
+                });
+            }
+            Err(Stop::Error(error)) => return Err(error),
+        };
+        spoilt.push(passed.ordering.clone());
+        let other =
+            situation.is_active(&passed.candidate).then(|| effects.attempt(situation, &passed.candidate, &spoilt));
+        match other.transpose()? {
+            Some(Attempt::Passed(other)) => *passed = *other,
+            _ => return Ok(Measured::Held(objection)),
+        }
+    }
+}
+
+/// The error for a workload that could not be tried.
+pub fn undecided(objection: &Objection, words: String) -> Error {
+    let hint = match &objection.cause {
+        cause if *cause == Cause::OUT_OF_VRAM => Hint::FreeGpu,
+        cause if [Cause::MISSING_MODEL, Cause::CORRUPT_MODEL].contains(cause) => Hint::RestoreModel,
+        cause if *cause == Cause::RESOURCE_LIMIT => Hint::RaiseLimit,
+        cause if *cause == Cause::SLOWER => Hint::TryWhenQuiet,
+        _ => Hint::TryLater,
+    };
+    Error::needs_user(objection.cause.clone(), words).hint(hint)
+}
+
+fn run_gate<E: Effects>(
+    effects: &mut E,
+    situation: &Situation,
+    history: &History,
+    passed: &mut Passed<E::Build>,
+) -> Result<Flow<Clearance>> {
+    if let Some(clearance) = Clearance::unrun(passed.proof) {
+        return Ok(Ok(clearance));
+    }
+    let (waivers, is_active) = (select::waivers(situation, history), situation.is_active(&passed.candidate));
+    let mut workloads = effects.workloads()?;
+    let before = Vec::from_iter(workloads.iter().map(Workload::lines)).concat();
+    let working = situation.working().filter(|_| !is_active);
+    let is_comparable = working.is_some_and(|active| active.plan.backend == passed.candidate.backend);
+    let wants_miniature = is_comparable && !waivers.accepted.contains(&Cause::SLOWER);
+    let miniature = if wants_miniature { effects.miniature()? } else { None };
+    let (subject, active) = (effects.subject(passed), working.and_then(|active| effects.kept_subject(active)));
+    let kept = |key| effects.kept_subject(situation.on_disk().find(|record| record.key() == key)?);
+    let mut gate = Gate { machine: effects.machine(), waivers: &waivers, subject: &*subject, rows: Vec::new() };
+    let mut result = match is_active {
+        true => gate.refresh(&mut workloads),
+        false => gate.examine(&mut workloads, &Witnesses { active: active.as_deref(), kept: &kept }),
+    };
+    let is_unguarded = workloads.iter().all(|workload: &Workload| workload.failure.is_some());
+    if let (Some(miniature), Some(active), true) = (&miniature, &active, is_unguarded) {
+        result = result.and_then(|clearance| gate.time_miniature(miniature, &**active).map(|()| clearance));
+    }
+    let rows = gate.rows;
+    effects.save_workloads(workloads)?;
+    // A router's baseline names its models, which are workloads from then on.
+    let is_new =
+        |workload: &Workload| workload.router().is_some() && workload.lines().iter().any(|line| !before.contains(line));
+    if result.is_ok() && effects.workloads()?.iter().any(is_new) {
+        return run_gate(effects, situation, history, passed);
+    }
+    passed.checks.extend(rows);
+    Ok(result)
+}

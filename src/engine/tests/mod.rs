@@ -1,0 +1,5 @@
+mod histories;
+mod nights;
+mod paper;
+mod tables;
+mod world;

@@ -1,0 +1,110 @@
+//! Why gfxup could not do its job, and whose fault that is.
+
+mod cause;
+mod hint;
+
+use std::io;
+
+pub use cause::Cause;
+pub use hint::Hint;
+
+pub type Result<T, E = Error> = std::result::Result<T, E>;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Blame {
+    /// The build itself, which would fail the same way again.
+    Build,
+    /// What a publisher or a mirror serves today: no file, no hash or other bytes.
+    Supplier,
+    Network,
+    /// This machine as it is now: its disk, memory, permissions, packages or GPU.
+    Machine,
+    /// What the user typed or wrote.
+    Input,
+}
+
+#[derive(Clone, Debug, thiserror::Error)]
+#[error("{message}")]
+pub struct Error {
+    pub blame: Blame,
+    pub cause: Cause,
+    pub message: String,
+    pub hints: Vec<Hint>,
+}
+
+impl Error {
+    fn new(blame: Blame, cause: Cause, message: impl Into<String>) -> Self {
+        Self { blame, cause, message: message.into(), hints: Vec::new() }
+    }
+
+    pub fn failed(cause: Cause, message: impl Into<String>) -> Self {
+        Self::new(Blame::Build, cause, message)
+    }
+
+    pub fn unsupplied(cause: Cause, message: impl Into<String>) -> Self {
+        Self::new(Blame::Supplier, cause, message)
+    }
+
+    pub fn network(message: impl Into<String>) -> Self {
+        Self::new(Blame::Network, Cause::NETWORK, message)
+    }
+
+    pub fn usage(message: impl Into<String>) -> Self {
+        Self::new(Blame::Input, Cause::BAD_INPUT, message)
+    }
+
+    pub fn needs_user(cause: Cause, message: impl Into<String>) -> Self {
+        Self::new(Blame::Machine, cause, message)
+    }
+
+    pub fn disk_full(message: impl Into<String>) -> Self {
+        Self::needs_user(Cause::DISK_FULL, message).hint(Hint::FreeDiskSpace)
+    }
+
+    /// Refuses a file whose format version this release does not know, rather than misread or overwrite it.
+    pub fn newer_format(what: impl std::fmt::Display, version: impl std::fmt::Display) -> Self {
+        let message = format!("{what} has format version {version}, which this gfxup cannot read");
+        Self::needs_user(Cause::UNSUPPORTED_FORMAT, message).hint(Hint::UpdateGfxup)
+    }
+
+    /// Whether it speaks against one candidate, so that another may do.
+    pub fn is_candidates_fault(&self) -> bool {
+        matches!(self.blame, Blame::Build | Blame::Supplier)
+    }
+
+    #[must_use]
+    pub fn hint(self, hint: impl Into<Hint>) -> Self {
+        self.hints([hint.into()])
+    }
+
+    #[must_use]
+    pub fn hints(mut self, hints: impl IntoIterator<Item = Hint>) -> Self {
+        self.hints.extend(hints);
+        self
+    }
+}
+
+/// `fs_err` has already put the operation and the path into the message.
+impl From<io::Error> for Error {
+    fn from(error: io::Error) -> Self {
+        use io::ErrorKind::{
+            FileTooLarge, OutOfMemory, PermissionDenied, QuotaExceeded, ReadOnlyFilesystem, StorageFull, WouldBlock,
+        };
+        let message = error.to_string();
+        match error.kind() {
+            StorageFull | QuotaExceeded | FileTooLarge => Self::disk_full(message),
+            PermissionDenied | ReadOnlyFilesystem => {
+                Self::needs_user(Cause::FILESYSTEM, message).hint(Hint::GrantAccess)
+            }
+            OutOfMemory | WouldBlock => Self::needs_user(Cause::RESOURCE_LIMIT, message).hint(Hint::RaiseLimit),
+            // Only `fs_err`'s message keeps the number of an error that has no kind of its own.
+            _ if [libc::EMFILE, libc::ENFILE]
+                .iter()
+                .any(|number| message.contains(&format!("(os error {number})"))) =>
+            {
+                Self::needs_user(Cause::RESOURCE_LIMIT, message).hint(Hint::RaiseLimit)
+            }
+            _ => Self::needs_user(Cause::FILESYSTEM, message).hint(Hint::CheckPath),
+        }
+    }
+}

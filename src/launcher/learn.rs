@@ -1,0 +1,29 @@
+//! Notes the line that a server is about to be started with.
+
+use std::ffi::OsString;
+
+use crate::domain::note::Note;
+use crate::llama::Line;
+use crate::process::running;
+use crate::store::Store;
+
+/// Set in the children of a router, which learns them through its own line.
+const ROUTED: &str = "LLAMA_SERVER_ROUTER_PORT";
+
+/// The line as this process would start it. `None` if it cannot be stored as text.
+pub fn own_line(arguments: &[OsString]) -> Option<Line> {
+    let words = arguments.iter().map(|word| word.to_str().map(String::from)).collect::<Option<Vec<_>>>()?;
+    Some(Line::new(&words, &crate::process::own_variables(), &std::env::current_dir().ok()?))
+}
+
+pub fn note(store: &Store, line: Line) {
+    if store.is_learning() && std::env::var_os(ROUTED).is_none() {
+        // A desktop starts its programs, and so its terminals, as services too.
+        let is_server = |unit: &String| {
+            !["app-", "dbus-", "ssh", "cron", "gnome-", "plasma-"].iter().any(|start| unit.starts_with(start))
+        };
+        Note::of(line, running::service_of(std::process::id()).filter(is_server))
+            .iter()
+            .for_each(|note| store.note(note));
+    }
+}

@@ -1,0 +1,129 @@
+//! The requests that gfxup sends to a server, and the parts of the replies that it reads.
+
+use std::path::PathBuf;
+
+use serde::{Deserialize, Serialize};
+
+/// Keeps a model to whole characters. The server refuses to send text that is not UTF-8.
+pub const PLAIN_WORDS: &str = "root ::= [a-z ]+";
+
+#[derive(Serialize)]
+#[serde(untagged)]
+pub enum Prompt<'a> {
+    Text(&'a str),
+    /// Each takes a slot of its own, and the reply is a list.
+    Texts(&'a [String]),
+    Tokens(&'a [u32]),
+    /// The text has a marker where the image goes.
+    WithMedia {
+        prompt_string: &'a str,
+        multimodal_data: [&'a str; 1],
+    },
+}
+
+#[derive(Serialize)]
+pub struct Completion<'a> {
+    pub prompt: Prompt<'a>,
+    pub n_predict: usize,
+    pub temperature: f32,
+    /// How many of the likeliest tokens to tell at each position.
+    pub n_probs: usize,
+    pub ignore_eos: bool,
+    pub return_tokens: bool,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub cache_prompt: Option<bool>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub grammar: Option<&'a str>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub id_slot: Option<usize>,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub logit_bias: Vec<(u32, i32)>,
+}
+
+impl<'a> Completion<'a> {
+    /// Asks for the likeliest `n_predict` tokens.
+    pub fn greedy(prompt: Prompt<'a>, n_predict: usize) -> Self {
+        Self {
+            prompt,
+            n_predict,
+            temperature: 0.0,
+            n_probs: 0,
+            ignore_eos: false,
+            return_tokens: false,
+            cache_prompt: None,
+            grammar: None,
+            id_slot: None,
+            logit_bias: Vec::new(),
+        }
+    }
+}
+
+#[derive(Deserialize)]
+pub struct Completed {
+    pub content: String,
+    #[serde(default)]
+    pub index: usize,
+    #[serde(default)]
+    pub tokens: Vec<u32>,
+    #[serde(default)]
+    pub completion_probabilities: Vec<Position>,
+    pub timings: Option<Timings>,
+}
+
+#[derive(Deserialize)]
+pub struct Position {
+    #[serde(default)]
+    pub top_logprobs: Vec<Likelihood>,
+}
+
+#[derive(Deserialize)]
+pub struct Likelihood {
+    pub id: u32,
+    logprob: Option<f64>,
+}
+
+impl Likelihood {
+    /// JSON has no NaN, so it arrives as null.
+    pub fn logprob(&self) -> f64 {
+        self.logprob.unwrap_or(f64::NAN)
+    }
+}
+
+#[derive(Clone, Copy, Deserialize)]
+pub struct Timings {
+    /// How many tokens of the prompt were computed, and so not found in the cache.
+    pub prompt_n: usize,
+    pub prompt_per_second: Option<f64>,
+    pub predicted_per_second: Option<f64>,
+}
+
+#[derive(Serialize)]
+pub struct Tokenize<'a> {
+    pub content: &'a str,
+    pub add_special: bool,
+}
+
+#[derive(Deserialize)]
+pub struct Tokenized {
+    pub tokens: Vec<u32>,
+}
+
+#[derive(Deserialize)]
+pub struct Props {
+    pub default_generation_settings: SlotSettings,
+    pub model_path: Option<PathBuf>,
+    #[serde(default)]
+    pub modalities: Modalities,
+    pub media_marker: Option<String>,
+}
+
+#[derive(Default, Deserialize)]
+pub struct Modalities {
+    pub vision: bool,
+}
+
+#[derive(Deserialize)]
+pub struct SlotSettings {
+    /// One slot's context, after `--fit`.
+    pub n_ctx: usize,
+}

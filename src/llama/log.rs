@@ -1,0 +1,37 @@
+//! What a server's log says of the memory that it took.
+
+use std::collections::BTreeMap;
+
+use crate::text;
+
+/// MiB of weights in each buffer. A dry run logs zeros, and `offloaded N/N layers` is printed with no GPU at all.
+pub fn weights(log: &str) -> BTreeMap<String, f64> {
+    sizes(log, |line| {
+        line.split_once(" model buffer size =")
+            .or_else(|| line.split_once("llm_load_tensors:")?.1.split_once(" buffer size ="))
+    })
+}
+
+/// MiB of cache and of working memory in each buffer.
+pub fn working_memory(log: &str) -> BTreeMap<String, f64> {
+    sizes(log, |line| {
+        ["KV", "RS", "compute"].iter().find_map(|kind| line.split_once(&format!(" {kind} buffer size =")))
+    })
+}
+
+/// Whether `--fit` cut the context or moved weights, for want of free memory.
+pub fn was_squeezed(log: &str) -> bool {
+    log.contains("cannot meet free memory target")
+}
+
+fn sizes(log: &str, split: impl Fn(&str) -> Option<(&str, &str)>) -> BTreeMap<String, f64> {
+    let entry = |line: &str| {
+        let (head, size) = split(line)?;
+        Some((head.split_whitespace().next_back()?.to_owned(), size.split_whitespace().next()?.parse::<f64>().ok()?))
+    };
+    let mut sizes = BTreeMap::new();
+    for (buffer, size) in text::printable(log).lines().filter_map(entry) {
+        *sizes.entry(buffer).or_default() += size;
+    }
+    sizes
+}

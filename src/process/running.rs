@@ -1,0 +1,120 @@
+//! What another process was started with, where it listens and how much it works.
+
+use std::collections::BTreeMap;
+use std::net::{Ipv4Addr, Ipv6Addr, SocketAddr};
+use std::os::unix::fs::FileTypeExt;
+use std::os::unix::net::UnixStream;
+use std::path::PathBuf;
+
+use procfs::net::{TcpState, UnixState};
+use procfs::process::{FDTarget, Process};
+use serde::{Deserialize, Serialize};
+
+/// Its variables may hold secrets, so it is never stored or printed.
+pub struct Running {
+    process: Process,
+    pub program: PathBuf,
+    /// Without the program's name.
+    pub arguments: Vec<String>,
+}
+
+/// Where a program on this machine can be reached.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Address {
+    Tcp(SocketAddr),
+    Unix(PathBuf),
+}
+
+impl std::fmt::Display for Address {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        match self {
+            Self::Tcp(address) => address.fmt(f),
+            Self::Unix(path) => path.display().fmt(f),
+        }
+    }
+}
+
+impl Address {
+    /// Removes the file of a Unix socket on which nobody listens any more.
+    pub fn clear(&self) {
+        if let Self::Unix(path) = self
+            && path.symlink_metadata().is_ok_and(|file| file.file_type().is_socket())
+            && UnixStream::connect(path).is_err()
+        {
+            let _ = std::fs::remove_file(path);
+        }
+    }
+}
+
+impl Running {
+    /// Those that this user may look into, in the control group `group` or below it. The oldest comes first.
+    pub fn all_in(group: &str) -> Vec<Self> {
+        let is_inside =
+            |process: &Process| groups(process).iter().any(|own| std::path::Path::new(own).starts_with(group));
+        let processes = procfs::process::all_processes().into_iter().flatten().flatten();
+        let mut found: Vec<_> = processes
+            .filter(|process| group == "/" || (!group.is_empty() && is_inside(process)))
+            .filter_map(Self::of)
+            .collect();
+        found.sort_by_cached_key(|running| running.process.stat().map_or(0, |stat| stat.starttime));
+        found
+    }
+
+    fn of(process: Process) -> Option<Self> {
+        Some(Self { program: process.exe().ok()?, arguments: process.cmdline().ok()?.get(1..)?.into(), process })
+    }
+
+    pub fn pid(&self) -> i32 {
+        self.process.pid
+    }
+
+    pub fn parent(&self) -> Option<i32> {
+        Some(self.process.stat().ok()?.ppid)
+    }
+
+    pub fn variables(&self) -> BTreeMap<String, String> {
+        let all = self.process.environ().unwrap_or_default().into_iter();
+        all.filter_map(|(name, value)| name.into_string().ok().zip(value.into_string().ok())).collect()
+    }
+
+    pub fn folder(&self) -> PathBuf {
+        self.process.cwd().unwrap_or("/".into())
+    }
+
+    pub fn cpu_seconds(&self) -> f64 {
+        self.process.stat().map_or(0.0, |stat| (stat.utime + stat.stime) as f64 / procfs::ticks_per_second() as f64)
+    }
+
+    /// One that listens on every address is reached on loopback.
+    pub fn addresses(&self) -> Vec<Address> {
+        let files = self.process.fd().into_iter().flatten().flatten();
+        let own: Vec<_> = files
+            .filter_map(|file| if let FDTarget::Socket(inode) = file.target { Some(inode) } else { None })
+            .collect();
+        let tcp = [self.process.tcp(), self.process.tcp6()].into_iter().flatten().flatten();
+        let tcp = tcp.filter(|socket| socket.state == TcpState::Listen && own.contains(&socket.inode)).map(|socket| {
+            Address::Tcp(match socket.local_address {
+                SocketAddr::V4(any) if any.ip().is_unspecified() => (Ipv4Addr::LOCALHOST, any.port()).into(),
+                SocketAddr::V6(any) if any.ip().is_unspecified() => (Ipv6Addr::LOCALHOST, any.port()).into(),
+                named => named,
+            })
+        });
+        let unix = self.process.unix().into_iter().flatten();
+        let unix = unix.filter(|socket| socket.state == UnixState::UNCONNECTED && own.contains(&socket.inode));
+        tcp.chain(unix.filter_map(|socket| Some(Address::Unix(self.folder().join(socket.path?))))).collect()
+    }
+}
+
+/// The systemd service that a process runs in.
+pub fn service_of(pid: u32) -> Option<String> {
+    let unit = |path: &String| {
+        let unit = path.rsplit('/').find(|part| part.ends_with(".service") || part.ends_with(".scope"))?;
+        (unit.ends_with(".service") && !unit.starts_with("user@")).then(|| unit.to_owned())
+    };
+    groups(&Process::new(pid.cast_signed()).ok()?).iter().find_map(unit)
+}
+
+fn groups(process: &Process) -> Vec<String> {
+    process.cgroups().into_iter().flatten().map(|group| group.pathname).collect()
+}

@@ -1,3 +1,0 @@
-mod histories;
-mod tables;
-mod world;

@@ -1,0 +1,132 @@
+//! The lines that launchers note. Each is a file of its own, whose time says when it was last used.
+
+use std::fs::{File, Metadata};
+use std::io::{self, Read, Write};
+use std::os::unix::fs::{MetadataExt, OpenOptionsExt};
+use std::path::{Path, PathBuf};
+use std::time::{SystemTime, UNIX_EPOCH};
+
+use super::config::Config;
+use super::{NOTES, Store, StoreLock, atomic, format, location};
+use crate::digest::{Key, Sha256};
+use crate::domain::note::Note;
+use crate::environment::Inherited;
+use crate::folder::{delete, delete_where, names};
+use crate::process::Account;
+
+const MOST_NOTES: usize = 256;
+const MOST_OF_ONE_MODEL: usize = 24;
+const LARGEST: u64 = 256 << 10;
+
+impl Store {
+    pub fn is_learning(&self) -> bool {
+        let user = Inherited::from_process();
+        let is_ci = user.get("CI").is_some_and(|value| !["", "0", "false"].contains(&value.to_lowercase().as_str()));
+        !is_ci && !user.is_on("GFXUP_NO_LEARNING") && Config::setting(&self.home, "learn").ok().flatten() != Some(false)
+    }
+
+    /// It takes no lock, and says nothing if it fails. Who may not write to the store notes in their own cache.
+    pub fn note(&self, note: &Note) {
+        let cache = || Some(self.notes_in(&location::xdg("XDG_CACHE_HOME", ".cache")?));
+        if write(&self.profile_dir().join(NOTES), note, SystemTime::now()).is_err() {
+            let _ = cache().map(|folder| write(&folder, note, SystemTime::now()));
+        }
+    }
+
+    /// Copies in what a service's user has noted in the cache folder `cache`, to be run as that user.
+    pub fn import_notes(&self, _: &StoreLock, cache: &Path, account: &Account) {
+        for (mut note, file) in
+            read_all(&self.notes_in(cache)).into_iter().filter(|(_, file)| file.uid() == account.uid)
+        {
+            note.line = note.line.checked(Some(account.clone()));
+            let _ = write(
+                &self.profile_dir().join(NOTES),
+                &note,
+                file.modified().unwrap_or(UNIX_EPOCH).min(SystemTime::now()),
+            );
+        }
+    }
+
+    pub fn forget_notes(&self, _: &StoreLock, is_named: impl Fn(&Note) -> bool) {
+        let folder = self.profile_dir().join(NOTES);
+        delete_where(&folder, |name| read(&folder.join(name)).is_some_and(|(note, _)| is_named(&note)));
+    }
+
+    /// A damaged one is skipped.
+    pub(super) fn notes(&self) -> Vec<Note> {
+        let believed = |(mut note, file): (Note, Metadata)| {
+            note.line.account = other_writer(&file).or(note.line.account);
+            note.used = file.modified().ok()?.duration_since(UNIX_EPOCH).ok()?;
+            Some(note)
+        };
+        read_all(&self.profile_dir().join(NOTES)).into_iter().filter_map(believed).collect()
+    }
+
+    fn notes_in(&self, cache: &Path) -> PathBuf {
+        cache.join("gfxup/notes").join(Sha256::of(self.profile_dir().as_os_str().as_encoded_bytes()).short())
+    }
+}
+
+/// The owner of a file that root reads and did not write. Whatever it says runs as that user.
+pub(super) fn other_writer(file: &Metadata) -> Option<Account> {
+    (rustix::process::geteuid().is_root() && file.uid() != 0).then(|| Account::of(file.uid()))
+}
+
+fn read_all(folder: &Path) -> Vec<(Note, Metadata)> {
+    let names = names(folder).into_iter().filter(|name| name.ends_with(".json"));
+    names.take(MOST_NOTES * 2).filter_map(|name| read(&folder.join(name))).collect()
+}
+
+fn read(path: &Path) -> Option<(Note, Metadata)> {
+    let (file, mut bytes) = (open(path).ok()?, Vec::new());
+    let found = file.metadata().ok().filter(Metadata::is_file)?;
+    file.take(LARGEST).read_to_end(&mut bytes).ok()?;
+    Some((format::parse(&bytes)?, found))
+}
+
+/// Another user may have put a link or a pipe there.
+fn open(path: &Path) -> io::Result<File> {
+    File::options().read(true).custom_flags(libc::O_NOFOLLOW | libc::O_NONBLOCK).open(path)
+}
+
+/// Nothing is flushed: a launch must not wait for the disk, and a note that is lost is written again.
+fn write(folder: &Path, note: &Note, used: SystemTime) -> io::Result<()> {
+    let (text, model) = (format::render(note)?, note.served.short());
+    let writer = note.line.account.as_ref().map_or(rustix::process::geteuid().as_raw(), |account| account.uid);
+    let key = Key::default().with(note.line.digest()).with_all(&note.unit).with(writer).finish();
+    let path = folder.join(format!("{model}-{}.json", key.short()));
+    if let Ok(known) = open(&path)
+        && io::read_to_string((&known).take(LARGEST)).is_ok_and(|present| present == text)
+    {
+        return known.set_modified(used);
+    }
+    if text.len() as u64 > LARGEST {
+        return Ok(());
+    }
+    make_folder(folder)?;
+    let mut file = tempfile::Builder::new().prefix(atomic::TEMPORARY).tempfile_in(folder)?;
+    file.write_all(text.as_bytes())?;
+    file.persist(path)?.set_modified(used)?;
+    let all = names(folder);
+    keep_newest(folder, all.iter().filter(|name| name.starts_with(&model)).collect(), MOST_OF_ONE_MODEL);
+    keep_newest(folder, all.iter().collect(), MOST_NOTES);
+    Ok(())
+}
+
+/// It gets the owner and the mode of the folder above, so that whoever may write there may note.
+fn make_folder(folder: &Path) -> io::Result<()> {
+    if !folder.is_dir() {
+        std::fs::create_dir_all(folder)?;
+        let above = folder.join("..").metadata()?;
+        let _ = std::os::unix::fs::lchown(folder, Some(above.uid()), Some(above.gid()));
+        let _ = open(folder)?.set_permissions(above.permissions());
+    }
+    Ok(())
+}
+
+fn keep_newest(folder: &Path, mut names: Vec<&String>, most: usize) {
+    if names.len() > most {
+        names.sort_by_cached_key(|name| folder.join(name).symlink_metadata().and_then(|file| file.modified()).ok());
+        names[..names.len() - most].iter().for_each(|name| delete(&folder.join(name)));
+    }
+}

@@ -1,0 +1,133 @@
+//! systemd, through `systemctl`: root's units are the system's, and anyone else's are their own manager's.
+
+mod state;
+pub mod syntax;
+
+use std::path::PathBuf;
+use std::process::Command;
+use std::time::Duration;
+use std::{fmt, str};
+
+use serde::{Deserialize, Serialize};
+
+pub use state::{Activity, UnitState};
+
+use crate::error::{Cause, Error, Hint, Result};
+use crate::process::{self, Deadline, Supervised};
+use crate::text;
+
+const KINDS: [&str; 6] = [".service", ".socket", ".timer", ".path", ".target", ".scope"];
+
+/// A unit's whole name.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(try_from = "String", into = "String")]
+pub struct Unit(String);
+
+impl str::FromStr for Unit {
+    type Err = String;
+
+    fn from_str(name: &str) -> Result<Self, String> {
+        let name = name.trim();
+        let is_unit = name.len() < 240
+            && name.starts_with(|c: char| c.is_ascii_alphanumeric())
+            && name.chars().all(|c| c.is_ascii_alphanumeric() || ":_.@-\\".contains(c));
+        let ending = if KINDS.iter().any(|kind| name.ends_with(kind)) { "" } else { ".service" };
+        is_unit
+            .then(|| Self(format!("{name}{ending}")))
+            .ok_or_else(|| format!("`{}` is not the name of a systemd unit", text::excerpt(name)))
+    }
+}
+
+impl TryFrom<String> for Unit {
+    type Error = String;
+
+    fn try_from(name: String) -> Result<Self, String> {
+        name.parse()
+    }
+}
+
+impl From<Unit> for String {
+    fn from(unit: Unit) -> Self {
+        unit.0
+    }
+}
+
+impl fmt::Display for Unit {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(&self.0)
+    }
+}
+
+impl Unit {
+    /// For a name that gfxup has chosen.
+    pub fn own(name: &'static str) -> Self {
+        Self(name.into())
+    }
+
+    pub fn as_str(&self) -> &str {
+        &self.0
+    }
+
+    /// A unit that is not there is an error too, as it could be neither stopped nor vouched for.
+    pub fn state(&self) -> Result<UnitState> {
+        self.state_if_any()?.ok_or_else(|| {
+            let (own, other) = if is_system() { ("the system's", "a user's") } else { ("this user's", "the system's") };
+            Error::needs_user(Cause::SERVICE, format!("{own} systemd has no unit {self}; it may be {other}"))
+                .hint(Hint::CheckUnitName(self.to_string()))
+        })
+    }
+
+    pub fn state_if_any(&self) -> Result<Option<UnitState>> {
+        let shown = run(&["show", "--property", state::PROPERTIES], &[self])?;
+        Ok(UnitState::parse(&shown))
+    }
+
+    pub fn hint(&self) -> Hint {
+        Hint::CheckService(format!("{} status {}", scope(), text::shell_word(&self.0)).trim().into())
+    }
+}
+
+pub fn is_system() -> bool {
+    rustix::process::geteuid().is_root()
+}
+
+/// The flag that picks the manager.
+pub fn scope() -> &'static str {
+    if is_system() { "--system" } else { "--user" }
+}
+
+/// Where this manager's own units go.
+pub fn unit_folder() -> Option<PathBuf> {
+    let named = std::env::var_os("XDG_CONFIG_HOME").map(PathBuf::from).filter(|folder| folder.is_absolute());
+    let own = || Some(named.or_else(|| Some(std::env::home_dir()?.join(".config")))?.join("systemd/user"));
+    if is_system() { Some("/etc/systemd/system".into()) } else { own() }
+}
+
+/// Cron, `su` and `sudo -u` do not say where the user's manager listens.
+pub fn runtime_folder() -> String {
+    let named = std::env::var("XDG_RUNTIME_DIR").ok().filter(|folder| !folder.is_empty());
+    named.unwrap_or_else(|| format!("/run/user/{}", rustix::process::geteuid().as_raw()))
+}
+
+/// Returns what `systemctl` printed.
+pub fn run(words: &[&str], units: &[&Unit]) -> Result<String> {
+    let mut command = Command::new("systemctl");
+    command.args([scope(), "--no-ask-password"]).args(words).args(units.iter().map(|unit| unit.as_str()));
+    let failed = |why: &str| {
+        let asked = format!("{} {}", words[0], text::list(units));
+        Error::needs_user(Cause::SERVICE, format!("`systemctl {}` failed: {}", asked.trim(), text::excerpt(why)))
+            .hint(units.first().filter(|_| words[0] != "show").map_or(Hint::ReachSystemd, |unit| unit.hint()))
+    };
+    let child = Supervised::spawn(command.env("XDG_RUNTIME_DIR", runtime_folder()));
+    let output = child.map_err(|error| failed(&error.to_string()))?.wait(Deadline::total(Duration::from_secs(600)));
+    if output.ending.is_success() { Ok(output.stdout) } else { Err(failed(&output.stderr)) }
+}
+
+/// Whether this user's units run while they are logged out.
+pub fn is_lingering() -> bool {
+    is_system() || PathBuf::from("/var/lib/systemd/linger").join(process::Account::own().name()).exists()
+}
+
+pub fn enable_lingering() -> bool {
+    process::output_of(Command::new("loginctl").args(["--no-ask-password", "enable-linger"])).is_some()
+}

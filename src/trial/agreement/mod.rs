@@ -1,0 +1,223 @@
+//! The `agreement` check: do miniatures of today's model families give the CPU's logits on the GPU?
+
+mod case;
+mod questions;
+
+use std::collections::HashMap;
+use std::io;
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicBool, AtomicU64};
+
+pub use case::References;
+
+use super::devices::Device;
+use super::runner::Runner;
+use crate::checks::{Cases, Check, Depth, Fault, Goal, Name, Status};
+use crate::domain::facts::Facts;
+use crate::domain::flaw::{self, Flaw};
+use crate::error::Cause;
+use crate::gfx::Backend;
+use crate::manifests::agreement::AGREEMENT;
+use crate::process::{Limit, pipe};
+use crate::progress::{Meter, Progress, Unit};
+use crate::text;
+use case::{CaseRun, Comparison};
+
+/// A second try uses another text, so that a near tie which fell the other way on a healthy GPU cannot make a flaw.
+const TEXTS: [u64; 2] = [1, 2];
+
+enum CaseResult {
+    Sound(f64),
+    Unknown(String),
+    Refused(String),
+    Flawed(Flaw),
+    /// No verdict on the case, and the check ends.
+    Obstacle(Box<Check>),
+}
+
+pub fn check(
+    runner: &Runner,
+    facts: &Facts,
+    goal: &Goal,
+    devices: &[Device],
+    references: &References,
+    progress: &dyn Progress,
+) -> io::Result<Check> {
+    let cases =
+        [AGREEMENT.chosen_cases(), if goal.depth == Depth::Everything { AGREEMENT.deep_cases() } else { Vec::new() }]
+            .concat();
+    let (meter, groups) = (progress.meter("comparing model families with the CPU", Unit::Steps), groups(goal, devices));
+    let runs: Vec<_> = cases.iter().map(|case| CaseRun { runner, facts, references, case }).collect();
+    let mut examiner = Examiner::default();
+    if goal.backend == Backend::Vulkan {
+        examiner.start_together(&runs, groups[0], &*meter)?;
+    }
+    let (mut distances, mut flaws, mut unknown) = (Vec::new(), Vec::new(), Vec::new());
+    let mut outcome = Cases::default();
+    let counted = examiner.early.len() as u64;
+    for (done, run) in (0..).zip(&runs) {
+        let case = run.case;
+        meter.set(done.max(counted), Some(cases.len() as u64));
+        if let Some(why) = examiner.reason_to_stop().filter(|_| !examiner.early.contains_key(&case.name)) {
+            unknown.push(format!("{} was not run, as {why}", case.name));
+            continue;
+        }
+        match examiner.examine(run, &groups)? {
+            CaseResult::Sound(distance) => {
+                progress.detail(&format!("{} lies {distance:.3} from the CPU", case.name));
+                distances.push(distance);
+                outcome.sound.push(case.name.clone());
+            }
+            CaseResult::Refused(why) => {
+                unknown.push(format!("{} is unknown: {why}", case.name));
+                outcome.refused.push(case.name.clone());
+            }
+            CaseResult::Unknown(why) => unknown.push(format!("{} is unknown: {why}", case.name)),
+            CaseResult::Flawed(flaw) => flaws.push(flaw),
+            CaseResult::Obstacle(check) => return Ok(*check),
+        }
+    }
+    meter.set(cases.len() as u64, Some(cases.len() as u64));
+    let farthest = distances.iter().copied().reduce(f64::max);
+    let (status, summary) = match (&flaws[..], farthest) {
+        ([_, ..], _) => (Status::Warning, Some(flaw::describe(&flaws))),
+        ([], Some(farthest)) => (
+            Status::Ok,
+            Some(format!(
+                "{} within {farthest:.3} of the CPU",
+                if distances.len() == 1 { "1 case lies".into() } else { format!("{} cases lie", distances.len()) }
+            )),
+        ),
+        ([], None) => (Status::Unknown, None),
+    };
+    let detail =
+        text::join(summary.into_iter().chain((!unknown.is_empty()).then(|| text::first_few(&unknown, "; "))), "; ");
+    Ok(Check {
+        cause: flaws.first().map(|flaw| flaw.cause.clone()),
+        flaws: Some(flaws),
+        cases: outcome,
+        ..Check::new(Name::Agreement, status, detail)
+    })
+}
+
+/// One GPU of each target, or each GPU, and then all together.
+fn groups<'a>(goal: &Goal, devices: &'a [Device]) -> Vec<&'a [Device]> {
+    let (topology, mut seen) = (&goal.host.topology, Vec::new());
+    let places = topology.select(&goal.gpus);
+    let mut groups = Vec::new();
+    for (index, device) in devices.iter().enumerate() {
+        // Only ROCm's devices are known to be in the host's own order.
+        let kind = places
+            .get(index)
+            .filter(|_| goal.backend == Backend::Rocm)
+            .map_or(device.description.clone(), |place| topology.gpus[*place].target_name());
+        if goal.depth == Depth::Everything || !seen.contains(&kind) {
+            groups.push(std::slice::from_ref(device));
+        }
+        seen.push(kind);
+    }
+    groups.extend((devices.len() > 1).then_some(devices));
+    groups
+}
+
+#[derive(Default)]
+struct Examiner {
+    /// First comparisons that were taken ahead, by case.
+    early: HashMap<String, Comparison>,
+    hangs: usize,
+    too_slow: usize,
+}
+
+impl Examiner {
+    /// A hang or a reset can take a desktop with it.
+    fn reason_to_stop(&self) -> Option<&'static str> {
+        let hung = (self.hangs >= 2).then_some("the GPU hung twice");
+        hung.or((self.too_slow >= 2).then_some("two cases took too long"))
+    }
+
+    /// Vulkan compiles each shader when it is first needed, on one core, so spare cores take several cases at once. What
+    /// fails in such a crowd is asked again alone.
+    fn start_together(&mut self, runs: &[CaseRun], devices: &[Device], meter: &dyn Meter) -> io::Result<()> {
+        let lanes = (std::thread::available_parallelism().map_or(1, usize::from) / 2).min(8);
+        if lanes < 2 {
+            return Ok(());
+        }
+        let (has_failed, done) = (AtomicBool::new(false), AtomicU64::new(0));
+        let comparisons = pipe::try_map_on(lanes, runs, |run| {
+            let comparison = (!has_failed.load(Relaxed)).then(|| run.compare(devices, &[], TEXTS[0])).transpose()?;
+            match comparison {
+                Some(Comparison::Fails(_) | Comparison::TooSlow) | None => has_failed.store(true, Relaxed),
+                _ => meter.set(done.fetch_add(1, Relaxed) + 1, Some(runs.len() as u64)),
+            }
+            io::Result::Ok(comparison)
+        })?;
+        for (run, comparison) in comparisons {
+            match comparison {
+                Some(Comparison::Fails(check)) => self.hangs = self.hangs.max(is_hang(&check).into()),
+                Some(Comparison::TooSlow) | None => {}
+                Some(comparison) => _ = self.early.insert(run.case.name.clone(), comparison),
+            }
+        }
+        Ok(())
+    }
+
+    fn examine(&mut self, run: &CaseRun, groups: &[&[Device]]) -> io::Result<CaseResult> {
+        let mut farthest = 0f64;
+        for devices in groups {
+            match self.examine_on(run, devices)? {
+                CaseResult::Sound(distance) => farthest = farthest.max(distance),
+                result => return Ok(result),
+            }
+        }
+        Ok(CaseResult::Sound(farthest))
+    }
+
+    fn examine_on(&mut self, run: &CaseRun, devices: &[Device]) -> io::Result<CaseResult> {
+        let mut failure = None;
+        for text in TEXTS {
+            match self.reason_to_stop().filter(|_| !self.early.contains_key(&run.case.name)) {
+                // The other hang was this case's too, in the crowd.
+                Some(_) if failure.as_deref().is_some_and(is_hang) => break,
+                Some(why) => return Ok(CaseResult::Unknown(why.into())),
+                None => {}
+            }
+            match self.compare(run, devices, &[], text)? {
+                Comparison::Agrees(distance) => return Ok(CaseResult::Sound(distance)),
+                Comparison::Unknown(_) if text == TEXTS[0] => {}
+                Comparison::Unknown(why) => return Ok(CaseResult::Refused(why)),
+                Comparison::TooSlow => return Ok(CaseResult::Unknown("it takes too long to tell".into())),
+                Comparison::Fails(check) if may_be_a_flaw(&check) => failure = Some(check),
+                Comparison::Fails(check) => return Ok(CaseResult::Obstacle(check)),
+            }
+        }
+        let (cause, detail) =
+            failure.and_then(|check| Some((check.cause?, check.detail))).unwrap_or((Cause::UNKNOWN, String::new()));
+        let mut workaround = None;
+        for arguments in run.case.workarounds() {
+            if workaround.is_none()
+                && self.reason_to_stop().is_none()
+                && matches!(self.compare(run, devices, &arguments, TEXTS[1])?, Comparison::Agrees(_))
+            {
+                workaround = Some(arguments);
+            }
+        }
+        Ok(CaseResult::Flawed(Flaw { case: run.case.name.clone(), cause, detail, workaround }))
+    }
+
+    fn compare(&mut self, run: &CaseRun, devices: &[Device], extra: &[String], text: u64) -> io::Result<Comparison> {
+        let comparison = self.early.remove(&run.case.name).map_or_else(|| run.compare(devices, extra, text), Ok)?;
+        self.too_slow += usize::from(matches!(comparison, Comparison::TooSlow));
+        self.hangs += usize::from(matches!(&comparison, Comparison::Fails(check) if is_hang(check)));
+        Ok(comparison)
+    }
+}
+
+/// Running out of memory never is, nor a crash that a `ulimit` could explain.
+fn may_be_a_flaw(check: &Check) -> bool {
+    check.cause == Some(Cause::GARBAGE_OUTPUT)
+        || (Limit::tight().is_none() && (check.fault == Some(Fault::Build) || is_hang(check)))
+}
+
+fn is_hang(check: &Check) -> bool {
+    check.fault == Some(Fault::Transient) && check.cause.as_ref().is_some_and(Cause::is_hang)
+}

@@ -1,0 +1,115 @@
+//! Asks a miniature a case's questions, and measures how far two sets of answers lie apart.
+//!
+//! A grammar makes both sides emit the same text, so that one near tie cannot send them apart.
+
+use fastrand::Rng;
+
+use crate::llama::api::{self, Completed, Completion, Position};
+use crate::llama::miniature::VOCABULARY;
+use crate::llama::{Server, ServerError};
+use crate::manifests::agreement::{AGREEMENT, Prompt};
+
+/// For each generated token, the log-probability of every token.
+type Positions = Vec<Vec<f64>>;
+
+pub struct Answer {
+    pub question: String,
+    positions: Positions,
+}
+
+/// `text` seeds the prompts.
+pub fn ask(server: &mut Server, questions: &[Prompt], text: u64) -> Result<Vec<Answer>, ServerError> {
+    let mut random = Rng::with_seed(text);
+    let mut letters = |count| std::iter::repeat_with(|| random.alphanumeric()).take(count).collect::<String>();
+    let (mut answers, mut so_far) = (Vec::new(), String::new());
+    for question in questions {
+        let (start, forced) = (if question.follows { so_far } else { String::new() }, letters(AGREEMENT.tokens));
+        let prompts: Vec<_> =
+            (0..question.slots.unwrap_or(1)).map(|_| start.clone() + &letters(question.prompt)).collect();
+        so_far = prompts[0].clone() + &forced;
+        let grammar = format!("root ::= \"{forced}\"");
+        let request = |prompt| Completion {
+            cache_prompt: Some(question.follows),
+            grammar: Some(&grammar),
+            n_probs: VOCABULARY,
+            ..Completion::greedy(prompt, AGREEMENT.tokens)
+        };
+        let mut replies = match &prompts[..] {
+            [only] => vec![server.complete(&request(api::Prompt::Text(only)))?],
+            several => server.post("completion", &request(api::Prompt::Texts(several)))?,
+        };
+        replies.sort_by_key(|reply| reply.index);
+        answers.extend(
+            replies.iter().map(|reply| Answer { question: question.name.clone(), positions: positions(reply) }),
+        );
+    }
+    Ok(answers)
+}
+
+impl Answer {
+    /// Whether others can be measured against it.
+    pub fn is_usable(&self) -> bool {
+        self.positions.len() == AGREEMENT.tokens
+            && self.positions.iter().all(|position| deviation(position).is_normal())
+    }
+}
+
+/// The question with the greatest distance. Each is judged apart and by its median, since a near tie in expert routing
+/// moves single healthy positions, and a fault that spoils one short question would drown among the rest.
+pub fn farthest<'a>(expected: &'a [Answer], given: &[Answer]) -> (f64, &'a str) {
+    let median = |(index, expected): (usize, &'a Answer)| {
+        let given = |position| given.get(index).and_then(|given| given.positions.get(position));
+        let mut distances: Vec<_> = expected
+            .positions
+            .iter()
+            .enumerate()
+            .map(|(position, expected)| given(position).map_or(f64::INFINITY, |given| distance(expected, given)))
+            .collect();
+        distances.sort_by(f64::total_cmp);
+        (distances.get(distances.len() / 2).copied().unwrap_or(f64::INFINITY), expected.question.as_str())
+    };
+    expected.iter().enumerate().map(median).max_by(|a, b| a.0.total_cmp(&b.0)).unwrap_or_default()
+}
+
+/// The deviation of the differences over that of the expected values: 0 is equal, and about 1.4 is unrelated.
+fn distance(expected: &[f64], given: &[f64]) -> f64 {
+    let differences: Vec<_> = expected.iter().zip(given).map(|(expected, given)| expected - given).collect();
+    Some(deviation(&differences) / deviation(expected)).filter(|distance| !distance.is_nan()).unwrap_or(f64::INFINITY)
+}
+
+fn deviation(values: &[f64]) -> f64 {
+    let mean = values.iter().sum::<f64>() / values.len() as f64;
+    (values.iter().map(|value| (value - mean).powi(2)).sum::<f64>() / values.len() as f64).sqrt()
+}
+
+/// What is missing is NaN.
+fn positions(reply: &Completed) -> Positions {
+    let row = |position: &Position| {
+        let mut row = vec![f64::NAN; VOCABULARY];
+        for entry in position.top_logprobs.iter().filter(|entry| (entry.id as usize) < VOCABULARY) {
+            row[entry.id as usize] = entry.logprob();
+        }
+        row
+    };
+    reply.completion_probabilities.iter().map(row).collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn answer(question: &str, rows: [[f64; 3]; 3]) -> Answer {
+        Answer { question: question.into(), positions: rows.map(Vec::from).into() }
+    }
+
+    #[test]
+    fn one_odd_position_is_ignored_and_one_odd_question_is_not() {
+        let (right, shifted, reversed) = ([1.0, 2.0, 3.0], [6.0, 7.0, 8.0], [3.0, 2.0, 1.0]);
+        let expected = [answer("long", [right; 3]), answer("short", [right; 3])];
+        let near_tie = || answer("long", [shifted, reversed, right]);
+        assert_eq!(farthest(&expected, &[near_tie(), answer("short", [right; 3])]).0, 0.0);
+        assert_eq!(farthest(&expected, &[near_tie(), answer("short", [reversed, reversed, right])]), (2.0, "short"));
+        assert_eq!(farthest(&expected, &[near_tie(), answer("short", [[f64::NAN; 3]; 3])]).0, f64::INFINITY);
+        assert_eq!(farthest(&expected, &[near_tie()]), (f64::INFINITY, "short"));
+    }
+}

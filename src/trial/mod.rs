@@ -1,0 +1,15 @@
+//! Starts a server, asks it questions, and compares the answers.
+
+pub mod agreement;
+mod arbiter;
+pub mod build_under_test;
+pub mod devices;
+mod facts;
+pub mod fault;
+mod placement;
+pub mod probe;
+mod questions;
+pub mod rpc;
+pub mod runner;
+pub mod speed;
+pub mod subject;

@@ -1,0 +1,190 @@
+//! Chat requests as clients send them. Only the form of a reply is compared, so a changed template is no fault.
+
+use serde::{Deserialize, Serialize};
+use serde_json::value::RawValue;
+
+use super::{Asked, Session};
+use crate::domain::answers::{Answer, Question};
+use crate::llama::ServerError;
+use crate::trial::subject::Purpose;
+
+const PATH: &str = "v1/chat/completions";
+const PROMPTS: [&str; 3] = ["What is the weather in Paris?", "Look up the weather for Oslo.", "Is it raining in Lima?"];
+const SCHEMA: &str = r#"{"type": "object", "properties": {"city": {"type": "string", "enum": ["Paris", "Oslo", "Lima"]}},
+    "required": ["city"], "additionalProperties": false}"#;
+const TOOL: &str = "weather";
+
+#[derive(Default, Serialize)]
+pub struct Chat<'a, Content> {
+    messages: Vec<Message<Content>>,
+    max_tokens: usize,
+    temperature: f32,
+    stream: bool,
+    chat_template_kwargs: TemplateOptions,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    logit_bias: Vec<(u32, i32)>,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    tools: Vec<Tool<'a>>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    tool_choice: Option<&'a str>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    response_format: Option<Format<'a>>,
+}
+
+#[derive(Serialize)]
+struct Message<Content> {
+    role: &'static str,
+    content: Content,
+}
+
+/// A thinking model would use up a short reply before it answered.
+#[derive(Default, Serialize)]
+struct TemplateOptions {
+    enable_thinking: bool,
+}
+
+#[derive(Serialize)]
+#[serde(tag = "type", content = "function", rename_all = "snake_case")]
+enum Tool<'a> {
+    Function { name: &'a str, description: &'a str, parameters: &'a RawValue },
+}
+
+#[derive(Serialize)]
+#[serde(tag = "type", content = "json_schema", rename_all = "snake_case")]
+enum Format<'a> {
+    JsonSchema { name: &'a str, schema: &'a RawValue },
+}
+
+#[derive(Deserialize)]
+struct Reply {
+    choices: Vec<Choice>,
+}
+
+#[derive(Deserialize)]
+struct Choice {
+    #[serde(alias = "delta")]
+    message: Said,
+}
+
+#[derive(Deserialize)]
+struct Said {
+    content: Option<String>,
+    reasoning_content: Option<String>,
+    tool_calls: Option<Vec<ToolCall>>,
+}
+
+#[derive(Deserialize)]
+struct ToolCall {
+    function: Called,
+}
+
+#[derive(Deserialize)]
+struct Called {
+    name: String,
+    arguments: String,
+}
+
+#[derive(Deserialize)]
+struct Filled {
+    city: String,
+}
+
+/// A small model fails at tool calls by chance. So a baseline demands the right form for every prompt, and a candidate
+/// need only give it for one.
+pub fn ask(session: &mut Session, question: Question) -> Asked {
+    let is_baseline = session.request.purpose == Purpose::Baseline;
+    if matches!(question, Question::Chat | Question::Stream) {
+        let steered = attempt(session, question, PROMPTS[0], Steering::OneLetter);
+        return if is_parsed(&steered)? {
+            steered
+        } else {
+            attempt(session, question, PROMPTS[0], Steering::None).or(steered)
+        };
+    }
+    let mut free = None;
+    if is_baseline || session.request.parsed.contains(&question) {
+        for prompt in PROMPTS {
+            let asked = attempt(session, question, prompt, Steering::None);
+            let is_settled = is_parsed(&asked)? != is_baseline;
+            free = Some(asked);
+            if is_settled {
+                break;
+            }
+        }
+    }
+    match free {
+        Some(Ok(Some(Answer::Parsed))) => Ok(Some(Answer::Parsed)),
+        _ => {
+            let steered = attempt(session, question, PROMPTS[0], Steering::OneLetter);
+            // What the model writes by itself may not be answered next time.
+            let is_enough = steered.is_ok() || is_baseline || matches!(steered, Err(ServerError::Ended(_)));
+            if is_enough { steered } else { attempt(session, question, PROMPTS[1], Steering::None) }
+                .map(|_| Some(Answer::Answered))
+        }
+    }
+}
+
+/// A short request that is steered to whole characters.
+pub fn brief<'a, Content: Default>(session: &mut Session, content: Content) -> Result<Chat<'a, Content>, ServerError> {
+    let logit_bias = super::text::letter(session.server)?.map(|token| (token, 100)).into_iter().collect();
+    Ok(Chat { messages: vec![Message { role: "user", content }], max_tokens: 4, logit_bias, ..Chat::default() })
+}
+
+pub fn send(session: &mut Session, chat: &Chat<impl Serialize>) -> Result<(), ServerError> {
+    session.server.post::<Reply>(PATH, chat).map(drop)
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Steering {
+    None,
+    OneLetter,
+}
+
+fn attempt(session: &mut Session, question: Question, prompt: &str, steering: Steering) -> Asked {
+    let schema: &RawValue = serde_json::from_str(SCHEMA).map_err(std::io::Error::from)?;
+    let mut chat = brief(session, prompt)?;
+    if steering == Steering::None {
+        chat.logit_bias.clear();
+        chat.max_tokens = if matches!(question, Question::Chat | Question::Stream) { 8 } else { 64 };
+    }
+    match question {
+        Question::ToolCall => {
+            chat.tools = vec![Tool::Function { name: TOOL, description: "Tells a city's weather", parameters: schema }];
+            chat.tool_choice = Some("required");
+        }
+        Question::JsonSchema => chat.response_format = Some(Format::JsonSchema { name: "place", schema }),
+        _ => chat.stream = question == Question::Stream,
+    }
+    let said = match chat.stream {
+        true => chunks(&session.server.send(PATH, Some(serde_json::to_vec(&chat).map_err(std::io::Error::from)?))?)?,
+        false => session.server.post::<Reply>(PATH, &chat)?.choices,
+    };
+    let has_form = said.iter().any(|choice| has_form(&choice.message, question));
+    Ok(Some(if has_form { Answer::Parsed } else { Answer::Answered }))
+}
+
+/// The choices of each event of a stream.
+fn chunks(body: &[u8]) -> Result<Vec<Choice>, ServerError> {
+    let body = String::from_utf8_lossy(body);
+    let events = body.lines().filter_map(|line| line.strip_prefix("data:")).filter(|data| data.trim() != "[DONE]");
+    let replies = events.map(|data| crate::llama::parse_reply::<Reply>(PATH, data.as_bytes()));
+    Ok(replies.collect::<Result<Vec<_>, _>>()?.into_iter().flat_map(|reply| reply.choices).collect())
+}
+
+fn has_form(said: &Said, question: Question) -> bool {
+    let is_filled = |json: &String| serde_json::from_str::<Filled>(json).is_ok_and(|filled| !filled.city.is_empty());
+    let is_call = |call: &ToolCall| call.function.name == TOOL && is_filled(&call.function.arguments);
+    match question {
+        Question::ToolCall => said.tool_calls.iter().flatten().any(is_call),
+        Question::JsonSchema => said.content.as_ref().is_some_and(is_filled),
+        _ => said.content.iter().chain(&said.reasoning_content).any(|text| !text.is_empty()),
+    }
+}
+
+/// A server that has ended is not asked again.
+fn is_parsed(asked: &Asked) -> Result<bool, ServerError> {
+    match asked {
+        Err(ServerError::Ended(ending)) => Err(ServerError::Ended(*ending)),
+        _ => Ok(matches!(asked, Ok(Some(Answer::Parsed)))),
+    }
+}

@@ -1,0 +1,35 @@
+//! The owner's own test, run against the trial's server.
+
+use std::path::Path;
+use std::process::Command;
+use std::time::Duration;
+
+use super::{Asked, Session};
+use crate::domain::answers::{Answer, Question};
+use crate::process::{self, Deadline, Supervised};
+use crate::text;
+
+const LONGEST: Duration = Duration::from_secs(600);
+
+pub fn ask(session: &mut Session, program: &Path) -> Asked {
+    let settings = session.settings;
+    let mut command =
+        if settings.account.is_some() { process::without_secrets(program) } else { Command::new(program) };
+    command.env("GFXUP_URL", session.server.url()).env("GFXUP_API_KEY", session.server.key());
+    command
+        .envs(settings.home.iter().map(|home| ("HOME", home)))
+        .envs([("NO_PROXY", "127.0.0.1"), ("no_proxy", "127.0.0.1")]);
+    command.current_dir(if settings.folder.is_dir() { &settings.folder } else { Path::new("/") });
+    settings.account.iter().for_each(|account| account.apply(&mut command));
+    // What it prints may be secret, and a verdict is stored, so only its ending is told.
+    let failure = match Supervised::spawn_tree(&mut command) {
+        Ok(child) => Some(child.wait(Deadline::total(session.request.limit.unwrap_or(LONGEST))).ending)
+            .filter(|ending| !ending.is_success())
+            .map(|ending| ending.to_string()),
+        Err(error) => Some(format!("could not be started: {}", text::excerpt(&error.to_string()))),
+    };
+    // If it has killed the server, that is the graver finding.
+    session.server.send("health", None)?;
+    session.run.refusals.extend(failure.clone().map(|why| (Question::Check, why)));
+    Ok(failure.is_none().then_some(Answer::Answered))
+}

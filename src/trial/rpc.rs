@@ -1,0 +1,120 @@
+//! The `rpc` check: the probe through each of the user's workers, and across them all.
+
+use std::io::{self, Read, Write};
+use std::net::{TcpStream, ToSocketAddrs};
+use std::time::Duration;
+
+use super::devices::{self, Device};
+use super::probe::Probe;
+use super::runner::Runner;
+use crate::checks::{Check, Name};
+use crate::domain::facts::Facts;
+use crate::error::Cause;
+
+const HELLO: u8 = 14;
+const PATIENCE: Duration = Duration::from_secs(5);
+
+/// One row for each worker, and one for all of them together.
+pub fn check(runner: &Runner, facts: &Facts, workers: &[String]) -> io::Result<Vec<Check>> {
+    let probe = Probe::new(runner, facts)?;
+    let mut checks = Vec::new();
+    for worker in workers {
+        let version = match greet(worker) {
+            Ok(version) => version,
+            Err(check) => {
+                checks.push(*check);
+                continue;
+            }
+        };
+        checks.push(if facts.provides(&"rpc".into()) {
+            let verdict = prove(runner, &probe, std::slice::from_ref(worker))?;
+            verdict.map_or_else(
+                || Check::ok(Name::Rpc, format!("{worker} (protocol {version}) gives the right answer")),
+                |check| Check { detail: format!("{worker} (protocol {version}): {}", check.detail), ..check },
+            )
+        } else {
+            Check::failed(Name::Rpc, Cause::MISSING_FEATURE, "this build has no RPC backend")
+        });
+    }
+    if workers.len() > 1 && !checks.iter().any(|check| check.blocks()) {
+        checks.push(match prove(runner, &probe, workers)? {
+            None => Check::ok(Name::Rpc, format!("all {} workers together give the right answer", workers.len())),
+            // The client's log does not say which one went away.
+            Some(check) => match workers.iter().find(|worker| greet(worker).is_err()) {
+                Some(gone) => Check::failed(
+                    Name::Rpc,
+                    Cause::RPC_PEER_CRASHED,
+                    format!("{gone} stopped answering during the run across all workers"),
+                ),
+                None => Check { detail: format!("across all workers: {}", check.detail), ..check },
+            },
+        });
+    }
+    Ok(checks)
+}
+
+/// `None` if the probe is right on each device of a single worker, or across all the devices of several.
+fn prove(runner: &Runner, probe: &Probe, workers: &[String]) -> io::Result<Option<Check>> {
+    let flags = ["--rpc", &workers.join(",")];
+    let listing = runner.run(&[flags[0], flags[1], "--list-devices"])?;
+    let devices = devices::parse(&listing.stdout, "RPC");
+    let mut verdict = None;
+    if devices.is_empty() {
+        verdict = Some(Check::failed(Name::Rpc, Cause::RPC_PEER_CRASHED, "this build gets no device from it"));
+    }
+    let groups: Vec<&[Device]> = if workers.len() == 1 { devices.chunks(1).collect() } else { vec![&devices] };
+    for group in groups {
+        if verdict.is_none() {
+            verdict = probe.attempt(Name::Rpc, group, &flags)?;
+        }
+    }
+    Ok(verdict.map(|check| match workers {
+        [only] if greet(only).is_err() => {
+            Check::failed(Name::Rpc, Cause::RPC_PEER_CRASHED, "it stopped answering during the run")
+        }
+        // It answers our greeting but not this build's: the greeting changed with protocol 4.
+        [_] if devices.is_empty() => check.because(Cause::RPC_VERSION_MISMATCH),
+        _ => check,
+    }))
+}
+
+/// The worker's protocol version. A greeting of the wrong generation just closes the connection, so both are tried.
+fn greet(worker: &str) -> Result<String, Box<Check>> {
+    let unreachable =
+        |why: String| Box::new(Check::failed(Name::Rpc, Cause::RPC_UNREACHABLE, format!("{worker} {why}")));
+    for capability_bytes in [24u8, 0] {
+        let mut stream = connect(worker).map_err(|error| unreachable(format!("is unreachable: {error}")))?;
+        let greeting =
+            [&[HELLO][..], &u64::from(capability_bytes).to_le_bytes(), &vec![0; capability_bytes.into()]].concat();
+        let mut answer = [0; 11];
+        match stream.write_all(&greeting).and_then(|()| stream.read_exact(&mut answer)) {
+            Ok(()) if answer[1..8] == [0; 7] => {
+                // Closing with bytes unread would reset the connection.
+                let _ = stream.read_exact(&mut vec![0; usize::from(answer[0]).saturating_sub(3)]);
+                return Ok(format!("{}.{}.{}", answer[8], answer[9], answer[10]));
+            }
+            Err(error) if matches!(error.kind(), io::ErrorKind::WouldBlock | io::ErrorKind::TimedOut) => {
+                return Err(unreachable(
+                    "accepts connections but does not answer: it is stopped, or busy with another client".into(),
+                ));
+            }
+            _ => {}
+        }
+    }
+    Err(Box::new(Check::failed(
+        Name::Rpc,
+        Cause::RPC_VERSION_MISMATCH,
+        format!("{worker} speaks no known version of llama.cpp's RPC protocol"),
+    )))
+}
+
+fn connect(worker: &str) -> io::Result<TcpStream> {
+    let mut last = io::Error::other("its name has no address");
+    for address in worker.to_socket_addrs()? {
+        match TcpStream::connect_timeout(&address, PATIENCE) {
+            Ok(stream) => return stream.set_read_timeout(Some(PATIENCE)).map(|()| stream),
+            Err(error) => last = error,
+        }
+    }
+    Err(last)
+}

@@ -1,0 +1,131 @@
+//! The words for what a run does and finds.
+
+use std::time::Duration;
+
+use super::{Ui, evidence};
+use crate::domain::candidate::Rejection;
+use crate::domain::event::{Event, NotTaken, Repair, Reporter};
+use crate::domain::evidence::Objection;
+use crate::domain::service::Doubt;
+use crate::progress::Progress;
+use crate::publisher::LOCAL;
+use crate::text;
+
+enum Told {
+    Step(String),
+    Warning(String),
+    /// It is shown only under `--verbose`, as the command's answer has it too.
+    Detail(String),
+}
+
+impl Reporter for Ui {
+    fn tell(&self, event: &Event) {
+        match words(event) {
+            Told::Step(words) => self.step(&words),
+            Told::Warning(words) => self.warn(&words),
+            Told::Detail(words) => self.detail(&words),
+        }
+    }
+
+    fn describe(&self, objection: &Objection) -> String {
+        evidence::objection(objection)
+    }
+}
+
+/// An event's words, however loudly they would be told.
+pub fn line(event: &Event) -> String {
+    let (Told::Step(line) | Told::Warning(line) | Told::Detail(line)) = words(event);
+    line
+}
+
+fn words(event: &Event) -> Told {
+    use Told::{Detail, Step, Warning};
+    match event {
+        Event::NotTaken { rejection, how, was_found_earlier } => {
+            let earlier = if *was_found_earlier { " (found earlier; `--retry-rejected` tries again)" } else { "" };
+            Warning(format!("{}{earlier}", not_taken(rejection, *how)))
+        }
+        Event::Repair(broken @ Repair::Broken { .. }) => Detail(repair(broken)),
+        Event::Repair(done) => Step(repair(done)),
+        Event::Switched { from: Some(from), to } if from != to => Detail(format!("switched from {from} to {to}")),
+        Event::Switched { to, .. } => Detail(format!("made {to} the active build")),
+        Event::Changed => Detail("the store has changed".into()),
+        Event::NoRoomToProve => Step("the running server leaves no room to prove the active build again".into()),
+        Event::LostFeatures { names } => {
+            Warning(format!("this build has no {}, which the one before had", text::first_few(names, ", ")))
+        }
+        Event::Trying { workload, place, count, seconds_left } => {
+            let left = seconds_left
+                .map(|seconds| format!(", about {} left", indicatif::HumanDuration(Duration::from_secs(seconds))));
+            Step(format!("trying the workload `{workload}` ({place} of {count}{})", left.unwrap_or_default()))
+        }
+        Event::AskingWitness(why) => Step(format!("{}; asking the baseline's build", evidence::objection(why))),
+        Event::AskingCpu(_) => Step("asking the CPU which answer is right".into()),
+        Event::Passed { workload, evidence } => Detail(format!("passed {}", evidence::about(Some(workload), evidence))),
+        Event::BaselineTaken { workload } => Step(format!("took a baseline of `{workload}`")),
+        Event::BaselineLowered(why) => Warning(format!(
+            "on this machine as it is now, {}; that is the baseline from here on",
+            evidence::objection(why)
+        )),
+        Event::BaselineCorrected { workload } => {
+            Warning(format!("the CPU shows that the baseline of `{workload}` was wrong, and that this build is right"))
+        }
+        Event::DefaultMoved(why) => Warning(evidence::objection(why)),
+        Event::Waived(why) => Warning(format!("going on despite this ({}): {}", why.cause, evidence::objection(why))),
+        Event::AwaitingIdle { unit } => Step(format!("waiting until {unit} has been idle for ten seconds")),
+        Event::Stopping { unit } => Step(format!("stopping {unit}")),
+        Event::Starting { unit } => Step(format!("starting {unit}")),
+        Event::Confirmed { unit, url } => Step(format!("{unit} is healthy and answers at {url}")),
+        Event::Unconfirmed { unit, doubt } => Warning(format!(
+            "could not confirm {unit}: {}",
+            match doubt {
+                Doubt::NoAddress => "it runs, but none of its own processes is healthy at any address".into(),
+                Doubt::NoAnswer => "it is healthy, but turns gfxup's request down, perhaps for want of a key".into(),
+                Doubt::OtherBuild(id) =>
+                    format!("it runs the build {id}, so its command does not go through a launcher"),
+                Doubt::DownBefore(now) => format!("it was not serving before, and now it {}", evidence::trouble(now)),
+            }
+        )),
+        Event::SwitchUndone { from, to, why } => {
+            Warning(format!("went back from {from} to {to}: {}", evidence::objection(why)))
+        }
+        Event::Resting { until } => Step(format!(
+            "the last trials were long, so the timer looks for nothing newer before {}",
+            &super::json::time(*until)[..10]
+        )),
+        Event::Untried(why) => Warning(format!("could not try {}", evidence::objection(why))),
+        Event::Failing(why) => {
+            Warning(format!("a workload has never passed, and so blocks nothing: {}", evidence::objection(why)))
+        }
+    }
+}
+
+pub fn not_taken(rejection: &Rejection, how: NotTaken) -> String {
+    let verb = match how {
+        NotTaken::Rejected => "rejected",
+        NotTaken::Held => "held back",
+        NotTaken::PassedOver => "passed over",
+    };
+    let is_unnamed = rejection.asset.is_empty() || rejection.publisher == LOCAL;
+    let what =
+        format!("{} {}", rejection.publisher, if is_unnamed { &rejection.asset } else { rejection.tag.as_str() });
+    format!("{verb} {} ({}): {}", what.trim(), rejection.cause, rejection.detail)
+}
+
+pub fn repair(repair: &Repair) -> String {
+    match repair {
+        Repair::NoActiveBuild { detail } => detail.clone(),
+        Repair::Broken { detail } => format!("it no longer works: {detail}"),
+        Repair::Damaged { detail } => format!("its files are damaged: {detail}"),
+        Repair::ReceiptRestored { build } => {
+            format!("the receipt of build {build} was damaged, and has been restored from the spare")
+        }
+        Repair::LinkRestored => "`current` was a copy, and becomes a link again".into(),
+        Repair::LaunchersRestored { tools } => format!("restored the launcher of {}", text::first_few(tools, ", ")),
+        Repair::RuntimeRestored { version } => format!("ROCm {version} was damaged, and has been unpacked afresh"),
+        Repair::Reordered { from, to } => {
+            format!("it no longer works as well with the {from} libraries, and now uses the {to} ones")
+        }
+        Repair::Replaced { build } => format!("build {build} is now active"),
+    }
+}

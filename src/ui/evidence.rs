@@ -1,0 +1,148 @@
+//! The words for what a trial showed.
+
+use crate::domain::answers::Question;
+use crate::domain::baseline::Metric;
+use crate::domain::evidence::{Evidence, NoCpu, Objection, Reference, Trouble};
+use crate::label::Label;
+use crate::text;
+
+pub fn objection(objection: &Objection) -> String {
+    about(objection.workload.as_ref(), &objection.evidence)
+}
+
+pub fn about(workload: Option<&Label>, evidence: &[Evidence]) -> String {
+    let said = text::join(evidence.iter().map(words), "; ");
+    workload.map_or(said.clone(), |name| format!("`{name}`: {said}"))
+}
+
+pub fn question(question: Question) -> &'static str {
+    match question {
+        Question::Text => "text",
+        Question::FollowUp => "a follow-up from the cache",
+        Question::Embeddings => "embeddings",
+        Question::Reranking => "reranking",
+        Question::Routing => "the router's models",
+        Question::Chat => "chat",
+        Question::Stream => "streamed chat",
+        Question::ToolCall => "a tool call",
+        Question::JsonSchema => "a JSON schema",
+        Question::Image => "an image",
+        Question::Page => "the web page",
+        Question::Models => "the list of models",
+        Question::DeepText => "text deep in the context",
+        Question::Check => "your own check",
+    }
+}
+
+pub fn metric(metric: Metric) -> &'static str {
+    match metric {
+        Metric::Prompt => "prompt",
+        Metric::Generation => "generation",
+        Metric::DeepPrompt => "deep prompt",
+        Metric::DeepGeneration => "deep generation",
+        Metric::Embedding => "embedding",
+        Metric::Reranking => "reranking",
+    }
+}
+
+fn words(evidence: &Evidence) -> String {
+    match evidence {
+        Evidence::Failed { question: None, detail } => detail.clone(),
+        Evidence::Failed { question: Some(asked), detail } => format!("on {}, {detail}", question(*asked)),
+        Evidence::Distance { question: asked, from, distance } => {
+            let beyond =
+                if distance.is_near() { String::new() } else { format!(", and {} is the limit", distance.limit) };
+            format!("its answer to {} lies {:.3} from {}{beyond}", question(*asked), distance.value, reference(*from))
+        }
+        Evidence::Unanswered { question: Question::Check, detail } => {
+            format!("your own check {}", detail.as_deref().unwrap_or("fails"))
+        }
+        Evidence::Unanswered { question: asked, detail: Some(detail) } => {
+            format!("for {}, it now {detail}", question(*asked))
+        }
+        Evidence::Unanswered { question: Question::Text | Question::DeepText, .. } => {
+            "it no longer tells its probabilities".into()
+        }
+        Evidence::Unanswered { question: asked, detail: None } => {
+            format!("it no longer answers as it did for {}", question(*asked))
+        }
+        Evidence::Unusable { question: asked } => format!("its answer to {} holds no usable numbers", question(*asked)),
+        Evidence::FoundWrong => "an earlier run found its answers wrong on this machine".into(),
+        Evidence::NoCpu { why } => no_cpu(why),
+        Evidence::Speed { metric: timed, baseline, now } => {
+            format!("{} runs at {now:.1} tokens a second against {baseline:.1}", metric(*timed))
+        }
+        Evidence::Backends { rocm_seconds, vulkan_seconds } => format!(
+            "the workloads take {rocm_seconds:.2} s on ROCm and {vulkan_seconds:.2} s on Vulkan, for 2,048 prompt and 256 generated tokens"
+        ),
+        Evidence::Untimed { metric: timed } => format!("it no longer tells its {} speed", metric(*timed)),
+        Evidence::Context { baseline, now } => format!("its context is {now} tokens, down from {baseline}"),
+        Evidence::GpuWeights { baseline_mib, now_mib } => {
+            format!("{now_mib:.1} MiB of its weights are on the GPU, down from {baseline_mib:.1}")
+        }
+        Evidence::OffGpu => "it runs with no weights on the GPU".into(),
+        Evidence::UnknownFlags { names } => {
+            let attached =
+                if names.iter().any(|name| name.ends_with('=')) { " (a value follows a space, not `=`)" } else { "" };
+            format!("this build does not know {}{attached}", text::list(names.iter().map(|name| format!("`{name}`"))))
+        }
+        Evidence::DefaultMoved { flag, baseline, now } => {
+            format!("the default of `{flag}` has moved from {baseline} to {now}, and the line does not set it")
+        }
+        Evidence::LostFeatures { names } => format!("it lacks {}, which the active build has", text::list(names)),
+        Evidence::LostMiniatures { cases } => {
+            format!("it cannot run the test models {}, which the active build runs", text::list(cases))
+        }
+        Evidence::Flaw { case, detail } => format!("{case}: {detail}"),
+        Evidence::FileAway { path } => format!("`{}` is not there", path.display()),
+        Evidence::FileCut { path } => format!("`{}` is cut short, or is no model", path.display()),
+        Evidence::GpuShared { share } if *share < 0.01 => "another program is using the GPU".into(),
+        Evidence::GpuShared { share } => format!("other programs hold {:.0}% of the GPU's memory", share * 100.0),
+        Evidence::WitnessDiffers => {
+            "that is so on the baseline's own build too, so the new one cannot be judged".into()
+        }
+        Evidence::WitnessSlow { metric: timed, best, now } => {
+            format!(
+                "the machine is too busy to time: the baseline's own build runs its {} at {now:.1} tokens a second against {best:.1}",
+                metric(*timed)
+            )
+        }
+        Evidence::InService { unit, trouble } => format!("{unit} {}", self::trouble(trouble)),
+        Evidence::Noisy => "the timings are too uneven to be sure".into(),
+    }
+}
+
+pub fn trouble(trouble: &Trouble) -> String {
+    match trouble {
+        Trouble::Ended(how) => format!("does not stay up ({how})"),
+        Trouble::Unhealthy(Some(address)) => format!("is not healthy at {address}, where it was before"),
+        Trouble::Unhealthy(None) => "does not become healthy".into(),
+        Trouble::NoAnswer(address) => format!("no longer answers a request at {address}"),
+        Trouble::Crashes(count) => format!("has crashed {count} times since the switch"),
+    }
+}
+
+fn reference(from: Reference) -> &'static str {
+    match from {
+        Reference::Baseline => "the baseline",
+        Reference::OwnCpu => "this build's CPU",
+        Reference::BaselineCpu => "the CPU of the baseline's build",
+        Reference::Itself => "its own of a moment before",
+    }
+}
+
+fn no_cpu(why: &NoCpu) -> String {
+    match why {
+        NoCpu::TooBig { needed, available } => {
+            format!(
+                "the model is too big for the CPU to check: it would need {} of memory, and {} is available",
+                text::size(*needed),
+                text::size(*available)
+            )
+        }
+        NoCpu::SizeUnknown => "the CPU was not asked, as the model's size is not known".into(),
+        NoCpu::SameDevice => "it answered on the CPU".into(),
+        NoCpu::NothingToCompare => "it gives no numbers that the CPU could check".into(),
+        NoCpu::Failed(detail) => format!("the CPU could not check it: {detail}"),
+    }
+}

@@ -1,0 +1,103 @@
+//! Workloads, in words.
+
+use super::{Page, evidence, word};
+use crate::domain::baseline::Metric;
+use crate::domain::workload::Workload;
+use crate::evaluate::gate::files;
+use crate::llama::Line;
+use crate::ops::bench::Timing;
+use crate::text;
+
+/// The line as it would be typed into a shell.
+pub fn command(line: &Line) -> String {
+    let variables = line.environment.iter().map(|(name, value)| format!("{name}={} ", text::shell_word(value)));
+    format!("{}llama-server {}", text::join(variables, ""), text::shell_line(&line.arguments)).trim_end().into()
+}
+
+pub fn origin(workload: &Workload) -> &'static str {
+    if workload.learnt.is_some() { "learnt" } else { "typed" }
+}
+
+pub fn list(page: &mut Page, workloads: &[Workload]) {
+    for workload in workloads {
+        page.heading(format!(
+            "{} ({}, {}; may be {}% slower)",
+            workload.name,
+            origin(workload),
+            word(workload.state()),
+            workload.max_slowdown
+        ));
+        page.literal(format!("  {}", command(&workload.line)));
+        let baseline = workload.baseline.as_ref().filter(|_| workload.failure.is_none());
+        let speed = |(metric, speed): (&Metric, &f64)| format!("{} {speed:.1}", evidence::metric(*metric));
+        let rows = [
+            ("in", Some(workload.line.folder.display().to_string())),
+            ("last used", workload.last_used.map(super::ago)),
+            ("started by", workload.router().map(|router| format!("the router {router}")).or(workload.unit.clone())),
+            ("check", workload.check.as_ref().map(|check| check.display().to_string())),
+            (
+                "left out",
+                Some(text::list(&workload.line.withheld))
+                    .map(|names| format!("{names} (kept by name alone)"))
+                    .filter(|_| !workload.line.withheld.is_empty()),
+            ),
+            (
+                "asked",
+                baseline.map(|baseline| text::list(baseline.answers.keys().map(|asked| evidence::question(*asked)))),
+            ),
+            (
+                "tokens/s",
+                baseline
+                    .map(|baseline| text::list(baseline.best.iter().map(speed)))
+                    .filter(|speeds| !speeds.is_empty()),
+            ),
+            ("fails", workload.failure.as_ref().map(|why| evidence::about(None, &why.evidence))),
+            ("cannot run", files::inspect(workload).err().map(|why| evidence::about(None, &why.evidence))),
+        ];
+        page.table(rows.into_iter().filter_map(|(label, words)| Some(vec![label.into(), words?])));
+    }
+    if workloads.is_empty() {
+        page.line(
+            "there is no workload; starting `llama-server` makes one, and so does `gfxup workload add NAME -- ARGS`",
+        );
+    }
+}
+
+/// In Markdown, to paste into an issue. The timings of each workload are those of `builds` builds.
+pub fn bench_table(timings: &[Timing], builds: usize) -> String {
+    let heads = [
+        "Workload",
+        "Build",
+        "Prompt t/s",
+        "Generated t/s",
+        "Deep prompt t/s",
+        "Deep generated t/s",
+        "Spread",
+        "Ratio to first",
+    ];
+    let speeds = |timing: &Timing| {
+        let others = [Metric::Generation, Metric::DeepPrompt, Metric::DeepGeneration]
+            .map(|metric| timing.speeds.get(&metric).copied());
+        [timing.reading_speed()].into_iter().chain(others)
+    };
+    let mut rows = vec![heads.map(String::from).to_vec()];
+    for (timing, first) in timings.chunks(builds).flat_map(|group| group.iter().map(|timing| (timing, &group[0]))) {
+        let ratios = speeds(timing).zip(speeds(first)).filter_map(|(own, first)| Some(format!("{:.2}", own? / first?)));
+        let cells = speeds(timing).map(|speed| speed.map_or("-".into(), |speed| format!("{speed:.1}")));
+        let ends = [format!("{:.0}%", timing.spread * 100.0), text::join(ratios, " / ")];
+        rows.push(
+            [timing.workload.to_string(), timing.record.build.id.clone()]
+                .into_iter()
+                .chain(cells)
+                .chain(ends)
+                .collect(),
+        );
+    }
+    let widths: Vec<_> =
+        (0..heads.len()).map(|column| rows.iter().map(|row| row[column].len()).max().unwrap_or(0)).collect();
+    rows.insert(1, widths.iter().map(|width| "-".repeat(*width)).collect());
+    let line = |row: &Vec<String>| {
+        format!("| {} |", text::join(row.iter().zip(&widths).map(|(cell, width)| format!("{cell:width$}")), " | "))
+    };
+    text::join(rows.iter().map(line), "\n")
+}
