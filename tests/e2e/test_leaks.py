@@ -1,0 +1,80 @@
+"""A trial opens nothing and writes nothing of the owner's, and no secret is stored."""
+
+import json
+import shutil
+import stat
+
+import pytest
+
+from helpers import LINE, rocm, update
+from rig.parts import FIXTURES
+
+SECRET = "hunter2"
+
+
+def spy(world):
+    """Has the next release write down how each of its servers is started, and returns that file."""
+    seen = world.root / "seen"
+    config = '"${XDG_CONFIG_HOME:-$HOME/.config}/llama.cpp/config.ini" "$GFXUP_SYSROOT/etc/llama.cpp/config.ini"'
+    record = f'{{ echo "$*"; env | grep ^LLAMA; cat {config}; }} >>"$HOME/../seen" 2>/dev/null'
+    world.release_changed(10060, rocm(), f'case "$*" in *--port*) {record} ;; esac')
+    return seen
+
+
+def stored(world):
+    files = (path for path in world.store.rglob("*") if path.is_file() and not {"builds", "bin"} & set(path.parts))
+    return b"".join(path.read_bytes() for path in files).decode(errors="replace")
+
+
+def test_a_trial_has_a_key_of_its_own_and_no_tools_and_leaves_the_owners_files_alone(one_gpu):
+    world, cache = one_gpu, one_gpu.home / "lookup"
+    cache.touch()
+    before = cache.stat().st_mtime_ns
+    flags = ("--tools", "all", "--api-key", SECRET, "--spec-type", "ngram-cache", "-lcd", cache)
+    world.json("workload", "add", "chat", "--", *LINE, *flags)
+    seen = spy(world)
+    assert update(world) == (10060, [])
+    assert "mine.gguf" in seen.read_text() and "LLAMA_API_KEY=" in seen.read_text()
+    assert [word for word in ("--tools", SECRET, str(cache)) if word in seen.read_text()] == []
+    assert cache.stat().st_mtime_ns == before
+
+
+def test_no_secret_is_stored_or_printed_whatever_its_flag(one_gpu):
+    secrets = ["--ui-config", json.dumps({"key": SECRET}), "--connect-code", SECRET, "--next-years-login", SECRET]
+    line = (f"LLAMA_API_KEY={SECRET}", "llama-server", *LINE, *secrets, "-mmu", f"HTTPS://me:{SECRET}@localhost/p")
+    one_gpu.run("gfxup", "workload", "add", "chat", "--", *line, code=None)
+    listed = one_gpu.run("gfxup", "workload", "list").out
+    assert "mine.gguf" in listed and SECRET not in listed + stored(one_gpu) and "--next-years-login" in listed
+    assert stat.S_IMODE((one_gpu.store / "gfxup-workloads.json").stat().st_mode) == 0o600
+
+
+def test_secrets_that_version_2_stored_are_cleaned_when_the_store_is_opened(world):
+    shutil.copytree(FIXTURES / "formats/2/store", world.store, symlinks=True)
+    shutil.copy(FIXTURES / "leaks/gfxup-workloads.json", world.store)
+    assert SECRET in stored(world)
+    assert SECRET not in world.run("gfxup", "workload", "list").out + stored(world)
+
+
+@pytest.mark.parametrize("folder", ["home/.config", "sysroot/etc"])
+def test_config_ini_reaches_a_trial_only_through_the_allow_list(one_gpu, folder):
+    config = one_gpu.root / folder / "llama.cpp/config.ini"
+    config.parent.mkdir(parents=True)
+    config.write_text(f"[*]\r\napi-key = {SECRET}\r\nlog-file = live.log\r\ncache-type-k = f16\r\n")
+    one_gpu.json("workload", "add", "chat", "--", *LINE)
+    seen = spy(one_gpu)
+    assert update(one_gpu) == (10060, [])
+    assert "cache-type-k = f16" in seen.read_text()
+    assert SECRET not in seen.read_text() and "log-file" not in seen.read_text()
+
+
+def test_a_docker_model_is_taken_from_the_cache_and_never_fetched(world):
+    cache = world.home / ".cache/llama.cpp"
+    cache.mkdir(parents=True)
+    shutil.copy(world.model, cache / "ai_tiny_latest.gguf")
+    world.become("rx7900xtx-arch")
+    # A download would end the server here, before it reached for any address.
+    guard = 'case "$*" in *-dr*) echo would download >&2; exit 1 ;; esac'
+    world.release_changed(10050, rocm(), guard)
+    world.json("install")
+    added = world.json("workload", "add", "chat", "--", "-dr", "tiny", "-c", 256, "-t", 1)
+    assert added["workload"]["state"] == "proven"
