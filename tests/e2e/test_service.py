@@ -1,0 +1,279 @@
+"""Under real systemd, the owner's server is stopped with care, started again and seen to serve."""
+
+import contextlib
+import json
+import random
+import shutil
+import signal
+import subprocess
+import time
+import urllib.request
+
+import pytest
+
+from helpers import LINE, WRONG, build_number, on_model, rocm, update, workloads
+from rig import models
+from rig.world import DIRECT, free_port, wait_for
+
+slow = pytest.mark.slow
+# Only a unit's own environment has this.
+IN_SERVICE = '[ -z "$GFXUP_STRICT" ] || [ "$1" = --list-devices ] ||'
+
+
+class Chat:
+    """A service on the model `mine.gguf`."""
+
+    def __init__(self, systemd, unit="chat"):
+        self.systemd, self.world, self.unit, self.port, self.key = systemd, systemd.world, unit, free_port(), "none"
+
+    def add(self, *flags, own=()):
+        answer = self.world.json("service", "add", self.unit, *own, "--", *LINE, "--port", self.port, *flags)
+        self.expected = self.answer()
+        return answer
+
+    def write(self, more="", command=None):
+        """A unit of the owner's own."""
+        command = command or f"{self.world.store}/bin/llama-server {' '.join(LINE)} --port {self.port}"
+        self.systemd.write(
+            f"{self.unit}.service", f"[Service]\nEnvironment=GFXUP_STRICT=1\nExecStart={command}\n{more}"
+        )
+        self.systemd.ctl("start", self.unit)
+
+    def post(self, **request):
+        request = {"prompt": "Hello", "n_predict": 8, "temperature": 0, "grammar": "root ::= [a-z]*", **request}
+        url, headers = f"http://127.0.0.1:{self.port}/completion", {"Authorization": f"Bearer {self.key}"}
+        with DIRECT.open(urllib.request.Request(url, json.dumps(request).encode(), headers), timeout=60) as reply:
+            return json.load(reply)
+
+    def answer(self, **request):
+        with contextlib.suppress(OSError):
+            return self.post(**request)["content"]
+
+    def build(self):
+        (service,) = self.world.json("status", code=None)["services"]
+        return [int(build[1:6]) for build in service["builds"]]
+
+    def crash(self):
+        wait_for(lambda: self.systemd.is_quiet() and self.answer())
+        self.systemd.ctl("kill", "--signal=SEGV", self.unit)
+        wait_for(lambda: not self.answer())
+
+
+@pytest.fixture
+def chat(systemd):
+    return Chat(systemd)
+
+
+def events(answer):
+    return [event["event"] for event in answer["events"]]
+
+
+def test_add_serves_any_text_as_text_and_remove_leaves_nothing(chat):
+    world, alias, chat.key = chat.world, """a 'b' "c" %h $HOME \\ ;""", 'k"$%x'
+    answer = chat.add("--alias", alias, "--api-key", chat.key, own=("--at", "4:30"))
+    assert (answer["url"], answer["timer"]) == (f"http://127.0.0.1:{chat.port}", True)
+    assert chat.post()["model"] == alias and "enable-linger" in answer["instructions"][0]
+    holders = [file for file in chat.systemd.folder.glob("*.*") if file.is_file() and "$%x" in file.read_text()]
+    assert [(file.name, file.stat().st_mode & 0o777) for file in holders] == [("chat.service.env", 0o600)]
+    assert "04:30" in chat.systemd.show("gfxup-update.timer", "TimersCalendar")
+    assert [(name, one["state"]) for name, one in workloads(world).items()] == [("chat", "proven")]
+    assert world.json("status")["services"][0]["state"] == "running"
+
+    world.release(10060, rocm())
+    # On a machine that is too busy to time, it takes another night.
+    wait_for(lambda: world.run("systemctl", "--user", "start", "gfxup-update.service", code=None).code == 0, 90)
+    (run,) = world.json("history", "--limit", 1)["runs"]
+    assert {"switched", "confirmed"} <= set(events(run)) and chat.build() == [10060]
+    assert build_number(world.json("rollback", "--now")) == 10050 and chat.build() == [10050]
+
+    chat.systemd.write("other.service", "[Service]\nExecStart=/bin/true\n")
+    world.json("service", "add", "other", "--", *LINE, code=2)
+    world.json("service", "remove", "chat")
+    assert [file.name for file in chat.systemd.folder.rglob("*") if not file.is_dir()] == ["other.service"]
+    assert chat.answer() is None and not workloads(world)
+
+
+def test_a_build_that_fails_only_in_service_is_taken_back_and_the_owner_told(chat):
+    world = chat.world
+    chat.add()
+    speeds = workloads(world)["chat"]["speeds"]
+    world.tool("tell", 'cat >>"$HOME/told"; exit 1')
+    (world.store / "config.toml").write_text('notify = ["tell"]')
+    world.release_changed(10060, rocm(), f"{IN_SERVICE} kill -SEGV $$")
+    answer = world.json("update", "--now")
+    assert (build_number(answer), answer["changed"], answer["rejected"][0]["cause"]) == (10050, False, "service-failed")
+    assert chat.answer() == chat.expected and json.loads((world.home / "told").read_text())["event"] == "switch-undone"
+    assert workloads(world)["chat"]["speeds"] == speeds and update(world, "--now") == (10050, ["service-failed"])
+    assert world.json("status")["held"][0]["cause"] == "service-failed"
+    assert "service-failed" in world.run("gfxup", "update", "--check").out
+    assert "went back" in world.run("gfxup", "doctor", "--report", code=None).out
+
+
+@pytest.mark.parametrize("restart", ["always", pytest.param("no", marks=slow)])
+def test_the_third_crash_on_probation_sends_a_build_back_at_once(chat, restart):
+    chat.write(f"Restart={restart}\n")
+    wait_for(chat.answer)
+    before = (chat.systemd.folder / "chat.service").read_text()
+    chat.world.json("service", "add", "chat", "--now", "--no-timer")
+    assert [one["state"] for one in workloads(chat.world).values()] == ["proven"]
+    chat.world.release(10060, rocm())
+    assert update(chat.world, "--now") == (10060, [])
+    for _ in range(3):
+        assert chat.world.active()["tag"].startswith("b10060")
+        chat.crash()
+    wait_for(lambda: chat.systemd.is_quiet() and chat.build() == [10050] and chat.answer())
+    assert "switch-undone" in events(chat.world.json("history")["runs"][0])
+    assert (chat.systemd.folder / "chat.service").read_text() == before
+
+
+def test_a_unit_that_cannot_be_found_reached_or_restarted_changes_nothing(chat):
+    world = chat.world
+    world.release(10060, rocm())
+    world.run("systemd-run", "--user", "--unit=passing", "sleep", "600")
+    for unit, env in (("tpyo", {}), ("passing", {"XDG_RUNTIME_DIR": str(world.home)}), ("passing", {})):
+        answer = world.json("update", "--service", unit, env=env, code=3)
+        assert (answer["error"]["cause"], build_number(answer)) == ("service", 10050)
+    assert chat.systemd.show("passing", "ActiveState") == "active"
+
+
+def test_dependents_and_sockets_come_back_and_a_failed_start_is_not_forgotten(chat):
+    world, systemd = chat.world, chat.systemd
+    systemd.write("web.service", "[Unit]\nRequires=chat.service\n[Service]\nExecStart=/bin/sleep 600\n")
+    systemd.write("chat.socket", f"[Socket]\nListenStream={world.home}/socket\n")
+    systemd.write("chat.service", "[Service]\nExecStart=/bin/true\n")
+    systemd.ctl("start", "chat.socket")
+    chat.write("ExecStartPre=/bin/test ! -e %h/broken\n")
+    systemd.ctl("start", "web")
+    wait_for(chat.answer)
+    (world.store / "config.toml").write_text('service = "chat"')
+    (world.home / "broken").touch()
+    world.release_changed(10060, rocm(), on_model('systemctl --user is-active chat.socket web >>"$HOME/seen"'))
+    for _ in "12":
+        answer = world.json("update", "--now", code=3)
+        assert (answer["error"]["cause"], build_number(answer)) == ("service", 10050)
+        assert world.json("status", code=1)["concerns"][0]["cause"] == "service"
+    assert set((world.home / "seen").read_text().split()) <= {"inactive", "failed"}
+    assert "chat.service" in str(world.json("doctor", code=1)["findings"])
+    (world.home / "broken").unlink()
+    assert update(world, "--now") == (10060, []) and chat.answer()
+    assert systemd.ctl("is-active", "web", "chat.socket").split() == ["active"] * 2
+
+
+def test_a_unit_that_has_hit_its_start_limit_is_started_again(chat):
+    (chat.world.home / "mine.gguf").rename(chat.world.home / "away")
+    chat.write("Restart=always\nRestartSec=0\n[Unit]\nStartLimitBurst=2\nStartLimitIntervalSec=600\n")
+    wait_for(lambda: chat.systemd.show("chat", "ActiveState") == "failed")
+    (chat.world.home / "away").rename(chat.world.home / "mine.gguf")
+    assert "confirmed" in events(chat.world.json("update", "--service", "chat")) and chat.answer()
+
+
+@slow
+def test_a_server_at_work_is_waited_for(chat):
+    chat.add()
+    chat.world.release(10060, rocm())
+    with chat.world.spawn("gfxup", "update", stderr=subprocess.PIPE, text=True) as process:
+        assert any("waiting until chat.service" in line for line in process.stderr)
+        first = chat.systemd.show("chat", "InvocationID")
+        until = time.monotonic() + 11
+        while time.monotonic() < until:
+            assert chat.post()["content"] == chat.expected
+            time.sleep(1)
+        assert chat.systemd.show("chat", "InvocationID") == first
+        process.communicate()
+    assert (process.returncode, chat.build()) == (0, [10060])
+
+
+@slow
+def test_a_server_that_is_never_idle_is_left_alone(chat):
+    chat.add()
+    chat.world.release(10060, rocm())
+    with chat.world.spawn("gfxup", "--json", "update", stdout=subprocess.PIPE) as process:
+        while process.poll() is None:
+            assert chat.post()["content"] == chat.expected
+            time.sleep(1)
+        answer = json.load(process.stdout)
+    assert (process.returncode, answer["error"]["cause"]) == (3, "server-busy") and "--now" in answer["instructions"][0]
+
+
+@pytest.mark.parametrize("ending", [pytest.param(signal.SIGINT, marks=slow), signal.SIGKILL])
+def test_the_service_comes_back_whatever_ends_gfxup(chat, ending):
+    chat.add()
+    chat.world.release(10069, rocm(f"hang:shape={models.RANDOM_SHAPE}"))
+    process = chat.world.spawn("gfxup", "-q", "update", "--now")
+    wait_for(lambda: chat.systemd.show("chat", "ActiveState") == "inactive")
+    process.send_signal(ending)
+    assert process.wait() == -ending
+    wait_for(chat.answer, 30)
+    assert chat.build() == [10050]
+
+
+def test_update_all_leaves_a_pinned_service_alone_and_a_lock_file_is_followed(chat):
+    world = chat.world
+    world.json("lock")
+    world.json("install", "--locked")
+    world.json("install", "--profile", "other")
+    chat.add()
+    first = chat.systemd.show("chat", "InvocationID")
+    world.release(10060, rocm())
+    assert [build_number(row) for row in world.json("update", "--all")["profiles"]] == [10050, 10060]
+    assert chat.systemd.show("chat", "InvocationID") == first
+    world.json("lock", "--tag", "b10060")
+    assert update(world, "--now", cwd="/") == (10060, []) and chat.build() == [10060]
+    world.json("self", "uninstall", "--yes")
+    assert not world.store.exists() and not [file for file in chat.systemd.folder.rglob("*") if not file.is_dir()]
+
+
+@pytest.mark.parametrize(
+    "way", ["router", "prefix", pytest.param("socket", marks=slow), pytest.param("tls", marks=slow)]
+)
+def test_confirming_goes_through_a_router_a_key_a_prefix_a_socket_and_tls(chat, way):
+    world = chat.world
+    (world.home / "models").mkdir()
+    shutil.copy(world.home / "mine.gguf", world.home / "models")
+    (world.home / "keys").write_text("secret\n")
+    subject = ("-subj", "/CN=elsewhere", "-keyout", "key.pem", "-out", "cert.pem")
+    world.run("openssl", "req", "-x509", "-newkey", "ed25519", "-nodes", *subject)
+    world.drop_privileges()
+    flags = {
+        "router": ("--models-dir", "models", *LINE[2:]),
+        "prefix": (*LINE, "--api-prefix", "/ai"),
+        "socket": (*LINE, "--host", world.home / "llama.sock"),
+        "tls": (*LINE, "--ssl-key-file", "key.pem", "--ssl-cert-file", "cert.pem"),
+    }[way]
+    assert world.json("service", "add", "chat", "--", *flags, "--api-key-file", "keys", "--port", chat.port)["url"]
+    world.release(10060, rocm())
+    assert "confirmed" in events(world.json("update", "--now")) and chat.build() == [10060]
+
+
+@slow
+def test_thirty_nights_by_the_timers_own_unit(chat):
+    world, systemd, dice = chat.world, chat.systemd, random.Random(24)
+    chat.add()
+    releases = {
+        "sound": {"bundle": rocm()},
+        "wrong": {"bundle": rocm(WRONG)},
+        "dead": {"bundle": rocm("crash-at-start")},
+        "in service": {"bundle": rocm(), "script": f"{IN_SERVICE} kill -SEGV $$"},
+        "later": {"bundle": rocm(), "script": ":"},
+    }
+    kinds = dice.sample([*releases, *releases, *["sound"] * 10, *[None] * 9], 29)
+    published = {10050: "sound"}
+    for build, kind in enumerate([*kinds, "sound"], 10051):
+        if kind:
+            world.release_changed(build, **releases[kind])
+            published[build] = kind
+        systemd.ctl("start", "--no-block", "gfxup-update.service")
+        if kind and build < 10080 and dice.random() < 0.3:
+            # The first ten seconds only wait for an idle server.
+            time.sleep(dice.choice([0.5, 11 + dice.random() * 6]))
+            systemd.ctl("kill", "--signal=KILL", "gfxup-update.service", code=None)
+        wait_for(lambda: systemd.is_quiet() and systemd.is_quiet(), 300)
+        for _ in range(3 if published[build_number(world.json("status", code=None))] == "later" else 0):
+            chat.crash()
+        wait_for(lambda: systemd.is_quiet() and chat.answer(), 60)
+        status = world.json("status")
+        assert chat.answer() == chat.expected and published[build_number(status)] == "sound", (build, kind)
+        assert chat.build() == [build_number(status)]
+    told = [event for run in world.json("history", "--limit", 100)["runs"] for event in run["events"]]
+    held = {event["rejection"]["cause"] for event in told if event["event"] == "not-taken"}
+    assert chat.build() == [10080] and {"garbage-output", "startup-crash", "service-failed"} <= held
