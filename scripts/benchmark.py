@@ -4,6 +4,7 @@ usage: scripts/with-tools python scripts/benchmark.py GFXUP [PART...]   PART is 
 """
 
 import contextlib
+import itertools
 import os
 import shutil
 import statistics
@@ -14,10 +15,11 @@ from collections.abc import Callable, Iterator
 from functools import partial
 from pathlib import Path
 
+from rig import models, systemd
 from rig.bundles import Bundle, pack, pad
 from rig.parts import FIXTURES, made, sh
 from rig.publishers import UNSLOTH
-from rig.world import World
+from rig.world import World, free_port, is_listening
 
 Row = tuple[str, str, str, str]
 RUNS = 3
@@ -103,10 +105,12 @@ def quick_commands(world: World) -> Iterator[Row]:
     world.release(10069, Bundle("gfx120X", "abort:head=576"))
     world.json("install")
     folder = world.json("install", "--profile", "other")["build"]["path"]
-    (world.store / "config.toml").write_text('strict = true\n[[publisher]]\nrepo = "someone/llama.cpp"\n')
+    (world.store / "config.toml").write_text('learn = true\n[[publisher]]\nrepo = "someone/llama.cpp"\n')
     # It fails at its last flag, so the launcher has done all that it does before a model is loaded.
     flags = ("-m", world.model, "--nonsense")
-    launched, bare, detect, nothing = side_by_side(
+    seeds = itertools.count()
+    new, launched, bare, detect, nothing = side_by_side(
+        lambda: seconds(world, world.store / "bin/llama-server", "+other", "-s", next(seeds), *flags, code=1),
         lambda: seconds(world, world.store / "bin/llama-server", "+other", *flags, code=1),
         lambda: seconds(world, f"{folder}/llama-server", *flags, code=1),
         lambda: seconds(world, "gfxup", "detect"),
@@ -119,6 +123,27 @@ def quick_commands(world: World) -> Iterator[Row]:
         f"{bare * 1e3:.1f} ms, the bare tool",
         f"{(launched - bare) * 1e3:+.1f} ms",
     )
+    yield "The same with a line that it must note", f"{new * 1e3:.1f} ms", "", f"{(new - bare) * 1e3:+.1f} ms"
+
+    def crowd(*command: object) -> float:
+        began = time.perf_counter()
+        for process in [world.spawn(*command, "-s", next(seeds), *flags, stderr=subprocess.DEVNULL) for _ in range(50)]:
+            process.wait()
+        return (time.perf_counter() - began) / 50
+
+    new, bare = side_by_side(
+        partial(crowd, world.store / "bin/llama-server", "+other"),
+        partial(crowd, f"{folder}/llama-server"),
+        runs=SHORT_RUNS,
+    )
+    yield "The same, 50 at once", f"{new * 1e3:.1f} ms each", f"{bare * 1e3:.1f} ms", f"{(new - bare) * 1e3:+.1f} ms"
+    strict = ("env", "GFXUP_STRICT=1", world.store / "bin/llama-server", "+other", *flags)
+    new, bare = side_by_side(
+        lambda: seconds(world, *strict, code=1),
+        lambda: seconds(world, f"{folder}/llama-server", *flags, code=1),
+        runs=SHORT_RUNS,
+    )
+    yield "Launcher, serving strictly", f"{new * 1e3:.1f} ms", f"{bare * 1e3:.1f} ms", f"{(new - bare) * 1e3:+.1f} ms"
     yield "`detect`", f"{detect * 1e3:.1f} ms", f"{nothing * 1e3:.1f} ms, `true`", ""
     world.github.requests.clear()
     world.github.archive_bytes = 0
@@ -128,6 +153,66 @@ def quick_commands(world: World) -> Iterator[Row]:
         lambda: seconds(world, "gfxup", "update"), lambda: seconds(world, "gfxup", "verify"), runs=SHORT_RUNS
     )
     yield "`update` with nothing new", f"{update:.2f} s, {traffic}", f"{probe:.2f} s, `verify` with the deep proof", ""
+
+
+def sound_update(world: World) -> Iterator[Row]:
+    """GFXUP_BEFORE names the gfxup to compare with."""
+    bundle = Bundle("gfx110X", tools=("llama-server",))
+    builds = itertools.count(10051)
+
+    def contender(world: World) -> Callable[[], float]:
+        world.become("rx7900xtx-arch")
+        world.prove_deeply()
+        world.release(10050, bundle)
+        world.json("install")
+        world.json("workload", "add", "chat", "--", "-m", models.smollm2(), *models.FLAGS)
+
+        def run() -> float:
+            world.release_changed(next(builds), bundle, 'case "$*" in *smollm2*) echo >>"$HOME/loads" ;; esac')
+            return seconds(world, "gfxup", "update")
+
+        return run
+
+    with World(Path(os.environ["GFXUP_BEFORE"]).resolve()) as before:
+        ours, theirs = side_by_side(contender(world), contender(before), runs=1)
+    loads = len((world.home / "loads").read_text())
+    yield (
+        "A sound `update`, SmolLM2",
+        f"{ours:.1f} s, {loads} load",
+        f"{theirs:.1f} s, before",
+        f"{ours / theirs:.2f} x",
+    )
+
+
+def service(world: World) -> Iterator[Row]:
+    world.release(10050, SMALL)
+    world.json("install")
+    shutil.copy(models.random_model(), world.home / "mine.gguf")
+    with systemd.user_manager(world) as manager:
+        port = free_port()
+        world.json("service", "add", "chat", "--", "-m", "mine.gguf", *models.FLAGS, "--port", port)
+        builds = itertools.count(10051)
+
+        def downtime(*command: object) -> float:
+            world.release(next(builds), SMALL)
+            process, down, last = world.spawn(*command, stdout=subprocess.DEVNULL), 0.0, time.perf_counter()
+            while (is_up := is_listening(port)) is False or process.poll() is None:
+                time.sleep(0.01)
+                down, last = down + (time.perf_counter() - last) * (not is_up), time.perf_counter()
+            return down
+
+        restart = ("systemctl", "--user", "restart", "chat")
+        ours, theirs = side_by_side(partial(downtime, "gfxup", "-q", "update", "--now"), partial(downtime, *restart))
+        yield "The service's downtime in an `update`", f"{ours:.1f} s", f"{theirs:.2f} s, `systemctl restart`", ""
+        history = world.store / "gfxup-history.jsonl"
+        history.write_text(history.read_text().splitlines(keepends=True)[-1] * 3650)
+        status, asking = side_by_side(
+            lambda: seconds(world, "gfxup", "status"),
+            lambda: seconds(world, "systemctl", "--user", "show", "chat"),
+            runs=SHORT_RUNS,
+        )
+        yield "`status`, ten years of history", f"{status * 1e3:.0f} ms", f"{asking * 1e3:.0f} ms, `systemctl show`", ""
+        manager.ctl("stop", "chat")
 
 
 def growth(world: World, fill: Callable[[World, int], None], size: int, things: str, *commands: str) -> Iterator[Row]:
@@ -220,6 +305,8 @@ PARTS: dict[str, Callable[[World], Iterator[Row]]] = {
     "throttled": lambda world: cold_install(world, 20),
     "verify": verify,
     "quick": quick_commands,
+    "update": sound_update,
+    "service": service,
     "memory": memory,
     "library": one_large_library,
     "disk": disk,
