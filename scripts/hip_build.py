@@ -13,19 +13,10 @@ import sys
 import time
 from pathlib import Path
 
-from rig.bundles import Bundle, pack
-from rig.parts import CACHE, REPO, cached, sh
+from rig import rocm7
+from rig.bundles import Bundle
+from rig.parts import CACHE, REPO, sh
 from rig.world import World
-
-# Its source distribution holds a whole llama.cpp tree.
-SOURCE_PACKAGE, VERSION = "llama-cpp-python", "0.3.38"
-
-
-def fetch_source(archive: Path) -> None:
-    folder = archive.parent
-    sh("pip", "download", "--no-deps", "--no-binary", SOURCE_PACKAGE, f"{SOURCE_PACKAGE}=={VERSION}", cwd=folder)
-    sh("tar", "xzf", next(folder.glob("*.tar.gz")), cwd=folder)
-    pack(next(folder.glob("*/vendor/llama.cpp")), archive, top="llama.cpp")
 
 
 def main() -> None:
@@ -35,7 +26,7 @@ def main() -> None:
     work.mkdir(parents=True, exist_ok=True)
     binary = Path(shutil.copy(sys.argv[1], work / "gfxup"))
     with World(binary, host=None) as world:
-        world.release(10069, Bundle("gfx110X", "crash-at-start"), source=cached("llama-source", fetch_source))
+        world.release(10069, Bundle("gfx110X", "crash-at-start"), source=rocm7.source())
         addresses = [f"{name}={value}" for name, value in world.env.items() if name.endswith("_URL")]
         variables = [f"GFXUP_HOME={work}/store", f"CCACHE_DIR={work}/ccache", *addresses]
         gfxup = [sys.executable, str(REPO / "tests/radeon/radeon"), "gfx1100", "env", *variables, str(binary), "--json"]
