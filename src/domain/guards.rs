@@ -1,7 +1,6 @@
 //! Finds the guards that a command line sets off, and the flaws that it meets.
 
 use std::ffi::OsString;
-use std::path::Path;
 
 use super::facts::Facts;
 use super::flaw::Flaw;
@@ -51,16 +50,15 @@ impl Invocation<'_> {
             return None;
         }
         let model = flag_value(self.arguments, &["-m", "--model"]).or_else(|| self.user.get("LLAMA_ARG_MODEL"));
-        // Reading a pipe would take its bytes from the tool.
-        let file = model.filter(|path| Path::new(path).is_file()).and_then(|path| std::fs::File::open(path).ok());
-        let family = file.and_then(gguf::architecture).map(|architecture| AGREEMENT.family_of(&architecture));
+        let keys = model.and_then(|path| gguf::keys_of(path.as_ref()));
+        let families = keys.map(|keys| AGREEMENT.families_of(&keys)).unwrap_or_default();
         flaws.iter().find(|flaw| {
             let words = flaw.workaround.as_deref().unwrap_or_default();
             let is_part =
                 |known: &&Workaround| words.windows(known.arguments.len()).any(|part| part == known.arguments);
             let parts: Vec<_> = AGREEMENT.workarounds.values().filter(is_part).collect();
             let is_of_family =
-                AGREEMENT.cases.iter().any(|case| case.name == flaw.case && Some(case.family.as_str()) == family);
+                AGREEMENT.cases.iter().any(|case| case.name == flaw.case && families.contains(&&case.family));
             match &parts[..] {
                 [] => is_of_family,
                 _ => {

@@ -75,7 +75,8 @@ fn blocks(kind: &Type, count: usize, deviation: f32, random: &mut Rng) -> Vec<u8
             Form::PlainBf16 => place.copy_from_slice(&bf16::from_f32(uniform()).to_le_bytes()),
             Form::F16 => place[..2].copy_from_slice(&half.to_le_bytes()),
             Form::E8m0 => place[0] = (127.0 + scale.log2().round()) as u8,
-            Form::E4m3 => place[..4].fill((8.0 * (7.0 + scale.log2())).round().max(1.0) as u8),
+            Form::PlainE4m3 => place[0] = e4m3(uniform()),
+            Form::E4m3 => place[..4].fill(e4m3(scale)),
             Form::Nibbles => (0..4).for_each(|word| {
                 place[2 * word + 1] = place[2 * word + 1] & 15 | ((half.to_bits() >> (4 * word)) as u8) << 4
             }),
@@ -85,6 +86,11 @@ fn blocks(kind: &Type, count: usize, deviation: f32, random: &mut Rng) -> Vec<u8
         }
     }
     data
+}
+
+/// Near enough for random weights, and never 0 or the byte that stands for no number.
+fn e4m3(value: f32) -> u8 {
+    (8.0 * (7.0 + value.abs().log2())).round().clamp(1.0, 126.0) as u8 | u8::from(value < 0.0) << 7
 }
 
 /// `a.{b,c}` gives `a.b` and `a.c`.
@@ -102,15 +108,14 @@ mod tests {
     use std::io::Cursor;
 
     use super::*;
+    use crate::manifests::agreement::AGREEMENT;
 
     #[test]
-    fn every_family_is_written_whole_and_the_same_each_time() {
+    fn every_family_is_written_whole_the_same_each_time_and_is_known_by_its_keys() {
         for family in &MINIATURES.families {
             let file = write(family, None);
-            assert_eq!(
-                (gguf::defect(Cursor::new(&file)), gguf::architecture(Cursor::new(&file))),
-                (None, Some(family.architecture.clone()))
-            );
+            assert_eq!(gguf::defect(Cursor::new(&file)), None);
+            assert_eq!(AGREEMENT.families_of(&gguf::keys(Cursor::new(&file)).unwrap()), [&family.name]);
             assert!(file == write(family, None));
         }
     }

@@ -1,12 +1,11 @@
 //! `manifests/agreement.toml`.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use serde::Deserialize;
 
 use super::guards::Condition;
 use super::miniatures::MINIATURES;
-use super::name_matches;
 
 super::embed!(AGREEMENT: Agreement = "agreement.toml");
 
@@ -22,7 +21,7 @@ pub struct Agreement {
     #[serde(rename = "case")]
     pub cases: Vec<Case>,
     deep: Deep,
-    stands_for: BTreeMap<String, Vec<String>>,
+    stands_for: BTreeMap<String, Vec<Marks>>,
     #[serde(rename = "workaround")]
     pub workarounds: BTreeMap<String, Workaround>,
 }
@@ -50,6 +49,14 @@ pub struct Prompt {
     pub slots: Option<usize>,
 }
 
+/// The keys that give a family away.
+#[derive(Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+struct Marks {
+    has: Vec<String>,
+    lacks: Vec<String>,
+}
+
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
 struct Deep {
@@ -69,10 +76,14 @@ pub struct Workaround {
 }
 
 impl Agreement {
-    /// The family whose flaws a model of this architecture is taken to share.
-    pub fn family_of(&self, architecture: &str) -> &str {
-        let matches = |patterns: &[String]| patterns.iter().any(|pattern| name_matches(pattern, architecture));
-        self.stands_for.iter().find(|(_, patterns)| matches(patterns)).map_or(&self.cases[0].family, |(name, _)| name)
+    /// The families whose flaws a model with these keys is taken to share.
+    pub fn families_of(&self, keys: &BTreeSet<String>) -> Vec<&String> {
+        let fits = |marks: &Marks| {
+            marks.has.iter().all(|key| keys.contains(key)) && !marks.lacks.iter().any(|key| keys.contains(key))
+        };
+        let found: Vec<_> =
+            self.stands_for.iter().filter(|(_, any)| any.iter().any(fits)).map(|(name, _)| name).collect();
+        if found.is_empty() { vec![&self.cases[0].family] } else { found }
     }
 
     /// The cases to run: all of them, or those that `GFXUP_AGREEMENT_CASES` names if it names any.
@@ -128,9 +139,11 @@ mod tests {
     }
 
     #[test]
-    fn each_family_stands_for_its_own_architecture() {
-        for family in &MINIATURES.families {
-            assert_eq!(AGREEMENT.family_of(&family.architecture), family.name);
-        }
+    fn a_model_is_of_every_family_that_its_keys_show() {
+        let families =
+            |keys: &str| crate::text::list(AGREEMENT.families_of(&keys.split(' ').map(String::from).collect()));
+        assert_eq!(families("ssm.conv_kernel kda.head_dim attention.kv_lora_rank expert_count"), "hybrid, latent");
+        assert_eq!(families("expert_count attention.key_length"), "dense");
+        assert_eq!(families("attention.sliding_window"), "dense");
     }
 }

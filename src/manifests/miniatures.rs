@@ -80,6 +80,7 @@ pub enum Form {
     PlainF32,
     PlainF16,
     PlainBf16,
+    PlainE4m3,
 }
 
 pub fn family(name: &str) -> &'static Family {

@@ -196,8 +196,8 @@ fn failure(
 
 fn lacks_mtp_layers(settings: &Settings) -> bool {
     let has_own_drafter = settings.last("--spec-draft-model").or(settings.last("--spec-draft-hf")).is_some();
-    let model = settings.model_file().and_then(|path| std::fs::File::open(path).ok());
+    let keys = || gguf::keys_of(&settings.model_file()?);
     settings.value("--spec-type").is_some_and(|kinds| kinds.contains("mtp"))
         && !has_own_drafter
-        && model.and_then(gguf::has_mtp_layers) == Some(false)
+        && keys().is_some_and(|keys| !keys.contains(gguf::MTP_LAYERS))
 }

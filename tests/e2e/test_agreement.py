@@ -2,6 +2,7 @@
 
 import json
 import random
+import re
 import string
 
 import gguf
@@ -32,7 +33,8 @@ def flaws(answer):
 
 def miniatures(world, *flags):
     """Copies of the files that a `verify` runs, by architecture."""
-    keep = f'case "$2" in *probe.gguf) ;; *.gguf) cp "$2" {world.root}/$(cksum <"$2" | tr -d " ").gguf ;; esac'
+    copy = f'cp "$2" {world.root}/$(cksum <"$2" | tr -d " ").gguf'
+    keep = f'case "$2" in *probe.gguf | */Q2_0* | */F8*) ;; *.gguf) {copy} ;; esac'
     answer = world.json("verify", SOUND.wrapped(world.root / "spy", keep), *flags)
     return answer, [gguf.GGUFReader(path) for path in world.root.glob("[0-9]*.gguf")]
 
@@ -103,9 +105,12 @@ def test_a_launcher_warns_only_when_the_model_and_flags_meet_a_flaw(world):
     assert [warns(), warns("-ctk", "q8_0"), warns("-ctk", "q8_0", "-ngl", "0")] == [False, True, False]
     world.json("install", "--from", faulty("abort:head=256").folder())
     assert not warns()
-    world.model.write_bytes(
-        world.model.read_bytes().replace(b"\5" + bytes(7) + b"llama", b"\6" + bytes(7) + b"qwen35", 1)
-    )
+    file = gguf.GGUFWriter(world.model, "invented-next-year")
+    file.add_ssm_conv_kernel(4)
+    file.add_kv_lora_rank(512)
+    file.write_header_to_file()
+    file.write_kv_data_to_file()
+    file.close()
     assert [warns(), warns("-fa", "off")] == [True, False]
 
 
@@ -163,7 +168,8 @@ def test_a_case_that_the_build_cannot_load_is_unknown(world):
 @pytest.mark.slow
 def test_deep_runs_every_type_and_each_has_the_spread_that_the_manifest_says(world):
     answer, files = miniatures(world, "--deep")
-    assert "unknown" not in check(answer, "agreement")["detail"]
+    # The rig's llama.cpp is older than these two types; test_rocm7.py runs them.
+    assert re.findall(r"(\S+) is unknown", check(answer, "agreement")["detail"]) == ["F8_E4M3-weights", "Q2_0-weights"]
     matrices = [tensor for file in files for tensor in file.tensors if tensor.name == "blk.0.ffn_up.weight"]
     readable = {tensor.tensor_type: tensor for tensor in matrices if tensor.tensor_type.name != "Q1_0"}
     spreads = [16 * gguf.dequantize(tensor.data, kind).std() for kind, tensor in readable.items()]

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 
-from helpers import build_number, check, workloads
+from helpers import build_number, check, rocm, workloads
 from rig import models, parts, real_releases
 from rig.world import World, free_port
 
@@ -62,6 +62,17 @@ def test_the_same_build_passes_on_lavapipe(machine):
     machine.env |= {"VK_DRIVER_FILES": str(LAVAPIPE), "GGML_VK_VISIBLE_DEVICES": "0"}
     assert "llvmpipe" in check(machine.json("install", "--backend", "vulkan"), "devices")["detail"]
     assert machine.generates_on("Vulkan0")
+
+
+@pytest.mark.slow
+def test_an_old_release_loads_every_miniature(one_gpu):
+    one_gpu.prove_deeply()
+    keep = f'case "$2" in *.gguf) cp "$2" {one_gpu.home} ;; esac'
+    one_gpu.json("verify", rocm().wrapped(one_gpu.root / "spy", keep))
+    one_gpu.json("install", "--backend", "cpu", "--from", real_releases.archive(8646))
+    for family in ("dense", "hybrid", "windowed", "latent", "gemma-no-flash-attention"):
+        with one_gpu.launch("llama-server", "-m", f"{family}.gguf", "-c", 256) as server:
+            assert server.is_ready()
 
 
 @pytest.mark.slow

@@ -1,38 +1,35 @@
 //! Reads the head of a model file.
 
+use std::collections::BTreeSet;
 use std::io::{self, BufReader, Read, Seek, SeekFrom};
 
 use super::{ARRAY, MAGIC, STRING};
 
 const LONGEST_NAME: u64 = 256;
+const MOST_KEYS: u64 = 4096;
 
-/// Such as `llama`. Writers put it first, so this reads next to nothing.
-pub fn architecture(file: impl Read + Seek) -> Option<String> {
-    let mut header = Header { reader: BufReader::new(file), left: u64::MAX };
-    header.bytes().ok().filter(|magic| magic == MAGIC)?;
-    let (_, settings) = header.counts().ok()?;
-    for _ in 0..settings.min(32) {
-        let key = header.name().ok()?;
-        match header.kind().ok()? {
-            (STRING, 1) if key == "general.architecture" => return header.name().ok(),
-            (kind, count) => header.skip_values(kind, count).ok()?,
-        }
-    }
-    None
-}
-
-/// Whether the model has layers to draft with. `None` if its head cannot be read.
-pub fn has_mtp_layers(file: impl Read + Seek) -> Option<bool> {
+/// The keys of the model's architecture, without its name in front, less those that are a count of 0.
+pub fn keys(file: impl Read + Seek) -> Option<BTreeSet<String>> {
     let mut header = Header { reader: BufReader::new(file), left: i64::MAX as u64 };
     header.bytes().ok().filter(|magic| magic == MAGIC)?;
-    for _ in 0..header.counts().ok()?.1 {
-        let (key, (kind, count)) = (header.name().ok()?, header.kind().ok()?);
-        if key.ends_with(".nextn_predict_layers") {
-            return Some(header.small().ok()? > 0);
+    let (mut architecture, mut found) = (None, Vec::<String>::new());
+    for _ in 0..header.counts().ok()?.1.min(MOST_KEYS) {
+        let key = header.name().ok()?;
+        // Converters write the vocabulary last, and stepping over it would take a launcher milliseconds.
+        if key == "tokenizer.ggml.tokens" && found.iter().any(|key| key.ends_with(".block_count")) {
+            break;
         }
-        header.skip_values(kind, count).ok()?;
+        match header.kind().ok()? {
+            (STRING, 1) if key == "general.architecture" => architecture = Some(header.name().ok()?),
+            (4 | 5, 1) => found.extend((header.small().ok()? > 0).then_some(key)),
+            (kind, count) => {
+                header.skip_values(kind, count).ok()?;
+                found.push(key);
+            }
+        }
     }
-    Some(false)
+    let prefix = architecture? + ".";
+    Some(found.iter().filter_map(|key| key.strip_prefix(&prefix)).map(str::to_owned).collect())
 }
 
 /// What is wrong with the file, if that is certain. A cut inside its last tensor goes unnoticed.
@@ -142,6 +139,8 @@ mod tests {
         let mut writer = Writer::default();
         writer.set("words", Value::Texts(words));
         writer.set("general.architecture", Value::Text("mine"));
+        writer.set("mine.some", Value::Count(1));
+        writer.set("mine.none", Value::Count(0));
         sizes
             .iter()
             .for_each(|size| writer.add(Tensor { name: "tensor", shape: &[1], type_id: 0, data: &vec![1; 32 * size] }));
@@ -171,7 +170,7 @@ mod tests {
             // The reader does not count the padding before the first tensor.
             prop_assume!(!(last - 32..=last).contains(&length));
             prop_assert_eq!(defect(Cursor::new(&bytes[..length])).is_some(), length < last);
-            prop_assert_eq!(architecture(Cursor::new(&bytes)), Some("mine".into()));
+            prop_assert_eq!(keys(Cursor::new(&bytes)), Some(["some".into()].into()));
         }
     }
 }
