@@ -33,16 +33,22 @@ pub fn doctor(app: &App, args: &Doctor) -> Result<Answer> {
     let store = app.store()?;
     let host = store.host()?;
     let gpus = store.choices().ok().flatten().unwrap_or_default().gpus;
+    let active = store.active().ok();
+    let tuned = active.as_ref().map(|active| tuning::Active {
+        backend: active.plan.backend,
+        number: active.build.number(&active.facts),
+        flags: &active.facts.flags,
+    });
     let mut findings = [
         doctor::examine(&host, &gpus, &Inherited::from_process()),
-        tuning::examine(&host, &gpus, &Inherited::from_process()),
+        tuning::examine(&host, &gpus, &Inherited::from_process(), tuned.as_ref()),
         ops::doctor::examine(&store, &host),
         super::status::findings(app, &store),
     ]
     .concat();
     findings.sort_by_key(|finding| finding.severity);
     let mut facts = ui::host::facts(&host);
-    facts.extend(store.active().ok().map(|active| ("build".into(), builds::title(&active))));
+    facts.extend(active.iter().map(|active| ("build".into(), builds::title(active))));
     let error = (findings.first().filter(|worst| worst.severity == Severity::Fault)).map(|worst| {
         Error::failed(worst.cause.clone(), "this machine has a fault that keeps llama.cpp from working as it should")
     });

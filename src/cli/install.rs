@@ -14,8 +14,8 @@ use crate::engine::situation::Retry;
 use crate::engine::{Consent, Context, Downloads, Rehash};
 use crate::environment::{self, Inherited};
 use crate::error::{Cause, Error, Hint, Result};
+use crate::gfx::Backend;
 use crate::host::Host;
-use crate::manifests::reports;
 use crate::ops::{self, Best, preview, releases};
 use crate::progress::Progress;
 use crate::publisher::Catalog;
@@ -45,8 +45,10 @@ pub fn install(app: &App, args: &Install) -> Result<Answer> {
     }
     let is_first = store.active_id().is_none();
     let hidden = tuning::hidden_large_gpu(&host, &choices.gpus);
+    let spill = tuning::gtt_spill(&host, &choices.gpus, &Inherited::from_process(), Backend::Vulkan);
     let report = ops::install(&context, host, choices, if args.fastest { Best::Fastest } else { Best::ByLadder });
     super::status::tell(app, &store, &keeper, Command::Install, &report);
+    let spill = spill.filter(|_| report.active.as_ref().is_some_and(|active| active.plan.backend == Backend::Vulkan));
     let mut answer = Answer::new(text(app, &store, &report)?, Run::of(&store, &report));
     (answer.error, answer.hints) = (report.error, report.hints);
     if answer.error.is_none() && !store.is_default() {
@@ -60,7 +62,7 @@ pub fn install(app: &App, args: &Install) -> Result<Answer> {
             app.ui.note(&finding.detail);
             finding.fix
         };
-        answer.hints.extend(hidden.map(tell));
+        answer.hints.extend(hidden.into_iter().chain(spill).map(tell));
         answer.aside = ops::doctor::path_problem(&store).map(tell);
     }
     Ok(answer)
@@ -79,14 +81,7 @@ pub fn warn_beyond_proof(app: &App, store: &Store, active: &Record, host: &Host)
         &Inherited::from_process(),
     );
     environment.warnings.iter().for_each(|warning| app.ui.warn(&format!("in this shell, {warning}")));
-    let targets = host.topology.targets(&host.topology.select(&active.plan.gpus));
-    if let Some(report) = reports::against(active.build.number(&active.facts), active.plan.backend, &targets) {
-        let (first, last, gpus) = (report.first_build, report.last_build, crate::text::list(&report.gfx));
-        app.ui.warn(&format!(
-            "others report that b{first} to b{last} on {gpus} give {}; the checks can miss that",
-            report.symptom
-        ));
-    }
+    ops::doctor::reported(active, host).into_iter().for_each(|finding| app.ui.warn(&finding.detail));
 }
 
 pub fn context<'a>(

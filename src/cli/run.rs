@@ -12,7 +12,7 @@ use crate::diagnose::Scanner;
 use crate::domain::build::Record;
 use crate::domain::facts::Facts;
 use crate::domain::guards;
-use crate::environment::{self, Environment, Inherited};
+use crate::environment::{self, Environment, Inherited, masks};
 use crate::error::{Cause, Error, Hint, Result};
 use crate::gfx::Backend;
 use crate::host::{Sysroot, Topology};
@@ -178,6 +178,9 @@ fn prepare(mut store: Store, tool: &str, mut arguments: Vec<OsString>, ui: &Ui) 
             .hint(format!("it has {}", text::list(&facts.tools))));
     }
     let (acts_as, skipped) = llama::tool_of(tool, &arguments);
+    let (gpus, selected) = (&ready.topology.gpus, ready.topology.select(&plan.gpus));
+    let visible =
+        if masks::describe(&user).is_empty() { selected.clone() } else { masks::visible(&ready.topology, &user) };
     let run = guards::Invocation {
         tool: &acts_as,
         arguments: &arguments[skipped..],
@@ -185,7 +188,8 @@ fn prepare(mut store: Store, tool: &str, mut arguments: Vec<OsString>, ui: &Ui) 
         backend: plan.backend,
         build_number: build.number(&facts),
         known_flags: &facts.flags,
-        gpus: ready.topology.select(&plan.gpus).len(),
+        gpus: selected.len(),
+        is_on_apu: visible.iter().any(|place| gpus[*place].integrated),
     };
     let line = (acts_as == SERVER).then(|| learn::own_line(run.arguments)).flatten();
     let presets = line.as_ref().map(|line| line.settings().preset_lines()).unwrap_or_default();

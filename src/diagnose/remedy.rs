@@ -22,6 +22,12 @@ impl Dialect {
     /// For the flag that `line` refuses, if more can be said than that it is unknown.
     pub fn correction(&self, line: &str) -> Option<String> {
         let line = line.to_lowercase();
+        if let Some((_, named)) = line.split_once("environment variable") {
+            let variable = named.split([' ', '\'', ':']).find(|word| !word.is_empty())?.to_uppercase();
+            return Some(format!(
+                "give the variable `{variable}` a value that this build's `--help` lists, or unset it"
+            ));
+        }
         let (_, named) = line.split_once("argument")?;
         let flag = named.split([' ', '\'', ':', '=', ',']).find(|word| word.starts_with('-'))?;
         let is_unknown = !line.contains("while handling");

@@ -1,20 +1,35 @@
 //! Settings of the host that cost memory or speed. gfxup only names them, and never changes one.
 
 use super::doctor::{Finding, Severity};
-use crate::environment::{Inherited, UNIFIED_MEMORY};
+use crate::environment::Inherited;
 use crate::error::{Cause, Hint};
+use crate::gfx::Backend;
 use crate::host::{self, Gpu, GpuChoice, Host, packages};
+use crate::manifests::guards::GUARDS;
 use crate::text;
 
 const GIB: u64 = 1 << 30;
 const PAGE: u64 = 4096;
+const UNIFIED_MEMORY: &str = "GGML_CUDA_ENABLE_UNIFIED_MEMORY";
 const PLATFORM_PROFILE: &str = "/sys/firmware/acpi/platform_profile";
 
-pub fn examine(host: &Host, choices: &[GpuChoice], user: &Inherited) -> Vec<Finding> {
+/// What bears on the findings of the active build.
+pub struct Active<'a> {
+    pub backend: Backend,
+    pub number: Option<u64>,
+    pub flags: &'a [String],
+}
+
+pub fn examine(host: &Host, choices: &[GpuChoice], user: &Inherited, active: Option<&Active>) -> Vec<Finding> {
     let gpus: Vec<_> = host.topology.select(choices).into_iter().map(|place| &host.topology.gpus[place]).collect();
     let of_each = gpus.iter().flat_map(|gpu| [gtt_limit(host, gpu), small_bar(host, gpu), low_clocks(host, gpu)]);
-    let of_host =
-        [amdvlk(host, user), unified_memory(&gpus, user), quiet_platform(host, &gpus), hidden_large_gpu(host, choices)];
+    let of_host = [
+        amdvlk(host, user),
+        active.and_then(|active| gtt_spill(host, choices, user, active.backend)),
+        unified_memory(&gpus, user, active),
+        quiet_platform(host, &gpus),
+        hidden_large_gpu(host, choices),
+    ];
     of_each.chain(of_host).flatten().filter(|_| !gpus.is_empty()).chain(nixos_loader(host, user)).collect()
 }
 
@@ -121,14 +136,42 @@ fn amdvlk(host: &Host, user: &Inherited) -> Option<Finding> {
         .then(|| Finding::new(Severity::Warning, Cause::AMDVLK_SELECTED, detail, Hint::PreferRadv(radv)))
 }
 
-fn unified_memory(gpus: &[&Gpu], user: &Inherited) -> Option<Finding> {
+/// RADV may move a discrete card's weights to system memory though they fit, and leave them there.
+pub fn gtt_spill(host: &Host, choices: &[GpuChoice], user: &Inherited, backend: Backend) -> Option<Finding> {
+    const SETTING: &str = "nogttspill";
+    let tests = user.get("RADV_PERFTEST").unwrap_or_default();
+    let has_radv = host.vulkan_drivers().iter().any(|manifest| manifest.to_string_lossy().contains("radeon_icd"));
+    let selected = host.topology.select(choices).into_iter().map(|place| &host.topology.gpus[place]);
+    let used = |gpu: &Gpu| bytes(host, gpu, "mem_info_gtt_used").unwrap_or(0);
+    let card = selected.filter(|gpu| !gpu.integrated).max_by_key(|gpu| used(gpu))?;
+    let (severity, seen) = match used(card) {
+        spilt if spilt >= GIB => (Severity::Warning, format!("; {} GiB are there now", gib(spilt))),
+        _ => (Severity::Note, String::new()),
+    };
+    let detail = format!(
+        "the RADV driver can spill weights from {} into system memory (GTT), which has made Vulkan several times slower{seen}",
+        card.name
+    );
+    let wanted = text::join(tests.split(',').filter(|test| !test.is_empty()).chain([SETTING]), ",");
+    let fix = Hint::Paste(format!("export RADV_PERFTEST={}", text::shell_word(wanted)));
+    (backend == Backend::Vulkan && has_radv && !tests.contains(SETTING))
+        .then(|| Finding::new(severity, Cause::GTT_SPILL, detail, fix))
+}
+
+fn unified_memory(gpus: &[&Gpu], user: &Inherited, active: Option<&Active>) -> Option<Finding> {
+    let reads_value = |active: &Active| GUARDS.changes["unified-memory-off"].is_in(active.number, active.flags);
+    let how = match user.is_on(UNIFIED_MEMORY) {
+        true => "",
+        false if active.is_some_and(reads_value) => return None,
+        false => " for all but recent builds, as any value does",
+    };
     let cost = if gpus.iter().any(|gpu| gpu.integrated) {
         "on an APU it has made llama-server fault at the first token"
     } else {
         "it lets a model spill into slow system memory"
     };
     let detail = format!(
-        "`{UNIFIED_MEMORY}={}` turns unified memory on, as any value does; {cost}",
+        "`{UNIFIED_MEMORY}={}` turns unified memory on{how}; {cost}",
         text::excerpt(&user.get(UNIFIED_MEMORY)?)
     );
     Some(Finding::new(Severity::Warning, Cause::UNIFIED_MEMORY_VARIABLE, detail, Hint::Unset(vec![UNIFIED_MEMORY])))

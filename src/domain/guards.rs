@@ -6,7 +6,7 @@ use super::facts::Facts;
 use super::flaw::Flaw;
 use crate::environment::{Inherited, VULKAN_MASK};
 use crate::gfx::Backend;
-use crate::llama::{SERVER, Settings, flag_value, gguf};
+use crate::llama::{SERVER, Settings, flag_value, flag_values, gguf};
 use crate::manifests::agreement::{AGREEMENT, Workaround};
 use crate::manifests::guards::{Condition, GUARDS, Guard};
 use crate::manifests::name_matches;
@@ -20,6 +20,7 @@ pub struct Invocation<'a> {
     /// The long flags that the build's `--help` lists.
     pub known_flags: &'a [String],
     pub gpus: usize,
+    pub is_on_apu: bool,
 }
 
 /// What a launcher of this build would add to a server's settings.
@@ -32,6 +33,7 @@ pub fn additions(settings: &Settings, facts: &Facts, build_number: Option<u64>, 
         build_number,
         known_flags: &facts.flags,
         gpus: 1,
+        is_on_apu: false,
     };
     run.guards().into_iter().flat_map(|guard| guard.add.clone()).collect()
 }
@@ -100,21 +102,76 @@ impl Invocation<'_> {
             && (guard.tools.is_empty() || guard.tools.iter().any(|tool| tool == self.tool))
             && builds.contains(&self.build_number.unwrap_or(u64::MAX))
             && guard.has_flag.as_ref().is_none_or(|flag| self.known_flags.contains(flag))
+            && guard.until.as_ref().is_none_or(|name| !GUARDS.changes[name].is_in(self.build_number, self.known_flags))
             && gpus >= guard.min_gpus
+            && (self.is_on_apu || !guard.on_apu)
             && guard.when.iter().all(|condition| self.meets(condition))
             && !guard.unless.iter().any(|condition| self.meets(condition))
     }
 
     fn meets(&self, condition: &Condition) -> bool {
-        self.value(&condition.flags, condition.env.as_deref()).is_some_and(|value| {
-            value.split(',').any(|item| {
-                (condition.is.is_empty() || condition.is.iter().any(|pattern| name_matches(pattern, item)))
-                    && condition.at_least.is_none_or(|least| item.parse().is_ok_and(|number: u64| number >= least))
-            })
-        })
+        let Condition { flags, env, is, at_least, model_has, adds_up, all, any } = condition;
+        if !all.is_empty() || !any.is_empty() {
+            return all.iter().all(|part| self.meets(part))
+                && (any.is_empty() || any.iter().any(|part| self.meets(part)));
+        }
+        let fits = |item: &str| {
+            (is.is_empty() || is.iter().any(|pattern| name_matches(pattern, &item.to_lowercase())))
+                && at_least.is_none_or(|least| item.parse().is_ok_and(|number: u64| number >= least))
+        };
+        let holds = |value: String| match model_has {
+            Some(key) => gguf::keys_of(value.as_ref()).is_some_and(|keys| keys.contains(key)),
+            None => value.split(',').any(fits),
+        };
+        let given = flag_values(self.arguments, flags).rev().chain(env.iter().filter_map(|name| self.user.get(name)));
+        given.take(if *adds_up { usize::MAX } else { 1 }).any(holds)
     }
 
     fn value(&self, flags: &[impl AsRef<str>], variable: Option<&str>) -> Option<String> {
         flag_value(self.arguments, flags).or_else(|| self.user.get(variable?)).map(|value| value.to_lowercase())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// The words that the guards add and say, for a ROCm build.
+    fn outcome(build_number: Option<u64>, known_flags: &[&str], line: &str) -> String {
+        let run = Invocation {
+            tool: SERVER,
+            arguments: &line.split(' ').map(OsString::from).collect::<Vec<_>>(),
+            user: &Inherited::default(),
+            backend: Backend::Rocm,
+            build_number,
+            known_flags: &known_flags.iter().map(|flag| (*flag).into()).collect::<Vec<_>>(),
+            gpus: 1,
+            is_on_apu: false,
+        };
+        crate::text::list(run.guards().iter().map(|guard| &guard.message))
+    }
+
+    #[test]
+    fn the_mtp_guard_ends_with_the_build_that_mended_top_k() {
+        const FLAG: &str = "--no-spec-draft-backend-sampling";
+        let adds = |number, flags: &[&str], line| outcome(number, flags, line).contains(FLAG);
+        let twice = "--spec-type draft-mtp --spec-type ngram-mod";
+        assert!(adds(Some(10069), &[FLAG], twice) && adds(None, &[FLAG], twice));
+        assert!(!adds(Some(11669), &[FLAG], twice) && !adds(None, &[FLAG, "--models-memory-margin"], twice));
+        assert!(!adds(Some(10069), &[FLAG], "--spec-type ngram-mod -md absent.gguf"));
+    }
+
+    #[test]
+    fn only_two_pairs_of_quantised_caches_are_fast_on_rocm() {
+        let is_slow = |line| outcome(None, &[], line).contains("slow");
+        assert!(["-ctk q8_0", "-ctk q8_0 -ctv q4_0", "-ctk q5_1 -ctv q5_1", "-ctv Q4_0"].into_iter().all(is_slow));
+        assert!(
+            !["-ctk q8_0 -ctv q8_0", "-ctv q4_0 -ctk q4_0", "-ctk bf16", "-ctk q5_1 -fa off"].into_iter().any(is_slow)
+        );
+    }
+
+    #[test]
+    fn guards_name_only_changes_that_exist() {
+        assert!(GUARDS.guards.iter().flat_map(|guard| &guard.until).all(|name| GUARDS.changes.contains_key(name)));
     }
 }

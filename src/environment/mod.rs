@@ -22,7 +22,6 @@ pub const KPACK_FILES: &str = "ROCM_KPACK_PATH";
 pub const KPACK_FIRST: &str = "ROCM_KPACK_PATH_PREFIX";
 pub const LIBRARY_PATH: &str = "LD_LIBRARY_PATH";
 pub const PRELOAD: &str = "LD_PRELOAD";
-pub const UNIFIED_MEMORY: &str = "GGML_CUDA_ENABLE_UNIFIED_MEMORY";
 pub const VULKAN_MASK: &str = "GGML_VK_VISIBLE_DEVICES";
 /// The variables by which the Vulkan loader takes other drivers than the system's.
 pub const VULKAN_DRIVER_CHOICE: [&str; 5] = [
@@ -217,11 +216,6 @@ fn choose_rocm_devices(environment: &mut Environment, plan: &Plan, topology: &To
         environment.warnings.push(format!("{user_masks} hides every GPU, so llama.cpp will run on the CPU"));
     }
 
-    if user.get(UNIFIED_MEMORY).is_some() && visible.iter().any(|place| topology.gpus[*place].integrated) {
-        environment.warnings.push(format!(
-            "`{UNIFIED_MEMORY}` is on whenever it is set, even to 0, and has made llama.cpp fault on APUs; unset it"
-        ));
-    }
     let own = topology.targets(&visible);
     let suits = |substitute: &Gfx| {
         plan.drives.contains(substitute) && (own == [*substitute] || targets::substitutes(&own).contains(substitute))

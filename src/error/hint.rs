@@ -130,6 +130,7 @@ pub enum Hint {
         pages: u64,
     },
     UseLargeGpu(usize),
+    LeaveReported,
     CheckHost,
     ListGpus,
     UnsetSysroot,

@@ -16,7 +16,7 @@ use crate::environment::{Environment, Inherited, masks};
 use crate::error::Hint;
 use crate::gfx::Backend;
 use crate::host::{Sysroot, Topology};
-use crate::llama::{SERVER, flag_value, gguf};
+use crate::llama::{Help, SERVER, flag_value, gguf};
 use crate::process::{self, Ending, Output};
 use crate::progress::Progress;
 
@@ -108,8 +108,9 @@ impl Watch<'_> {
         let user = Inherited::from_process();
         let given = |flags: &[&str], variable| flag_value(self.arguments, flags).or_else(|| user.get(variable));
         let host = given(&["--host"], "LLAMA_ARG_HOST").unwrap_or("127.0.0.1".into());
-        let port = given(&["--port"], "LLAMA_ARG_PORT").map_or(Some(8080), |port| port.parse::<u16>().ok());
-        if let Some(port) = port.filter(|_| self.program.ends_with(SERVER))
+        let by_default = || Help::parse(&self.ask("--help", None)?.log()).default_of("--port");
+        let port = || given(&["--port"], "LLAMA_ARG_PORT").or_else(by_default)?.parse::<u16>().ok();
+        if let Some(port) = self.program.ends_with(SERVER).then(port).flatten()
             && TcpListener::bind((host.as_str(), port)).is_err_and(|error| error.kind() == io::ErrorKind::AddrInUse)
         {
             scanner.observe(Observation::PortTaken, &format!("another program listens on {host}:{port}"));

@@ -2,10 +2,18 @@
 
 use std::ffi::OsStr;
 
-/// What follows the last of `flags`. llama.cpp reads `_` in a long flag as `-`.
+/// What follows the last of `flags`.
 pub fn flag_value(arguments: &[impl AsRef<OsStr>], flags: &[impl AsRef<str>]) -> Option<String> {
+    flag_values(arguments, flags).next_back()
+}
+
+/// What follows each of `flags`. llama.cpp reads `_` in a long flag as `-`.
+pub fn flag_values(
+    arguments: &[impl AsRef<OsStr>],
+    flags: &[impl AsRef<str>],
+) -> impl DoubleEndedIterator<Item = String> {
     let word = |index: usize| arguments.get(index).map(|word| word.as_ref().to_string_lossy()).unwrap_or_default();
-    (0..arguments.len()).rev().find_map(|index| {
+    (0..arguments.len()).filter_map(move |index| {
         let argument = word(index);
         let (name, attached) = argument.split_once('=').map_or((&*argument, None), |(name, value)| (name, Some(value)));
         let name = name.replace('_', "-");

@@ -15,7 +15,7 @@ mod setting;
 mod settings;
 mod stand_ins;
 
-pub use arguments::{flag_value, tool_of};
+pub use arguments::{flag_value, flag_values, tool_of};
 pub use config_ini::presets_loading_nothing;
 pub use endpoint::{Endpoint, Work};
 pub use help::Help;

@@ -8,6 +8,7 @@ use crate::domain::proof::Proof;
 use crate::error::{Cause, Error, Hint};
 use crate::host::Host;
 use crate::llama::SERVER;
+use crate::manifests::reports;
 use crate::store::Store;
 use crate::store::config::Config;
 use crate::trial::runner::noexec;
@@ -39,7 +40,7 @@ pub fn examine(store: &Store, host: &Host) -> Vec<Finding> {
         ));
     }
     match store.active() {
-        Ok(active) => findings.extend(active_build(store, host, &active)),
+        Ok(active) => findings.extend(active_build(store, host, &active).into_iter().chain(reported(&active, host))),
         Err(error) => {
             findings.push(of_error(if store.active_id().is_some() { Severity::Fault } else { Severity::Note }, error))
         }
@@ -84,6 +85,16 @@ pub fn path_problem(store: &Store) -> Option<Finding> {
             .exists()
             .then(|| Finding::new(Severity::Note, Cause::SHADOWED_LAUNCHER, "the launchers are not on `PATH`", fix)),
     }
+}
+
+/// What others have reported of this build on these GPUs.
+pub fn reported(active: &Record, host: &Host) -> Option<Finding> {
+    let targets = host.topology.targets(&host.topology.select(&active.plan.gpus));
+    let report = reports::against(active.build.number(&active.facts), active.plan.backend, &targets)?;
+    let (first, last, gpus) = (report.first_build, report.last_build, text::list(&report.gfx));
+    let detail =
+        format!("others report that b{first} to b{last} on {gpus} give {}; the checks can miss that", report.symptom);
+    Some(Finding::new(Severity::Warning, Cause::REPORTED_BUILD, detail, Hint::LeaveReported))
 }
 
 fn active_build(store: &Store, host: &Host, active: &Record) -> Option<Finding> {

@@ -137,6 +137,7 @@ format!("its libraries look for `.kpack` one folder up: `gfxup install --from {f
         Hint::RestoreModel => "put the file back or let its copy finish; if it is gone for good, `gfxup workload remove` drops the workload".into(),
         Hint::TryWhenQuiet => "try again when the machine has less else to do".into(),
         Hint::AcceptOnInstall(cause) => format!("add `--accept {cause}` to take it all the same"),
+        Hint::LeaveReported => "`gfxup update` moves past those releases, and `gfxup install --backend vulkan` avoids them".into(),
         Hint::CheckHost => "`gfxup doctor` checks the host".into(),
     }
 }

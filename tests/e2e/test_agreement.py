@@ -181,6 +181,7 @@ def test_a_reported_build_ranks_lower_and_is_never_rejected(world):
     world.env["GFXUP_NO_AGREEMENT"] = "1"
     world.release(10069, Bundle("gfx1151"), Bundle("vulkan"))
     assert "others report" in world.run("gfxup", "install").err and world.active()["backend"] == "rocm"
+    assert "reported-build" in [finding["cause"] for finding in world.json("doctor")["findings"]]
     world.json("self", "uninstall")
     world.release(10038, Bundle("gfx1151"))
     world.release(10070, Bundle("gfx1151"))

@@ -8,7 +8,9 @@ from pathlib import Path
 
 import pytest
 
+
 from rig.bundles import Bundle
+from rig.stand_ins import stand_in
 from rig.terminal import Terminal
 from rig.world import wait_for
 
@@ -111,7 +113,7 @@ def test_an_unknown_tool_lists_the_known_ones(installed):
 def test_the_mtp_workaround_is_added_only_where_it_applies(world):
     flag = "--no-spec-draft-backend-sampling"
     # This build is older than the flag, so a wrapper lists it and shows what it is given.
-    script = f'case "$1" in --help) echo {flag} ;; --spec-type) echo "$@"; exit ;; esac'
+    script = f'case "$1" in --help) echo {flag} ;; --spec-type | -md) echo "$@"; exit ;; esac'
     folder = Bundle("gfx120X").wrapped(world.root / "build", script)
     mtp = ("llama-server", "--spec-type", "draft-mtp")
     world.json("install", "--from", folder)
@@ -121,6 +123,8 @@ def test_the_mtp_workaround_is_added_only_where_it_applies(world):
     assert flag not in world.run(*mtp, env={"GFXUP_NO_GUARDS": "1"}).out
     assert flag not in world.run(*mtp, "--spec-draft-backend-sampling").out
     assert flag not in world.run("llama-server", "--spec-type", "ngram-mod").out
+    assert flag in world.run("llama-server", "-md", stand_in("hybrid")).out
+    assert flag not in world.run("llama-server", "-md", world.model).out
 
     world.json("install", "--from", Bundle("gfx120X").folder())
     assert "gfxup" not in world.run(*mtp, "--version").err
@@ -147,3 +151,15 @@ def test_the_igpu_is_not_blamed_when_version_dies_without_it(world):
 def test_a_mistyped_flag_gets_the_one_that_was_meant(installed):
     assert diagnosis(installed, "llama-server", "--ctx-sise", 8, code=1)["remedy"].startswith("write `--ctx-size`")
     assert "-fa" not in diagnosis(installed, "llama-server", "--no-such-flag", code=1)["remedy"]
+
+
+def test_a_bad_variable_is_named_like_a_bad_flag(installed):
+    found = diagnosis(installed, "llama-server", code=1, env={"LLAMA_ARG_CTX_SIZE": "many"})
+    assert found["cause"] == "unknown-flag" and "LLAMA_ARG_CTX_SIZE" in found["remedy"]
+
+
+def test_the_default_port_is_the_builds_own(world):
+    with socket.create_server(("127.0.0.1", 0)) as taken:
+        row = f"--port PORT   port to listen (default: {taken.getsockname()[1]})"
+        silent = world.tool("llama-server", f'[ "$1" = --help ] || exit 1; echo "{row}"')
+        assert diagnosis(world, silent, code=1)["cause"] == "port-in-use"

@@ -1,5 +1,7 @@
 """A strict launcher refuses a quiet run on the CPU, and a publisher's gate lets only its own bundle count."""
 
+import shutil
+
 from helpers import check
 from rig.bundles import Bundle
 
@@ -65,3 +67,12 @@ def test_a_runtime_that_finds_no_device_stops_a_start_whatever_else_is_in_config
     with installed.bad_night("no-device"):
         done = installed.run("llama-server", "-m", installed.model, code=127)
     assert "silent-cpu-fallback" in done.err
+
+
+def test_only_the_words_of_llama_that_load_a_model_are_refused(world):
+    folder = Bundle("gfx120X").copy(world.root / "build")
+    shutil.copy(world.tool("words", 'echo "$@"'), folder / "llama")
+    world.json("install", "--from", folder)
+    world.become("cpu-only")
+    assert world.run("llama", "version", env=STRICT).out == "version\n"
+    world.run("llama", "serve", "-m", world.model, env=STRICT, code=127)

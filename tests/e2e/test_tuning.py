@@ -95,6 +95,27 @@ def test_the_unified_memory_variable_is_on_even_at_0_and_a_launcher_warns_on_an_
         del world.env[UNIFIED]
 
 
+def test_0_turns_unified_memory_off_for_a_recent_build(world):
+    world.become("strix-halo")
+    world.release(12649, Bundle("gfx1151"))
+    world.json("install")
+    for value, is_on in (("0", False), ("1", True)):
+        world.env[UNIFIED] = value
+        assert bool(said(world, "unified-memory-variable")) == is_on
+        assert (UNIFIED in world.run("llama-server", "--version").err) == is_on
+
+
+def test_vulkan_on_radv_is_told_of_spilling_to_gtt(world):
+    world.become("rx7900xtx-arch")
+    apply(world, {f"{ICD}/radeon_icd.x86_64.json": "{}", f"{CARD}/mem_info_gtt_used": 3 << 30, "RADV_PERFTEST": "a"})
+    world.release(10050, Bundle("gfx110X"), Bundle("vulkan"))
+    assert "nogttspill" not in world.run("gfxup", "install").err and not said(world, "gtt-spill")
+    assert "nogttspill" in world.run("gfxup", "install", "--backend", "vulkan").err
+    assert all(word in said(world, "gtt-spill") for word in ("3 GiB", "a,nogttspill"))
+    apply(world, {"RADV_PERFTEST": "a,nogttspill"})
+    assert not said(world, "gtt-spill")
+
+
 def test_a_strix_halo_beside_a_smaller_card_is_not_hidden_without_a_word(world):
     assert not said(world, "hidden-large-gpu")
     for file in world.sysroot.rglob("properties"):
