@@ -28,7 +28,8 @@ pub struct SteppedBack {
     pub backend: Backend,
     pub publisher: String,
     pub tag: Tag,
-    /// gfxup 0.1 noted neither of these.
+    /// gfxup 0.1 noted none of these.
+    pub identity: Option<Sha256>,
     pub commit: Option<String>,
     pub to: Option<Backend>,
 }

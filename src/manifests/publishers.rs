@@ -113,6 +113,11 @@ impl Publisher {
         self
     }
 
+    /// Whether a release's tag is known from its build number alone.
+    pub fn has_bare_tags(&self) -> bool {
+        self.tag.as_ref().is_some_and(|pattern| pattern.0.get_ref() == r"b\d+")
+    }
+
     pub fn patterns(&self) -> impl Iterator<Item = &Pattern> {
         [&self.tag, &self.source, &self.exclude].into_iter().flatten().chain(self.assets.iter().map(|rule| &rule.name))
     }

@@ -88,10 +88,13 @@ pub fn asked<'a>(catalog: &'a Catalog, choices: &'a Choices) -> Vec<&'a str> {
     names
 }
 
-/// An exact tag wins, then the newest release of that build number. What cannot be looked up is left to the ladder.
+/// An exact tag wins, then the newest release of that build number or version. What cannot be looked up is left to the ladder.
 pub fn resolve_tag(store: &Store, catalog: &Catalog, choices: &Choices, progress: &dyn Progress) -> Option<Tag> {
     let tag = choices.tag.clone()?;
-    let Some(number) = tag.number().filter(|number| tag == Tag::of_build(Some(*number))) else { return Some(tag) };
+    let number = tag.number().filter(|number| tag == Tag::of_build(Some(*number)));
+    if number.is_none() && !tag.as_str().starts_with('v') {
+        return Some(tag);
+    }
     let has_build = |name: &&str| {
         let is_wanted = |asset: &Asset| choices.backend.is_none_or(|backend| asset.kind == Kind::Prebuilt(backend));
         catalog.assets(name, &tag).is_ok_and(|assets| assets.iter().any(is_wanted))
@@ -100,14 +103,16 @@ pub fn resolve_tag(store: &Store, catalog: &Catalog, choices: &Choices, progress
     if publishers.iter().any(has_build) {
         return Some(tag);
     }
-    let numbered =
-        |name: &&str| catalog.numbered(name, number).inspect_err(|error| progress.detail(&error.message)).ok()?;
+    let meant = |name: &&str| {
+        let found = number.map_or_else(|| catalog.versioned(name, &tag), |number| catalog.numbered(name, number));
+        found.inspect_err(|error| progress.detail(&error.message)).ok()?
+    };
     let kept = || {
         let builds = store.kept().ok()?.into_iter().map(|record| record.build);
         builds
             .filter(|build| choices.allows_publisher(&build.publisher))
             .map(|build| build.tag)
-            .find(|own| own.number() == Some(number))
+            .find(|own| number.is_some() && own.number() == number)
     };
-    publishers.iter().find_map(numbered).or_else(kept).or(Some(tag))
+    publishers.iter().find_map(meant).or_else(kept).or(Some(tag))
 }

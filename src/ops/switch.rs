@@ -45,8 +45,14 @@ fn take(store: &Store, lock: &StoreLock, room: &Room, record: &Record) -> Result
     }
     if let Some(Record { build, plan, .. }) = store.active_if_any()?.filter(|left| left.build.id != to) {
         let to = Some(record.plan.backend);
-        let left =
-            SteppedBack { backend: plan.backend, publisher: build.publisher, tag: build.tag, commit: build.commit, to };
+        let left = SteppedBack {
+            backend: plan.backend,
+            publisher: build.publisher,
+            tag: build.tag,
+            identity: Some(build.identity),
+            commit: build.commit,
+            to,
+        };
         store.change_state(lock, |state| state.stepped_back = Some(left))?;
     }
     let mends_launchers = !store.broken_launchers(&record.facts.tools)?.is_empty();

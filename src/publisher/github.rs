@@ -11,6 +11,8 @@ use crate::fetch::{Client, Failure, Location, Url, join, service_address};
 use crate::manifests::publishers::{Index, Publisher};
 
 const PAGE_SIZE: usize = 100;
+/// GitHub lists no more releases than this, and refuses a page beyond them.
+const MOST_LISTED: usize = 1000;
 
 /// Releases, newest first, and whether there may be more.
 type Page = (Vec<(Tag, api::Release)>, bool);
@@ -65,7 +67,7 @@ impl GitHub {
             return Ok(latest);
         }
         let recent = self.recent.get(publisher.name.clone(), || self.ask_recent(client, publisher))?;
-        // Where every build is a prerelease, the feed is far ahead of the latest release and is all that there is.
+        // Where every build is a prerelease, they are far ahead of the latest release and are all that there is.
         let is_older = |tag: &Tag| {
             latest
                 .as_ref()
@@ -88,7 +90,7 @@ impl GitHub {
             url.set_query(Some(&format!("per_page={PAGE_SIZE}&page={number}")));
             let mut releases: Vec<api::Release> = ask_api(client, url)?.unwrap_or_default();
             // A proxy may serve GitHub's default of 30.
-            let has_more = [30, PAGE_SIZE].contains(&releases.len());
+            let has_more = [30, PAGE_SIZE].contains(&releases.len()) && number * releases.len() < MOST_LISTED;
             releases.retain(|release| !release.draft);
             releases.sort_by(|a, b| b.published_at.cmp(&a.published_at));
             let tagged: Vec<_> = releases
@@ -109,6 +111,13 @@ impl GitHub {
     pub fn feed(&self, client: &Client, publisher: &Publisher) -> Vec<Tag> {
         let feed = client.document(&Location::Web(join(&self.web, &format!("{}/releases.atom", publisher.repo))));
         listing::feed_tags(&feed.unwrap_or_default()).iter().filter_map(|name| own_tag(publisher, name)).collect()
+    }
+
+    /// The release that holds the binaries of a version such as `v1.0.0`.
+    pub fn pointed_at(&self, client: &Client, publisher: &Publisher, version: &str) -> Result<Option<Tag>, Failure> {
+        let Some(pointer) = &publisher.pointer else { return Ok(None) };
+        let named = found(client.document(&self.download(publisher, version, pointer)))?;
+        Ok(named.and_then(|bytes| own_tag(publisher, crate::text::decode(&bytes).trim())))
     }
 
     /// Where a proxy stands for GitHub, the same repository there.
@@ -137,24 +146,22 @@ impl GitHub {
             url = next;
             let Some((_, name)) = url.path().split_once("/releases/tag/") else { continue };
             let name = percent_encoding::percent_decode_str(name).decode_utf8_lossy();
-            return match (own_tag(publisher, &name), &publisher.pointer) {
-                (None, Some(pointer)) => {
-                    let named = found(client.document(&self.download(publisher, &name, pointer)))?;
-                    Ok(named.and_then(|bytes| own_tag(publisher, crate::text::decode(&bytes).trim())))
-                }
-                (tag, _) => Ok(tag),
+            return match own_tag(publisher, &name) {
+                None => self.pointed_at(client, publisher, &name),
+                tag => Ok(tag),
             };
         }
         Ok(None)
     }
 
     fn ask_recent(&self, client: &Client, publisher: &Publisher) -> Result<Vec<Tag>, Failure> {
-        let mut tags = self.feed(client, publisher);
+        // Where each commit is tagged, the feed is full of tags that are not built yet.
+        let is_nightly = publisher.pointer.is_some();
+        let mut tags = if is_nightly { Vec::new() } else { self.feed(client, publisher) };
         if tags.is_empty() {
+            let counts = |release: &api::Release| (is_nightly || !release.prerelease) && !release.files().is_empty();
             let releases = self.page(client, publisher, 1)?.0.into_iter();
-            tags.extend(
-                releases.filter(|(_, release)| !release.prerelease || publisher.pointer.is_some()).map(|(tag, _)| tag),
-            );
+            tags.extend(releases.filter(|(_, release)| counts(release)).map(|(tag, _)| tag));
         }
         tags.sort_by_key(|tag| Reverse(tag.number()));
         tags.dedup();

@@ -1,4 +1,4 @@
-//! A publisher's releases, as far back as anyone asks.
+//! A publisher's releases, as far back as anyone asks and GitHub lists.
 
 use std::collections::{HashSet, VecDeque};
 
@@ -40,12 +40,17 @@ impl Catalog {
                 match github.page(&self.client, &spec, number) {
                     Ok((releases, has_more)) => {
                         let is_repeat = !releases.is_empty() && releases.iter().all(|(tag, _)| seen.contains(tag));
-                        next_page = (has_more && !is_repeat && number < MOST_PAGES).then_some(number + 1);
+                        next_page = (has_more && !is_repeat).then_some(number + 1);
                         let new = releases.into_iter().filter(|(tag, _)| seen.insert(tag.clone()));
+                        let new = new.filter(|(_, release)| spec.pointer.is_none() || !release.files().is_empty());
                         ahead.extend(new.map(|(tag, release)| Ok(Published { tag, described: Some(release) })));
                     }
                     Err(failure) => {
-                        let fed = if number == 1 { github.feed(&self.client, &spec) } else { Vec::new() };
+                        let fed = if number == 1 && spec.pointer.is_none() {
+                            github.feed(&self.client, &spec)
+                        } else {
+                            Vec::new()
+                        };
                         ahead.extend(fed.into_iter().map(bare).map(Ok).chain([Err(failure.into())]));
                     }
                 }
@@ -54,12 +59,22 @@ impl Catalog {
         }))
     }
 
+    /// The build that a version such as `v1.0.0` stands for, where the publisher keeps the two apart.
+    pub fn versioned(&self, publisher: &str, version: &Tag) -> Result<Option<Tag>> {
+        match (&self.origin, self.spec(publisher)) {
+            (Origin::GitHub(github), Some(spec)) if version.as_str().starts_with('v') => {
+                Ok(github.pointed_at(&self.client, &spec, version.as_str())?)
+            }
+            _ => Ok(None),
+        }
+    }
+
     /// A publisher's newest release with this build number.
     pub fn numbered(&self, publisher: &str, number: u64) -> Result<Option<Tag>> {
         let is_it = |tag: &Tag| tag.number() == Some(number);
         if let (Origin::GitHub(github), Some(spec)) = (&self.origin, self.spec(publisher)) {
             // Where the manifest's tags are bare numbers, the exact one has been asked for already.
-            let is_bare = spec.tag.as_ref().is_some_and(|pattern| pattern.0.get_ref() == r"b\d+");
+            let is_bare = spec.has_bare_tags();
             let fed = if is_bare { Vec::new() } else { github.feed(&self.client, &spec) };
             if is_bare || fed.iter().any(is_it) {
                 return Ok(fed.into_iter().find(is_it));
@@ -80,8 +95,6 @@ impl Catalog {
     }
 }
 
-/// Past the whole of llama.cpp's history.
-const MOST_PAGES: usize = 200;
 /// An old build is now and then published again.
 const OUT_OF_ORDER: usize = 20;
 

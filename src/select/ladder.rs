@@ -105,11 +105,13 @@ impl<'a> Walk<'a> {
             backend: active.plan.backend,
             publisher: active.build.publisher.clone(),
             tag: active.build.tag.clone(),
+            identity: Some(active.build.identity),
         };
         let left = situation.stepped_back.iter().map(|left| Floor {
             backend: left.backend,
             publisher: left.publisher.clone(),
             tag: left.tag.clone(),
+            identity: left.identity,
         });
         self.climb(&[own].into_iter().chain(left).collect::<Vec<_>>())
     }

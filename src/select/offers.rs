@@ -5,6 +5,7 @@ use std::collections::VecDeque;
 use super::fit::{Fit, best_fit};
 use super::rungs::Rung;
 use super::runtime::{Provision, Runtimes};
+use crate::digest::Sha256;
 use crate::domain::candidate::{Candidate, Offer, Rank};
 use crate::domain::choices::Choices;
 use crate::error::{Cause, Error, Result};
@@ -28,9 +29,19 @@ pub struct Floor {
     pub backend: Backend,
     pub publisher: String,
     pub tag: Tag,
+    /// Of its archive, which tells when a tag has been published anew.
+    pub identity: Option<Sha256>,
 }
 
 impl Floor {
+    /// Whether `tag` is older than this release, or is this one.
+    fn bars(&self, publisher: &str, tag: &Tag) -> bool {
+        let is_comparable = self.publisher == publisher
+            || (publishers::counts_upstream(publisher) && publishers::counts_upstream(&self.publisher));
+        let is_older = is_comparable && tag.number().is_some() && tag.number() < self.tag.number();
+        is_older || (self.publisher == publisher && self.tag == *tag)
+    }
+
     fn upstream_number(&self) -> Option<u64> {
         self.tag.number().filter(|_| publishers::counts_upstream(&self.publisher))
     }
@@ -152,7 +163,12 @@ impl<'a> Offered<'a> {
                 Some(pinned) => (age == 0).then(|| pinned.clone()),
                 None => self.offers.tag(name, age)?,
             };
-            let Some(tag) = tag.filter(|tag| self.is_above_floors(name, tag)) else { break };
+            let Some(tag) = tag else { break };
+            if !self.is_above_floors(name, &tag) {
+                // Nothing after it is newer.
+                self.found = wanted + MOST_EXTRA;
+                return self.published_anew(name, &tag);
+            }
             let assets = self.offers.assets(name, &tag)?;
             let Some(mut fit) = self.wanted.fit(&assets) else {
                 // A whole release that has this kind of build, but not for this GPU, speaks for the older ones.
@@ -221,12 +237,19 @@ impl<'a> Offered<'a> {
     }
 
     fn is_above_floors(&self, publisher: &str, tag: &Tag) -> bool {
-        self.floors.iter().all(|floor| {
-            let is_comparable = floor.publisher == publisher
-                || (publishers::counts_upstream(publisher) && publishers::counts_upstream(&floor.publisher));
-            let is_older = is_comparable && tag.number().is_some() && tag.number() < floor.tag.number();
-            !is_older && (floor.publisher != publisher || floor.tag != *tag)
-        })
+        !self.floors.iter().any(|floor| floor.bars(publisher, tag))
+    }
+
+    /// A fork may keep one tag and replace its files. The built-in publishers never do, and asking costs them a request.
+    fn published_anew(&self, name: &str, tag: &Tag) -> Result<Option<Fit>> {
+        if publishers::by_name(name).is_some() || self.offers.is_partial() || self.wanted.choices.tag.is_some() {
+            return Ok(None);
+        }
+        let is_new = |fit: &Fit| {
+            let mut barring = self.floors.iter().filter(|floor| floor.bars(name, tag));
+            barring.all(|floor| floor.tag == *tag && floor.identity.is_some_and(|old| fit.asset.sha256 != Some(old)))
+        };
+        Ok(self.wanted.fit(&self.offers.assets(name, tag)?).filter(is_new).map(|fit| Fit { rank: Rank::Newest, ..fit }))
     }
 }
 

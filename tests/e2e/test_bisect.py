@@ -6,6 +6,8 @@ import pytest
 
 from helpers import leftovers, rocm
 from rig import models
+from rig.bundles import Bundle, pack
+from rig.publishers import UPSTREAM
 from rig.world import wait_for
 
 FIRST, LAST = 10001, 10032
@@ -77,3 +79,16 @@ def test_one_lack_of_memory_blames_no_release_and_a_changed_script_starts_afresh
     assert b"my-secret" not in (world.store / "gfxup-bisect.json").read_bytes()
     world.tool("mine", "exit 1")
     assert "is not good here" in world.json(*ENDS, "--", script, code=1)["error"]["message"]
+
+
+def test_releases_past_the_end_of_githubs_list_are_asked_for_by_name(world):
+    world.become("cpu-only")
+    broken = pack(Bundle("cpu").wrapped(world.root / "broken", "kill -SEGV $$"), world.root / "broken.tar.gz")
+    for build in (9001, 9002, 9003, 9005, 9006, 9008):
+        archive = Bundle("cpu").archive() if build < 9005 else broken
+        world.publishers.publish(UPSTREAM, f"b{build}", {f"llama-b{build}-bin-ubuntu-x64.tar.gz": archive})
+    notes = world.publishers.write("notes")
+    for build in range(9010, 10010):
+        world.publishers.publish(UPSTREAM, f"b{build}", {"notes.txt": notes})
+    answer = world.json("bisect", "--from", "ggml-org", "--good", 9001, "--bad", 9008)
+    assert (answer["last_good"]["tag"], answer["first_bad"]["tag"], answer["skipped"]) == ("b9003", "b9005", [])

@@ -122,3 +122,29 @@ def test_a_build_from_before_gfxup_is_named(world, place):
 def test_the_hint_about_path_comes_last(world):
     world.release(10069, VULKAN)
     assert "export PATH" in world.run("gfxup", "install", "--no-source", env={"PATH": "/usr/bin"}).err.splitlines()[-1]
+
+
+def test_a_version_of_upstream_is_its_build_and_tags_that_are_not_built_yet_hide_nothing(world):
+    world.publishers.upstream(12300, [VULKAN])
+    world.publishers.upstream(12359, [Bundle("vulkan", "crash-at-start")])
+    world.publishers.upstream(12400, [Bundle("cpu")])
+    world.github.bare_tags = [f"b{build}" for build in range(12510, 12500, -1)]
+    assert world.json("install", "--tag", "v0.12300.0")["build"]["tag"] == "b12300"
+    world.json("self", "uninstall")
+    assert world.json("install", "--from", "ggml-org", code=1)["rejected"][0]["tag"] == "b12359"
+
+
+def test_a_forks_rolling_tag_is_followed_but_not_back_to_what_was_rolled_back(world):
+    def roll(top):
+        world.github.releases[FORK].pop(0)
+        publish_fork(world, "nightly", top)
+
+    publish_fork(world, "older", "older")
+    publish_fork(world, "nightly", "first")
+    world.json("install", "--from", f"github:{FORK}")
+    roll("next")
+    assert [world.json("update")["changed"] for _ in "12"] == [True, False]
+    world.json("rollback")
+    assert not world.json("update")["changed"]
+    roll("fork")
+    assert world.json("update")["changed"]

@@ -8,7 +8,6 @@ from pathlib import Path
 
 import pytest
 
-
 from rig.bundles import Bundle
 from rig.stand_ins import stand_in
 from rig.terminal import Terminal

@@ -37,6 +37,8 @@ class GitHub:
     is_down: bool = False
     is_rate_limited: bool = False
     has_feed: bool = True
+    bare_tags: list[str] = field(default_factory=list)
+    """Git tags without a release, which only the feed shows."""
     honours_range: bool = True
     cut_after: list[int] = field(default_factory=list)
     """Each archive request in turn is dropped after this many bytes."""
@@ -102,7 +104,8 @@ class Handler(BaseHTTPRequestHandler):
             case ["latest"] if stable:
                 self.reply(302, Location=f"{page}/tag/{stable[0]}")
             case [".atom"] if hub.has_feed:
-                self.reply(200, "".join(f'<entry><link href="{page}/tag/{tag}"/></entry>' for tag in [*by_tag][:10]))
+                tags = [*hub.bare_tags, *by_tag][:10]
+                self.reply(200, "".join(f'<entry><link href="{page}/tag/{tag}"/></entry>' for tag in tags))
             case ["download", tag, name] if tag in by_tag and name in by_tag[tag].files:
                 if area:
                     self.send_file(name, by_tag[tag].files[name])
@@ -119,6 +122,8 @@ class Handler(BaseHTTPRequestHandler):
             return self.reply(403, '{"message": "API rate limit exceeded"}', **quota)
         releases, query = self.hub.releases[repo], dict(parse_qsl(urlsplit(self.path).query))
         size, page = min(int(query.get("per_page", 30)), 100), int(query.get("page", 1))
+        if size * (page - 1) >= 1000:
+            return self.reply(422, '{"message": "Only the first 1000 results are available."}')
         listed = [self.hub.describe(repo, release) for release in releases[size * (page - 1) : size * page]]
         named = [self.hub.describe(repo, release) for release in releases if rest == ["tags", release.tag]]
         if rest == [""] or named:

@@ -1,4 +1,4 @@
-"""The newest llama.cpp, compiled by gfxup's source rung with real ROCm 7, and packed as publishers do. It needs root."""
+"""The newest llama.cpp, compiled by the source rung with real ROCm 7, and packed as publishers do. It needs root."""
 
 import json
 import re

@@ -115,7 +115,8 @@ impl World {
     pub fn rollback(&mut self) {
         if let [left, to, ..] = &self.kept[..] {
             let (backend, publisher, tag) = (left.plan.backend, left.build.publisher.clone(), left.build.tag.clone());
-            self.stepped_back = Some(SteppedBack { backend, publisher, tag, commit: None, to: Some(to.plan.backend) });
+            self.stepped_back =
+                Some(SteppedBack { backend, publisher, tag, identity: None, commit: None, to: Some(to.plan.backend) });
             self.kept.swap(0, 1);
         }
     }

@@ -16,6 +16,8 @@ pub struct Span {
     pub publisher: String,
     pub backend: Backend,
     pub tags: Vec<Tag>,
+    /// Tags with a lower number are older than GitHub's list, and need not be releases at all.
+    oldest_listed: Option<u64>,
 }
 
 pub struct Culprit {
@@ -42,10 +44,12 @@ impl Span {
         let mut trouble = None;
         for name in names {
             match between(catalog, name, ends) {
-                Ok(Some(tags)) if tags.len() < 2 => {
+                Ok(Some((tags, _))) if tags.len() < 2 => {
                     return Err(Error::usage("`--good` and `--bad` name the same release"));
                 }
-                Ok(Some(tags)) => return Ok(Self { publisher: name.into(), backend, tags }),
+                Ok(Some((tags, oldest_listed))) => {
+                    return Ok(Self { publisher: name.into(), backend, tags, oldest_listed });
+                }
                 Ok(None) => {}
                 Err(error) => _ = trouble.get_or_insert(error),
             }
@@ -68,11 +72,14 @@ impl Span {
         let Some(Graded { grade: Grade::Bad(_, cause), detail, .. }) = found.cloned() else {
             return Err(Error::failed(Cause::UNKNOWN, "no release was found bad"));
         };
+        let exists = |tag: &&Tag| {
+            tag.number() >= self.oldest_listed || !catalog.assets(&self.publisher, tag).is_ok_and(|all| all.is_empty())
+        };
         Ok(Culprit {
             compare_url: self.compare_url(catalog, [&last_good, &first_bad]),
             publisher: self.publisher.clone(),
             backend: self.backend,
-            skipped: self.tags[range.good + 1..range.bad].into(),
+            skipped: self.tags[range.good + 1..range.bad].iter().filter(exists).cloned().collect(),
             last_good,
             first_bad,
             cause,
@@ -97,7 +104,10 @@ impl Span {
     }
 }
 
-fn between(catalog: &Catalog, publisher: &str, ends: &[Tag; 2]) -> Result<Option<Vec<Tag>>> {
+/// The tags from one end to the other, and the number of the oldest release that was listed.
+fn between(catalog: &Catalog, publisher: &str, ends: &[Tag; 2]) -> Result<Option<(Vec<Tag>, Option<u64>)>> {
+    let meant = |end: &Tag| Ok::<_, Error>(catalog.versioned(publisher, end)?.unwrap_or(end.clone()));
+    let ends = &[meant(&ends[0])?, meant(&ends[1])?];
     let oldest = ends.iter().map(Tag::number).min().flatten();
     let (mut tags, mut older) = (Vec::new(), 0);
     let place = |tags: &[Tag], end: &Tag| {
@@ -117,12 +127,31 @@ fn between(catalog: &Catalog, publisher: &str, ends: &[Tag; 2]) -> Result<Option
             break;
         }
     }
+    let oldest_listed = tags.iter().filter_map(Tag::number).min();
+    tags.extend(unlisted(catalog, publisher, ends, oldest_listed)?);
     if tags.iter().all(|tag| tag.number().is_some()) {
         tags.sort_by_key(|tag| std::cmp::Reverse(tag.number()));
     }
     // The good one may be the newer, for whoever looks for a fix.
-    Ok(place(&tags, &ends[0]).zip(place(&tags, &ends[1])).map(|(good, bad)| match good.cmp(&bad) {
+    let span = place(&tags, &ends[0]).zip(place(&tags, &ends[1])).map(|(good, bad)| match good.cmp(&bad) {
         std::cmp::Ordering::Less => tags[good..=bad].to_vec(),
         _ => tags[bad..=good].iter().rev().cloned().collect(),
-    }))
+    });
+    Ok(span.map(|span| (span, oldest_listed)))
+}
+
+/// What lies past the end of GitHub's list is asked for by name: the ends, and every number if tags are only numbers.
+fn unlisted(catalog: &Catalog, publisher: &str, ends: &[Tag; 2], oldest_listed: Option<u64>) -> Result<Vec<Tag>> {
+    let mut found = Vec::new();
+    for end in ends.iter().filter(|end| end.number().is_some() && end.number() < oldest_listed) {
+        if catalog.assets(publisher, end)?.is_empty() {
+            return Ok(Vec::new());
+        }
+        found.push(end.clone());
+    }
+    let is_bare = catalog.spec(publisher).is_some_and(|spec| spec.has_bare_tags());
+    Ok(match found.iter().filter_map(Tag::number).min().zip(oldest_listed) {
+        Some((first, listed)) if is_bare => (first..listed).map(|number| Tag::of_build(Some(number))).collect(),
+        _ => found,
+    })
 }

@@ -18,6 +18,7 @@ pub struct State {
     choices: Option<Choices>,
     history: Vec<String>,
     held: Option<(Backend, String, Tag)>,
+    held_identity: Option<Sha256>,
     held_commit: Option<String>,
     held_for: Option<Backend>,
     rejections: Vec<(Sha256, Rejection)>,
@@ -47,6 +48,7 @@ impl From<crate::domain::state::State> for State {
         Self {
             choices: state.choices.map(Into::into),
             history: state.history,
+            held_identity: state.stepped_back.as_ref().and_then(|left| left.identity),
             held_commit: state.stepped_back.as_ref().and_then(|left| left.commit.clone()),
             held_for: state.stepped_back.as_ref().and_then(|left| left.to).map(Into::into),
             held: state.stepped_back.map(|left| (left.backend.into(), left.publisher, left.tag)),
@@ -71,6 +73,7 @@ impl State {
                 backend: backend.into(),
                 publisher,
                 tag,
+                identity: self.held_identity,
                 commit: self.held_commit,
                 to: self.held_for.map(Into::into),
             }),
