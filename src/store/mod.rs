@@ -3,6 +3,7 @@
 //! After a crash at any point, `current` is the old build or the new one, and both are whole.
 
 mod atomic;
+mod backend_links;
 pub mod config;
 mod format;
 mod history;
@@ -267,6 +268,7 @@ impl Store {
         self.point_at(id)?;
         self.write_workloads(lock, self.workloads()?)?;
         self.change_state(lock, |state| state.choices = Some(record.choices.clone()))?;
+        self.link_backend(record)?;
         self.remove_launchers(lock)
     }
 

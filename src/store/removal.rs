@@ -82,6 +82,7 @@ impl Store {
         }
         let tools = self.active().map(|active| active.facts.tools).unwrap_or_default();
         self.state()?.launchers.iter().chain(&tools).for_each(|tool| delete(&self.bin().join(tool)));
+        self.unlink_backend();
         delete(&self.home.join(CURRENT));
         for id in &ids {
             self.remove(&lock, id)?;

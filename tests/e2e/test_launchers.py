@@ -156,3 +156,19 @@ def test_launchers_renewed_by_the_stores_own_gfxup_are_sound_to_any_other(instal
     installed.run(own, "update")
     assert (installed.store / "bin/llama-server").read_bytes() == newer
     installed.json("verify")
+
+
+def test_a_vulkan_launcher_has_its_backend_beside_it_as_unsloth_studio_expects(world):
+    def beside(folder):
+        return sorted(path.name for path in folder.glob("libggml*") if path.is_file())
+
+    world.release(10050, Bundle("gfx120X"), Bundle("vulkan"))
+    world.json("install", "--backend", "vulkan")
+    world.json("install", "--backend", "vulkan", "--profile", "vk")
+    assert beside(world.store / "bin") == ["libggml-base.so", "libggml-vulkan.so"]
+    assert world.generates_on("Vulkan0", env={"LD_LIBRARY_PATH": str(world.store / "bin")})
+    world.json("install")
+    assert not list(world.store.glob("bin/lib*")) and len(beside(world.store / "profiles/vk/bin")) == 2
+    world.json("rollback")
+    world.json("self", "uninstall")
+    assert not world.store.exists()
