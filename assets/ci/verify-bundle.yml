@@ -1,5 +1,5 @@
 # A GitHub Actions job for a publisher: it fails if a bundle cannot load, crashes at start or lacks code for a target.
-# No GPU is needed; on a runner with one, it generates too.
+# No GPU is needed; on a runner with one, it generates too, and fails on wrong output.
 # It expects two artifacts from earlier jobs: `bundle` with bundle.tar.gz, and `gfxup` with the binary.
 name: Verify the bundle
 on: workflow_call
@@ -12,4 +12,4 @@ jobs:
           merge-multiple: true
       - run: |
           chmod +x gfxup
-          ./gfxup verify --ordering bundled --gfx gfx1200,gfx1201 --glibc 2.36 bundle.tar.gz
+          ./gfxup verify --ordering bundled --deny-flaws --gfx gfx120X --glibc 2.36 bundle.tar.gz

@@ -77,6 +77,8 @@ pub struct Cases {
     pub sound: Vec<String>,
     /// The build cannot load them, or fails them on the CPU.
     pub refused: Vec<String>,
+    /// They were too slow to finish, or were not started.
+    pub unfinished: Vec<String>,
 }
 
 impl Check {

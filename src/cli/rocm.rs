@@ -48,7 +48,8 @@ pub fn install(app: &App, args: &RocmInstall) -> Result<Answer> {
     let (host, mut choices) = (store.host()?, store.choices()?.unwrap_or_default());
     let catalog = app.catalog(args.source.location(choices.mirror.as_deref())?)?;
     if !args.gfx.is_empty() || !args.gpu.is_empty() {
-        choices = Choices { gfx: args.gfx.clone(), gpus: host.topology.pin(&args.gpu)?, ..choices };
+        choices =
+            Choices { gfx: super::values::all_targets(&args.gfx), gpus: host.topology.pin(&args.gpu)?, ..choices };
     }
     let targets: std::collections::BTreeSet<_> = choices.scope(&host, Backend::Rocm).targets.into_iter().collect();
     if targets.is_empty() {

@@ -117,6 +117,6 @@ impl Release {
 
 impl Hardware {
     pub fn targets(&self) -> Vec<crate::gfx::Gfx> {
-        self.gfx.iter().copied().collect::<std::collections::BTreeSet<_>>().into_iter().collect()
+        super::values::all_targets(&self.gfx)
     }
 }

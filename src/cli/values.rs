@@ -4,7 +4,9 @@ use crate::checks::is_llama_tool;
 use crate::domain::proof::Proof;
 use crate::environment::Ordering;
 use crate::error::Cause;
+use crate::gfx::Gfx;
 use crate::label::Label;
+use crate::manifests::publishers::{self, PUBLISHERS};
 use crate::process::{Ending, Signal};
 use crate::text;
 
@@ -18,6 +20,22 @@ pub fn ending(text: &str) -> Result<Ending, &'static str> {
         .map(Ending::from_reported)
         .or_else(by_name)
         .ok_or("expected a number such as 139 or -11, or a signal's name")
+}
+
+/// One target, or those of a family.
+#[derive(Clone)]
+pub struct Targets(Vec<Gfx>);
+
+pub fn targets(text: &str) -> Result<Targets, String> {
+    let families = || text::list(PUBLISHERS.families.keys());
+    Some(Targets(publishers::members(text.trim())))
+        .filter(|found| !found.0.is_empty())
+        .ok_or_else(|| format!("expected a target such as gfx1201, or one of the families {}", families()))
+}
+
+/// Sorted, and each once.
+pub fn all_targets(named: &[Targets]) -> Vec<Gfx> {
+    named.iter().flat_map(|targets| targets.0.clone()).collect::<std::collections::BTreeSet<_>>().into_iter().collect()
 }
 
 pub fn count(text: &str) -> Result<std::num::NonZeroUsize, &'static str> {

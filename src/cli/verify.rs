@@ -1,14 +1,16 @@
 //! `verify`.
 
 use std::io::Write;
+use std::path::PathBuf;
 
 use super::args::Verify;
 use super::{Answer, App, install, line, settings};
-use crate::checks::Name;
+use crate::checks::{Check, Name};
+use crate::domain::proof::Proof;
 use crate::domain::workload::Workload;
 use crate::engine::{Room, gpu_users};
 use crate::environment::Environment;
-use crate::error::{Error, Result};
+use crate::error::{Cause, Error, Result};
 use crate::evaluate::gate::Machine;
 use crate::host::{GpuLoad, Host, Pressure};
 use crate::label::Label;
@@ -17,7 +19,8 @@ use crate::ops::verify::{self, Request, UNPACKED};
 use crate::progress::Progress;
 use crate::store::Store;
 use crate::ui::json::builds::Build;
-use crate::ui::json::runs::{Run, VerifiedInPlace};
+use crate::ui::json::runs::{Run, VerifiedInPlace, VerifiedPath, VerifiedSeveral};
+use crate::ui::json::{self, Outcome};
 use crate::ui::{Page, Volume, builds, checks};
 use crate::{select, text};
 
@@ -27,15 +30,14 @@ pub fn verify(app: &App, args: &Verify) -> Result<Answer> {
     if app.global.offline && !args.rpc.is_empty() {
         return Err(Error::usage("`--rpc` needs the network, but `--offline` was given"));
     }
-    if args.is_static && args.demands.require.iter().any(|wanted| wanted == crate::domain::proof::AGREEMENT) {
-        return Err(Error::usage("`--require agreement` runs the build, which `--static` forbids"));
-    }
     let request = Request {
         backend: args.hardware.backend.named(),
         gfx: args.hardware.targets(),
         gpus: host.topology.pin(&args.demands.gpu)?,
         require: args.demands.require.clone(),
-        is_static: args.is_static,
+        proof: if args.is_static { Some(Proof::Static) } else { args.proof },
+        denies_flaws: args.deny_flaws,
+        has_siblings: args.paths.len() > 1,
         is_deep: args.deep,
         ordering: args.ordering,
         sha256: args.sha256,
@@ -43,8 +45,10 @@ pub fn verify(app: &App, args: &Verify) -> Result<Answer> {
         model: model(app, args)?,
         rpc: args.rpc.clone(),
     };
+    require_sense(&request)?;
     let is_full = || GpuLoad::read(&host, &host.topology.select(&request.gpus)).pressure(1.0, 0) == Pressure::Full;
-    let needs_room = !args.is_static && (request.model.is_some() || is_full());
+    let needs_room =
+        request.proof.is_none_or(|proof| proof == Proof::Inference) && (request.model.is_some() || is_full());
     match app.store().ok().filter(|store| needs_room && store.exists()) {
         Some(store) => Room::around(&store, &app.keeper(&args.serving)?, &app.ui, |room| {
             room.make_room().and_then(|()| answer(app, args, &host, &request))
@@ -53,10 +57,55 @@ pub fn verify(app: &App, args: &Verify) -> Result<Answer> {
     }
 }
 
+fn require_sense(request: &Request) -> Result<()> {
+    let needs_gpu =
+        request.requires_agreement() || request.is_deep || request.model.is_some() || !request.rpc.is_empty();
+    match request.proof {
+        Some(Proof::Static | Proof::Start) if needs_gpu => Err(Error::usage(
+            "`--require agreement`, `--deep`, `--model` and `--rpc` generate, which `--static` and `--proof start` forbid",
+        )),
+        _ if request.has_siblings && request.sha256.is_some() => {
+            Err(Error::usage("`--sha256` checks one archive, and several were named"))
+        }
+        _ => Ok(()),
+    }
+}
+
 fn answer(app: &App, args: &Verify, host: &Host, request: &Request) -> Result<Answer> {
-    let (verification, mut run) = match &args.path {
+    let paths = args.paths.iter().map(|path| settings::existing(path, "the build")).collect::<Result<Vec<_>>>()?;
+    if request.has_siblings {
+        return Ok(several(app, &paths, host, request));
+    }
+    one(app, paths.first(), host, request).map(|(answer, _)| answer)
+}
+
+/// One that fails does not stop the others. The first to fail decides the exit code.
+fn several(app: &App, paths: &[PathBuf], host: &Host, request: &Request) -> Answer {
+    let (mut results, mut rows, mut hints, mut errors) = (Vec::new(), Vec::new(), Vec::new(), Vec::new());
+    for path in paths {
+        let (own, checks) = one(app, Some(path), host, request).unwrap_or_else(|error| (error.into(), Vec::new()));
+        let name = path.file_name().unwrap_or_default().to_string_lossy().into_owned();
+        let steps = own.steps();
+        hints.extend(steps.iter().filter(|step| !hints.contains(*step)).cloned().collect::<Vec<_>>());
+        results.push(VerifiedPath {
+            path: json::path(path),
+            outcome: Outcome::new(own.fields, own.error.as_ref(), &steps),
+        });
+        rows.push(checks::Verdict { name, checks, error: own.error.clone() });
+        errors.extend(own.error);
+    }
+    let mut page = Page::new();
+    checks::of_several(&mut page, &rows);
+    let message = format!("{} of {} builds did not pass", errors.len(), paths.len());
+    let error = errors.into_iter().next().map(|first| Error { message, ..first });
+    Answer { error, hints, ..Answer::new(page.finish(), VerifiedSeveral { run: Run::default(), results }) }
+}
+
+/// Also gives the checks that decided.
+fn one(app: &App, path: Option<&PathBuf>, host: &Host, request: &Request) -> Result<(Answer, Vec<Check>)> {
+    let (verification, mut run) = match path {
         Some(path) => {
-            let verification = verify::foreign(&settings::existing(path, "the build")?, host, request, &app.ui)?;
+            let verification = verify::foreign(path, host, request, &app.ui)?;
             let run = Run { build: Some(Build::foreign(&verification)), ..Run::default() };
             (verification, run)
         }
@@ -91,13 +140,17 @@ fn answer(app: &App, args: &Verify, host: &Host, request: &Request) -> Result<An
         launch_lines(&mut page, found);
     }
     let verdict = match report.obstacles().last().map(|check| check.name) {
+        _ if report.cause() == Cause::UNPROVEN => "the build could not be tested as far as was required",
         Some(Name::Agreement) => "the build passes the probe, but has a flaw",
         Some(Name::Model) => "the build passes, but not with this model and these flags",
         Some(Name::Rpc) => "the build passes, but not with these workers",
         _ => "the build does not pass",
     };
     if let Some(summary) = std::env::var_os("GITHUB_STEP_SUMMARY").filter(|path| !path.is_empty()) {
-        let table = checks::markdown(if verification.is_ok { "the build passes" } else { verdict }, &report.checks);
+        let name =
+            path.and_then(|path| path.file_name()).map(|name| format!("{}: ", name.display())).unwrap_or_default();
+        let table =
+            checks::markdown(&(name + if verification.is_ok { "the build passes" } else { verdict }), &report.checks);
         let written = fs_err::OpenOptions::new()
             .append(true)
             .create(true)
@@ -113,14 +166,18 @@ fn answer(app: &App, args: &Verify, host: &Host, request: &Request) -> Result<An
     let error = undecided.or_else(|| {
         (!verification.is_ok).then(|| Error::failed(report.cause(), format!("{verdict} ({})", report.cause())))
     });
-    let answer = match args.path {
+    let nearest = report.obstacles().max_by_key(|check| check.name).and_then(|check| check.variant.clone());
+    let deciding = report.proven.as_ref().map(|proven| proven.plan().label()).or(nearest);
+    let mut checks = report.checks.clone();
+    checks.retain(|check| check.variant.is_none() || check.variant == deciding);
+    let answer = match path {
         Some(_) => Answer::new(
             page.finish(),
             VerifiedInPlace { run, environment: verification.environment.map(|found| found.changes) },
         ),
         None => Answer::new(page.finish(), run),
     };
-    Ok(Answer { error, hints: verification.hints, ..answer })
+    Ok((Answer { error, hints: verification.hints, ..answer }, checks))
 }
 
 fn model(app: &App, args: &Verify) -> Result<Option<Workload>> {

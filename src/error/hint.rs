@@ -131,6 +131,7 @@ pub enum Hint {
     },
     UseLargeGpu(usize),
     LeaveReported,
+    VerifyOnGpu,
     CheckHost,
     ListGpus,
     UnsetSysroot,

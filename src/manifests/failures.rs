@@ -45,6 +45,8 @@ pub struct Advice {
     pub remedy: Option<String>,
     pub by_installing: Option<String>,
     pub by_verifying: Option<String>,
+    /// In place of all those, for whoever checks a bundle before others get it.
+    pub for_publisher: Option<String>,
 }
 
 impl Advice {

@@ -164,6 +164,18 @@ pub struct Conda {
     pub clients: Vec<String>,
 }
 
+/// The targets of a family such as `gfx120X`, or the one target of that name. Empty if it is neither.
+pub fn members(family: &str) -> Vec<Gfx> {
+    let known = PUBLISHERS.families.iter().find(|(name, _)| name.eq_ignore_ascii_case(family));
+    known.map_or_else(|| family.parse().into_iter().collect(), |(_, members)| members.clone())
+}
+
+/// The targets that an archive's name promises.
+pub fn promised_by(name: &str) -> Vec<Gfx> {
+    let words = name.split(|c: char| !c.is_ascii_alphanumeric()).map(str::to_ascii_lowercase);
+    words.filter(|word| word.starts_with("gfx")).flat_map(|word| members(&word)).collect()
+}
+
 pub fn by_name(name: &str) -> Option<&'static Publisher> {
     PUBLISHERS.github.iter().find(|publisher| publisher.name == name)
 }

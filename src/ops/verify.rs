@@ -7,7 +7,7 @@ use crate::diagnose::Dialect;
 use crate::digest::Sha256;
 use crate::domain::build::Record;
 use crate::domain::choices::Scope;
-use crate::domain::proof::Proof;
+use crate::domain::proof::{AGREEMENT, Proof};
 use crate::domain::workload::Workload;
 use crate::engine::runtimes;
 use crate::environment::{self, Environment, Inherited};
@@ -16,18 +16,23 @@ use crate::evaluate::{self, Report, Role, Verdict, is_archive};
 use crate::gfx::{Backend, Gfx};
 use crate::host::{GpuChoice, Host, packages};
 use crate::manifests::failures::{self, Advice};
+use crate::manifests::publishers;
 use crate::process::Scratch;
 use crate::progress::Progress;
 use crate::store::Store;
 use crate::{archive, text};
 
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub struct Request {
     pub backend: Option<Backend>,
     pub gfx: Vec<Gfx>,
     pub gpus: Vec<GpuChoice>,
     pub require: Vec<String>,
-    pub is_static: bool,
+    /// `None` goes as far as the machine allows.
+    pub proof: Option<Proof>,
+    pub denies_flaws: bool,
+    /// Whether other builds are checked in the same call.
+    pub has_siblings: bool,
     pub is_deep: bool,
     pub ordering: Option<environment::Ordering>,
     pub sha256: Option<Sha256>,
@@ -55,21 +60,79 @@ pub struct Verification {
 pub const UNPACKED: &str = "$BUILD";
 
 impl Verification {
-    fn judge(&mut self, layout: &Layout, goal: &Goal, role: Role, progress: &dyn Progress) -> Result<()> {
+    fn judge(
+        &mut self,
+        layout: &Layout,
+        goal: &Goal,
+        role: Role,
+        request: &Request,
+        progress: &dyn Progress,
+    ) -> Result<()> {
         let trial = evaluate::judge(layout, goal, role, progress)?;
         self.report = trial.report;
         if let Verdict::Undecided(obstacle) = trial.verdict {
             self.undecided = Some(obstacle.error);
         }
+        self.fail_what_did_not_run(request);
         Ok(())
+    }
+
+    /// A check that was demanded and did not run is a failure.
+    fn fail_what_did_not_run(&mut self, request: &Request) {
+        let Some(passed) = self.report.proven.as_ref().map(|proven| proven.plan().label()) else { return };
+        let is_unmet = |check: &Check| match check.name {
+            Name::Inference => request.proof == Some(Proof::Inference) && check.status == Status::Skipped,
+            Name::Agreement => {
+                request.requires_agreement() && (check.flaws.is_none() || !check.cases.unfinished.is_empty())
+            }
+            _ => false,
+        };
+        let own = self.report.checks.iter_mut().filter(|check| check.variant.as_ref() == Some(&passed));
+        for check in own.filter(|check| is_unmet(check)) {
+            let detail = format!("it was required, and did not run in full: {}", check.detail);
+            *check = Check {
+                ordering: check.ordering,
+                variant: check.variant.take(),
+                ..Check::failed(check.name, Cause::UNPROVEN, detail)
+            };
+            self.report.proven = None;
+        }
     }
 }
 
 impl Request {
+    pub fn is_static(&self) -> bool {
+        self.proof == Some(Proof::Static)
+    }
+
+    pub fn requires_agreement(&self) -> bool {
+        self.require.iter().any(|wanted| wanted == AGREEMENT)
+    }
+
+    /// Whether a build from elsewhere is checked for other people's machines.
+    fn is_a_gate(&self, host: &Host) -> bool {
+        let has_gpu = !host.topology.gpus.is_empty() || !host.topology.other_gpus.is_empty();
+        !has_gpu
+            || self.is_static()
+            || self.has_siblings
+            || self.denies_flaws
+            || !self.gfx.is_empty()
+            || self.glibc.is_some()
+            || self.ordering.is_some()
+    }
+
+    /// Unless it is for the GPU that is here, a bundle is held to the family in its name.
+    fn for_name(&self, path: &Path, host: &Host) -> Self {
+        let is_by_name = self.gfx.is_empty() && (self.has_siblings || host.topology.gpus.is_empty());
+        let promised = || publishers::promised_by(&path.file_name().unwrap_or_default().to_string_lossy());
+        Self { gfx: if is_by_name { promised() } else { self.gfx.clone() }, ..self.clone() }
+    }
+
     fn refine<'a>(&self, goal: Goal<'a>) -> Goal<'a> {
-        let proof = if self.is_static { Proof::Static } else { goal.proof };
+        let proof = goal.proof.min(self.proof.unwrap_or(Proof::Inference));
+        let flawless = Vec::from_iter((self.denies_flaws && !self.is_static()).then(|| AGREEMENT.into()));
         Goal {
-            require: [&goal.require[..], &self.require].concat(),
+            require: [&goal.require[..], &self.require, &flawless].concat(),
             // An override is only ever the proof's to decide.
             may_override: proof == Proof::Inference || self.gfx.is_empty(),
             depth: if self.is_deep { Depth::Everything } else { goal.depth },
@@ -127,7 +190,9 @@ pub fn active(store: &Store, host: &Host, request: &Request, progress: &dyn Prog
             (choices.gfx, choices.gpus) = (request.gfx.clone(), request.gpus.clone());
         }
         let goal = Goal { preferred: Some(record.plan.clone()), ..Goal::chosen(&choices, host, record.plan.backend) };
-        let is_as_installed = request.gfx.is_empty() && request.gpus.is_empty() && !request.is_static;
+        let is_as_installed = request.gfx.is_empty()
+            && request.gpus.is_empty()
+            && request.proof.is_none_or(|proof| proof == Proof::Inference);
         verification.undecided = evaluate::absence(&record, host).filter(|_| is_as_installed);
         if verification.undecided.is_none() {
             // Nothing is written, so no bad day is counted or acted on.
@@ -136,6 +201,7 @@ pub fn active(store: &Store, host: &Host, request: &Request, progress: &dyn Prog
                 &Layout::inside(&store.files(&id))?,
                 &request.refine(goal),
                 Role::Active(&unmarked),
+                request,
                 progress,
             )?;
         }
@@ -150,7 +216,7 @@ pub fn active(store: &Store, host: &Host, request: &Request, progress: &dyn Prog
     {
         verification.hints.clear();
     }
-    verification.hints.splice(..0, advice(&verification, request, host));
+    verification.hints.splice(..0, advice(&verification, Reader::Owner, host));
     let measured =
         verification.report.checks.iter().filter(|check| is_as_launched(check)).find_map(|check| check.flaws.clone());
     let record = Record { flaws: measured.or(record.flaws.clone()), ..record };
@@ -163,6 +229,7 @@ pub fn active(store: &Store, host: &Host, request: &Request, progress: &dyn Prog
 }
 
 pub fn foreign(path: &Path, host: &Host, request: &Request, progress: &dyn Progress) -> Result<Verification> {
+    let request = &request.for_name(path, host);
     let mut verification = Verification { path: path.into(), ..Verification::default() };
     let scratch = is_archive(path)
         .then(|| Scratch::for_programs(path.metadata().map_or(0, |file| file.len() * 6)))
@@ -176,7 +243,7 @@ pub fn foreign(path: &Path, host: &Host, request: &Request, progress: &dyn Progr
         Err(error) => return Err(error),
     };
     let goal = Goal { until: Until::AllAreTried, ..request.refine(goal_for(&layout, host, request)) };
-    verification.judge(&layout, &goal, Role::Candidate(None), progress)?;
+    verification.judge(&layout, &goal, Role::Candidate(None), request, progress)?;
     verification.report.checks.insert(0, checksum);
     let unaided =
         verification.report.proven.as_ref().and_then(|proven| evaluate::check_unaided(&layout, &goal, proven.plan()));
@@ -187,7 +254,8 @@ pub fn foreign(path: &Path, host: &Host, request: &Request, progress: &dyn Progr
         verification.report.proven = None;
     }
     verification.is_ok = verification.report.proven.is_some();
-    verification.hints = advice(&verification, request, host);
+    verification.hints =
+        advice(&verification, if request.is_a_gate(host) { Reader::Publisher } else { Reader::Owner }, host);
     let lacks_code = |check: &Check| check.name == Name::Kernels && check.status >= Status::Warning;
     if packed::is_flat(&layout) && !verification.is_ok && verification.report.checks.iter().any(lacks_code) {
         verification.hints = vec![Hint::NestBundle(layout.bin().into())];
@@ -247,29 +315,40 @@ fn goal_for<'a>(layout: &Layout, host: &'a Host, request: &Request) -> Goal<'a> 
     let prefers_vulkan = has(Backend::Vulkan) && has_any_gpu && !topology.is_rocm_usable() && request.gfx.is_empty();
     let backend = request.backend.unwrap_or(match () {
         () if has(Backend::Rocm) && !prefers_vulkan => Backend::Rocm,
-        () if has(Backend::Vulkan) && (has_any_gpu || request.is_static || !request.gfx.is_empty()) => Backend::Vulkan,
+        () if has(Backend::Vulkan) && (has_any_gpu || request.is_static() || !request.gfx.is_empty()) => {
+            Backend::Vulkan
+        }
         () => Backend::Cpu,
     });
     let goal = Goal::new(host, backend, Scope::new(host, backend, &request.gpus, &request.gfx));
     if backend == Backend::Rocm && topology.gpus.is_empty() { Goal { proof: Proof::Start, ..goal } } else { goal }
 }
 
+#[derive(Clone, Copy)]
+enum Reader {
+    Owner,
+    Publisher,
+}
+
 /// The packages that would mend a failed build, or else the catalogue's step for its cause.
-fn advice(verification: &Verification, request: &Request, host: &Host) -> Vec<Hint> {
+fn advice(verification: &Verification, reader: Reader, host: &Host) -> Vec<Hint> {
     if verification.is_ok || verification.undecided.is_some() {
         return Vec::new();
     }
     let report = &verification.report;
+    if report.cause() == Cause::UNPROVEN {
+        return vec![Hint::VerifyOnGpu];
+    }
     let packages =
         report.obstacles().find_map(|check| packages::remedy(host, &check.missing)).map(|remedy| remedy.hints);
     let access = crate::diagnose::doctor::access(host).into_iter().map(|finding| finding.fix);
     let access = access.filter(|_| report.obstacles().any(|check| check.name == Name::Devices));
 
-    // Whoever gates a bundle is not installing it.
-    let steps = |advice: &Advice| {
-        text::join(advice.remedy.iter().chain(advice.by_installing.iter().filter(|_| !request.is_static)), "; ")
+    let steps = |advice: &Advice| match reader {
+        Reader::Owner => Some(text::join(advice.remedy.iter().chain(&advice.by_installing), "; ")),
+        Reader::Publisher => advice.for_publisher.clone().or(failures::advice(&Cause::UNKNOWN)?.for_publisher.clone()),
     };
-    let known = failures::advice(&report.cause()).map(steps).filter(|steps| !steps.is_empty());
+    let known = failures::advice(&report.cause()).and_then(steps).filter(|steps| !steps.is_empty());
     let known = known.map(|steps| Hint::Worded(Dialect::default().spell(&steps)));
     packages.unwrap_or_else(|| access.chain(known).collect())
 }

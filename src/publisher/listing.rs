@@ -7,7 +7,7 @@ use serde::Deserialize;
 use super::{ARCH, Asset, Kind, Tag};
 use crate::digest::{Sha256, parse_checksums};
 use crate::gfx::{Backend, Gfx};
-use crate::manifests::publishers::{PUBLISHERS, Pattern, Publisher};
+use crate::manifests::publishers::{Pattern, Publisher, members};
 use crate::text;
 
 pub struct File {
@@ -136,9 +136,4 @@ pub fn glibc_floor<'a>(publisher: &'a Publisher, asset: &Asset) -> &'a str {
         .iter()
         .find(|rule| rule.name.compile(asset.tag.as_str()).is_ok_and(|name| name.is_match(&asset.name)));
     rule.and_then(|rule| rule.glibc.as_deref()).or(publisher.glibc.as_deref()).unwrap_or("2.34")
-}
-
-fn members(family: &str) -> Vec<Gfx> {
-    let known = PUBLISHERS.families.iter().find(|(name, _)| name.eq_ignore_ascii_case(family));
-    known.map_or_else(|| family.parse().into_iter().collect(), |(_, members)| members.clone())
 }

@@ -1,8 +1,11 @@
 //! Checks as a list, or as a table of check against ordering.
 
+use std::collections::BTreeSet;
+
 use super::Page;
 use super::page::word;
 use crate::checks::{Check, Status};
+use crate::error::Error;
 use crate::text;
 
 /// The checks of one ordering and those that belong to none, with their details.
@@ -53,6 +56,31 @@ pub fn matrix(page: &mut Page, checks: &[Check]) {
     }
 }
 
+/// How one of several builds came out.
+pub struct Verdict {
+    pub name: String,
+    pub checks: Vec<Check>,
+    pub error: Option<Error>,
+}
+
+/// A row for each build and a column for each check, and then why each that failed did.
+pub fn of_several(page: &mut Page, verdicts: &[Verdict]) {
+    let names: BTreeSet<_> = verdicts.iter().flat_map(|verdict| &verdict.checks).map(|check| check.name).collect();
+    let row = |Verdict { name, checks, error }: &Verdict| {
+        let worst = |name| checks.iter().filter(|check| check.name == name).map(|check| check.status).max();
+        let cells = names.iter().map(|name| word(worst(*name).unwrap_or(Status::Skipped)));
+        let result = error.as_ref().map_or("passed".into(), |error| error.cause.to_string());
+        [name.clone()].into_iter().chain(cells).chain([result]).collect()
+    };
+    let header = [String::new()].into_iter().chain(names.iter().map(word)).chain(["result".into()]).collect();
+    page.table([header].into_iter().chain(verdicts.iter().map(row)));
+    for Verdict { name, checks, error } in verdicts {
+        if let Some(error) = error {
+            rows(page.heading(format!("{name}: {}", error.message)), checks.iter().filter(|check| check.blocks()));
+        }
+    }
+}
+
 pub fn detail(check: &Check) -> String {
     if check.evidence.is_empty() {
         check.detail.clone()
@@ -92,7 +120,8 @@ pub fn markdown(verdict: &str, checks: &[Check]) -> String {
         )
     };
     format!(
-        "\n### gfxup verify: {verdict}\n\n| Check | Ordering | Status | Detail |\n|---|---|---|---|\n{}",
+        "\n### gfxup verify: {}\n\n| Check | Ordering | Status | Detail |\n|---|---|---|---|\n{}",
+        cell(verdict),
         text::join(checks.iter().map(row), "")
     )
 }

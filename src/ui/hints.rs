@@ -138,6 +138,7 @@ format!("its libraries look for `.kpack` one folder up: `gfxup install --from {f
         Hint::TryWhenQuiet => "try again when the machine has less else to do".into(),
         Hint::AcceptOnInstall(cause) => format!("add `--accept {cause}` to take it all the same"),
         Hint::LeaveReported => "`gfxup update` moves past those releases, and `gfxup install --backend vulkan` avoids them".into(),
+        Hint::VerifyOnGpu => "run it on a machine with that GPU; `--deny-flaws` fails only on what is found, and needs none".into(),
         Hint::CheckHost => "`gfxup doctor` checks the host".into(),
     }
 }

@@ -97,6 +97,9 @@ def test_the_ci_snippet_gates_a_bundle(world):
     ):
         shutil.copyfile(bundle.archive(), world.home / "bundle.tar.gz")
         world.run("bash", "-ec", script, code=code)
+    world.become("dual-r9700-igpu")
+    shutil.copyfile(Bundle("gfx120X", "wrong:head=576").archive(), world.home / "bundle.tar.gz")
+    assert "garbage-output" in world.run("bash", "-ec", script, code=1).err
 
 
 def test_the_generator_writes_the_embedded_probe(tmp_path):

@@ -10,7 +10,6 @@ use super::{Demands, Hardware, Release, Serving, Source};
 use crate::cli::values;
 use crate::digest::Sha256;
 use crate::domain::proof::Proof;
-use crate::gfx::Gfx;
 use crate::host::GpuChoice;
 use crate::label::Label;
 
@@ -36,9 +35,9 @@ pub struct RocmInstall {
     /// Trust the first download of a wheel that has no pin, and record its hash
     #[arg(long)]
     pub allow_unpinned: bool,
-    /// Targets such as gfx1201, in place of this machine's
-    #[arg(long, value_name = "TARGET,...", value_delimiter = ',')]
-    pub gfx: Vec<Gfx>,
+    /// Targets such as gfx1201, or families such as gfx120X, in place of this machine's
+    #[arg(long, value_name = "TARGET,...", value_delimiter = ',', value_parser = values::targets)]
+    pub gfx: Vec<values::Targets>,
     /// The GPUs to serve, as for `install`
     #[arg(long, value_name = "GPU,...", value_delimiter = ',')]
     pub gpu: Vec<GpuChoice>,
@@ -125,9 +124,9 @@ pub struct Update {
 
 #[derive(Args)]
 pub struct Verify {
-    /// An archive, or a folder with llama-server somewhere in it
+    /// Archives, or folders with llama-server somewhere in them
     #[arg(value_name = "ARCHIVE|DIR")]
-    pub path: Option<PathBuf>,
+    pub paths: Vec<PathBuf>,
     #[command(flatten)]
     pub hardware: Hardware,
     #[command(flatten)]
@@ -135,6 +134,12 @@ pub struct Verify {
     /// Run nothing: only read the files
     #[arg(long = "static", conflicts_with_all = ["model", "rpc"])]
     pub is_static: bool,
+    /// Go this far and fail if that cannot be done here: static, start or inference [default: as far as it can]
+    #[arg(long, value_parser = values::proof, conflicts_with = "is_static")]
+    pub proof: Option<Proof>,
+    /// Fail on any flaw that is found; unlike `--require agreement`, this needs no GPU
+    #[arg(long)]
+    pub deny_flaws: bool,
     /// Let only this ordering pass: bundled, system or managed
     #[arg(long, value_name = "ORDERING", value_parser = values::ordering)]
     pub ordering: Option<crate::environment::Ordering>,

@@ -5,7 +5,7 @@ use std::ffi::OsString;
 use clap::{Args, ValueEnum};
 
 use crate::cli::values;
-use crate::gfx::{Backend, Gfx};
+use crate::gfx::Backend;
 use crate::host::GpuChoice;
 use crate::publisher::Tag;
 
@@ -42,9 +42,9 @@ pub struct Hardware {
     /// The backend; a named one is never widened
     #[arg(long, default_value = "auto", ignore_case = true)]
     pub backend: BackendChoice,
-    /// Targets such as gfx1201, in place of this machine's
-    #[arg(long, value_name = "TARGET,...", value_delimiter = ',')]
-    pub gfx: Vec<Gfx>,
+    /// Targets such as gfx1201, or families such as gfx120X, in place of this machine's
+    #[arg(long, value_name = "TARGET,...", value_delimiter = ',', value_parser = values::targets)]
+    pub gfx: Vec<values::Targets>,
 }
 
 #[derive(Args)]

@@ -60,6 +60,7 @@ pub fn check(
         meter.set(done.max(counted), Some(cases.len() as u64));
         if let Some(why) = examiner.reason_to_stop().filter(|_| !examiner.early.contains_key(&case.name)) {
             unknown.push(format!("{} was not run, as {why}", case.name));
+            outcome.unfinished.push(case.name.clone());
             continue;
         }
         match examiner.examine(run, &groups)? {
@@ -72,7 +73,10 @@ pub fn check(
                 unknown.push(format!("{} is unknown: {why}", case.name));
                 outcome.refused.push(case.name.clone());
             }
-            CaseResult::Unknown(why) => unknown.push(format!("{} is unknown: {why}", case.name)),
+            CaseResult::Unknown(why) => {
+                unknown.push(format!("{} is unknown: {why}", case.name));
+                outcome.unfinished.push(case.name.clone());
+            }
             CaseResult::Flawed(flaw) => flaws.push(flaw),
             CaseResult::Obstacle(check) => return Ok(*check),
         }

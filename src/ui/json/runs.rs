@@ -41,6 +41,20 @@ pub struct VerifiedInPlace {
     pub environment: Option<Variables>,
 }
 
+#[derive(Serialize)]
+pub struct VerifiedSeveral {
+    #[serde(flatten)]
+    pub run: Run,
+    pub results: Vec<VerifiedPath>,
+}
+
+#[derive(Serialize)]
+pub struct VerifiedPath {
+    pub path: String,
+    #[serde(flatten)]
+    pub outcome: Outcome<serde_json::Value>,
+}
+
 #[derive(Default, Serialize)]
 pub struct Update {
     #[serde(flatten)]
