@@ -150,6 +150,7 @@ impl Scanner {
             summary: advice.map(|advice| advice.summary.as_str()),
             remedy: correction
                 .or_else(|| Some(dialect.spell(&rule.remedy.clone().or(advice.map(failures::Advice::all_steps))?))),
+            red_herrings: undecided.red_herrings.into_iter().filter(|one| !evidence.contains(&one.line)).collect(),
             evidence,
             ..undecided
         }

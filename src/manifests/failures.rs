@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use serde::Deserialize;
+use serde::{Deserialize, Serialize};
 
 use crate::error::Cause;
 use crate::gfx::Gfx;
@@ -47,6 +47,17 @@ pub struct Advice {
     pub by_verifying: Option<String>,
     /// In place of all those, for whoever checks a bundle before others get it.
     pub for_publisher: Option<String>,
+    #[serde(default)]
+    pub follows: Vec<Part>,
+}
+
+/// What can bring a failure on by changing.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Part {
+    Kernel,
+    Firmware,
+    Release,
 }
 
 impl Advice {
