@@ -97,7 +97,7 @@ pub fn main() -> ExitCode {
         Command::Detect => host::detect(),
         Command::Doctor(args) => host::doctor(&app, &args),
         Command::Run { command } => return run::run(&app, &command),
-        Command::Explain { log, exit_code } => run::explain(log.as_deref(), exit_code),
+        Command::Explain { log, exit_code } => run::explain(&app, log.as_deref(), exit_code),
         Command::Releases(args) => releases::releases(&app, &args),
         Command::Workload(command) => workloads::workload(&app, command),
         Command::Bench(args) => workloads::bench(&app, &args),

@@ -8,7 +8,7 @@ use std::process::{Command, ExitCode};
 
 use super::{Answer, App, values};
 use crate::checks::is_llama_tool;
-use crate::diagnose::Scanner;
+use crate::diagnose::{Diagnosis, Scanner};
 use crate::domain::build::Record;
 use crate::domain::facts::Facts;
 use crate::domain::guards;
@@ -23,8 +23,9 @@ use crate::llama::{self, SERVER};
 use crate::process::{self, Ending};
 use crate::progress::Progress;
 use crate::store::{self, OWN_NAME, Store};
-use crate::text;
+use crate::ui::json::runs::Explained;
 use crate::ui::{self, Page, Ui, diagnosis};
+use crate::{ops, text};
 
 /// As a shell exits when it cannot run a command.
 const NOT_FOUND: u8 = 127;
@@ -81,7 +82,7 @@ pub fn run(app: &App, command: &[OsString]) -> ExitCode {
     }
 }
 
-pub fn explain(log: Option<&Path>, ending: Option<Ending>) -> Result<Answer> {
+pub fn explain(app: &App, log: Option<&Path>, ending: Option<Ending>) -> Result<Answer> {
     let unreadable = |error: std::io::Error| Error::usage(error.to_string()).hint("name a log file, or pipe one in");
     let mut source: Box<dyn Read> = match log {
         Some(path) if path != Path::new("-") => Box::new(fs_err::File::open(path).map_err(unreadable)?),
@@ -98,9 +99,18 @@ pub fn explain(log: Option<&Path>, ending: Option<Ending>) -> Result<Answer> {
     while let count @ 1.. = source.read(&mut buffer).map_err(unreadable)? {
         scanner.feed(&buffer[..count]);
     }
-    let (found, mut page) = (scanner.conclude(ending), Page::new());
-    diagnosis::render(&mut page, &found);
+    let (found, mut page) = (with_history(app, scanner.conclude(ending)), Page::new());
+    diagnosis::render(&mut page, &found.diagnosis);
     Ok(Answer::new(page.finish(), &found))
+}
+
+/// A log is explained where there is no store, too.
+fn with_history(app: &App, mut diagnosis: Diagnosis) -> Explained {
+    let behind = |cause| ops::status::changes_behind(&app.store().ok()?, cause).ok();
+    let recent_changes = diagnosis.cause.as_ref().and_then(behind).unwrap_or_default();
+    let steps = recent_changes.iter().map(diagnosis::change);
+    diagnosis.remedy = diagnosis.remedy.map(|remedy| text::join(steps.chain([remedy]), "; otherwise "));
+    Explained { diagnosis, recent_changes }
 }
 
 fn watch(app: &App, command: &[OsString]) -> Result<Ending> {
@@ -141,14 +151,14 @@ fn watch(app: &App, command: &[OsString]) -> Result<Ending> {
         }
         (ending, found)
     };
-    match found {
+    match found.map(|found| with_history(app, found)) {
         // Standard output is the tool's.
         Some(found) if app.global.json => ui.write(&format!("\n{}", Answer::new(String::new(), &found).document())),
         Some(found) => {
             let mut page = Page::for_stderr();
             page.line(format!("\ngfxup: {} {ending}", tool.display()));
-            if found.cause.is_some() {
-                diagnosis::render(&mut page, &found);
+            if found.diagnosis.cause.is_some() {
+                diagnosis::render(&mut page, &found.diagnosis);
             }
             ui.write(&page.finish());
         }

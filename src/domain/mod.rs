@@ -16,6 +16,7 @@ pub mod learning;
 pub mod note;
 pub mod place;
 pub mod proof;
+pub mod recent;
 pub mod run;
 pub mod service;
 pub mod state;

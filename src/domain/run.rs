@@ -6,6 +6,7 @@ use super::build::Build;
 use super::candidate::Rejection;
 use super::event::{Event, NotTaken};
 use crate::error::{Blame, Cause, Error};
+use crate::host::Versions;
 use crate::label::Label;
 
 const MOST_HOLDS: usize = 12;
@@ -27,6 +28,8 @@ pub struct Run {
     pub stuck_since: Option<u64>,
     /// What `status` said after it.
     pub needs_owner: bool,
+    #[serde(default)]
+    pub host: Versions,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -65,6 +68,22 @@ impl From<&Error> for Failure {
 }
 
 impl Run {
+    pub fn new(time: u64, command: Command, profile: Label) -> Self {
+        Self {
+            time,
+            command,
+            profile,
+            build: None,
+            error: None,
+            events: Vec::new(),
+            downtime_seconds: 0.0,
+            held: Vec::new(),
+            stuck_since: None,
+            needs_owner: false,
+            host: Versions::default(),
+        }
+    }
+
     /// Works out what is held back and since when, from this run's events and the profile's run before.
     #[must_use]
     pub fn after(mut self, before: Option<&Self>, active: Option<&Build>) -> Self {

@@ -14,6 +14,7 @@ mod selection;
 mod snapshot;
 mod sysroot;
 mod topology;
+mod versions;
 mod wsl;
 
 pub use fingerprint::{spelled, stamp};
@@ -26,6 +27,7 @@ pub use selection::GpuChoice;
 pub use snapshot::snapshot;
 pub use sysroot::Sysroot;
 pub use topology::Topology;
+pub use versions::Versions;
 
 #[derive(Clone, Default)]
 pub struct Host {

@@ -2,10 +2,13 @@
 
 use crate::domain::build;
 use crate::domain::concern::{ProfileStatus, ServiceStatus, Status};
+use crate::domain::recent::{self, Change};
 use crate::domain::run::{Command, Run};
 use crate::engine::report::RunReport;
 use crate::engine::service::{Keeper, builds_in};
-use crate::error::Result;
+use crate::error::{Cause, Result};
+use crate::host::{Sysroot, Versions};
+use crate::manifests::failures;
 use crate::store::Store;
 
 /// The store's own profile comes first, and then the others that have a build.
@@ -66,16 +69,12 @@ pub fn record(store: &Store, keeper: &Keeper, command: Command, report: &RunRepo
     let (mut status, time) = (read(store, keeper)?, build::seconds_now());
     let Some(own) = status.profiles.iter_mut().find(|profile| profile.name == store.label()) else { return Ok(None) };
     let run = Run {
-        time,
-        command,
-        profile: store.label(),
         build: store.active_id(),
         error: report.error.as_ref().map(Into::into),
         events: report.events.clone(),
         downtime_seconds: report.downtime.as_secs_f64(),
-        held: Vec::new(),
-        stuck_since: None,
-        needs_owner: false,
+        host: Versions::read(&Sysroot::from_env()?),
+        ..Run::new(time, command, store.label())
     };
     let run = run.after(own.last_run.as_ref(), report.active.as_ref().map(|active| &active.build));
     own.last_update = Some(run.clone()).filter(|_| command == Command::Update).or(own.last_update.take());
@@ -86,4 +85,12 @@ pub fn record(store: &Store, keeper: &Keeper, command: Command, report: &RunRepo
     let is_news = needs_owner && !store.history().next().is_some_and(|last| last.needs_owner);
     store.add_to_history(Run { needs_owner, ..run })?;
     Ok(is_news.then_some(status))
+}
+
+/// Those of the last week's changes on this machine that have brought on `cause` for others.
+pub fn changes_behind(store: &Store, cause: &Cause) -> Result<Vec<Change>> {
+    let today = Versions::read(&Sysroot::from_env()?);
+    let mut changes = recent::changes(store.history(), &store.label(), &today, build::seconds_now());
+    changes.retain(|change| failures::advice(cause).is_some_and(|advice| advice.follows.contains(&change.part)));
+    Ok(changes)
 }

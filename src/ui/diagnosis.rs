@@ -3,6 +3,8 @@
 use super::Page;
 use super::page::word;
 use crate::diagnose::Diagnosis;
+use crate::domain::recent::Change;
+use crate::manifests::failures::Part;
 
 pub fn render(page: &mut Page, diagnosis: &Diagnosis) {
     let row = |label: &str, text: String| vec![label.to_owned(), text];
@@ -27,4 +29,13 @@ pub fn render(page: &mut Page, diagnosis: &Diagnosis) {
             )
             .chain([row("next step", next.into())]),
     );
+}
+
+/// Goes before the catalogue's own step, as undoing the change is the likeliest cure.
+pub fn change(Change { part, from, to }: &Change) -> String {
+    match part {
+        Part::Kernel => format!("this machine's kernel has just changed from {from} to {to}, so boot the previous one"),
+        Part::Firmware => "this machine's GPU firmware has just changed, so try the previous linux-firmware".into(),
+        Part::Release => format!("llama.cpp here has just changed from {from} to {to}, so try `gfxup rollback`"),
+    }
 }

@@ -6,6 +6,8 @@ import subprocess
 
 import pytest
 
+from helpers import rocm
+from rig.bundles import later
 from rig.parts import FIXTURES
 from rig.terminal import Terminal
 
@@ -81,3 +83,22 @@ def test_a_command_is_never_wrapped(world):
     assert terminal.finish() == 0
     lines = terminal.screen[terminal.screen.index("next step") :].splitlines()
     assert len(lines) > 2 and all(line.count("`") % 2 == 0 for line in lines)
+
+
+def test_what_has_just_changed_on_this_machine_is_named_where_it_could_be_the_cause(one_gpu):
+    def changed(log, **options):
+        answer = one_gpu.json("explain", stdin=log, **options)
+        assert all(change["from"] in answer["remedy"] for change in answer["recent_changes"][::2])
+        return [change["part"] for change in answer["recent_changes"]]
+
+    hang, firmware = b"amdgpu: GPU reset begin!", one_gpu.sysroot / "sys/bus/pci/devices/0000:0c:00.0/fw_version/mes"
+    assert changed(hang) == []
+    firmware.parent.mkdir(exist_ok=True)
+    firmware.write_text("0x80")
+    one_gpu.release(10060, rocm())
+    one_gpu.json("update")
+    firmware.write_text("0x83")
+    one_gpu.change_kernel()
+    assert changed(hang) == ["kernel", "firmware", "release"] and changed(b"failed to open GGUF file") == []
+    one_gpu.json("update")
+    assert changed(hang, env=later(8 * 24 * 3600)) == []

@@ -1,12 +1,14 @@
-//! The documents of `install`, `update`, `verify` and `bisect`.
+//! The documents of `install`, `update`, `verify`, `explain` and `bisect`.
 
 use serde::Serialize;
 
 use super::Outcome;
 use super::builds::{Build, Candidate, Check};
 use super::store::Variables;
+use crate::diagnose::Diagnosis;
 use crate::domain::candidate::Rejection;
 use crate::domain::event::Event;
+use crate::domain::recent::Change;
 use crate::engine::report::{self, RunReport};
 use crate::error::Cause;
 use crate::gfx::Backend;
@@ -78,6 +80,13 @@ pub struct ProfileUpdate {
     pub name: String,
     #[serde(flatten)]
     pub outcome: Outcome<Update>,
+}
+
+#[derive(Serialize)]
+pub struct Explained {
+    #[serde(flatten)]
+    pub diagnosis: Diagnosis,
+    pub recent_changes: Vec<Change>,
 }
 
 #[derive(Serialize)]
