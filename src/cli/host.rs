@@ -48,7 +48,7 @@ pub fn doctor(app: &App, args: &Doctor) -> Result<Answer> {
     .concat();
     findings.sort_by_key(|finding| finding.severity);
     let mut facts = ui::host::facts(&host);
-    facts.extend(active.iter().map(|active| ("build".into(), builds::title(active))));
+    facts.extend(active.iter().map(|active| ("build".into(), builds::full_title(active))));
     let error = (findings.first().filter(|worst| worst.severity == Severity::Fault)).map(|worst| {
         Error::failed(worst.cause.clone(), "this machine has a fault that keeps llama.cpp from working as it should")
     });

@@ -13,7 +13,7 @@ pub fn list(app: &App) -> Result<Answer> {
     for profile in store.profiles() {
         let (active, is_selected) = (profile.active_if_any()?, profile.profile() == store.profile());
         let pin = profile.choices()?.and_then(|choices| choices.pin());
-        let title = active.as_ref().map_or("no build".into(), builds::title);
+        let title = active.as_ref().map_or("no build".into(), builds::full_title);
         cells.push(vec![
             if is_selected { "*" } else { "" }.into(),
             profile.profile().into(),

@@ -18,7 +18,7 @@ use crate::progress::Progress;
 use crate::store::Store;
 use crate::ui::json::Outcome;
 use crate::ui::json::status::{self as json, History, Notice};
-use crate::ui::{Page, events, status as words};
+use crate::ui::{Page, Wording, events, status as words};
 use crate::{ops, text};
 
 const LONGEST_NOTICE: Duration = Duration::from_secs(20);
@@ -27,7 +27,7 @@ pub fn status(app: &App) -> Result<Answer> {
     let store = app.store()?;
     let status = ops::status::read(&store, &app.keeper(&Serving::default())?)?;
     let (concerns, mut page) = (status.concerns(build::seconds_now()), Page::new());
-    words::status(&mut page, &status, &concerns);
+    words::status(&mut page, &status, &concerns, app.ui.wording());
     let error = concerns.first().map(|first| Error::failed(first.cause(), words::concern(first).0));
     let mut hints: Vec<_> = concerns.iter().map(|concern| words::concern(concern).1).collect();
     hints.dedup();
@@ -38,7 +38,7 @@ pub fn history(app: &App, limit: usize) -> Result<Answer> {
     let (store, mut page) = (app.store()?, Page::new());
     let runs: Vec<_> =
         store.history().filter(|run| store.is_default() || run.profile == store.label()).take(limit).collect();
-    words::history(&mut page, &runs);
+    words::history(&mut page, &runs, app.ui.wording());
     Ok(Answer::new(page.finish(), History { runs: runs.iter().map(Into::into).collect() }))
 }
 
@@ -83,7 +83,7 @@ fn notices(store: &Store, report: &RunReport, turned_bad: Option<Status>) -> Vec
             Event::SwitchUndone { from, to, .. } => ("switch-undone", Some(from.clone()), to),
             _ => return None,
         };
-        Some(Notice { from, to: Some(to.clone()), ..notice(name, events::line(event)) })
+        Some(Notice { from, to: Some(to.clone()), ..notice(name, events::line(event, Wording::Plain)) })
     };
     let of_status = turned_bad.map(|status| status.concerns(build::seconds_now())).map(|concerns| {
         let message = text::join(concerns.iter().map(|concern| words::concern(concern).0), "; ");

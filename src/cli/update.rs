@@ -259,10 +259,10 @@ fn check(app: &App, context: &Context, host: &Host, choices: &Choices) -> Result
             "the lock file pins something else now; `gfxup update` follows it".into()
         }
         None if held.is_empty() => format!("there is nothing newer to try than {}", builds::title(&active)),
-        None => format!("{} stays, as all that is newer is held back", builds::title(&active)),
+        None => format!("{} stays, as all that is newer is held back or rejected", builds::title(&active)),
     };
     let mut page = Page::new();
-    crate::ui::status::holds(page.line(text), &held);
+    crate::ui::status::holds(page.line(text), &held, app.ui.wording());
     let degraded = select::is_degraded(host, choices, &active);
     let run = Run { build: Some(Build::kept(context.store, &active)), degraded, ..Run::default() };
     let document = runs::Update {

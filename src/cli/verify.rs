@@ -128,14 +128,19 @@ fn one(app: &App, path: Option<&PathBuf>, host: &Host, request: &Request) -> Res
     if app.ui.volume == Volume::Verbose {
         page.heading("dependency tree").literal(report.tree.join("\n"));
     }
-    if let Some(proven) = report.proven.as_ref().filter(|_| verification.is_ok) {
-        page.heading(format!("passed: {}", builds::proof(proven.proof(), proven.plan().backend)));
-    }
     let flaws = verification
         .record
         .as_ref()
         .map_or(report.proven.as_ref().and_then(|proven| proven.flaws()), |record| record.flaws.as_deref());
-    builds::flaws(&mut page, flaws.unwrap_or_default());
+    match (report.proven.as_ref().filter(|_| verification.is_ok), flaws.unwrap_or_default()) {
+        (Some(proven), []) => {
+            _ = page.heading(format!("passed: {}", builds::proof(proven.proof(), proven.plan().backend)))
+        }
+        (None, []) => {}
+        (passed, flaws) => {
+            builds::flaws(page.heading(passed.map_or("flaws", |_| "passed, but not for every model")), flaws)
+        }
+    }
     if let Some(found) = verification.environment.as_ref().filter(|found| !found.changes.is_empty()) {
         launch_lines(&mut page, found);
     }

@@ -56,7 +56,7 @@ fn add(app: &App, store: Store, args: args::WorkloadAdd) -> Result<Answer> {
         (State::Failing, _) => String::new(),
         (_, Some(why)) => format!(
             "added {name}, but could not try it yet: {}; the next `gfxup update` does",
-            evidence::about(None, &why.evidence)
+            evidence::about(None, &why.evidence, app.ui.wording())
         ),
         (State::Untried, None) => format!("added {name}; it is tried once there is a build{whose} that works here"),
         (State::Proven, None) => {
@@ -64,8 +64,10 @@ fn add(app: &App, store: Store, args: args::WorkloadAdd) -> Result<Answer> {
         }
     };
     let error = workload.failure.as_ref().map(|why| {
-        let message =
-            format!("{name} fails on the active build, so it guards nothing: {}", evidence::about(None, &why.evidence));
+        let message = format!(
+            "{name} fails on the active build, so it guards nothing: {}",
+            evidence::about(None, &why.evidence, app.ui.wording())
+        );
         Error::failed(why.cause.clone(), message)
             .hint(format!("correct the line and add it again, or drop it with `gfxup workload remove {name}`"))
     });

@@ -121,12 +121,13 @@ impl Event {
     }
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
 pub enum NotTaken {
     /// It does not work here.
     Rejected,
     /// It works, but would cost the user something.
+    #[default]
     Held,
     /// Another was better.
     PassedOver,

@@ -6,6 +6,7 @@ use serde::{Deserialize, Serialize};
 
 use super::answers::{Distance, Question};
 use super::baseline::Metric;
+use super::flaw::Flaw;
 use crate::error::Cause;
 use crate::label::Label;
 use crate::process::running::Address;
@@ -75,10 +76,7 @@ pub enum Evidence {
     LostMiniatures {
         cases: Vec<String>,
     },
-    Flaw {
-        case: String,
-        detail: String,
-    },
+    Flaw(Flaw),
     FileAway {
         path: PathBuf,
     },

@@ -1,8 +1,11 @@
 //! A kind of work that a build gets wrong on this GPU, though it passes the probe.
 
+use serde::{Deserialize, Serialize};
+
 use crate::error::Cause;
 
-#[derive(Clone, Debug, PartialEq, Eq)]
+/// As evidence, it is stored as it is.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Flaw {
     pub case: String,
     /// `garbage-output`, or the cause of the crash.

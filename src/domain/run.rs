@@ -56,6 +56,8 @@ pub struct Hold {
     #[serde(flatten)]
     pub rejection: Rejection,
     pub since: u64,
+    #[serde(default)]
+    pub how: NotTaken,
 }
 
 impl From<&Error> for Failure {
@@ -91,7 +93,9 @@ impl Run {
         let before =
             before.filter(|_| matches!(self.command, Command::Update | Command::Settle) || self.error.is_some());
         let found = self.events.iter().filter_map(|event| match event {
-            Event::NotTaken { rejection, how: NotTaken::Held | NotTaken::Rejected, .. } => Some(rejection.clone()),
+            Event::NotTaken { rejection, how: how @ (NotTaken::Held | NotTaken::Rejected), .. } => {
+                Some((rejection.clone(), *how))
+            }
             _ => None,
         });
         let is_newer = |rejection: &Rejection| {
@@ -100,10 +104,10 @@ impl Run {
             })
         };
         let mut held: Vec<_> = before.iter().flat_map(|before| before.held.clone()).collect();
-        for rejection in found {
+        for (rejection, how) in found {
             match held.iter_mut().find(|known| known.rejection.tag == rejection.tag) {
-                Some(known) => known.rejection = rejection,
-                None => held.push(Hold { rejection, since: self.time }),
+                Some(known) => *known = Hold { rejection, how, since: known.since },
+                None => held.push(Hold { rejection, how, since: self.time }),
             }
         }
         held.retain(|hold| is_newer(&hold.rejection));

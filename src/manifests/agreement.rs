@@ -30,6 +30,7 @@ pub struct Agreement {
 #[serde(deny_unknown_fields)]
 pub struct Case {
     pub name: String,
+    pub affects: String,
     pub family: String,
     /// In place of the family's own types.
     pub weights: Option<String>,
@@ -94,23 +95,32 @@ impl Agreement {
         self.cases.iter().filter(|case| takes_all || is_named(case)).cloned().collect()
     }
 
+    /// Who would meet a flaw in a case. `None` for one that an earlier release had.
+    pub fn affected_by(&self, name: &str) -> Option<String> {
+        let among = |cases: &[Case]| cases.iter().find(|case| case.name == name).map(|case| case.affects.clone());
+        among(&self.cases).or_else(|| among(&self.deep_cases()))
+    }
+
     /// The further cases of `verify --deep`.
     pub fn deep_cases(&self) -> Vec<Case> {
         let Deep { family, caches, questions } = &self.deep;
-        let case = |name| Case {
+        let case = |name, affects| Case {
             name,
+            affects,
             family: family.clone(),
             weights: None,
             flags: Vec::new(),
             workarounds: Vec::new(),
             questions: questions.clone(),
         };
-        let weights =
-            MINIATURES.types.keys().map(|kind| Case { weights: Some(kind.clone()), ..case(format!("{kind}-weights")) });
+        let weights = MINIATURES.types.keys().map(|kind| Case {
+            weights: Some(kind.clone()),
+            ..case(format!("{kind}-weights"), format!("models with {kind} weights"))
+        });
         let caches = caches.iter().map(|kind| Case {
             flags: ["k", "v"].map(|half| format!("--cache-type-{half} {kind}")).into(),
             workarounds: vec!["f16-cache".into()],
-            ..case(format!("{kind}-cache"))
+            ..case(format!("{kind}-cache"), format!("models with a cache in {kind}"))
         });
         weights.chain(caches).collect()
     }

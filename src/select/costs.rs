@@ -27,7 +27,7 @@ impl Compromise<'_> {
 
 /// `install` objects to any flaw. An update objects to losing what the active build has, and to a flaw that it has not.
 pub fn objection(situation: &Situation, candidate: &Candidate, merits: &Merits) -> Option<Objection> {
-    let evidence = |flaw: &Flaw| Evidence::Flaw { case: flaw.case.clone(), detail: flaw.detail.clone() };
+    let evidence = |flaw: &Flaw| Evidence::Flaw(flaw.clone());
     if situation.aim == Aim::Install {
         let worst = merits.flaws.iter().min_by_key(|flaw| flaw.cause != Cause::GARBAGE_OUTPUT)?;
         return Some(Objection::new(worst.cause.clone(), merits.flaws.iter().map(evidence)));

@@ -8,25 +8,37 @@ use crate::domain::flaw::Flaw;
 use crate::domain::proof::Proof;
 use crate::error::Cause;
 use crate::gfx::Backend;
+use crate::manifests::agreement::AGREEMENT;
 use crate::manifests::guards::Guard;
 use crate::ops::preview::Prospect;
-use crate::publisher::{Asset, Wheel};
+use crate::publisher::{Asset, Tag, Wheel};
 use crate::text;
 
-pub fn way_round(flaw: &Flaw) -> String {
-    flaw.workaround.as_ref().map_or("no workaround was found".into(), |words| format!("add `{}`", words.join(" ")))
+/// Who is affected, and what to do.
+pub fn flaw(flaw: &Flaw) -> String {
+    let who = AGREEMENT.affected_by(&flaw.case).unwrap_or("some models".into());
+    let effect = if flaw.cause == Cause::GARBAGE_OUTPUT { "give wrong text" } else { "crash" };
+    let step = flaw
+        .workaround
+        .as_ref()
+        .map_or("no flag was found that avoids it".into(), |words| format!("add `{}`", words.join(" ")));
+    format!("{who} {effect} with this build; {step}")
 }
 
 pub fn flaws(page: &mut Page, flaws: &[Flaw]) {
-    if !flaws.is_empty() {
-        page.heading("flaws").table(flaws.iter().flat_map(|flaw| {
-            [vec!["flaw".into(), format!("{}: {}", flaw.case, flaw.detail)], vec!["fix".into(), way_round(flaw)]]
-        }));
-    }
+    page.table(flaws.iter().map(|one| vec!["flaw".into(), flaw(one)]));
+}
+
+/// Such as `llama.cpp b10069 (ROCm)`.
+pub fn title(Record { build, plan, .. }: &Record) -> String {
+    let name =
+        if build.tag == Tag::of_build(None) { "your own llama.cpp".into() } else { format!("llama.cpp {}", build.tag) };
+    let origin = if build.origin == Origin::Source { ", compiled here" } else { "" };
+    format!("{name} ({}{origin})", plan.backend.device_prefix())
 }
 
 /// Such as `llama.cpp b10069 (unsloth, rocm, bundled libraries)`.
-pub fn title(record: &Record) -> String {
+pub fn full_title(record: &Record) -> String {
     let (build, plan) = (&record.build, &record.plan);
     let origin = if build.origin == Origin::Source { " source" } else { "" };
     let libraries =
@@ -111,13 +123,8 @@ pub fn day(time: Option<&str>) -> String {
     time.unwrap_or_default().chars().take(10).collect()
 }
 
-pub fn flaw_met(flaw: &Flaw) -> String {
-    let effect = if flaw.cause == Cause::GARBAGE_OUTPUT { "give wrong output" } else { "crash" };
-    format!(
-        "this build has a flaw ({}), and may {effect} with this model and these flags; {}",
-        flaw.case,
-        way_round(flaw)
-    )
+pub fn flaw_met(met: &Flaw) -> String {
+    format!("this build has a flaw that this line may meet: {}", flaw(met))
 }
 
 /// For a line that no launcher starts.

@@ -85,7 +85,7 @@ pub fn detail(check: &Check) -> String {
     if check.evidence.is_empty() {
         check.detail.clone()
     } else {
-        super::evidence::about(check.workload.as_ref(), &check.evidence)
+        super::evidence::about(check.workload.as_ref(), &check.evidence, super::Wording::Full)
     }
 }
 

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use super::{Ui, evidence};
+use super::{Ui, Wording, evidence};
 use crate::domain::candidate::Rejection;
 use crate::domain::event::{Event, NotTaken, Repair, Reporter};
 use crate::domain::evidence::Objection;
@@ -20,7 +20,7 @@ enum Told {
 
 impl Reporter for Ui {
     fn tell(&self, event: &Event) {
-        match words(event) {
+        match words(event, self.wording()) {
             Told::Step(words) => self.step(&words),
             Told::Warning(words) => self.warn(&words),
             Told::Detail(words) => self.detail(&words),
@@ -33,17 +33,28 @@ impl Reporter for Ui {
 }
 
 /// An event's words, however loudly they would be told.
-pub fn line(event: &Event) -> String {
-    let (Told::Step(line) | Told::Warning(line) | Told::Detail(line)) = words(event);
+pub fn line(event: &Event, wording: Wording) -> String {
+    let (Told::Step(line) | Told::Warning(line) | Told::Detail(line)) = words(event, wording);
     line
 }
 
-fn words(event: &Event) -> Told {
+fn words(event: &Event, wording: Wording) -> Told {
     use Told::{Detail, Step, Warning};
+    let said = |why: &Objection| evidence::about(why.workload.as_ref(), &why.evidence, wording);
     match event {
         Event::NotTaken { rejection, how, was_found_earlier } => {
-            let earlier = if *was_found_earlier { " (found earlier; `--retry-rejected` tries again)" } else { "" };
-            Warning(format!("{}{earlier}", not_taken(rejection, *how)))
+            let earlier = match how {
+                _ if !was_found_earlier => "",
+                NotTaken::Rejected => " (found earlier; `--retry-rejected` tries again)",
+                NotTaken::Held | NotTaken::PassedOver => " (found earlier)",
+            };
+            Warning(format!(
+                "{} {} ({}): {}{earlier}",
+                verb(*how),
+                name(rejection),
+                rejection.cause,
+                reason(rejection, wording)
+            ))
         }
         Event::Repair(broken @ Repair::Broken { .. }) => Detail(repair(broken)),
         Event::Repair(done) => Step(repair(done)),
@@ -59,19 +70,22 @@ fn words(event: &Event) -> Told {
                 .map(|seconds| format!(", about {} left", indicatif::HumanDuration(Duration::from_secs(seconds))));
             Step(format!("trying the workload `{workload}` ({place} of {count}{})", left.unwrap_or_default()))
         }
-        Event::AskingWitness(why) => Step(format!("{}; asking the baseline's build", evidence::objection(why))),
+        Event::AskingWitness(why) => Step(format!("{}; trying the last good build again, to be sure", said(why))),
         Event::AskingCpu(_) => Step("asking the CPU which answer is right".into()),
-        Event::Passed { workload, evidence } => Detail(format!("passed {}", evidence::about(Some(workload), evidence))),
-        Event::BaselineTaken { workload } => Step(format!("took a baseline of `{workload}`")),
-        Event::BaselineLowered(why) => Warning(format!(
-            "on this machine as it is now, {}; that is the baseline from here on",
-            evidence::objection(why)
-        )),
+        Event::Passed { workload, evidence } => {
+            Detail(format!("passed {}", evidence::about(Some(workload), evidence, wording)))
+        }
+        Event::BaselineTaken { workload } => {
+            Step(format!("recorded how `{workload}` answers and how fast, as its baseline"))
+        }
+        Event::BaselineLowered(why) => {
+            Warning(format!("on this machine as it is now, {}; that is the baseline from here on", said(why)))
+        }
         Event::BaselineCorrected { workload } => {
             Warning(format!("the CPU shows that the baseline of `{workload}` was wrong, and that this build is right"))
         }
-        Event::DefaultMoved(why) => Warning(evidence::objection(why)),
-        Event::Waived(why) => Warning(format!("going on despite this ({}): {}", why.cause, evidence::objection(why))),
+        Event::DefaultMoved(why) => Warning(said(why)),
+        Event::Waived(why) => Warning(format!("going on despite this ({}): {}", why.cause, said(why))),
         Event::AwaitingIdle { unit } => Step(format!("waiting until {unit} has been idle for ten seconds")),
         Event::Stopping { unit } => Step(format!("stopping {unit}")),
         Event::Starting { unit } => Step(format!("starting {unit}")),
@@ -86,30 +100,34 @@ fn words(event: &Event) -> Told {
                 Doubt::DownBefore(now) => format!("it was not serving before, and now it {}", evidence::trouble(now)),
             }
         )),
-        Event::SwitchUndone { from, to, why } => {
-            Warning(format!("went back from {from} to {to}: {}", evidence::objection(why)))
-        }
+        Event::SwitchUndone { from, to, why } => Warning(format!("went back from {from} to {to}: {}", said(why))),
         Event::Resting { until } => Step(format!(
             "the last trials were long, so the timer looks for nothing newer before {}",
             &super::json::time(*until)[..10]
         )),
-        Event::Untried(why) => Warning(format!("could not try {}", evidence::objection(why))),
-        Event::Failing(why) => {
-            Warning(format!("a workload has never passed, and so blocks nothing: {}", evidence::objection(why)))
-        }
+        Event::Untried(why) => Warning(format!("could not try {}", said(why))),
+        Event::Failing(why) => Warning(format!("a workload has never passed, and so blocks nothing: {}", said(why))),
     }
 }
 
-pub fn not_taken(rejection: &Rejection, how: NotTaken) -> String {
-    let verb = match how {
+/// A build is rejected if it does not work here, and held back if it works but would serve the owner worse.
+pub fn verb(how: NotTaken) -> &'static str {
+    match how {
         NotTaken::Rejected => "rejected",
-        NotTaken::Held => "held back",
-        NotTaken::PassedOver => "passed over",
-    };
-    let is_unnamed = rejection.asset.is_empty() || rejection.publisher == LOCAL;
-    let what =
-        format!("{} {}", rejection.publisher, if is_unnamed { &rejection.asset } else { rejection.tag.as_str() });
-    format!("{verb} {} ({}): {}", what.trim(), rejection.cause, rejection.detail)
+        NotTaken::Held | NotTaken::PassedOver => "held back",
+    }
+}
+
+pub fn reason(Rejection { workload, evidence, detail, .. }: &Rejection, wording: Wording) -> String {
+    if evidence.is_empty() { detail.clone() } else { evidence::about(workload.as_ref(), evidence, wording) }
+}
+
+fn name(Rejection { publisher, tag, asset, .. }: &Rejection) -> String {
+    match publisher.as_str() {
+        _ if asset.is_empty() => publisher.clone(),
+        LOCAL => format!("`{asset}`"),
+        _ => format!("{tag} from {publisher}"),
+    }
 }
 
 pub fn repair(repair: &Repair) -> String {

@@ -1,17 +1,25 @@
 //! The words for what a trial showed.
 
+use super::Wording;
 use crate::domain::answers::Question;
 use crate::domain::baseline::Metric;
 use crate::domain::evidence::{Evidence, NoCpu, Objection, Reference, Trouble};
+use crate::domain::flaw::Flaw;
 use crate::label::Label;
 use crate::text;
 
 pub fn objection(objection: &Objection) -> String {
-    about(objection.workload.as_ref(), &objection.evidence)
+    about(objection.workload.as_ref(), &objection.evidence, Wording::Full)
 }
 
-pub fn about(workload: Option<&Label>, evidence: &[Evidence]) -> String {
-    let said = text::join(evidence.iter().map(words), "; ");
+pub fn about(workload: Option<&Label>, evidence: &[Evidence], wording: Wording) -> String {
+    let mut parts = Vec::new();
+    for part in evidence.iter().map(if wording == Wording::Full { words } else { plain_words }) {
+        if !parts.contains(&part) {
+            parts.push(part);
+        }
+    }
+    let said = parts.join("; ");
     workload.map_or(said.clone(), |name| format!("`{name}`: {said}"))
 }
 
@@ -42,6 +50,29 @@ pub fn metric(metric: Metric) -> &'static str {
         Metric::DeepGeneration => "deep generation",
         Metric::Embedding => "embedding",
         Metric::Reranking => "reranking",
+    }
+}
+
+/// What it means, without the distances.
+fn plain_words(evidence: &Evidence) -> String {
+    let Evidence::Distance { question: asked, from, distance } = evidence else {
+        return if let Evidence::Flaw(flaw) = evidence { super::builds::flaw(flaw) } else { words(evidence) };
+    };
+    let answers = match asked {
+        Question::Embeddings => "its embeddings",
+        Question::Reranking => "its rankings",
+        Question::Image => "its answers about images",
+        _ => "its answers",
+    };
+    match (from, distance.is_near()) {
+        (Reference::Baseline, true) => format!("{answers} are as before"),
+        (Reference::Baseline, false) => format!("{answers} have changed"),
+        (Reference::OwnCpu, true) => format!("the CPU confirms {answers}"),
+        (Reference::OwnCpu, false) => format!("the CPU shows that {answers} are wrong"),
+        (Reference::BaselineCpu, true) => format!("the CPU, with the earlier build, confirms {answers}"),
+        (Reference::BaselineCpu, false) => format!("the CPU, with the earlier build, does not confirm {answers}"),
+        (Reference::Itself, true) => format!("{answers} are steady"),
+        (Reference::Itself, false) => format!("{answers} change from one start to the next"),
     }
 }
 
@@ -93,7 +124,7 @@ fn words(evidence: &Evidence) -> String {
         Evidence::LostMiniatures { cases } => {
             format!("it cannot run the test models {}, which the active build runs", text::list(cases))
         }
-        Evidence::Flaw { case, detail } => format!("{case}: {detail}"),
+        Evidence::Flaw(Flaw { case, detail, .. }) => format!("{case}: {detail}"),
         Evidence::FileAway { path } => format!("`{}` is not there", path.display()),
         Evidence::FileCut { path } => format!("`{}` is cut short, or is no model", path.display()),
         Evidence::GpuShared { share } if *share < 0.01 => "another program is using the GPU".into(),

@@ -36,6 +36,13 @@ pub enum Volume {
     Verbose,
 }
 
+/// How much of what was measured is put into words. JSON and `--verbose` get it in full.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Wording {
+    Plain,
+    Full,
+}
+
 #[derive(Clone, Default)]
 pub struct Ui {
     pub volume: Volume,
@@ -85,6 +92,10 @@ pub fn print(answer: &str) -> std::io::Result<()> {
 }
 
 impl Ui {
+    pub fn wording(&self) -> Wording {
+        if self.volume == Volume::Verbose { Wording::Full } else { Wording::Plain }
+    }
+
     pub fn error(&self, error: &Error) {
         self.say("error", Style::new().red(), &error.message);
         self.hints(&error.hints);

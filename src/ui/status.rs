@@ -1,25 +1,33 @@
 //! `status` and `history`, in words.
 
-use super::{Page, ago, builds, events, evidence, json, word, workloads};
+use super::{Page, Wording, ago, builds, events, evidence, json, word, workloads};
 use crate::domain::concern::{Concern, ProfileStatus, ServiceStatus, Status};
 use crate::domain::run::{Hold, Run};
 use crate::error::Hint;
 use crate::label::Label;
 use crate::text;
 
-pub fn status(page: &mut Page, status: &Status, concerns: &[Concern]) {
+pub fn status(page: &mut Page, status: &Status, concerns: &[Concern], wording: Wording) {
     page.heading(if concerns.is_empty() { "all is well" } else { "something needs you" });
     page.table(concerns.iter().map(|one| vec![one.cause().to_string(), concern(one).0]));
+    let is_one_table = status.profiles.iter().all(|one| one.name.as_str() == "default");
+    let mut rows = Vec::new();
     for one in &status.profiles {
-        page.heading(format!("profile {}", one.name));
-        profile(page, one);
+        if !is_one_table {
+            page.table(rows.drain(..)).heading(format!("profile {}", one.name));
+        }
+        rows.extend(profile(one, wording));
     }
-    page.heading("services").table(status.services.iter().map(service));
-    page.line(match (status.timer_since, status.services.is_empty()) {
-        (Some(_), _) => "  the nightly update is on",
-        (None, false) => "  gfxup runs no nightly update",
-        (None, true) => "  none; `gfxup service add` sets one up, with a nightly update",
+    if !is_one_table {
+        page.table(rows.drain(..)).heading("all profiles");
+    }
+    rows.extend(status.services.iter().map(service));
+    rows.push(match (status.timer_since, status.services.is_empty()) {
+        (Some(_), _) => vec!["updates".into(), "every night".into()],
+        (None, false) => vec!["updates".into(), "only when you run `gfxup update`".into()],
+        (None, true) => vec!["service".into(), "none; `gfxup service add` sets one up, with a nightly update".into()],
     });
+    page.table(rows);
 }
 
 /// What is wrong, and what to do about it.
@@ -37,7 +45,7 @@ pub fn concern(concern: &Concern) -> (String, Hint) {
             format!("{unit} has no workload, so no update is tried on what it serves"),
             "have it start `llama-server` through gfxup's launcher, or run `gfxup workload add NAME -- ARGS`".into(),
         ),
-        Concern::WorkloadFails(why) => (format!("a workload fails, and guards nothing: {}", evidence::objection(why)), Hint::ChangeWorkload),
+        Concern::WorkloadFails(why) => (format!("a workload fails, and guards nothing: {}", evidence::about(why.workload.as_ref(), &why.evidence, Wording::Plain)), Hint::ChangeWorkload),
         Concern::Behind(profile, since) => (format!("the build{} fell behind {}, and no update has gone in since", of(profile), ago(*since)), update()),
         Concern::NoRun(since) => (
             format!("the timer is on, but the last update ran {}", ago(*since)),
@@ -46,14 +54,14 @@ pub fn concern(concern: &Concern) -> (String, Hint) {
     }
 }
 
-pub fn holds(page: &mut Page, held: &[Hold]) {
-    page.table(held.iter().rev().map(|hold| vec!["held back".into(), self::hold(hold)]));
+pub fn holds(page: &mut Page, held: &[Hold], wording: Wording) {
+    page.table(held.iter().rev().map(|one| hold(one, wording)));
 }
 
-pub fn history(page: &mut Page, runs: &[Run]) {
+pub fn history(page: &mut Page, runs: &[Run], wording: Wording) {
     for run in runs {
         page.heading(format!("{}  {}", json::time(run.time), summary(run)));
-        page.table(details(run).map(|line| vec![line]));
+        page.table(details(run, wording).map(|line| vec![line]));
     }
     if runs.is_empty() {
         page.line("no run has been recorded");
@@ -63,7 +71,7 @@ pub fn history(page: &mut Page, runs: &[Run]) {
 /// In Markdown, for a bug report.
 pub fn history_for_report(runs: &[Run], redact: impl Fn(&str) -> String) -> String {
     let lines = runs.iter().flat_map(|run| {
-        let inner = details(run).map(|line| format!("  - {}", text::excerpt(&redact(&line))));
+        let inner = details(run, Wording::Full).map(|line| format!("  - {}", text::excerpt(&redact(&line))));
         [format!("- {} {}", json::time(run.time), redact(&summary(run)))].into_iter().chain(inner)
     });
     if runs.is_empty() { String::new() } else { format!("\n### History\n\n{}\n", text::join(lines, "\n")) }
@@ -71,39 +79,53 @@ pub fn history_for_report(runs: &[Run], redact: impl Fn(&str) -> String) -> Stri
 
 fn summary(run: &Run) -> String {
     let profile = if run.profile.as_str() == "default" { String::new() } else { format!(" of {}", run.profile) };
-    let ending = run.error.as_ref().map_or("done".into(), |error| format!("stopped by {}", error.cause));
-    format!("{}{profile}: {ending}, with {}", word(run.command), run.build.as_deref().unwrap_or("no build"))
+    format!("{}{profile}: {}, with {}", word(run.command), ending(run), run.build.as_deref().unwrap_or("no build"))
 }
 
-fn details(run: &Run) -> impl Iterator<Item = String> {
+fn details(run: &Run, wording: Wording) -> impl Iterator<Item = String> {
     let downtime =
         (run.downtime_seconds > 0.0).then(|| format!("the service was down for {:.0} s", run.downtime_seconds));
-    run.events.iter().map(events::line).chain(downtime).chain(run.error.as_ref().map(|error| error.message.clone()))
+    run.events
+        .iter()
+        .map(move |event| events::line(event, wording))
+        .chain(downtime)
+        .chain(run.error.as_ref().map(|error| error.message.clone()))
 }
 
-fn profile(page: &mut Page, profile: &ProfileStatus) {
+fn profile(profile: &ProfileStatus, wording: Wording) -> Vec<Vec<String>> {
+    let row = |label: &str, words: String| vec![label.into(), words];
+    let active = profile.active.as_ref().ok();
     let probation = profile.probation_since.map(|since| format!("; on probation, as it went in {}", ago(since)));
-    let build = profile.active.as_ref().map_or("none".into(), builds::title) + &probation.unwrap_or_default();
-    let last = profile.last_run.as_ref().map_or("none".into(), |run| format!("{}, {}", ago(run.time), summary(run)));
-    let mut rows = vec![vec!["build".into(), build], vec!["last run".into(), last]];
+    let title = if wording == Wording::Full { builds::full_title } else { builds::title };
+    let mut rows = vec![row("build", active.map_or("none".into(), title) + &probation.unwrap_or_default())];
+    rows.extend(
+        active.iter().flat_map(|active| active.flaws.iter().flatten()).map(|flaw| row("flaw", builds::flaw(flaw))),
+    );
     rows.extend(profile.workloads.iter().flatten().map(|workload| {
-        vec![
-            "workload".into(),
-            format!("{} ({}, {})", workload.name, workloads::origin(workload), word(workload.state())),
-        ]
+        row("workload", format!("{} ({}, {})", workload.name, workloads::origin(workload), word(workload.state())))
     }));
     rows.extend(
-        profile.last_run.iter().flat_map(|run| run.held.iter().rev()).map(|one| vec!["held back".into(), hold(one)]),
+        profile
+            .last_run
+            .iter()
+            .map(|run| row("last run", format!("{}, {}: {}", word(run.command), ago(run.time), ending(run)))),
     );
-    page.table(rows);
+    rows.extend(profile.last_run.iter().flat_map(|run| run.held.iter().rev()).map(|one| hold(one, wording)));
+    rows
 }
 
-fn hold(Hold { rejection, since }: &Hold) -> String {
-    format!("{} ({}, since {}): {}", rejection.tag, rejection.cause, &json::time(*since)[..10], rejection.detail)
+fn ending(run: &Run) -> String {
+    run.error.as_ref().map_or("done".into(), |error| format!("stopped by {}", error.cause))
+}
+
+fn hold(Hold { rejection, since, how }: &Hold, wording: Wording) -> Vec<String> {
+    let (day, reason) = (&json::time(*since)[..10], events::reason(rejection, wording));
+    vec![events::verb(*how).into(), format!("{} ({}, since {day}): {reason}", rejection.tag, rejection.cause)]
 }
 
 fn service(ServiceStatus { service, activity, builds, is_paused }: &ServiceStatus) -> Vec<String> {
     let state =
         if *is_paused { "stopped for a trial".into() } else { activity.as_ref().map_or("unknown".into(), word) };
-    vec![service.unit.to_string(), format!("{state} {}", text::list(builds))]
+    let builds = if builds.is_empty() { String::new() } else { format!(" on {}", text::list(builds)) };
+    vec!["service".into(), format!("{}: {state}{builds}", service.unit)]
 }

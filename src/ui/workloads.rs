@@ -51,8 +51,11 @@ pub fn list(page: &mut Page, workloads: &[Workload]) {
                     .map(|baseline| text::list(baseline.best.iter().map(speed)))
                     .filter(|speeds| !speeds.is_empty()),
             ),
-            ("fails", workload.failure.as_ref().map(|why| evidence::about(None, &why.evidence))),
-            ("cannot run", files::inspect(workload).err().map(|why| evidence::about(None, &why.evidence))),
+            ("fails", workload.failure.as_ref().map(|why| evidence::about(None, &why.evidence, super::Wording::Plain))),
+            (
+                "cannot run",
+                files::inspect(workload).err().map(|why| evidence::about(None, &why.evidence, super::Wording::Plain)),
+            ),
         ];
         page.table(rows.into_iter().filter_map(|(label, words)| Some(vec![label.into(), words?])));
     }

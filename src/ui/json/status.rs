@@ -12,7 +12,7 @@ use crate::error::Cause;
 use crate::label::Label;
 use crate::store::Store;
 use crate::systemd::{Activity, Unit};
-use crate::ui::{events, status};
+use crate::ui::{Wording, events, status};
 
 #[derive(Serialize)]
 pub struct Status {
@@ -155,6 +155,6 @@ impl From<&run::Run> for Run {
 
 impl From<&Event> for Told {
     fn from(event: &Event) -> Self {
-        Self { event: event.clone(), message: events::line(event) }
+        Self { event: event.clone(), message: events::line(event, Wording::Full) }
     }
 }
