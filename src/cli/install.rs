@@ -2,11 +2,9 @@
 
 use super::args::Install;
 use super::{Answer, App, settings};
-use crate::diagnose::doctor::Finding;
 use crate::diagnose::tuning;
 use crate::domain::build::Record;
 use crate::domain::choices::{Choices, Provider, SourceChoice};
-use crate::domain::event::Event;
 use crate::domain::run::Command;
 use crate::engine::report::RunReport;
 use crate::engine::service::Keeper;
@@ -23,7 +21,7 @@ use crate::select;
 use crate::store::Store;
 use crate::store::config::Config;
 use crate::ui::json::runs::{DryRun, Run};
-use crate::ui::{Page, builds, checks};
+use crate::ui::{Page, builds, outcome};
 
 pub fn install(app: &App, args: &Install) -> Result<Answer> {
     let store = app.store()?;
@@ -46,24 +44,26 @@ pub fn install(app: &App, args: &Install) -> Result<Answer> {
     let is_first = store.active_id().is_none();
     let hidden = tuning::hidden_large_gpu(&host, &choices.gpus);
     let spill = tuning::gtt_spill(&host, &choices.gpus, &Inherited::from_process(), Backend::Vulkan);
-    let report = ops::install(&context, host, choices, if args.fastest { Best::Fastest } else { Best::ByLadder });
+    let report =
+        ops::install(&context, host.clone(), choices, if args.fastest { Best::Fastest } else { Best::ByLadder });
     super::status::tell(app, &store, &keeper, Command::Install, &report);
     let spill = spill.filter(|_| report.active.as_ref().is_some_and(|active| active.plan.backend == Backend::Vulkan));
-    let mut answer = Answer::new(text(app, &store, &report)?, Run::of(&store, &report));
+    let mut answer = Answer::new(text(app, &store, &host, &report), Run::of(&store, &report));
     (answer.error, answer.hints) = (report.error, report.hints);
-    if answer.error.is_none() && !store.is_default() {
-        app.ui.note(&format!("`llama-server +{}` starts it", store.profile()));
-    }
     if answer.error.is_none() {
+        let path_problem = ops::doctor::path_problem(&store);
+        let findings: Vec<_> = hidden.into_iter().chain(spill).collect();
+        answer.notes.extend(findings.iter().chain(&path_problem).map(|finding| finding.detail.clone()));
+        answer.hints.extend(findings.into_iter().map(|finding| finding.fix));
+        answer.asides.extend(path_problem.map(|finding| finding.fix));
         if is_first && store.is_learning() {
-            app.ui.note("gfxup will learn the `llama-server` lines that you run, and try each update on them");
+            answer
+                .notes
+                .push("gfxup will learn the `llama-server` lines that you run, and try each update on them".into());
         }
-        let tell = |finding: Finding| {
-            app.ui.note(&finding.detail);
-            finding.fix
-        };
-        answer.hints.extend(hidden.into_iter().chain(spill).map(tell));
-        answer.aside = ops::doctor::path_problem(&store).map(tell);
+        if is_first || store.workloads().is_ok_and(|workloads| workloads.is_empty()) {
+            answer.asides.push(Hint::Serve((!store.is_default()).then(|| store.profile().into())));
+        }
     }
     Ok(answer)
 }
@@ -137,45 +137,24 @@ fn choices(args: &Install, host: &Host, config: &Config) -> Result<Choices> {
     }
 }
 
-pub fn text(app: &App, store: &Store, outcome: &RunReport) -> Result<String> {
+pub fn text(app: &App, store: &Store, host: &Host, report: &RunReport) -> String {
     let mut page = Page::new();
-    match (&outcome.active, &outcome.error) {
+    outcome::render(&mut page, report, host, app.ui.wording());
+    match (&report.active, &report.error) {
         (Some(active), None) => {
-            let state =
-                match (outcome.has_changed(), !outcome.events.iter().any(|event| matches!(event, Event::Repair(_)))) {
-                    (false, _) => "stays active",
-                    (true, true) => "is now active",
-                    (true, false) => "is active after the repair",
-                };
-            page.heading(format!("{} {state}", builds::title(active)));
-            // The checks of a build that then failed in service say nothing of this one.
-            if !outcome.events.iter().any(|event| matches!(event, Event::SwitchUndone { .. })) {
-                checks::list(&mut page, &outcome.checks, &active.plan.label());
-            }
-            // Beside a server that fills the GPU, this run may have proven nothing.
-            if !outcome.events.contains(&Event::NoRoomToProve) || outcome.has_changed() {
-                page.line(builds::proof(active.proof, active.plan.backend));
-            }
-            if active.proof < active.wanted {
-                page.line("its first launch on a machine with that GPU finishes the proof");
-            }
-            page.literal(format!("launchers: {}", store.launchers().display()));
-            builds::flaws(&mut page, active.flaws.as_deref().unwrap_or_default());
-            let host = store.host()?;
-            if select::is_lesser(&host, &active.choices, active.plan.backend) {
+            if select::is_lesser(host, &active.choices, active.plan.backend) {
                 app.ui.warn(&format!(
-                    "this install is degraded: it uses {}, not ROCm",
+                    "this build uses {}, since none with ROCm could be used",
                     active.plan.backend.device_prefix()
                 ));
-            } else if outcome.is_degraded {
-                app.ui.warn("this install is degraded: no build without a flaw was found");
             }
-            warn_beyond_proof(app, store, active, &host);
+            app.ui.detail(&format!("the launchers are in `{}`", store.launchers().display()));
+            warn_beyond_proof(app, store, active, host);
         }
-        (Some(active), Some(_)) => app.ui.note(&format!("build {} is still the active one", active.build.id)),
+        (Some(active), Some(_)) => app.ui.note(&format!("{} is still the active build", builds::title(active))),
         (None, _) => {}
     }
-    Ok(page.finish())
+    page.finish()
 }
 
 fn dry_run(app: &App, context: &Context, host: &Host, choices: &Choices) -> Result<Answer> {

@@ -144,8 +144,10 @@ struct Answer {
     error: Option<Error>,
     /// Next steps, besides the error's own.
     hints: Vec<Hint>,
-    /// Told last and kept out of the JSON, where a script would take it for something that the build needs.
-    aside: Option<Hint>,
+    /// Told after the answer.
+    notes: Vec<String>,
+    /// Told last and kept out of the JSON, where a script would take them for something that the build needs.
+    asides: Vec<Hint>,
 }
 
 impl Answer {
@@ -155,7 +157,8 @@ impl Answer {
             fields: serde_json::to_value(fields).unwrap_or_default(),
             error: None,
             hints: Vec::new(),
-            aside: None,
+            notes: Vec::new(),
+            asides: Vec::new(),
         }
     }
 
@@ -222,11 +225,14 @@ impl App {
             Error::needs_user(crate::error::Cause::FILESYSTEM, format!("could not write the answer: {error}"))
         });
         let steps = answer.steps();
+        answer.notes.iter().for_each(|note| self.ui.note(note));
         let error = answer.error.or(unprinted);
         match &error {
             Some(error) => self.ui.error(&Error { hints: steps, ..error.clone() }),
             None if self.global.quiet && self.global.json => {}
-            None => self.ui.hints(&Vec::from_iter(steps.into_iter().chain(answer.aside))),
+            None => self.ui.hints(&Vec::from_iter(
+                steps.into_iter().chain(answer.asides.into_iter().filter(|_| !self.global.quiet)),
+            )),
         }
         ExitCode::from(error.map_or(Exit::Done, Exit::from) as u8)
     }

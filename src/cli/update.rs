@@ -188,8 +188,7 @@ fn one(
         app.ui.note(&format!("{pin}; a plain `gfxup install` lifts that"));
     }
     if let Some(mirror) = catalog.mirror() {
-        app.ui
-            .step(&format!("using the mirror `{mirror}`, until `--mirror` or a plain `gfxup install` says otherwise"));
+        app.ui.step(&format!("using the mirror `{mirror}`"));
     }
     let context = context(app, args, keeper, store, &catalog);
     let mut answer = if args.check {
@@ -197,7 +196,7 @@ fn one(
     } else {
         let report = run(app, args, &context, &host, &choices);
         let document = runs::Update { run: Run::of(store, &report), ..runs::Update::default() };
-        let text = install::text(app, store, &report)?;
+        let text = install::text(app, store, &host, &report);
         Updated { text, document, error: report.error, hints: report.hints, wanted_downloads: report.wanted_downloads }
     };
     if answer.error.is_none() && answer.document.available.is_none() {

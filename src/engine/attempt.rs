@@ -50,6 +50,8 @@ impl Attempter<'_, '_> {
             }
         };
         let (candidate, layout) = (files.candidate.clone(), files.layout.clone());
+        let name = candidate.tag.as_ref().map_or("it".into(), ToString::to_string);
+        self.site.context.progress.step(&format!("testing {name} on this machine"));
         let judgement = self.judge(&candidate, &layout)?;
         let judgement = self.retry_after_fix(&candidate, &layout, judgement)?;
         self.conclude(candidate, files.checksum.clone(), judgement, layout, Some(files))
@@ -72,7 +74,11 @@ impl Attempter<'_, '_> {
     fn kept(&mut self, candidate: &Candidate, record: &Record) -> Result<Attempt<Checked>> {
         let (context, id, is_repair) = (self.site.context, &record.build.id, self.situation.is_repairing(candidate));
         let store = context.store;
-        context.progress.step(&format!("checking the {} build {id}", if is_repair { "active" } else { "kept" }));
+        context.progress.step(&if is_repair {
+            "checking the active build".into()
+        } else {
+            format!("checking the kept build {id}")
+        });
         if store.mend_receipt(&self.site.lock, id)? == Receipts::Restored {
             self.room.tell(Event::Repair(Repair::ReceiptRestored { build: id.clone() }));
         }

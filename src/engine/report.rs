@@ -26,6 +26,8 @@ pub struct RunReport {
     /// The active build afterwards.
     pub active: Option<Record>,
     pub is_degraded: bool,
+    /// Whether every publisher was asked for something newer, and answered.
+    pub has_looked: bool,
     pub checks: Vec<Check>,
     pub hints: Vec<Hint>,
     pub error: Option<Error>,
@@ -129,7 +131,7 @@ pub fn finish(engine: Engine<Live>, result: Result<()>, accept: fn(Cause) -> Hin
     for hint in further.into_iter().chain(holds.map(|cause| match cause {
         _ if Cause::HOLDS.contains(&cause) => accept(cause),
         _ if cause == Cause::SERVICE_FAILED => Hint::RetryRejected,
-        _ => Hint::ChangeWorkload,
+        _ => Hint::AwaitNextRelease,
     })) {
         if !hints.contains(&hint) {
             hints.push(hint);
@@ -140,6 +142,7 @@ pub fn finish(engine: Engine<Live>, result: Result<()>, accept: fn(Cause) -> Hin
         events,
         active,
         is_degraded,
+        has_looked: false,
         checks: engine.checks.clone(),
         hints,
         error,

@@ -132,6 +132,9 @@ pub enum Hint {
     UseLargeGpu(usize),
     LeaveReported,
     VerifyOnGpu,
+    AwaitNextRelease,
+    /// With the profile, unless that is `default`.
+    Serve(Option<String>),
     CheckHost,
     ListGpus,
     UnsetSysroot,

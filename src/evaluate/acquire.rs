@@ -18,6 +18,8 @@ const ROOM_FOR_OTHERS: u64 = 4;
 /// One file to get.
 pub struct Parcel {
     pub name: String,
+    /// What the user is told is being fetched.
+    title: String,
     pub location: Location,
     /// Without one, whatever arrives is taken.
     pub sha256: Option<Sha256>,
@@ -31,21 +33,42 @@ impl Parcel {
             Error::unsupplied(Cause::NO_CHECKSUM, format!("`{}` is published without a SHA-256", asset.name))
         })?);
         let room_factor = if asset.kind == Kind::Prebuilt(Backend::Rocm) { ROOM_FOR_ROCM } else { ROOM_FOR_OTHERS };
-        Ok(Self { name: asset.name.clone(), location: catalog.locate(asset)?, sha256, size: asset.size, room_factor })
+        Ok(Self {
+            name: asset.name.clone(),
+            title: title(asset),
+            location: catalog.locate(asset)?,
+            sha256,
+            size: asset.size,
+            room_factor,
+        })
     }
 
     pub fn at(name: String, location: Location, sha256: Sha256) -> Self {
-        Self { name, location, sha256: Some(sha256), size: None, room_factor: ROOM_FOR_OTHERS }
+        Self { title: name.clone(), name, location, sha256: Some(sha256), size: None, room_factor: ROOM_FOR_OTHERS }
     }
 
     pub fn of_wheel(wheel: &Wheel, catalog: &Catalog) -> Result<Self> {
         let (name, location) = (wheel.name(), catalog.locate_wheel(wheel)?);
-        Ok(Self { name, location, sha256: wheel.sha256, size: wheel.size, room_factor: ROOM_FOR_ROCM })
+        Ok(Self {
+            title: name.clone(),
+            name,
+            location,
+            sha256: wheel.sha256,
+            size: wheel.size,
+            room_factor: ROOM_FOR_ROCM,
+        })
     }
 
     /// What its partial download is filed under.
     pub fn key(&self) -> Sha256 {
         self.sha256.unwrap_or_else(|| Sha256::of(self.location.to_string()))
+    }
+}
+
+pub(super) fn title(asset: &Asset) -> String {
+    match asset.kind {
+        Kind::Prebuilt(backend) => format!("llama.cpp {} ({})", asset.tag, backend.device_prefix()),
+        Kind::Source => format!("the source of llama.cpp {}", asset.tag),
     }
 }
 
@@ -86,7 +109,7 @@ impl Acquirer<'_> {
     fn obtain<T>(&self, parcel: &Parcel, room_factor: u64, consume: &Consumer<T>) -> Result<T> {
         let (Parcel { name, location, size, .. }, sha256) = (parcel, parcel.key());
         let gone = || Error::unsupplied(Cause::NO_CANDIDATE, format!("`{location}` is listed but not there"));
-        let meter = self.progress.meter(name, Unit::Bytes);
+        let meter = self.progress.meter(&parcel.title, Unit::Bytes);
         let url = match location {
             Location::Web(url) => url,
             Location::File(path) => {

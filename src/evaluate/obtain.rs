@@ -63,7 +63,7 @@ impl Obtained {
 
 impl Supplier<'_> {
     pub(super) fn prebuilt(&self, candidate: &Candidate, asset: &Asset) -> Result<Obtained> {
-        self.progress.step(&format!("trying {} {} ({})", asset.publisher, asset.tag, candidate.backend));
+        self.progress.detail(&format!("trying `{}` from {}", asset.name, asset.publisher));
         let staging = self.workspace.stage()?;
         let filled = if asset.publisher == conda::name() {
             self.unpack_with_conda(asset, &staging)
@@ -86,7 +86,9 @@ impl Supplier<'_> {
         asset.sha256.ok_or_else(|| {
             Error::unsupplied(Cause::NO_CHECKSUM, format!("`{}` is published without a SHA-256", asset.name))
         })?;
-        let _working = self.progress.meter(&asset.name, Unit::Steps);
+        let _working = self
+            .progress
+            .meter(&format!("fetching {} from {}", super::acquire::title(asset), asset.publisher), Unit::Steps);
         fs_err::remove_dir(staging.files())?;
         client.install(asset, &staging.files())?;
         Ok(Inventory::scan(&staging.files())?)

@@ -94,7 +94,7 @@ impl<'a> PlanCheck<'a> {
 
     pub fn run(mut self, references: &References, progress: &dyn Progress) -> Result<PlanResult> {
         if !self.is_blocked() && self.goal.proof > Proof::Static {
-            progress.step(&format!("proving it with the {} libraries", self.plan.label()));
+            progress.detail(&format!("proving it with the {} libraries", self.plan.label()));
             self.run_programs(references, progress)?;
         }
         if !self.is_blocked() && self.goal.proof == Proof::Static && !self.goal.require.is_empty() {

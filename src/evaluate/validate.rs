@@ -60,7 +60,7 @@ pub fn validate(layout: &Layout, goal: &Goal, progress: &dyn Progress) -> Result
             }
             if let Some(last) = report.obstacles().last().filter(|_| goal.until != Until::AllAreTried) {
                 progress.step(&format!(
-                    "{} did not pass: {}",
+                    "with the {} ROCm libraries it did not pass, so others are tried: {}",
                     last.variant.as_deref().unwrap_or_default(),
                     last.detail
                 ));

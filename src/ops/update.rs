@@ -14,7 +14,8 @@ pub fn update(context: &Context, host: Host, reach: Reach) -> RunReport {
         Ok(live) => {
             let mut engine = Engine::new(live);
             let result = recipe(&mut engine, reach);
-            report::finish(engine, result, Hint::Accept)
+            let has_looked = reach == Reach::Newest && engine.history.outages().is_empty();
+            RunReport { has_looked, ..report::finish(engine, result, Hint::Accept) }
         }
         Err(error) => RunReport::of_error(error, context.store),
     }

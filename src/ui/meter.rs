@@ -108,7 +108,7 @@ impl Meter for Heartbeat {
 
 impl Drop for Heartbeat {
     fn drop(&mut self) {
-        if self.line.started.elapsed() > Duration::from_secs(1) {
+        if self.line.started.elapsed() > HEARTBEAT {
             self.line.show();
         }
     }

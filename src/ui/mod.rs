@@ -11,6 +11,7 @@ pub mod host;
 pub mod json;
 pub mod kept;
 mod meter;
+pub mod outcome;
 mod page;
 mod prompt;
 pub mod status;

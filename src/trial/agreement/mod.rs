@@ -46,7 +46,8 @@ pub fn check(
     let cases =
         [AGREEMENT.chosen_cases(), if goal.depth == Depth::Everything { AGREEMENT.deep_cases() } else { Vec::new() }]
             .concat();
-    let (meter, groups) = (progress.meter("comparing model families with the CPU", Unit::Steps), groups(goal, devices));
+    let (meter, groups) =
+        (progress.meter("checking that the GPU gives the CPU's answers", Unit::Steps), groups(goal, devices));
     let runs: Vec<_> = cases.iter().map(|case| CaseRun { runner, facts, references, case }).collect();
     let mut examiner = Examiner::default();
     if goal.backend == Backend::Vulkan {
