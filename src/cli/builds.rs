@@ -17,7 +17,7 @@ use crate::ui::environment::{Format, render};
 use crate::ui::json::builds::Build;
 use crate::ui::json::store::{Builds, Environment, Removed, Switched};
 use crate::ui::kept::Kept;
-use crate::ui::{Page, builds, json};
+use crate::ui::{self, Page, builds, json};
 use crate::{ops, text};
 
 pub fn list(app: &App) -> Result<Answer> {
@@ -67,7 +67,7 @@ pub fn find(store: &Store, name: &str) -> Result<Record> {
     }
     Err(Error::usage(format!("no kept build is called `{name}`"))
         .hint(ids())
-        .hint("or get another with `gfxup install --tag`"))
+        .hint("or get another with `gfxup pin TAG`"))
 }
 
 pub fn rollback(app: &App, serving: &Serving) -> Result<Answer> {
@@ -75,7 +75,7 @@ pub fn rollback(app: &App, serving: &Serving) -> Result<Answer> {
         store.require_builds()?;
         let none = || {
             Error::unsupplied(Cause::NO_CANDIDATE, "no earlier build is kept")
-                .hint("get an older release with `gfxup install --tag`")
+                .hint("get an older release with `gfxup pin TAG`")
         };
         store.kept()?.into_iter().find(|record| !store.is_active(&record.build.id)).ok_or_else(none)
     })
@@ -124,11 +124,14 @@ fn switch(
     choose: impl FnOnce(&Store) -> Result<Record>,
 ) -> Result<Answer> {
     let (store, keeper) = (&app.store()?, app.keeper(serving)?);
+    let before = store.choices().ok().flatten();
     let report = ops::switch(store, &keeper, choose, &app.ui)?;
     super::status::tell(app, store, &keeper, command, &report);
     let (changed, record) = (report.has_changed(), report.error.map_or_else(|| store.active(), Err)?);
-    let text = Page::new()
-        .line(format!("{} is {} active", builds::title(&record), if changed { "now" } else { "already" }))
-        .finish();
-    Ok(Answer::new(text, Switched { changed, build: Build::kept(store, &record) }))
+    ui::choices::loss(before.as_ref(), Some(&record.choices)).iter().for_each(|loss| app.ui.warn(loss));
+    let mut page = Page::new();
+    page.line(format!("{} is {} active", builds::title(&record), if changed { "now" } else { "already" }));
+    let left = store.state()?.stepped_back.filter(|_| changed);
+    left.iter().for_each(|left| _ = page.line(ui::choices::rolled_back(&left.tag)));
+    Ok(Answer::new(page.finish(), Switched { changed, build: Build::kept(store, &record) }))
 }

@@ -20,8 +20,8 @@ use crate::publisher::Catalog;
 use crate::select;
 use crate::store::Store;
 use crate::store::config::Config;
-use crate::ui::json::runs::{DryRun, Run};
-use crate::ui::{Page, builds, outcome};
+use crate::ui::json::runs::{DryRun, Installed, Run};
+use crate::ui::{self, Page, builds, outcome};
 
 pub fn install(app: &App, args: &Install) -> Result<Answer> {
     let store = app.store()?;
@@ -41,6 +41,7 @@ pub fn install(app: &App, args: &Install) -> Result<Answer> {
     if choices.misses_gpus(&host) {
         app.ui.warn("`--gfx` names none of this machine's GPUs, so this build may not run here");
     }
+    let before = store.choices().ok().flatten();
     let is_first = store.active_id().is_none();
     let hidden = tuning::hidden_large_gpu(&host, &choices.gpus);
     let spill = tuning::gtt_spill(&host, &choices.gpus, &Inherited::from_process(), Backend::Vulkan);
@@ -48,7 +49,11 @@ pub fn install(app: &App, args: &Install) -> Result<Answer> {
         ops::install(&context, host.clone(), choices, if args.fastest { Best::Fastest } else { Best::ByLadder });
     super::status::tell(app, &store, &keeper, Command::Install, &report);
     let spill = spill.filter(|_| report.active.as_ref().is_some_and(|active| active.plan.backend == Backend::Vulkan));
-    let mut answer = Answer::new(text(app, &store, &host, &report), Run::of(&store, &report));
+    let after = store.choices().ok().flatten();
+    let dropped = before.as_ref().zip(after.as_ref()).map(|(before, after)| ui::choices::dropped(before, after));
+    let document = Installed { run: Run::of(&store, &report), dropped: dropped.unwrap_or_default() };
+    let mut answer = Answer::new(text(app, &store, &host, &report), document);
+    ui::choices::loss(before.as_ref(), after.as_ref()).iter().for_each(|loss| app.ui.warn(loss));
     (answer.error, answer.hints) = (report.error, report.hints);
     if answer.error.is_none() {
         let path_problem = ops::doctor::path_problem(&store);

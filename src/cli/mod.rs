@@ -7,6 +7,7 @@ mod fleet;
 mod host;
 mod install;
 mod line;
+mod pin;
 mod profiles;
 mod releases;
 mod rocm;
@@ -82,6 +83,7 @@ pub fn main() -> ExitCode {
         command,
         Command::Install(_)
             | Command::Update(_)
+            | Command::Pin(_)
             | Command::Verify(_)
             | Command::Mirror(_)
             | Command::Bench(_)
@@ -105,6 +107,7 @@ pub fn main() -> ExitCode {
         Command::List => builds::list(&app),
         Command::Use { build, serving } => builds::choose(&app, &build, &serving),
         Command::Rollback(serving) => builds::rollback(&app, &serving),
+        Command::Pin(args) => pin::pin(&app, &args),
         Command::Status => status::status(&app),
         Command::History { limit } => status::history(&app, limit.get()),
         Command::Service(command) => service::service(&app, command),

@@ -185,7 +185,7 @@ fn one(
 ) -> Result<Updated> {
     let store = &store;
     if let Some(pin) = pin(store, &choices)? {
-        app.ui.note(&format!("{pin}; a plain `gfxup install` lifts that"));
+        app.ui.note(&pin);
     }
     if let Some(mirror) = catalog.mirror() {
         app.ui.step(&format!("using the mirror `{mirror}`"));
@@ -209,10 +209,10 @@ fn one(
 /// What keeps `update` from the newest release.
 fn pin(store: &Store, choices: &Choices) -> Result<Option<String>> {
     Ok(match (&choices.tag, choices.own_files(), store.state()?.stepped_back) {
-        _ if choices.locked.is_some() => Some("a lock file pins this build".into()),
-        (Some(tag), ..) => Some(format!("`--tag` pins {tag}")),
+        _ if choices.locked.is_some() => Some("a lock file pins this build; `gfxup pin --off` lifts that".into()),
+        (Some(tag), ..) => Some(format!("this build is pinned to {tag}; `gfxup pin --off` lifts that")),
         (_, Some(place), _) => Some(format!("this build came from `{place}`, so no publisher is asked")),
-        (.., held) => held.map(|left| format!("you stepped back from {}, so it is passed over", left.tag)),
+        (.., left) => left.map(|left| crate::ui::choices::rolled_back(&left.tag)),
     })
 }
 

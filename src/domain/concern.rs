@@ -1,12 +1,14 @@
 //! What needs the owner, and what `status` goes by to say so.
 
 use super::build::{DAY, Failure, Record};
+use super::choices::Choices;
 use super::evidence::Objection;
 use super::run::{Command, Run};
 use super::service::Service;
 use super::workload::Workload;
 use crate::error::{Cause, Error};
 use crate::label::Label;
+use crate::publisher::Tag;
 use crate::systemd::{Activity, Unit};
 
 const LONGEST_LAG: u64 = 7 * DAY;
@@ -20,6 +22,9 @@ pub struct Status {
 pub struct ProfileStatus {
     pub name: Label,
     pub active: Result<Record, Error>,
+    pub choices: Choices,
+    /// The release that a rollback keeps `update` from.
+    pub rolled_back_from: Option<Tag>,
     pub workloads: Result<Vec<Workload>, Error>,
     pub last_run: Option<Run>,
     pub last_update: Option<Run>,

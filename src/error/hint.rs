@@ -135,6 +135,7 @@ pub enum Hint {
     AwaitNextRelease,
     /// With the profile, unless that is `default`.
     Serve(Option<String>),
+    Unpin,
     CheckHost,
     ListGpus,
     UnsetSysroot,

@@ -32,6 +32,17 @@ impl FromStr for GpuChoice {
     }
 }
 
+impl std::fmt::Display for GpuChoice {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        match self {
+            Self::All => f.pad("all"),
+            Self::Index(index) => index.fmt(f),
+            Self::Target(gfx) => gfx.fmt(f),
+            Self::Pci(address) => f.pad(address),
+        }
+    }
+}
+
 impl GpuChoice {
     fn matches(&self, index: usize, gpu: &Gpu) -> bool {
         match self {

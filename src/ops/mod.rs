@@ -5,6 +5,7 @@ pub mod bisect;
 pub mod doctor;
 pub mod fleet;
 mod install;
+pub mod pin;
 pub mod preview;
 mod prune;
 pub mod releases;

@@ -29,6 +29,8 @@ pub fn read(store: &Store, keeper: &Keeper) -> Result<Status> {
             ProfileStatus {
                 name: profile.label(),
                 active: profile.active(),
+                choices: profile.choices().ok().flatten().unwrap_or_default(),
+                rolled_back_from: profile.state().ok().and_then(|state| Some(state.stepped_back?.tag)),
                 workloads: profile.workloads(),
                 last_run: None,
                 last_update: None,

@@ -84,7 +84,7 @@ pub fn words(hint: &Hint) -> String {
         Hint::ChooseFamily => "a ROCm prebuilt serves one GPU family: choose one with `--gpu`, or compile for all with `--source`".into(),
         Hint::UpdateOrCompile => "`gfxup update` moves to ROCm once a release works here; `gfxup install --source` compiles one now".into(),
         Hint::TellSupplier => "try again later, or from another source; if it persists, tell whoever serves the file".into(),
-        Hint::InstallFreely => "a plain `gfxup install` is free to try other builds".into(),
+        Hint::InstallFreely => "other builds are tried without `--from`, `--tag` and `--locked`; `gfxup pin --off` lifts a pin that is in force".into(),
         Hint::DoctorOrVulkan => "`gfxup doctor` checks the host, and `gfxup install --backend vulkan` does without ROCm".into(),
         Hint::DoctorOrCompile => "`gfxup doctor` checks the host, and `gfxup install --source` compiles a build for it".into(),
         Hint::Doctor => "nothing was changed; `gfxup doctor` checks the host".into(),
@@ -142,6 +142,7 @@ format!("its libraries look for `.kpack` one folder up: `gfxup install --from {f
         Hint::AwaitNextRelease => "you need do nothing, as the next release gets its own trial; if you no longer run that model, `gfxup workload remove` drops it".into(),
         Hint::Serve(None) => "serve a model with `gfxup service add chat -- -m MODEL.gguf`, or by hand with `llama-server -m MODEL.gguf`".into(),
         Hint::Serve(Some(profile)) => format!("serve a model with `llama-server +{profile} -m MODEL.gguf`"),
+        Hint::Unpin => "`gfxup pin --off` lifts that".into(),
         Hint::CheckHost => "`gfxup doctor` checks the host".into(),
     }
 }

@@ -2,6 +2,7 @@
 
 pub mod builds;
 pub mod checks;
+pub mod choices;
 pub mod diagnosis;
 pub mod environment;
 pub mod events;

@@ -1,6 +1,6 @@
 //! `status` and `history`, in words.
 
-use super::{Page, Wording, ago, builds, events, evidence, json, word, workloads};
+use super::{Page, Wording, ago, builds, choices, events, evidence, json, word, workloads};
 use crate::domain::concern::{Concern, ProfileStatus, ServiceStatus, Status};
 use crate::domain::run::{Hold, Run};
 use crate::error::Hint;
@@ -101,6 +101,9 @@ fn profile(profile: &ProfileStatus, wording: Wording) -> Vec<Vec<String>> {
     rows.extend(
         active.iter().flat_map(|active| active.flaws.iter().flatten()).map(|flaw| row("flaw", builds::flaw(flaw))),
     );
+    let flags = choices::flags(&profile.choices);
+    rows.extend((!flags.is_empty()).then(|| row("choices", flags.join(" "))));
+    rows.extend(profile.rolled_back_from.iter().map(|left| row("rollback", choices::rolled_back(left))));
     rows.extend(profile.workloads.iter().flatten().map(|workload| {
         row("workload", format!("{} ({}, {})", workload.name, workloads::origin(workload), word(workload.state())))
     }));

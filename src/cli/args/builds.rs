@@ -12,6 +12,7 @@ use crate::digest::Sha256;
 use crate::domain::proof::Proof;
 use crate::host::GpuChoice;
 use crate::label::Label;
+use crate::publisher::Tag;
 
 #[derive(Subcommand)]
 pub enum Rocm {
@@ -118,6 +119,21 @@ pub struct Update {
     pub retry_rejected: bool,
     #[command(flatten)]
     pub accept: Accept,
+    #[command(flatten)]
+    pub source: Source,
+}
+
+#[derive(Args)]
+pub struct Pin {
+    /// A tag or a build number; another than the active one is tested and installed [default: the active one]
+    pub tag: Option<Tag>,
+    /// Lift the pin, a lock file's or a rollback's too
+    #[arg(long, conflicts_with = "tag")]
+    pub off: bool,
+    #[command(flatten)]
+    pub accept: Accept,
+    #[command(flatten)]
+    pub serving: Serving,
     #[command(flatten)]
     pub source: Source,
 }

@@ -120,6 +120,8 @@ pub enum Command {
     },
     /// Go back to the build that was active before
     Rollback(Serving),
+    /// Stay on one release, or move on again; your other choices stay as they are
+    Pin(Pin),
     /// Remove old builds, partial downloads and unfinished source builds
     Prune {
         /// How many builds to keep, counting the active one [default: 2, and a better backend's that is waiting to return]

@@ -30,6 +30,20 @@ pub struct Run {
 }
 
 #[derive(Serialize)]
+pub struct Installed {
+    #[serde(flatten)]
+    pub run: Run,
+    pub dropped: Vec<String>,
+}
+
+#[derive(Serialize)]
+pub struct Pinned {
+    #[serde(flatten)]
+    pub run: Run,
+    pub pin: Option<String>,
+}
+
+#[derive(Serialize)]
 pub struct DryRun {
     #[serde(flatten)]
     pub run: Run,

@@ -10,9 +10,10 @@ use crate::domain::event::Event;
 use crate::domain::run::{self, Command};
 use crate::error::Cause;
 use crate::label::Label;
+use crate::publisher::Tag;
 use crate::store::Store;
 use crate::systemd::{Activity, Unit};
-use crate::ui::{Wording, events, status};
+use crate::ui::{Wording, choices, events, status};
 
 #[derive(Serialize)]
 pub struct Status {
@@ -28,6 +29,9 @@ pub struct Status {
 struct Profile {
     profile: Label,
     build: Option<Build>,
+    choices: Vec<String>,
+    pin: Option<String>,
+    rolled_back_from: Option<Tag>,
     on_probation: bool,
     workloads: Vec<Workload>,
     last_run: Option<Run>,
@@ -104,6 +108,9 @@ impl Status {
         let profile = |profile: &ProfileStatus| Profile {
             profile: profile.name.clone(),
             build: profile.active.as_ref().ok().map(|active| Build::kept(&store.with_profile(&profile.name), active)),
+            choices: choices::flags(&profile.choices),
+            pin: profile.choices.pin(),
+            rolled_back_from: profile.rolled_back_from.clone(),
             on_probation: profile.probation_since.is_some(),
             workloads: profile.workloads.iter().flatten().map(Into::into).collect(),
             last_run: profile.last_run.as_ref().map(Into::into),
