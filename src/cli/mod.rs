@@ -23,7 +23,7 @@ mod workloads;
 
 use std::process::ExitCode;
 
-use clap::{ColorChoice, CommandFactory, Parser};
+use clap::{ColorChoice, FromArgMatches};
 use serde::Serialize;
 use serde_json::Value;
 
@@ -65,9 +65,9 @@ pub fn main() -> ExitCode {
     }
     self_update::hand_over();
     process::adapt_to_parent();
-    let Cli { command, global } = match Cli::try_parse() {
+    let Cli { command, global } = match command().try_get_matches().and_then(|found| Cli::from_arg_matches(&found)) {
         Ok(cli) => cli,
-        Err(error) => return refuse(&error),
+        Err(error) => return refuse(error),
     };
     ui::choose_colours((global.color != ColorChoice::Auto).then_some(global.color == ColorChoice::Always));
     let volume = match (global.quiet, global.verbose) {
@@ -131,7 +131,7 @@ pub fn main() -> ExitCode {
 
 /// The definition of the command line, from which the man page is made.
 pub fn command() -> clap::Command {
-    Cli::command()
+    args::help::command()
 }
 
 struct App {
@@ -242,13 +242,19 @@ impl App {
 }
 
 /// Help and wrong usage. A script that asked for JSON gets it here too.
-fn refuse(error: &clap::Error) -> ExitCode {
+fn refuse(mut error: clap::Error) -> ExitCode {
+    args::help::suggest(&mut error);
     let _ = error.print();
     if error.use_stderr() && std::env::args_os().any(|argument| argument == "--json") {
         let message = error.to_string();
         let first_paragraph = message.trim_start_matches("error: ").split("\n\n").next().unwrap_or_default();
+        let tips = message
+            .lines()
+            .filter_map(|line| line.trim().strip_prefix("tip: "))
+            .map(|tip| crate::text::excerpt(tip).into());
         let _ = ui::print(
-            &Answer::from(Error::usage(crate::text::excerpt(first_paragraph)).hint("see `gfxup --help`")).document(),
+            &Answer::from(Error::usage(crate::text::excerpt(first_paragraph)).hints(tips).hint("see `gfxup --help`"))
+                .document(),
         );
     }
     ExitCode::from(if error.use_stderr() { Exit::Usage } else { Exit::Done } as u8)

@@ -27,11 +27,15 @@ def test_the_main_commands_read_as_they_did(world):
     world.become("rx7900xtx-arch")
     (world.home / "mine.gguf").symlink_to(models.random_model())
     world.release(10050, rocm())
-    run("install")
+    for command in ("--help", "uninstall", "install", "update"):
+        run(command)
     # A speed that is never in doubt keeps the steps the same on a busy machine.
     run("workload", "add", "chat", "--max-slowdown", 95, "--", *LINE)
     world.release(10060, rocm(WRONG))
     for command in ("update", "status", "workload list", "history"):
+        run(*command.split())
+    world.release(10069, rocm("abort:head=576"))
+    for command in ("update", "pin 10069", "status", "rollback", "pin --off"):
         run(*command.split())
 
     text, file = "\n".join(transcript).replace(str(world.home), "~"), FIXTURES / "snapshots/main.txt"

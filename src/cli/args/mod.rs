@@ -3,6 +3,7 @@
 mod builds;
 mod choices;
 mod fleet;
+pub mod help;
 mod services;
 mod workloads;
 
@@ -55,7 +56,7 @@ pub struct Global {
     /// When to use colour
     #[arg(long, global = true, value_name = "WHEN", default_value = "auto")]
     pub color: ColorChoice,
-    /// Tell more, such as where each library comes from
+    /// Tell more: each check, what it measured, and where each library comes from
     #[arg(short, long, global = true, action = clap::ArgAction::Count)]
     pub verbose: u8,
     /// Tell no steps or progress
@@ -65,11 +66,11 @@ pub struct Global {
 
 #[derive(Subcommand)]
 pub enum Command {
-    /// Install the best build that passes every check here
+    /// Install the best llama.cpp that works on this machine
     Install(Install),
-    /// Move to a newer proven build, and mend the active one if it fails
+    /// Move to a newer release if it serves you as well, and repair what is broken
     Update(Update),
-    /// Say whether all is well: the build, the services, the workloads and what is held back
+    /// Say whether all is well, and what is held back
     Status,
     /// Show what each run did and found, newest first
     History {
@@ -77,10 +78,10 @@ pub enum Command {
         #[arg(long, value_name = "N", value_parser = values::count, default_value = "20")]
         limit: NonZeroUsize,
     },
-    /// Run your server under systemd, with a nightly update
+    /// Serve a model under systemd, with a nightly update
     #[command(subcommand)]
     Service(Service),
-    /// Check a build, by default the active one, and change nothing
+    /// Test the active build, or a release before you publish it; changes nothing
     Verify(Verify),
     /// Show this machine's GPUs, ROCm and system
     Detect,
@@ -102,12 +103,12 @@ pub enum Command {
     },
     /// Show what is published for this machine, newest first
     Releases(Releases),
-    /// Show or change the llama-server lines that every new build must pass
+    /// Show or change the llama-server lines that each update is tried on
     #[command(subcommand)]
     Workload(Workload),
     /// Time kept builds on your own work
     Bench(Bench),
-    /// Find the release that broke the checks, a workload, its speed or a command
+    /// Find the release that broke something
     Bisect(Bisect),
     /// Show the kept builds
     List,
@@ -120,7 +121,7 @@ pub enum Command {
     },
     /// Go back to the build that was active before
     Rollback(Serving),
-    /// Stay on one release, or move on again; your other choices stay as they are
+    /// Stay on one release, or move on again
     Pin(Pin),
     /// Remove old builds, partial downloads and unfinished source builds
     Prune {
@@ -140,11 +141,11 @@ pub enum Command {
     /// Keep AMD's ROCm in the store, without root
     #[command(subcommand)]
     Rocm(Rocm),
-    /// Copy what some targets need into a folder that any web server can serve
+    /// Copy releases into a folder that any web server can serve
     Mirror(Mirror),
-    /// Pin a build for each target in a lock file
+    /// Write a lock file that pins a build for each kind of GPU
     Lock(Lock),
-    /// Turn the active build into a reproducible prebuilt
+    /// Turn the active build into an archive for other machines
     Pack {
         /// The tar.zst to write, or a folder for it [default: here, unless --mirror is given]
         file: Option<PathBuf>,

@@ -1,0 +1,121 @@
+//! Groups the commands in `--help`, and gives each an example.
+
+use clap::builder::StyledStr;
+use clap::error::{ContextKind, ContextValue};
+use clap::{Command, CommandFactory};
+
+use super::Cli;
+
+/// Each example starts with the command that it is for, and a group's first stands for the group.
+const GROUPS: [(&str, &[&str]); 4] = [
+    (
+        "Everyday",
+        &[
+            "install",
+            "service add chat -- -m model.gguf",
+            "status",
+            "update",
+            "history --limit 5",
+            "pin b10069",
+            "workload list",
+            "list",
+        ],
+    ),
+    (
+        "When something is wrong",
+        &[
+            "doctor",
+            "rollback",
+            "use b10069",
+            "explain server.log",
+            "run llama-server -m model.gguf",
+            "verify --model model.gguf -- -c 8192",
+            "bisect --good b10001 --bad b10032",
+            "detect",
+        ],
+    ),
+    (
+        "Fleets and publishers",
+        &["lock --gfx gfx1100,gfx1201", "mirror /srv/mirror --gfx gfx120X", "pack build.tar.zst"],
+    ),
+    (
+        "Tuning and upkeep",
+        &[
+            "bench b10050 b10069",
+            "releases --limit 5",
+            "profile list",
+            "rocm list",
+            "env --format systemd",
+            "prune --keep 1",
+            "self update",
+            "completions bash",
+        ],
+    ),
+];
+
+/// Words that other tools have taught people, and the command that does that here.
+const MEANT: [(&str, &str); 5] = [
+    ("uninstall", "self uninstall"),
+    ("remove", "self uninstall"),
+    ("upgrade", "update"),
+    ("unpin", "pin --off"),
+    ("serve", "service add"),
+];
+
+pub fn command() -> Command {
+    let mut command = Cli::command();
+    let (heading, literal) = (*command.get_styles().get_header(), *command.get_styles().get_literal());
+    let mut listing = String::new();
+    for (group, examples) in GROUPS {
+        listing += &format!("{heading}{group}:{heading:#}\n");
+        for example in examples {
+            let name = name_in(example);
+            let about = command.find_subcommand(name).and_then(Command::get_about).cloned().unwrap_or_default();
+            listing += &format!("  {literal}{name:<13}{literal:#}{about}\n");
+            command = command
+                .mut_subcommand(name, |own| own.after_help(format!("{heading}Example:{heading:#} gfxup {example}")));
+        }
+        listing += &format!("  Example: gfxup {}\n\n", examples[0]);
+    }
+    let template = format!(
+        "{{about}}\n\n{{usage-heading}} {{usage}}\n\n{listing}{heading}Options:{heading:#}\n{{options}}{{after-help}}"
+    );
+    command.help_template(StyledStr::from(template))
+}
+
+/// Has the error for an unknown command name the one that was meant.
+pub fn suggest(error: &mut clap::Error) {
+    let typed = error.get(ContextKind::InvalidSubcommand).map(ToString::to_string);
+    let is_first_word = std::env::args_os().skip(1).find(|word| !word.as_encoded_bytes().starts_with(b"-")).as_deref()
+        == typed.as_deref().map(AsRef::as_ref);
+    if let Some((_, meant)) = MEANT.iter().find(|(word, _)| is_first_word && Some(*word) == typed.as_deref()) {
+        error.remove(ContextKind::SuggestedSubcommand);
+        error.insert(ContextKind::Suggested, ContextValue::StyledStrs(vec![format!("that is `gfxup {meant}`").into()]));
+    }
+}
+
+fn name_in(example: &str) -> &str {
+    example.split(' ').next().unwrap_or(example)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn every_command_is_in_one_group_with_an_example_that_parses() {
+        let examples = || GROUPS.iter().flat_map(|(_, examples)| examples.iter().copied());
+        let mut grouped: Vec<_> = examples().map(name_in).collect();
+        let plain = Cli::command();
+        let mut all: Vec<_> = plain.get_subcommands().map(Command::get_name).collect();
+        grouped.sort_unstable();
+        all.sort_unstable();
+        assert_eq!(grouped, all);
+        for example in examples() {
+            assert!(
+                command().try_get_matches_from(["gfxup"].into_iter().chain(example.split(' '))).is_ok(),
+                "{example}"
+            );
+        }
+    }
+}
