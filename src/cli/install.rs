@@ -107,6 +107,7 @@ pub fn context<'a>(
         accepted: Vec::new(),
         downloads: Downloads::Cleared,
         keeper,
+        proofs: None,
     }
 }
 

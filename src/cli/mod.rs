@@ -27,6 +27,7 @@ use clap::{ColorChoice, FromArgMatches};
 use serde::Serialize;
 use serde_json::Value;
 
+use crate::engine::Proofs;
 use crate::engine::service::{Keeper, Patience};
 use crate::error::{Blame, Error, Hint, Result};
 use crate::fetch::{Location, Network};
@@ -75,7 +76,11 @@ pub fn main() -> ExitCode {
         (false, 0) => Volume::Normal,
         (false, _) => Volume::Verbose,
     };
-    let app = App { ui: Ui { volume, may_prompt: !global.non_interactive, ..Ui::default() }, global };
+    let app = App {
+        ui: Ui { volume, may_prompt: !global.non_interactive, ..Ui::default() },
+        global,
+        proofs: Proofs::default(),
+    };
     if !matches!(command, Command::Run { .. }) {
         process::clean_up_on_signals(ui::restore_terminal);
     }
@@ -137,6 +142,7 @@ pub fn command() -> clap::Command {
 struct App {
     ui: Ui,
     global: Global,
+    proofs: Proofs,
 }
 
 /// What a command has to say, in both forms.

@@ -9,6 +9,7 @@ use crate::domain::choices::{Choices, SourceChoice};
 use crate::domain::event::{Event, Reporter};
 use crate::domain::run::Command;
 use crate::domain::{build, service};
+use crate::engine::alike::{self, Likeness};
 use crate::engine::report::RunReport;
 use crate::engine::service::{Keeper, Patience};
 use crate::engine::situation::Retry;
@@ -26,7 +27,7 @@ use crate::ui::json::runs::{self, ProfileUpdate, Run, UpdateAll};
 use crate::ui::{Page, builds};
 
 /// What the update of one profile came to.
-#[derive(Default)]
+#[derive(Clone, Default)]
 struct Updated {
     text: String,
     document: runs::Update,
@@ -76,17 +77,7 @@ pub fn update(app: &App, args: &Update) -> Result<Answer> {
 /// One profile's failure does not stop the others. The first decides the exit code. Also says whether there is news.
 fn all(app: &App, args: &Update, keeper: &Keeper, profiles: &[Store]) -> Result<(Answer, bool)> {
     let (mut whole, mut rows) = (Updated::default(), Vec::new());
-    let mut planned: Vec<_> = profiles.iter().map(|profile| plan(app, args, keeper, profile)).enumerate().collect();
-    // A service is started as soon as its own profile has switched, so that profile goes last.
-    planned.sort_by_cached_key(|(place, _)| !keeper.serving(&profiles[*place]).is_empty());
-    let mut results = BTreeMap::new();
-    for (place, planned) in planned {
-        app.ui.step(&format!("profile {}", profiles[place].profile()));
-        keeper.has_more_to_do.set(results.len() + 1 < profiles.len());
-        let own = planned.and_then(|planned| one(app, args, keeper, planned));
-        results.insert(place, own.unwrap_or_else(|error| Updated { error: Some(error), ..Updated::default() }));
-    }
-    for (name, own) in profiles.iter().map(Store::profile).zip(results.into_values()) {
+    for (name, own) in profiles.iter().map(Store::profile).zip(each(app, args, keeper, profiles)) {
         let said = own.error.as_ref().map_or(own.text.clone(), |error| Page::new().line(&error.message).finish());
         if !app.global.quiet || own.is_news() || args.check {
             whole.text += &format!("{}profile {name}: {said}", if whole.text.is_empty() { "" } else { "\n" });
@@ -113,6 +104,42 @@ fn all(app: &App, args: &Update, keeper: &Keeper, profiles: &[Store]) -> Result<
     Ok((Answer { error: whole.error, hints: whole.hints, ..Answer::new(whole.text, document) }, is_news))
 }
 
+/// In the order of `profiles`.
+fn each(app: &App, args: &Update, keeper: &Keeper, profiles: &[Store]) -> Vec<Updated> {
+    let likeness: Vec<_> = profiles.iter().map(|profile| Likeness::of(profile, keeper)).collect();
+    let first_like =
+        |place: usize| likeness[..place].iter().position(|other| other.is_some() && *other == likeness[place]);
+    let firsts: Vec<_> = (0..profiles.len()).map(first_like).collect();
+    let leaders = (0..profiles.len()).filter(|place| firsts[*place].is_none());
+    let mut planned: Vec<_> = leaders.map(|place| (place, plan(app, args, keeper, &profiles[place]))).collect();
+    // A service is started as soon as its own profile has switched, so that profile goes last.
+    planned.sort_by_cached_key(|(place, _)| !keeper.serving(&profiles[*place]).is_empty());
+    let mut results = BTreeMap::new();
+    let update = |place: usize, planned: Result<Planned>, is_last: bool| {
+        app.ui.step(&format!("profile {}", profiles[place].profile()));
+        keeper.has_more_to_do.set(!is_last);
+        let own = planned.and_then(|planned| one(app, args, keeper, planned));
+        own.unwrap_or_else(|error| Updated { error: Some(error), ..Updated::default() })
+    };
+    let groups = planned.len();
+    for (done, (first, planned)) in (1..).zip(planned) {
+        let own = update(first, planned, done == groups);
+        let rest: Vec<_> = (0..profiles.len()).filter(|place| firsts[*place] == Some(first)).collect();
+        let is_shared = own.error.is_none()
+            && !own.document.run.changed
+            && Likeness::of(&profiles[first], keeper) == likeness[first];
+        if is_shared && !args.check && !rest.is_empty() {
+            let _ = alike::share_run(&profiles[first], &Vec::from_iter(rest.iter().map(|place| &profiles[*place])));
+        }
+        for place in rest {
+            let apart = || update(place, plan(app, args, keeper, &profiles[place]), done == groups);
+            results.insert(place, if is_shared { own.clone() } else { apart() });
+        }
+        results.insert(first, own);
+    }
+    results.into_values().collect()
+}
+
 /// It downloads at once if a service runs, so that the service is never down for that.
 fn plan(app: &App, args: &Update, keeper: &Keeper, store: &Store) -> Result<Planned> {
     let host = store.host()?;
@@ -133,6 +160,7 @@ fn context<'a>(app: &'a App, args: &Update, keeper: &'a Keeper, store: &'a Store
     Context {
         rehash: if args.verify { Rehash::Always } else { Rehash::IfItFails },
         accepted: args.accept.causes.clone(),
+        proofs: args.all.then_some(&app.proofs),
         downloads: if args.all { Downloads::Kept } else { Downloads::Cleared },
         ..install::context(app, store, catalog, keeper, if args.retry_rejected { Retry::Always } else { Retry::Never })
     }

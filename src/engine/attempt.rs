@@ -93,7 +93,8 @@ impl Attempter<'_, '_> {
             unhashed = Some(judgement);
         }
         // A failed proof is blamed on the build only once its files are known to be whole.
-        let checksum = evaluate::rehash(&store.files(id), store.inventory(id)?)?;
+        let rehash = || evaluate::rehash(&store.files(id), store.inventory(id)?);
+        let checksum = context.proofs.map_or_else(rehash, |proofs| proofs.rehash(id, rehash))?;
         if let Some(cause) = checksum.cause.clone() {
             store.write_record(&record.failed(Failure::damaged(cause, &checksum.detail), &self.site.host))?;
             if !is_repair {
@@ -148,7 +149,12 @@ impl Attempter<'_, '_> {
             Some(record) if self.situation.is_active(candidate) => Role::Active(record),
             _ => Role::Candidate(Witness::of(self.situation.active.as_ref(), host, |id| context.store.files(id))),
         };
-        evaluate::judge(layout, &Goal { proof: goal.proof.min(proof), ..goal }, role, context.progress)
+        let goal = Goal { proof: goal.proof.min(proof), ..goal };
+        let judge = || evaluate::judge(layout, &goal, role, context.progress);
+        match context.proofs.zip(candidate.record()) {
+            Some((proofs, record)) => proofs.judge(&record.build.id, &goal, judge),
+            None => judge(),
+        }
     }
 
     fn goal(&self, candidate: &Candidate) -> Goal<'_> {

@@ -1,5 +1,6 @@
 //! What a command hands to the engine.
 
+use super::proofs::Proofs;
 use super::runtimes;
 use super::service::Keeper;
 use super::situation::{self, Retry};
@@ -22,6 +23,8 @@ pub struct Context<'a> {
     pub accepted: Vec<Cause>,
     pub downloads: Downloads,
     pub keeper: &'a Keeper,
+    /// Shared by the profiles of one `update --all`.
+    pub proofs: Option<&'a Proofs>,
 }
 
 /// Whether the user has agreed to install system packages.

@@ -1,6 +1,7 @@
 //! The loop between `select`, `evaluate` and `store`. `climb` is the loop itself, and `live` is what it acts on.
 
 mod activate;
+pub mod alike;
 mod attempt;
 pub mod choose;
 mod climb;
@@ -12,6 +13,7 @@ pub mod gpu_users;
 mod live;
 mod measure;
 pub mod other_installs;
+mod proofs;
 pub mod report;
 mod room;
 pub mod runtimes;
@@ -28,5 +30,6 @@ pub use context::{Consent, Context, Downloads, Rehash, Site};
 pub use effects::{Attempt, Effects, Passed};
 pub use live::Live;
 pub use measure::undecided;
+pub use proofs::Proofs;
 pub use room::Room;
 pub use update::{Reach, update};

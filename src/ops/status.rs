@@ -85,7 +85,7 @@ pub fn record(store: &Store, keeper: &Keeper, command: Command, report: &RunRepo
     status.services.iter_mut().for_each(|service| service.is_paused |= keeper.is_paused());
     let needs_owner = !status.concerns(time).is_empty();
     let is_news = needs_owner && !store.history().next().is_some_and(|last| last.needs_owner);
-    store.add_to_history(Run { needs_owner, ..run })?;
+    store.add_to_history([Run { needs_owner, ..run }])?;
     Ok(is_news.then_some(status))
 }
 

@@ -29,7 +29,7 @@ impl Store {
     }
 
     /// Only its owner may read it, as it names the workloads and their files.
-    pub fn add_to_history(&self, run: Run) -> Result<()> {
+    pub fn add_to_history(&self, runs: impl IntoIterator<Item = Run>) -> Result<()> {
         let (path, present) = (self.home.join(HISTORY), self.end_of_history());
         let owner = path.metadata().or_else(|_| self.home.metadata())?;
         if present.len() >= LARGEST {
@@ -38,10 +38,11 @@ impl Store {
         }
         // A run that was killed may have left half a line.
         let start = if present.last().is_some_and(|byte| *byte != b'\n') { "\n" } else { "" };
-        let line = serde_json::to_string(&Entry { schema: format::NEWEST, run }).map_err(std::io::Error::from)?;
+        let line = |run| Ok(serde_json::to_string(&Entry { schema: format::NEWEST, run })? + "\n");
+        let lines = runs.into_iter().map(line).collect::<std::io::Result<String>>()?;
         let mut file = fs_err::OpenOptions::new().append(true).create(true).mode(0o600).open(&path)?;
         let _ = std::os::unix::fs::lchown(&path, Some(owner.uid()), None);
-        Ok(file.write_all(format!("{start}{line}\n").as_bytes())?)
+        Ok(file.write_all(format!("{start}{lines}").as_bytes())?)
     }
 
     fn end_of_history(&self) -> Vec<u8> {

@@ -28,6 +28,12 @@ impl Store {
         Ok(tools.iter().filter(|tool| !is_whole(tool)).cloned().collect())
     }
 
+    /// Whether each of the profile's own launchers is the very file that the store's is.
+    pub fn shares_launchers(&self, tools: &[String]) -> bool {
+        let inode = |folder: PathBuf, tool| folder.join(tool).symlink_metadata().ok().map(|file| file.ino());
+        tools.iter().all(|tool| inode(self.launchers(), tool).is_some_and(|own| Some(own) == inode(self.bin(), tool)))
+    }
+
     /// From the running gfxup.
     pub fn copy_own_launchers(&self, lock: &StoreLock, tools: &[String]) -> Result<()> {
         self.install_launchers(lock, RUNNING.as_ref(), tools)?;

@@ -5,7 +5,7 @@ import subprocess
 
 import pytest
 
-from helpers import build_number, check, flip_bit, leftovers
+from helpers import build_number, check, flip_bit, leftovers, rocm
 from rig.bundles import Bundle
 
 ROCM, VULKAN = Bundle("gfx120X"), Bundle("vulkan")
@@ -132,3 +132,22 @@ def test_update_names_a_server_that_is_still_on_the_old_build(installed):
     with installed.serve() as server:
         done = installed.run("gfxup", "-q", "update")
     assert f"(process {server.process.pid}) is still running the old build b10050" in done.err and "b10069" in done.out
+
+
+def test_profiles_on_one_build_prove_it_once_and_each_is_still_mended_and_moved(one_gpu):
+    def probes(*flags):
+        starts.write_text("")
+        answer = one_gpu.json("update", "--all", *flags)
+        return len(starts.read_text()), [(row["changed"], build_number(row)) for row in answer["profiles"]]
+
+    starts = one_gpu.home / "starts"
+    count = 'case "$*" in *probe.gguf*) echo >>"$HOME/starts" ;; esac'
+    for name in "abcd":
+        one_gpu.json("install", "--profile", name)
+    one_gpu.release_changed(10060, rocm(), count)
+    started, outcomes = probes()
+    assert started <= 2 and outcomes == [(True, 10060)] * 5
+    assert probes() == (1, [(False, 10060)] * 5)
+    assert [run["command"] for run in one_gpu.json("history", "--profile", "c")["runs"][:2]] == ["update"] * 2
+    (one_gpu.store / "profiles/c/bin/llama-server").unlink()
+    assert probes() == (1, [(name == "c", 10060) for name in "-abcd"])

@@ -44,7 +44,7 @@ struct Flaw {
     workaround: Option<Vec<String>>,
 }
 
-#[derive(Serialize)]
+#[derive(Clone, Serialize)]
 pub struct Check {
     name: Name,
     status: Status,

@@ -18,7 +18,7 @@ use crate::store::Store;
 use crate::ui;
 
 /// The fields that `install`, `update` and `verify` always have.
-#[derive(Default, Serialize)]
+#[derive(Clone, Default, Serialize)]
 pub struct Run {
     pub changed: bool,
     pub degraded: bool,
@@ -71,7 +71,7 @@ pub struct VerifiedPath {
     pub outcome: Outcome<serde_json::Value>,
 }
 
-#[derive(Default, Serialize)]
+#[derive(Clone, Default, Serialize)]
 pub struct Update {
     #[serde(flatten)]
     pub run: Run,

@@ -52,7 +52,7 @@ pub struct Concern {
     detail: String,
 }
 
-#[derive(Serialize)]
+#[derive(Clone, Serialize)]
 pub struct Hold {
     #[serde(flatten)]
     rejection: Rejection,
@@ -77,7 +77,7 @@ pub struct Run {
 }
 
 /// An event with its words.
-#[derive(Serialize)]
+#[derive(Clone, Serialize)]
 pub struct Told {
     #[serde(flatten)]
     event: Event,

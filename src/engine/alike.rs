@@ -1,0 +1,35 @@
+//! Profiles that an update cannot tell apart. If it changes nothing in one of them, it would change nothing in the rest.
+
+use super::service::Keeper;
+use crate::domain::build::Record;
+use crate::domain::run::Run;
+use crate::domain::state::SteppedBack;
+use crate::error::Result;
+use crate::store::Store;
+
+/// All of a profile's own that bears on its update.
+#[derive(PartialEq)]
+pub struct Likeness {
+    /// From the active one, which carries the choices.
+    kept: Vec<Record>,
+    stepped_back: Option<SteppedBack>,
+}
+
+impl Likeness {
+    /// `None` for a profile that needs an update of its own: it has workloads or a service, or something to mend.
+    pub fn of(store: &Store, keeper: &Keeper) -> Option<Self> {
+        let kept = store.kept().ok()?;
+        let active = kept.first().filter(|first| store.is_active(&first.build.id))?;
+        let is_plain = !store.was_dereferenced()
+            && store.shares_launchers(&active.facts.tools)
+            && store.workloads().ok()?.is_empty()
+            && keeper.serving(store).is_empty();
+        is_plain.then_some(Self { stepped_back: store.state().ok()?.stepped_back, kept })
+    }
+}
+
+/// Enters the last run of `first` in the history for each of `others` too.
+pub fn share_run(first: &Store, others: &[&Store]) -> Result<()> {
+    let Some(run) = first.history().find(|run| run.profile == first.label()) else { return Ok(()) };
+    first.add_to_history(others.iter().map(|other| Run { profile: other.label(), ..run.clone() }))
+}
