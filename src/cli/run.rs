@@ -19,7 +19,7 @@ use crate::host::{Sysroot, Topology};
 use crate::launcher::host_change::{self, Ready};
 use crate::launcher::watch::Watch;
 use crate::launcher::{learn, strict};
-use crate::llama::{self, SERVER};
+use crate::llama::{self, Line, SERVER};
 use crate::process::{self, Ending};
 use crate::progress::Progress;
 use crate::store::{self, OWN_NAME, Store};
@@ -95,7 +95,7 @@ pub fn explain(app: &App, log: Option<&Path>, ending: Option<Ending>) -> Result<
         },
         _ => Box::new(std::io::stdin()),
     };
-    let (mut scanner, mut buffer) = (Scanner::default(), vec![0; 64 << 10]);
+    let (mut scanner, mut buffer) = (Scanner::default(), vec![0; 1 << 20]);
     while let count @ 1.. = source.read(&mut buffer).map_err(unreadable)? {
         scanner.feed(&buffer[..count]);
     }
@@ -202,8 +202,9 @@ fn prepare(mut store: Store, tool: &str, mut arguments: Vec<OsString>, ui: &Ui) 
         is_on_apu: visible.iter().any(|place| gpus[*place].integrated),
     };
     let line = (acts_as == SERVER).then(|| learn::own_line(run.arguments)).flatten();
-    let presets = line.as_ref().map(|line| line.settings().preset_lines()).unwrap_or_default();
-    line.into_iter().for_each(|line| learn::note(&store, line));
+    let settings = line.as_ref().map(Line::settings).unwrap_or_default();
+    let presets = settings.preset_lines();
+    line.into_iter().for_each(|line| learn::note(&store, line, &settings));
     let (guards, wants_gpu) = (run.guards(), run.wants_gpu());
     if wants_gpu && plan.backend != Backend::Cpu && strict::is_on(&store, &user, ui) {
         strict::insist(&store, &mut ready, &user, ui)?;

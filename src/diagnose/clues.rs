@@ -25,13 +25,11 @@ const BENCH_ROW: &str = r"(\|.*\| (?:pp|tg) ?\d+[^|]*\|) ([\d.]+) ";
 const BENCH_BUILD: &str = r"\bbuild: \w+ \((\d+)\)";
 
 const BUILD: &str = r"\b(?:build(?:_info)? ?[:=] b?|version: |\(build )(\d{4,5})(?: \(|-|, commit)";
-/// A line that matches one of these, or a product name, is passed to `Clues::read`.
+/// A line that matches one of these, or a product name, is a `Clue`.
 pub const TRIGGERS: [&str; 10] =
     [DEVICE, AT_FAULT, TARGET_AT_FAULT, TARGET, OVERRIDE, EXIT, KILLED, BENCH_ROW, BENCH_BUILD, BUILD];
 
 static COMPILED: LazyLock<[Regex; 10]> = LazyLock::new(|| TRIGGERS.map(compile));
-static PRODUCTS: LazyLock<Vec<(Regex, Gfx)>> =
-    LazyLock::new(|| FAILURES.products.iter().map(|product| (compile(&product.pattern), product.gfx)).collect());
 
 /// Bounds each collection, however long the log.
 const MOST: usize = 256;
@@ -59,20 +57,41 @@ struct Device {
     integrated: Option<bool>,
 }
 
-impl Clues {
-    pub fn read(&mut self, line: &str) {
-        let [device, at_fault, target_at_fault, target, overriding, exit, killed, bench_row, bench_build, build] =
-            &*COMPILED;
-        let groups = |pattern: &Regex| {
-            let found = pattern.is_match(line.as_bytes()).then(|| pattern.captures(line.as_bytes()))??;
+/// What one line adds.
+pub struct Clue {
+    /// For each of `TRIGGERS`, what it captured.
+    groups: [Option<[String; 2]>; 10],
+    product: Option<Gfx>,
+    mixes_scripts: bool,
+}
+
+impl Clue {
+    /// `triggers` and `product` are the places of the patterns that the line is known to match.
+    pub fn of(line: &str, triggers: &[usize], product: Option<usize>) -> Option<Self> {
+        let groups = |place: usize| {
+            let found = triggers.contains(&place).then(|| COMPILED[place].captures(line.as_bytes()))??;
             Some([1, 2].map(|group| {
                 found.get(group).map(|text| String::from_utf8_lossy(text.as_bytes()).into_owned()).unwrap_or_default()
             }))
         };
-        let product = PRODUCTS.iter().find(|(name, _)| name.is_match(line.as_bytes())).map(|(_, gfx)| *gfx);
-        let named = groups(target).and_then(|[name, _]| name.parse::<Gfx>().ok());
+        let mixes_scripts = !line.is_ascii() && mixes_scripts(line);
+        (mixes_scripts || product.is_some() || !triggers.is_empty()).then(|| Self {
+            groups: std::array::from_fn(groups),
+            product: product.map(|place| FAILURES.products[place].gfx),
+            mixes_scripts,
+        })
+    }
+}
+
+impl Clues {
+    pub fn read(&mut self, line: &str, Clue { groups, product, mixes_scripts }: Clue) {
+        let [listed, at_fault, target_at_fault, target, overriding, exit, killed, bench_row, bench_build, build] =
+            groups;
+        if mixes_scripts {
+            self.mixed_scripts.get_or_insert_with(|| line.into());
+        }
+        let named = target.and_then(|[name, _]| name.parse::<Gfx>().ok());
         // A CPU's name stands for its graphics only where it is listed as a device.
-        let listed = groups(device);
         self.products.extend(product.filter(|_| listed.is_some() || !line.to_lowercase().contains("-core")));
         self.targets.extend(
             named.filter(|_| self.targets.len() < MOST && !line.contains("gpu_types") && !line.contains("supported")),
@@ -86,51 +105,26 @@ impl Clues {
             let integrated = product.or(named).and_then(is_integrated).or(is_small_rdna2.then_some(true));
             self.devices.insert(index, Device { line: text::excerpt(line), integrated });
         }
-        self.device_at_fault = groups(at_fault).and_then(|[index, _]| index.parse().ok()).or(self.device_at_fault);
-        self.target_at_fault = groups(target_at_fault).and_then(|[name, _]| name.parse().ok()).or(self.target_at_fault);
-        self.build_number = groups(build).and_then(|[number, _]| number.parse().ok()).or(self.build_number);
+        self.device_at_fault = at_fault.and_then(|[index, _]| index.parse().ok()).or(self.device_at_fault);
+        self.target_at_fault = target_at_fault.and_then(|[name, _]| name.parse().ok()).or(self.target_at_fault);
+        self.build_number = build.and_then(|[number, _]| number.parse().ok()).or(self.build_number);
         // Ollama lists the variable with an empty value when it is not set.
-        if let Some([value, _]) = groups(overriding).filter(|[value, _]| !value.is_empty() || line.contains("VERSION="))
-        {
+        if let Some([value, _]) = overriding.filter(|[value, _]| !value.is_empty() || line.contains("VERSION=")) {
             self.override_value = Some(value.trim_end_matches('.').into());
         }
-        let by_signal =
-            groups(killed).and_then(|[name, _]| name.parse().ok().map(Signal).or_else(|| Signal::from_name(&name)));
-        let by_code = groups(exit).and_then(|[code, _]| code.parse().ok()).map(Ending::from_reported);
+        let by_signal = killed.and_then(|[name, _]| name.parse().ok().map(Signal).or_else(|| Signal::from_name(&name)));
+        let by_code = exit.and_then(|[code, _]| code.parse().ok()).map(Ending::from_reported);
         if let Some(ending) = by_signal.map(Ending::Killed).or(by_code)
             && self.ending.and_then(Ending::signal).is_none_or(|known| !known.is_crash())
         {
             self.ending = Some(ending);
         }
-        if let Some([test, speed]) =
-            groups(bench_row).filter(|[test, _]| test.len() < 400 && self.pending_speeds.len() < MOST)
+        if let Some([test, speed]) = bench_row.filter(|[test, _]| test.len() < 400 && self.pending_speeds.len() < MOST)
         {
             self.pending_speeds.extend(speed.parse().map(|speed| (test, speed)));
         }
-        if let Some(Ok(build)) = groups(bench_build).map(|[build, _]| build.parse()).filter(|_| self.speeds.len() < 16)
-        {
+        if let Some(Ok(build)) = bench_build.map(|[build, _]| build.parse()).filter(|_| self.speeds.len() < 16) {
             self.speeds.insert(build, std::mem::take(&mut self.pending_speeds));
-        }
-    }
-
-    /// Notes a line that hops between writing systems as no language does.
-    pub fn read_scripts(&mut self, line: &str) {
-        let script = |c: char| match c as u32 {
-            0x400..=0x4FF => Some(0),
-            0x590..=0x6FF => Some(1),
-            0x900..=0xE7F => Some(2),
-            0x3040..=0x9FFF => Some(3),
-            0xAC00..=0xD7AF => Some(4),
-            _ => c.is_ascii_alphabetic().then_some(5),
-        };
-        let mut runs: Vec<u8> = line.chars().filter_map(script).collect();
-        runs.dedup();
-        if self.mixed_scripts.is_none()
-            && runs.len() >= 8
-            && runs.iter().collect::<BTreeSet<_>>().len() >= 3
-            && !line.contains("token")
-        {
-            self.mixed_scripts = Some(line.into());
         }
     }
 
@@ -190,6 +184,21 @@ impl Clues {
             Some(format!("{was} t/s in build {old}, {now} t/s in build {new}: {test}"))
         })
     }
+}
+
+/// Whether a line hops between writing systems as no language does.
+fn mixes_scripts(line: &str) -> bool {
+    let script = |c: char| match c as u32 {
+        0x400..=0x4FF => Some(0),
+        0x590..=0x6FF => Some(1),
+        0x900..=0xE7F => Some(2),
+        0x3040..=0x9FFF => Some(3),
+        0xAC00..=0xD7AF => Some(4),
+        _ => c.is_ascii_alphabetic().then_some(5),
+    };
+    let mut runs: Vec<u8> = line.chars().filter_map(script).collect();
+    runs.dedup();
+    runs.len() >= 8 && runs.iter().collect::<BTreeSet<_>>().len() >= 3 && !line.contains("token")
 }
 
 fn is_integrated(gfx: Gfx) -> Option<bool> {

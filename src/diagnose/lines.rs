@@ -31,66 +31,99 @@ const SPELLINGS: [(&str, &str); 17] = [
 
 pub struct Lines {
     decoder: Decoder,
-    line: Vec<u8>,
-    clean: String,
+    /// The line that has not ended yet.
+    pending: String,
 }
 
 impl Default for Lines {
     fn default() -> Self {
-        Self { decoder: UTF_8.new_decoder(), line: Vec::new(), clean: String::new() }
+        Self { decoder: UTF_8.new_decoder(), pending: String::new() }
     }
 }
 
 impl Lines {
-    pub fn finish(&mut self, emit: &mut dyn FnMut(&str)) {
-        self.flush(0, emit);
-    }
-
-    pub fn feed(&mut self, bytes: &[u8], emit: &mut dyn FnMut(&str)) {
-        let mut text = String::with_capacity(self.decoder.max_utf8_buffer_length(bytes.len()).unwrap_or(0));
+    /// The text that can be read once `bytes` have come too.
+    pub fn take(&mut self, bytes: &[u8]) -> String {
+        let mut text = std::mem::take(&mut self.pending);
+        text.reserve(self.decoder.max_utf8_buffer_length(bytes.len()).unwrap_or(0));
         let _ = self.decoder.decode_to_string(bytes, &mut text, false);
-        let bytes = text.as_bytes();
-        for piece in bytes.chunks(LONGEST).flat_map(|chunk| chunk.split_inclusive(|byte| matches!(byte, b'\n' | b'\r')))
-        {
-            self.line.extend_from_slice(piece);
-            if matches!(piece.last(), Some(b'\n' | b'\r')) {
-                self.flush(0, emit);
-            } else if self.line.len() >= LONGEST {
-                self.flush(OVERLAP, emit);
-            }
-        }
+        let unended = memchr::memrchr2(b'\n', b'\r', text.as_bytes()).map_or(0, |end| end + 1);
+        self.pending = match text.len() - unended {
+            LONGEST.. => text[boundary(&text, text.len() - OVERLAP)..].into(),
+            _ => text.split_off(unended),
+        };
+        text
     }
 
-    fn flush(&mut self, keep: usize, emit: &mut dyn FnMut(&str)) {
-        let mut line = String::from_utf8_lossy(&self.line);
-        if !line.is_ascii() || line.contains(['\\', '#', '^', '&']) {
-            for (spelling, meaning) in SPELLINGS {
-                if line.contains(spelling) {
-                    line = Cow::Owned(line.replace(spelling, meaning));
-                }
-            }
-        }
-        if line.contains('\x1b') {
-            line = Cow::Owned(console::strip_ansi_codes(&line).into_owned());
-        }
-        // JSON logs hold whole lines inside their strings.
-        for part in line.split("\\n") {
-            self.clean.clear();
-            for c in part.trim_start_matches(['>', ' ']).chars() {
-                match c {
-                    '"' | '`' => self.clean.push('\''),
-                    '!'..='~' => self.clean.push(c),
-                    _ if c.is_whitespace() && !self.clean.is_empty() && !self.clean.ends_with(' ') => {
-                        self.clean.push(' ')
-                    }
-                    _ if c.is_whitespace() || c.is_control() || matches!(c, '\u{FEFF}' | '\u{200B}') => {}
-                    _ => self.clean.push(c),
-                }
-            }
-            if !self.clean.is_empty() {
-                emit(self.clean.trim_end());
-            }
-        }
-        self.line.drain(..self.line.len() - keep);
+    pub fn rest(&mut self) -> String {
+        std::mem::take(&mut self.pending)
     }
+}
+
+/// The lines of `text`, with each long one in pieces.
+pub fn split(text: &str) -> Vec<&str> {
+    let (mut pieces, mut start) = (Vec::new(), 0);
+    for end in memchr::memchr2_iter(b'\n', b'\r', text.as_bytes()).chain([text.len()]) {
+        let line = &text[start..end];
+        let piece = |at| &line[boundary(line, at)..boundary(line, at + LONGEST + OVERLAP)];
+        pieces.extend((0..line.len()).step_by(LONGEST).map(piece));
+        start = end + 1;
+    }
+    pieces
+}
+
+/// Takes out colours and escapes, folds spaces, and makes every quote mark `'`. `buffer` is only room to work in.
+pub fn clean(raw: &str, buffer: &mut Vec<u8>, mut emit: impl FnMut(&str)) {
+    let is_plain =
+        raw.bytes().fold(true, |plain, byte| plain & !matches!(byte, b'\\' | b'#' | b'^' | b'&' | 0x1b | 0x80..));
+    let mut fold = |part: &str| {
+        buffer.clear();
+        let mut last = b' ';
+        for byte in part.trim_start_matches(['>', ' ']).bytes().map(|byte| FOLDED[usize::from(byte)]) {
+            if byte != 0 && (byte != b' ' || last != b' ') {
+                buffer.push(byte);
+                last = byte;
+            }
+        }
+        std::str::from_utf8(buffer.trim_ascii_end()).into_iter().filter(|line| !line.is_empty()).for_each(&mut emit);
+    };
+    // JSON logs hold whole lines inside their strings.
+    if is_plain { fold(raw) } else { unescape(raw).split("\\n").for_each(fold) }
+}
+
+/// What each byte of a line becomes. A 0 is left out.
+const FOLDED: [u8; 256] = {
+    let (mut table, mut byte) = ([0; 256], 0);
+    while byte < table.len() {
+        table[byte] = match byte as u8 {
+            b'"' | b'`' => b'\'',
+            b'\t'..=b'\r' => b' ',
+            ..b' ' | 0x7f => 0,
+            other => other,
+        };
+        byte += 1;
+    }
+    table
+};
+
+fn unescape(raw: &str) -> Cow<'_, str> {
+    let mut line = Cow::Borrowed(raw);
+    for (spelling, meaning) in SPELLINGS {
+        if memchr::memchr(spelling.as_bytes()[0], raw.as_bytes()).is_some() && line.contains(spelling) {
+            line = Cow::Owned(line.replace(spelling, meaning));
+        }
+    }
+    if line.contains('\x1b') {
+        line = Cow::Owned(console::strip_ansi_codes(&line).into_owned());
+    }
+    if line.is_ascii() {
+        return line;
+    }
+    let spaced = line.chars().map(|c| if c.is_whitespace() { ' ' } else { c });
+    spaced.filter(|c| !c.is_control() && !matches!(c, '\u{FEFF}' | '\u{200B}')).collect()
+}
+
+/// The nearest place to cut at `at` or before it.
+fn boundary(text: &str, at: usize) -> usize {
+    (0..=at.min(text.len())).rfind(|at| text.is_char_boundary(*at)).unwrap_or(0)
 }

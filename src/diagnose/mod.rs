@@ -17,12 +17,17 @@ use serde::Serialize;
 
 use crate::error::Cause;
 use crate::manifests::failures::{self, FAILURES, Rule};
-use crate::process::{Ending, Signal};
+use crate::process::{Ending, Signal, pipe};
 use lines::Lines;
-use signs::Signs;
+use signs::{Hit, Signs};
 
 pub use kernel_log::KernelLog;
 pub use remedy::Dialect;
+
+/// A block of this many bytes is matched on several cores.
+const LEAST_TO_SHARE: usize = 256 << 10;
+/// Each core that takes part needs megabytes for its own states of the patterns.
+const MOST_THREADS: usize = 4;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
 #[serde(rename_all = "lowercase")]
@@ -95,7 +100,26 @@ impl Scanner {
     }
 
     pub fn feed(&mut self, bytes: &[u8]) {
-        self.lines.feed(bytes, &mut |line| self.signs.read(line));
+        let text = self.lines.take(bytes);
+        self.read(&text);
+    }
+
+    fn read(&mut self, text: &str) {
+        let hits = |pieces: &[&str]| {
+            let (mut hits, mut buffer) = (Vec::new(), Vec::new());
+            pieces.iter().for_each(|piece| lines::clean(piece, &mut buffer, |line| hits.extend(Hit::of(line))));
+            hits
+        };
+        let pieces = lines::split(text);
+        let shares: Vec<_> = pieces.chunks(pieces.len().div_ceil(4 * MOST_THREADS).max(1)).enumerate().collect();
+        let together = || {
+            let threads = std::thread::available_parallelism().map_or(1, usize::from).min(MOST_THREADS);
+            let mut found = pipe::try_map_on(threads, &shares, |(_, share)| std::io::Result::Ok(hits(share))).ok()?;
+            found.sort_by_key(|((place, _), _)| *place);
+            Some(found.into_iter().flat_map(|(_, hits)| hits).collect())
+        };
+        let found = (text.len() >= LEAST_TO_SHARE).then(together).flatten().unwrap_or_else(|| hits(&pieces));
+        found.into_iter().for_each(|hit| self.signs.read(hit));
     }
 
     /// Whether the log so far has shown a sign of `manifests/failures.toml`.
@@ -118,7 +142,8 @@ impl Scanner {
     }
 
     pub fn conclude(mut self, ending: Option<Ending>) -> Diagnosis {
-        self.lines.finish(&mut |line| self.signs.read(line));
+        let rest = self.lines.rest();
+        self.read(&rest);
         let mut signs = self.signs.finish();
         let ending = ending.or(signs.reported_ending());
         match ending {

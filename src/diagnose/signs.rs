@@ -3,10 +3,10 @@
 use std::collections::{BTreeMap, HashMap};
 use std::sync::LazyLock;
 
-use regex::bytes::{Regex, RegexSet, RegexSetBuilder};
+use regex::bytes::{Regex, RegexSet, RegexSetBuilder, SetMatches};
 
 use super::RedHerring;
-use super::clues::{self, Clues};
+use super::clues::{self, Clue, Clues};
 use super::pattern::compile;
 use crate::manifests::failures::FAILURES;
 use crate::process::Ending;
@@ -15,7 +15,9 @@ use crate::text;
 enum Meaning {
     Sign(&'static str),
     Herring(&'static str),
-    Clue,
+    /// The place of one of `clues::TRIGGERS`.
+    Clue(usize),
+    Product(usize),
 }
 
 struct Patterns {
@@ -41,8 +43,12 @@ impl Patterns {
             .flat_map(|(name, patterns)| patterns.iter().map(|pattern| (pattern.as_str(), Meaning::Sign(name))));
         let herrings =
             FAILURES.herrings.iter().map(|herring| (herring.pattern.as_str(), Meaning::Herring(&herring.why)));
-        let products = FAILURES.products.iter().map(|product| product.pattern.as_str());
-        let clues = products.chain(clues::TRIGGERS).map(|pattern| (pattern, Meaning::Clue));
+        let products = FAILURES
+            .products
+            .iter()
+            .zip(0..)
+            .map(|(product, place)| (product.pattern.as_str(), Meaning::Product(place)));
+        let clues = products.chain(clues::TRIGGERS.into_iter().zip((0..).map(Meaning::Clue)));
         let (apart, together): (Vec<_>, Vec<_>) =
             signs.chain(herrings).chain(clues).partition(|(pattern, _)| is_apart(pattern));
         let mut set = RegexSetBuilder::new(together.iter().map(|(pattern, _)| pattern));
@@ -58,18 +64,40 @@ impl Patterns {
         }
     }
 
-    fn matching(&self, line: &str) -> impl Iterator<Item = &(&'static str, Meaning)> {
+    fn matching<'a>(&'a self, line: &str) -> impl Iterator<Item = &'a (&'static str, Meaning)> {
         let apart = (self.set.len()..).zip(&self.apart).filter(|(_, pattern)| pattern.is_match(line.as_bytes()));
-        self.set
-            .matches(line.as_bytes())
-            .into_iter()
-            .chain(apart.map(|(index, _)| index))
-            .map(|index| &self.meanings[index])
+        // Most lines match nothing, and are spared the walk over every pattern.
+        let together = Some(self.set.matches(line.as_bytes())).filter(SetMatches::matched_any);
+        together.into_iter().flatten().chain(apart.map(|(index, _)| index)).map(|index| &self.meanings[index])
     }
 }
 
 pub fn warm_up() {
     LazyLock::force(&FOR_SHORT_LINES);
+}
+
+/// A line that bears on something. Finding these takes the time, and needs no other line.
+pub struct Hit {
+    line: String,
+    matching: Vec<&'static (&'static str, Meaning)>,
+    clue: Option<Box<Clue>>,
+}
+
+impl Hit {
+    pub fn of(line: &str) -> Option<Self> {
+        let patterns: &Patterns = if line.len() > LONG_LINE { &FOR_LONG_LINES } else { &FOR_SHORT_LINES };
+        let matching: Vec<_> = patterns.matching(line).collect();
+        let (mut triggers, mut product) = (Vec::new(), None);
+        for (_, meaning) in &matching {
+            match *meaning {
+                Meaning::Clue(place) => triggers.push(place),
+                Meaning::Product(place) => product = Some(product.map_or(place, |first: usize| first.min(place))),
+                Meaning::Sign(_) | Meaning::Herring(_) => {}
+            }
+        }
+        let clue = Clue::of(line, &triggers, product).map(Box::new);
+        (!matching.is_empty() || clue.is_some()).then(|| Self { line: line.into(), matching, clue })
+    }
 }
 
 pub struct Sighting {
@@ -87,14 +115,9 @@ pub struct Signs {
 }
 
 impl Signs {
-    pub fn read(&mut self, line: &str) {
+    pub fn read(&mut self, Hit { line, matching, clue }: Hit) {
+        let line = line.as_str();
         self.line += 1;
-        if !line.is_ascii() {
-            self.clues.read_scripts(line);
-        }
-        let mut is_clue = false;
-        let patterns = if line.len() > LONG_LINE { &FOR_LONG_LINES } else { &FOR_SHORT_LINES };
-        let matching: Vec<_> = patterns.matching(line).collect();
         let is_herring = matching.iter().any(|(_, meaning)| matches!(meaning, Meaning::Herring(_)));
         for (pattern, meaning) in matching {
             match *meaning {
@@ -104,11 +127,11 @@ impl Signs {
                     None => self.raise(name, &quote(line, pattern)),
                 },
                 Meaning::Herring(why) => drop(self.herrings.entry(why).or_insert_with(|| quote(line, pattern))),
-                Meaning::Clue => is_clue = true,
+                Meaning::Clue(_) | Meaning::Product(_) => {}
             }
         }
-        if is_clue {
-            self.clues.read(line);
+        if let Some(clue) = clue {
+            self.clues.read(line, *clue);
         }
     }
 

@@ -35,6 +35,14 @@ fn every_known_wording_is_found_in_long_lines_too() {
     }
 }
 
+#[test]
+fn a_block_that_several_cores_read_keeps_its_order() {
+    let between = "load_tensors: é\n".repeat(LEAST_TO_SHARE / 8);
+    let cause = |first, last| name(&diagnose(&format!("{first}\n{between}{last}"), None));
+    assert_eq!(cause("std::bad_alloc", "all slots are idle"), "none");
+    assert_eq!(cause("all slots are idle", "std::bad_alloc"), "out-of-memory");
+}
+
 proptest! {
     #![proptest_config(seeded::cases(300))]
 

@@ -95,7 +95,8 @@ fn routed(
         let served = Key::default().with_all(router.served()).with(id).finish();
         let line = Line { account: router.line.account.clone(), ..line.clone() };
         let used = Duration::from_secs(router.last_used.unwrap_or_default());
-        let note = Note::of(line, router.unit.clone()).map(|note| Note { served, used, ..note });
+        let settings = line.settings();
+        let note = Note::of(line, &settings, router.unit.clone()).map(|note| Note { served, used, ..note });
         if let Some(mut model) = with_notes(served, note.into_iter().collect(), known, names, |_| id.clone())
             && !around.ignored.contains(&served)
             && !is_deleted(&model, around)

@@ -38,10 +38,9 @@ pub struct Learnt {
 
 impl Note {
     /// `None` for a start that serves nothing, or that must fail for want of a file.
-    pub fn of(line: Line, unit: Option<String>) -> Option<Self> {
-        let settings = line.settings();
+    pub fn of(line: Line, settings: &Settings, unit: Option<String>) -> Option<Self> {
         let served = settings.served().filter(|_| !settings.exits_at_once())?;
-        Some(Self { places: places(&settings)?, line, served, unit, used: Duration::ZERO })
+        Some(Self { places: places(settings)?, line, served, unit, used: Duration::ZERO })
     }
 }
 

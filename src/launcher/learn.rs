@@ -3,7 +3,7 @@
 use std::ffi::OsString;
 
 use crate::domain::note::Note;
-use crate::llama::Line;
+use crate::llama::{Line, Settings};
 use crate::process::running;
 use crate::store::Store;
 
@@ -16,13 +16,13 @@ pub fn own_line(arguments: &[OsString]) -> Option<Line> {
     Some(Line::new(&words, &crate::process::own_variables(), &std::env::current_dir().ok()?))
 }
 
-pub fn note(store: &Store, line: Line) {
+pub fn note(store: &Store, line: Line, settings: &Settings) {
     if store.is_learning() && std::env::var_os(ROUTED).is_none() {
         // A desktop starts its programs, and so its terminals, as services too.
         let is_server = |unit: &String| {
             !["app-", "dbus-", "ssh", "cron", "gnome-", "plasma-"].iter().any(|start| unit.starts_with(start))
         };
-        Note::of(line, running::service_of(std::process::id()).filter(is_server))
+        Note::of(line, settings, running::service_of(std::process::id()).filter(is_server))
             .iter()
             .for_each(|note| store.note(note));
     }
