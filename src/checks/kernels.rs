@@ -84,6 +84,9 @@ impl Kernels<'_> {
         if let Some(blas) = self.process.find_stem("librocblas.so") {
             findings.extend(self.targets.iter().filter_map(|gfx| self.blas_files(blas, *gfx)));
         }
+        if let Some(library) = self.process.find_stem("libhipblaslt.so") {
+            findings.extend(self.targets.iter().filter_map(|gfx| self.lt_files(library, *gfx)));
+        }
         let holds = text::list(listed.iter().map(|id| text::excerpt(&id.0)));
         let fine = match (&self.targets[..], self.process.find_stem("librocblas.so")) {
             ([], _) => Check::new(
@@ -212,6 +215,18 @@ impl Kernels<'_> {
                 ),
             ),
         }
+    }
+
+    /// rocBLAS usually falls back on its own kernels, so this only warns. It prefers hipBLASLt from RDNA4 on.
+    fn lt_files(&self, library: &Loaded, gfx: Gfx) -> Option<Check> {
+        let folder = folder_of(library).join("hipblaslt/library");
+        let what = match tensile::stock(&folder, gfx) {
+            Stock::Holed { files, .. } => format!("lacks {}", text::first_few(&files, ", ")),
+            Stock::Absent if gfx.to_string().starts_with("gfx12") => "has no kernel files".into(),
+            _ => return None,
+        };
+        let detail = format!("hipBLASLt {what} for {gfx} in `{}`", self.layout.relative(&folder).display());
+        Some(finding(Status::Warning, Some(Cause::MISSING_BLAS_KERNELS), detail))
     }
 }
 
