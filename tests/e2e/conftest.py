@@ -1,7 +1,9 @@
+import json
 import os
 import shutil
 import signal
 import subprocess
+import sys
 import tempfile
 from pathlib import Path
 
@@ -11,7 +13,7 @@ from helpers import rocm
 from rig import models
 from rig import systemd as rig_systemd
 from rig.bundles import Bundle
-from rig.parts import REPO
+from rig.parts import REPO, sh
 from rig.world import World
 
 # A run in the background inherits an ignored SIGINT, and would pass that on to everything under test.
@@ -73,3 +75,32 @@ def mount(world):
     yield mount
     for folder in mounted:
         subprocess.run(["umount", "-l", folder], check=True)
+
+
+@pytest.fixture
+def radeon(world):
+    """Runs a command on a machine with these GPUs. Capital options are the emulator's variables."""
+    sh(REPO / "scripts/sid", "true")
+    shutil.copy(world.binary, world.tools)
+
+    def run(gpus, *command, code=0, **emulation):
+        variables = [f"GFXUP_HOME={world.store}", f"PATH={world.store}/bin:{world.tools}:/usr/bin"]
+        settings = [f"RADEON_{name}={value}" for name, value in emulation.items()]
+        words = ["env", *settings, sys.executable, REPO / "tests/radeon/radeon", gpus, "env", *variables, *command]
+        done = subprocess.run(words, cwd=world.home, capture_output=True, text=True)
+        assert code in (None, done.returncode), done.stdout + done.stderr
+        return done
+
+    return run
+
+
+@pytest.fixture
+def gfxup(radeon):
+    """Runs gfxup on the emulator, with `agreement` only if it is to go `deep`."""
+
+    def run(gpus, *words, deep=False, **options):
+        return json.loads(
+            radeon(gpus, *["GFXUP_NO_AGREEMENT=1"][deep:], "gfxup", "--offline", "--json", *words, **options).stdout
+        )
+
+    return run

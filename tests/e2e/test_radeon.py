@@ -3,44 +3,16 @@
 import json
 import re
 import shutil
-import subprocess
-import sys
 
 import pytest
 
 from helpers import check
 from rig import wheels
 from rig.bundles import pack
-from rig.parts import CACHE, FIXTURES, PROBE, REPO, sh
+from rig.parts import CACHE, FIXTURES, PROBE
 
 pytestmark = pytest.mark.slow
 SERVER = "/usr/bin/llama-server"
-QUICK = "GFXUP_NO_AGREEMENT=1"
-
-
-@pytest.fixture
-def radeon(world):
-    """Runs a command on a machine with these GPUs. Capital options are the emulator's variables."""
-    sh(REPO / "scripts/sid", "true")
-    shutil.copy(world.binary, world.tools)
-
-    def run(gpus, *command, code=0, **emulation):
-        variables = [f"GFXUP_HOME={world.store}", f"PATH={world.store}/bin:{world.tools}:/usr/bin"]
-        settings = [f"RADEON_{name}={value}" for name, value in emulation.items()]
-        words = ["env", *settings, sys.executable, REPO / "tests/radeon/radeon", gpus, "env", *variables, *command]
-        done = subprocess.run(words, cwd=world.home, capture_output=True, text=True)
-        assert code in (None, done.returncode), done.stdout + done.stderr
-        return done
-
-    return run
-
-
-@pytest.fixture
-def gfxup(radeon):
-    def run(gpus, *words, deep=False, **options):
-        return json.loads(radeon(gpus, *[QUICK][deep:], "gfxup", "--offline", "--json", *words, **options).stdout)
-
-    return run
 
 
 def test_detect_selects_the_discrete_card(gfxup):
