@@ -60,7 +60,6 @@ pub fn install(app: &App, args: &Install) -> Result<Answer> {
         let findings: Vec<_> = hidden.into_iter().chain(spill).collect();
         answer.notes.extend(findings.iter().chain(&path_problem).map(|finding| finding.detail.clone()));
         answer.hints.extend(findings.into_iter().map(|finding| finding.fix));
-        answer.asides.extend(path_problem.map(|finding| finding.fix));
         if is_first && store.is_learning() {
             answer
                 .notes
@@ -69,6 +68,7 @@ pub fn install(app: &App, args: &Install) -> Result<Answer> {
         if is_first || store.workloads().is_ok_and(|workloads| workloads.is_empty()) {
             answer.asides.push(Hint::Serve((!store.is_default()).then(|| store.profile().into())));
         }
+        answer.asides.extend(path_problem.map(|finding| finding.fix));
     }
     Ok(answer)
 }

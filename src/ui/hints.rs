@@ -140,7 +140,7 @@ format!("its libraries look for `.kpack` one folder up: `gfxup install --from {f
         Hint::LeaveReported => "`gfxup update` moves past those releases, and `gfxup install --backend vulkan` avoids them".into(),
         Hint::VerifyOnGpu => "run it on a machine with that GPU; `--deny-flaws` fails only on what is found, and needs none".into(),
         Hint::AwaitNextRelease => "you need do nothing, as the next release gets its own trial; if you no longer run that model, `gfxup workload remove` drops it".into(),
-        Hint::Serve(None) => "serve a model with `gfxup service add chat -- -m MODEL.gguf`, or by hand with `llama-server -m MODEL.gguf`".into(),
+        Hint::Serve(None) => "serve a model with `gfxup service add chat -- -m MODEL.gguf`".into(),
         Hint::Serve(Some(profile)) => format!("serve a model with `llama-server +{profile} -m MODEL.gguf`"),
         Hint::Unpin => "`gfxup pin --off` lifts that".into(),
         Hint::CheckHost => "`gfxup doctor` checks the host".into(),

@@ -68,7 +68,7 @@ def test_a_terminal_gets_a_bar_and_wrapped_lines_and_a_pipe_gets_neither(world):
     world.github.bytes_per_second = 20 << 20
     terminal = Terminal(world, "gfxup", "install", env={"NO_COLOR": "1"})
     assert terminal.finish() == 0 and "MiB/" in terminal.screen
-    summary = terminal.screen[terminal.screen.index("llama.cpp b10069") :]
+    summary = terminal.screen[terminal.screen.rindex("llama.cpp b10069") :]
     assert max(map(len, summary.splitlines())) <= 80
 
     world.json("self", "uninstall")

@@ -52,7 +52,7 @@ def test_a_pin_outlives_the_stores_own_note_of_it(installed):
     installed.release(10069, RDNA4)
     (installed.store / "state.json").write_text("junk")
     done = installed.run("gfxup", "update")
-    assert "b10050" in done.out and "`--tag` pins" in done.err
+    assert "b10050" in done.out and "is pinned to b10050" in done.err
 
 
 def test_a_build_meant_for_another_gpu_does_not_pass_on_this_one(world):
