@@ -39,4 +39,4 @@ def test_links_lead_somewhere(page):
     for path, anchor in re.findall(r"\]\(([^)#]*)#?([^)]*)\)", page.read_text()):
         target = page.parent / path if path else page
         assert target.exists(), path
-        assert not anchor or f"# {anchor.replace('-', ' ')}\n" in target.read_text().lower(), anchor
+        assert not anchor or f"# {anchor.replace('-', ' ')}\n" in target.read_text().lower().replace(",", ""), anchor
