@@ -1,6 +1,6 @@
 """Runs gfxup and its baselines side by side, and prints the figures of docs/performance.md. Takes about 20 minutes.
 
-usage: scripts/with-tools python scripts/benchmark.py GFXUP [PART...]   PART is a name in `PARTS`
+usage: scripts/with-tools python scripts/benchmark.py GFXUP [PART...]   as root; PART is a name in `PARTS`
 """
 
 import contextlib
@@ -155,77 +155,78 @@ def quick_commands(world: World) -> Iterator[Row]:
     yield "`update` with nothing new", f"{update:.2f} s, {traffic}", f"{probe:.2f} s, `verify` with the deep proof", ""
 
 
-def sound_update(world: World) -> Iterator[Row]:
-    """GFXUP_BEFORE names the gfxup to compare with."""
-    bundle = Bundle("gfx110X", tools=("llama-server",))
-    builds = itertools.count(10051)
+def downtime(world: World, name: str, model: Path, runs: int) -> Iterator[Row]:
+    """The baseline is the life of a server that is started, asked a workload's questions and stopped."""
+    builds, port, mark = itertools.count(10050), free_port(), world.home / "trial"
+    note_trial = f'case "$*" in *"--device none"*) ;; *mine.gguf*) [ -e {mark} ] || echo $$ >{mark} ;; esac'
 
-    def contender(world: World) -> Callable[[], float]:
-        world.become("rx7900xtx-arch")
-        world.prove_deeply()
-        world.release(10050, bundle)
-        world.json("install")
-        world.json("workload", "add", "chat", "--", "-m", models.smollm2(), *models.FLAGS)
+    def update() -> float:
+        world.release_changed(next(builds), SMALL, note_trial)
+        process = world.spawn("gfxup", "-q", "update", "--now", stdout=subprocess.DEVNULL)
+        down, last = 0.0, time.perf_counter()
+        while (is_up := is_listening(port)) is False or process.poll() is None:
+            time.sleep(0.01)
+            down, last = down + (time.perf_counter() - last) * (not is_up), time.perf_counter()
+        if process.returncode or not down:
+            sys.exit("error: the update did not switch")
+        return down
 
-        def run() -> float:
-            world.release_changed(next(builds), bundle, 'case "$*" in *smollm2*) echo >>"$HOME/loads" ;; esac')
-            return seconds(world, "gfxup", "update")
+    def plain() -> float:
+        mark.unlink()
+        process = world.spawn("gfxup", "-q", "verify", "--workload", "chat", stdout=subprocess.DEVNULL)
+        while not (mark.exists() and (pid := mark.read_text().strip())):
+            time.sleep(0.01)
+        began = time.perf_counter()
+        while Path("/proc", pid).exists():
+            time.sleep(0.01)
+        lasted = time.perf_counter() - began
+        process.wait()
+        return lasted
 
-        return run
+    world.prove_deeply()
+    world.release_changed(next(builds), SMALL, note_trial)
+    world.json("install")
+    shutil.copy(model, world.home / "mine.gguf")
+    with systemd.user_manager(world) as manager:
+        world.json("service", "add", "chat", "--", "-m", "mine.gguf", *models.FLAGS, "--port", port)
+        ours, theirs = side_by_side(update, plain, runs=runs)
+        manager.ctl("stop", "chat")
+    baseline = f"{theirs:.1f} s, one start and the same questions"
+    yield f"The service's downtime in an `update`, {name}", f"{ours:.1f} s", baseline, f"{ours / theirs:.1f} x"
 
-    with World(Path(os.environ["GFXUP_BEFORE"]).resolve()) as before:
-        ours, theirs = side_by_side(contender(world), contender(before), runs=1)
-    loads = len((world.home / "loads").read_text())
-    yield (
-        "A sound `update`, SmolLM2",
-        f"{ours:.1f} s, {loads} load",
-        f"{theirs:.1f} s, before",
-        f"{ours / theirs:.2f} x",
-    )
 
-
-def service(world: World) -> Iterator[Row]:
+def status(world: World) -> Iterator[Row]:
     world.release(10050, SMALL)
     world.json("install")
     shutil.copy(models.random_model(), world.home / "mine.gguf")
     with systemd.user_manager(world) as manager:
-        port = free_port()
-        world.json("service", "add", "chat", "--", "-m", "mine.gguf", *models.FLAGS, "--port", port)
-        builds = itertools.count(10051)
-
-        def downtime(*command: object) -> float:
-            world.release(next(builds), SMALL)
-            process, down, last = world.spawn(*command, stdout=subprocess.DEVNULL), 0.0, time.perf_counter()
-            while (is_up := is_listening(port)) is False or process.poll() is None:
-                time.sleep(0.01)
-                down, last = down + (time.perf_counter() - last) * (not is_up), time.perf_counter()
-            return down
-
-        restart = ("systemctl", "--user", "restart", "chat")
-        ours, theirs = side_by_side(partial(downtime, "gfxup", "-q", "update", "--now"), partial(downtime, *restart))
-        yield "The service's downtime in an `update`", f"{ours:.1f} s", f"{theirs:.2f} s, `systemctl restart`", ""
+        world.json("service", "add", "chat", "--", "-m", "mine.gguf", *models.FLAGS, "--port", free_port())
+        world.json("update")
         history = world.store / "gfxup-history.jsonl"
         history.write_text(history.read_text().splitlines(keepends=True)[-1] * 3650)
-        status, asking = side_by_side(
+        ours, asking = side_by_side(
             lambda: seconds(world, "gfxup", "status"),
             lambda: seconds(world, "systemctl", "--user", "show", "chat"),
             runs=SHORT_RUNS,
         )
-        yield "`status`, ten years of history", f"{status * 1e3:.0f} ms", f"{asking * 1e3:.0f} ms, `systemctl show`", ""
         manager.ctl("stop", "chat")
+    yield "`status`, ten years of history", f"{ours * 1e3:.0f} ms", f"{asking * 1e3:.0f} ms, `systemctl show`", ""
 
 
-def growth(world: World, fill: Callable[[World, int], None], size: int, things: str, *commands: str) -> Iterator[Row]:
-    """Each command in a world that `fill` gave `size` things, beside one with a tenth of them."""
+def growth(
+    world: World, fill: Callable[[World, int], None], sizes: tuple[int, int], things: str, *commands: str
+) -> Iterator[Row]:
+    """Each command in a world that `fill` gave many things, beside one with few."""
+    size, fewer = sizes
     with World(world.binary) as small:
         fill(world, size)
-        fill(small, size // 10)
+        fill(small, fewer)
         for command in commands:
             words = ("gfxup", "-q", *command.split())
             runs = SHORT_RUNS if seconds(world, *words) < 1 else RUNS
             many, few = side_by_side(partial(seconds, world, *words), partial(seconds, small, *words), runs=runs)
             measured = f"{many:.3f} s, {peak_megabytes(world, *words):.0f} MB"
-            yield f"`{command}`, {size:,} {things}", measured, f"{few:.3f} s with {size // 10}", f"{many / few:.1f} x"
+            yield f"`{command}`, {size:,} {things}", measured, f"{few:.3f} s with {fewer}", f"{many / few:.1f} x"
 
 
 def many_profiles(world: World) -> Iterator[Row]:
@@ -234,7 +235,7 @@ def many_profiles(world: World) -> Iterator[Row]:
         for number in range(count):
             world.json("install", "--profile", f"p{number}")
 
-    return growth(world, fill, 100, "profiles", "list", "update --all")
+    return growth(world, fill, (100, 1), "profiles", "list", "update --all")
 
 
 def many_releases(world: World) -> Iterator[Row]:
@@ -246,7 +247,7 @@ def many_releases(world: World) -> Iterator[Row]:
         index.write_text(head + "".join(f"[[asset]]{row.replace('b20000', f'b{20000 - age}')}" for age in range(count)))
 
     commands = ("releases --limit 3000 --mirror mirror", "install --dry-run --tag 19701 --mirror mirror")
-    return growth(world, fill, 3000, "releases", *commands)
+    return growth(world, fill, (3000, 300), "releases", *commands)
 
 
 def memory(world: World) -> Iterator[Row]:
@@ -297,7 +298,8 @@ def explain(world: World) -> Iterator[Row]:
         peak = peak_megabytes(world, "gfxup", "explain", log)
         ours = time.perf_counter() - began
         theirs = seconds(world, "sh", "-c", f"grep -ciE 'error|fault|failed' {log} | cat")
-        yield f"`explain`, {name}", f"{ours:.1f} s, {peak:.0f} MB", f"{theirs:.1f} s, `grep` for three words", ""
+        baseline = f"{theirs:.2f} s, `grep` for three words"
+        yield f"`explain`, {name}", f"{ours:.1f} s, {peak:.0f} MB", baseline, f"{ours / theirs:.1f} x"
 
 
 PARTS: dict[str, Callable[[World], Iterator[Row]]] = {
@@ -305,8 +307,9 @@ PARTS: dict[str, Callable[[World], Iterator[Row]]] = {
     "throttled": lambda world: cold_install(world, 20),
     "verify": verify,
     "quick": quick_commands,
-    "update": sound_update,
-    "service": service,
+    "downtime": lambda world: downtime(world, "SmolLM2", models.smollm2(), runs=1),
+    "least-downtime": lambda world: downtime(world, "a tiny model", models.random_model(), runs=RUNS),
+    "status": status,
     "memory": memory,
     "library": one_large_library,
     "disk": disk,
