@@ -1,6 +1,7 @@
 """gfxup does its main job away from the checkout, however it was built. Each case is a whole compile."""
 
 import os
+import re
 import shutil
 import sys
 
@@ -12,6 +13,14 @@ from rig.parts import CACHE, REPO, sh
 from rig.world import free_port
 
 pytestmark = pytest.mark.slow
+
+
+def assert_holds_the_manual(folder):
+    for page in [REPO / "README.md", *REPO.glob("docs/*.md")]:
+        copy = folder / page.relative_to(REPO)
+        for link in re.findall(r"\]\(([^)#]+)", copy.read_text()):
+            assert (copy.parent / link).exists(), link
+    assert (folder / "assets/Dockerfile").exists() and list(folder.glob("assets/ci/*"))
 
 
 @pytest.mark.parametrize("way", ["crate", "git"])
@@ -44,7 +53,9 @@ def test_the_archive_bootstraps(world, release):
         world.run("sh", "-c", f"curl -fsS {url}/install.sh | sh -s -- --non-interactive")
         assert "is the newest" in world.run(world.store / "bin/gfxup", "self", "update").out
     assert world.generates_on()
-    assert {"man/gfxup.1", "completions/_gfxup"} <= set(sh("tar", "tf", next(served.glob("*.tar.gz"))).split())
+    sh("tar", "xf", next(served.glob("*.tar.gz")), cwd=served)
+    assert (served / "man/gfxup.1").exists() and (served / "completions/_gfxup").exists()
+    assert_holds_the_manual(served)
 
 
 @pytest.mark.parametrize("manager", ["uv", "pipx", "pip", "dpkg"])
@@ -63,6 +74,7 @@ def test_a_package_does_the_main_job(world, release, manager):
         command = ["tool", "install", "--offline", "--python", sys.executable] if manager == "uv" else ["install"]
         sh("env", f"HOME={world.home}", tools / manager, *command, wheel)
         world.binary = world.home / ".local/bin/gfxup"
+    assert_holds_the_manual(world.binary.resolve().parents[1] / "share/doc/gfxup")
     world.release(10069, Bundle("gfx120X"))
     world.json("install")
     assert world.generates_on()
