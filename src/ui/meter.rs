@@ -79,7 +79,15 @@ struct Line {
 
 impl Heartbeat {
     pub fn new(ui: Ui, label: &str, unit: Unit) -> Self {
-        ui.step(&if unit == Unit::Bytes { format!("fetching {label}") } else { label.into() });
+        // An archive that was fetched ahead of a trial is metered again as it is unpacked.
+        static FETCHED: Mutex<Vec<String>> = Mutex::new(Vec::new());
+        let mut fetched = FETCHED.lock().unwrap_or_else(PoisonError::into_inner);
+        if unit == Unit::Steps {
+            ui.step(label);
+        } else if !fetched.iter().any(|title| title == label) {
+            fetched.push(label.into());
+            ui.step(&format!("fetching {label}"));
+        }
         let line = Arc::new(Line { ui, label: label.into(), unit, started: Instant::now(), counts: Mutex::default() });
         let ((alive, dropped), beating) = (channel(), Arc::clone(&line));
         let _ = crate::process::detach(move || {

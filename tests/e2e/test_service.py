@@ -1,6 +1,7 @@
 """Under real systemd, the owner's server is stopped with care, started again and seen to serve."""
 
 import contextlib
+import itertools
 import json
 import random
 import shutil
@@ -172,7 +173,8 @@ def test_a_server_at_work_is_waited_for(chat):
     chat.add()
     chat.world.release(10060, rocm())
     with chat.world.spawn("gfxup", "update", stderr=subprocess.PIPE, text=True) as process:
-        assert any("waiting until chat.service" in line for line in process.stderr)
+        steps = itertools.takewhile(lambda line: "waiting until chat.service" not in line, process.stderr)
+        assert sum(step.startswith("fetching") for step in steps) == 1 and process.poll() is None
         first = chat.systemd.show("chat", "InvocationID")
         until = time.monotonic() + 11
         while time.monotonic() < until:
