@@ -146,14 +146,14 @@ fn server(store: &Store, args: &ServiceAdd, typed: Typed) -> Result<(Server, Wor
     let line = Line { home, account: account.clone(), ..Line::new(&arguments, &variables, &folder) };
     variables.extend(passed_on(store, &[]));
     variables.insert("GFXUP_STRICT".into(), "1".into());
-    let user = systemd::is_system().then(|| (account.map_or("root".into(), |account| account.name()), gpu_groups()));
+    let user = process::is_root().then(|| (account.map_or("root".into(), |account| account.name()), gpu_groups()));
     let workload = Workload { unit: Some(args.unit.to_string()), ..Workload::new(name, line) };
     Ok((Server { arguments, variables, folder, user, has_secret }, workload))
 }
 
 /// `None` if the unit runs as whoever runs gfxup.
 fn account(user: Option<&str>) -> Result<Option<Account>> {
-    match (user, systemd::is_system()) {
+    match (user, process::is_root()) {
         (None, false) => Ok(None),
         (None, true) => Err(Error::usage("a system unit needs a user to run as").hint("name one with `--user NAME`")),
         (Some(_), false) => Err(Error::usage("only root can name the user of a unit").hint("leave `--user` out")),

@@ -3,6 +3,7 @@
 use super::Host;
 use crate::error::Hint;
 use crate::manifests::packages::{Manager, Need, PACKAGES};
+use crate::process::is_root;
 use crate::text;
 
 pub const VULKAN_DRIVER: &str = "vulkan-driver";
@@ -71,10 +72,6 @@ pub fn remedy(host: &Host, missing: &[String]) -> Option<Remedy> {
 /// The program that gives this user root; `None` for root itself, or if there is none.
 pub fn escalator() -> Option<&'static str> {
     ["sudo", "doas"].into_iter().find(|program| !is_root() && which::which(program).is_ok())
-}
-
-pub fn is_root() -> bool {
-    rustix::process::geteuid().is_root()
 }
 
 /// `command` as this user would paste it.

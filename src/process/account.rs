@@ -1,4 +1,4 @@
-//! Another user, as whom root runs what that user wrote.
+//! Users: this process's own, and another as whom root runs what that user wrote.
 
 use std::ffi::CString;
 use std::io;
@@ -8,6 +8,16 @@ use std::process::Command;
 
 use nix::unistd::{self, Gid, Group, Uid, User};
 use serde::{Deserialize, Serialize};
+
+pub fn is_root() -> bool {
+    Uid::effective().is_root()
+}
+
+/// The folder that an XDG variable names for this process's user, or else `in_home`.
+pub fn xdg_folder(variable: &str, in_home: &str) -> Option<PathBuf> {
+    let named = std::env::var_os(variable).map(PathBuf::from).filter(|folder| folder.is_absolute());
+    named.or_else(|| Some(std::env::home_dir()?.join(in_home)))
+}
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Account {
@@ -53,7 +63,7 @@ impl Account {
 
     /// Whether this process can become it, and is someone else.
     pub fn is_to_be_taken(&self) -> bool {
-        Uid::effective().is_root() && self.uid != 0
+        is_root() && self.uid != 0
     }
 
     /// Lets it use a folder that was made for it. The folder itself comes last, as its owner could swap what is inside.

@@ -20,7 +20,7 @@ use std::ffi::OsStr;
 use std::process::Command;
 use std::time::Duration;
 
-pub use account::Account;
+pub use account::{Account, is_root, xdg_folder};
 pub use ending::{Ending, Signal};
 pub use interrupt::{clean_up_on_signals, end_by};
 pub use limits::{Limit, adapt_to_parent, require_room};

@@ -5,6 +5,7 @@ use std::path::{Path, PathBuf};
 
 use super::Store;
 use crate::error::{Error, Hint, Result};
+use crate::process;
 
 /// The loader replaces these wherever they stand in a search path.
 const LOADER_WORDS: [&str; 3] = ["ORIGIN", "LIB", "PLATFORM"];
@@ -72,15 +73,8 @@ pub fn own_path() -> io::Result<PathBuf> {
     Ok(path.to_str().and_then(|text| text.strip_suffix(" (deleted)")).map_or(path.clone(), PathBuf::from))
 }
 
-pub(super) fn xdg(variable: &str, fallback: &str) -> Option<PathBuf> {
-    std::env::var_os(variable)
-        .map(PathBuf::from)
-        .filter(|path| path.is_absolute())
-        .or_else(|| Some(std::env::home_dir()?.join(fallback)))
-}
-
 pub(super) fn default_home() -> Option<PathBuf> {
-    Some(xdg("XDG_DATA_HOME", ".local/share")?.join("gfxup"))
+    Some(process::xdg_folder("XDG_DATA_HOME", ".local/share")?.join("gfxup"))
 }
 
 /// The canonical form of a path that may not exist yet.

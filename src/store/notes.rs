@@ -7,12 +7,12 @@ use std::path::{Path, PathBuf};
 use std::time::{SystemTime, UNIX_EPOCH};
 
 use super::config::Config;
-use super::{NOTES, Store, StoreLock, atomic, format, location};
+use super::{NOTES, Store, StoreLock, atomic, format};
 use crate::digest::{Key, Sha256};
 use crate::domain::note::Note;
 use crate::environment::Inherited;
 use crate::folder::{delete, delete_where, names};
-use crate::process::Account;
+use crate::process::{self, Account};
 
 const MOST_NOTES: usize = 256;
 const MOST_OF_ONE_MODEL: usize = 24;
@@ -27,7 +27,7 @@ impl Store {
 
     /// It takes no lock, and says nothing if it fails. Who may not write to the store notes in their own cache.
     pub fn note(&self, note: &Note) {
-        let cache = || Some(self.notes_in(&location::xdg("XDG_CACHE_HOME", ".cache")?));
+        let cache = || Some(self.notes_in(&process::xdg_folder("XDG_CACHE_HOME", ".cache")?));
         if write(&self.profile_dir().join(NOTES), note, SystemTime::now()).is_err() {
             let _ = cache().map(|folder| write(&folder, note, SystemTime::now()));
         }
@@ -69,7 +69,7 @@ impl Store {
 
 /// The owner of a file that root reads and did not write. Whatever it says runs as that user.
 pub(super) fn other_writer(file: &Metadata) -> Option<Account> {
-    (rustix::process::geteuid().is_root() && file.uid() != 0).then(|| Account::of(file.uid()))
+    (process::is_root() && file.uid() != 0).then(|| Account::of(file.uid()))
 }
 
 fn read_all(folder: &Path) -> Vec<(Note, Metadata)> {

@@ -10,6 +10,7 @@ use crate::archive::Inventory;
 use crate::digest::Sha256;
 use crate::domain::build::Record;
 use crate::error::{Cause, Error, Hint, Result};
+use crate::process;
 
 #[derive(PartialEq, Eq)]
 pub enum Receipts {
@@ -92,7 +93,7 @@ impl Store {
         let user = rustix::process::geteuid().as_raw();
         let name = format!("gfxup-{user}-{}", Sha256::of(self.profile_dir().as_os_str().as_encoded_bytes()).short());
         let places =
-            [super::location::xdg("XDG_CACHE_HOME", ".cache"), Some(std::env::temp_dir()), Some("/dev/shm".into())];
+            [process::xdg_folder("XDG_CACHE_HOME", ".cache"), Some(std::env::temp_dir()), Some("/dev/shm".into())];
         places.into_iter().flatten().map(|place| Self::at(place.join(&name))).find(|proof_cache| {
             // A record chooses libraries, so a folder that someone else made is not to be trusted.
             std::fs::DirBuilder::new().recursive(true).mode(0o700).create(proof_cache.home.join("records")).is_ok()
@@ -126,7 +127,7 @@ impl Store {
         if is_private && std::fs::read(path).is_ok_and(|bytes| bytes == text.as_bytes()) {
             return Ok(());
         }
-        let owner = present.or_else(|| self.home.metadata().ok()).filter(|_| rustix::process::geteuid().is_root());
+        let owner = present.or_else(|| self.home.metadata().ok()).filter(|_| process::is_root());
         Ok(atomic::replace_with(path, 0o600, |file| {
             // Some file systems have no owners.
             let _ = owner.map(|owner| std::os::unix::fs::fchown(&*file, Some(owner.uid()), Some(owner.gid())));

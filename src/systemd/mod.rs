@@ -71,7 +71,8 @@ impl Unit {
     /// A unit that is not there is an error too, as it could be neither stopped nor vouched for.
     pub fn state(&self) -> Result<UnitState> {
         self.state_if_any()?.ok_or_else(|| {
-            let (own, other) = if is_system() { ("the system's", "a user's") } else { ("this user's", "the system's") };
+            let (own, other) =
+                if process::is_root() { ("the system's", "a user's") } else { ("this user's", "the system's") };
             Error::needs_user(Cause::SERVICE, format!("{own} systemd has no unit {self}; it may be {other}"))
                 .hint(Hint::CheckUnitName(self.to_string()))
         })
@@ -87,20 +88,15 @@ impl Unit {
     }
 }
 
-pub fn is_system() -> bool {
-    rustix::process::geteuid().is_root()
-}
-
 /// The flag that picks the manager.
 pub fn scope() -> &'static str {
-    if is_system() { "--system" } else { "--user" }
+    if process::is_root() { "--system" } else { "--user" }
 }
 
 /// Where this manager's own units go.
 pub fn unit_folder() -> Option<PathBuf> {
-    let named = std::env::var_os("XDG_CONFIG_HOME").map(PathBuf::from).filter(|folder| folder.is_absolute());
-    let own = || Some(named.or_else(|| Some(std::env::home_dir()?.join(".config")))?.join("systemd/user"));
-    if is_system() { Some("/etc/systemd/system".into()) } else { own() }
+    let own = || Some(process::xdg_folder("XDG_CONFIG_HOME", ".config")?.join("systemd/user"));
+    if process::is_root() { Some("/etc/systemd/system".into()) } else { own() }
 }
 
 /// Cron, `su` and `sudo -u` do not say where the user's manager listens.
@@ -125,7 +121,7 @@ pub fn run(words: &[&str], units: &[&Unit]) -> Result<String> {
 
 /// Whether this user's units run while they are logged out.
 pub fn is_lingering() -> bool {
-    is_system() || PathBuf::from("/var/lib/systemd/linger").join(process::Account::own().name()).exists()
+    process::is_root() || PathBuf::from("/var/lib/systemd/linger").join(process::Account::own().name()).exists()
 }
 
 pub fn enable_lingering() -> bool {

@@ -7,7 +7,7 @@ use crate::engine::context::{Consent, Context, Site};
 use crate::error::{Cause, Result};
 use crate::evaluate::RejectReason;
 use crate::host::packages;
-use crate::text;
+use crate::{process, text};
 
 /// Offers the packages that would lift a rejection. If they are not installed, the commands become remedies.
 pub fn offer(fixes: &mut Fixes, site: &mut Site, reason: &RejectReason) -> Result<Fixed> {
@@ -31,7 +31,7 @@ pub fn offer(fixes: &mut Fixes, site: &mut Site, reason: &RejectReason) -> Resul
 fn run_as_root(context: &Context, commands: &[Vec<String>], why: &str) -> bool {
     let (progress, escalator) = (context.progress, packages::escalator());
     let has_manager = commands.last().is_some_and(|command| which::which(&command[0]).is_ok());
-    if !has_manager || (escalator.is_none() && !packages::is_root()) {
+    if !has_manager || (escalator.is_none() && !process::is_root()) {
         return false;
     }
     let shown = text::join(

@@ -7,7 +7,7 @@ use crate::error::{Cause, Error, Hint, Result};
 use crate::folder::delete;
 use crate::store::{self, OWN_NAME, Store};
 use crate::systemd::{self, Unit, syntax};
-use crate::text;
+use crate::{process, text};
 
 pub const TIMER: &str = "gfxup-update.timer";
 pub const SETTLER: &str = "gfxup-settle.service";
@@ -63,7 +63,7 @@ impl<'a> Files<'a> {
             syntax::folder(&server.folder)?,
             syntax::file(&self.folder.join(&variables))?,
             syntax::command(&[vec![launcher], server.arguments.clone()].concat()),
-            if systemd::is_system() { "multi-user" } else { "default" },
+            if process::is_root() { "multi-user" } else { "default" },
         );
         self.write(&variables, &syntax::variables(&server.variables), 0o600)?;
         self.write(unit.as_str(), &content, if server.has_secret { 0o600 } else { 0o644 })
