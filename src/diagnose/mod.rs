@@ -13,11 +13,15 @@ pub mod tuning;
 #[cfg(test)]
 mod tests;
 
+use std::sync::LazyLock;
+
+use rayon::prelude::*;
+use rayon::{ThreadPool, ThreadPoolBuilder};
 use serde::Serialize;
 
 use crate::error::Cause;
 use crate::manifests::failures::{self, FAILURES, Rule};
-use crate::process::{Ending, Signal, pipe};
+use crate::process::{Ending, Signal};
 use lines::Lines;
 use signs::{Hit, Signs};
 
@@ -28,6 +32,14 @@ pub use remedy::Dialect;
 const LEAST_TO_SHARE: usize = 256 << 10;
 /// Each core that takes part needs megabytes for its own states of the patterns.
 const MOST_THREADS: usize = 4;
+/// A thread takes this many lines at a time.
+const SHARE: usize = 16;
+
+/// The threads last, because a new one would have to work out the states of the patterns again.
+static POOL: LazyLock<Option<ThreadPool>> = LazyLock::new(|| {
+    let threads = std::thread::available_parallelism().map_or(1, usize::from).min(MOST_THREADS);
+    ThreadPoolBuilder::new().num_threads(threads).build().ok()
+});
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
 #[serde(rename_all = "lowercase")]
@@ -111,14 +123,9 @@ impl Scanner {
             hits
         };
         let pieces = lines::split(text);
-        let shares: Vec<_> = pieces.chunks(pieces.len().div_ceil(4 * MOST_THREADS).max(1)).enumerate().collect();
-        let together = || {
-            let threads = std::thread::available_parallelism().map_or(1, usize::from).min(MOST_THREADS);
-            let mut found = pipe::try_map_on(threads, &shares, |(_, share)| std::io::Result::Ok(hits(share))).ok()?;
-            found.sort_by_key(|((place, _), _)| *place);
-            Some(found.into_iter().flat_map(|(_, hits)| hits).collect())
-        };
-        let found = (text.len() >= LEAST_TO_SHARE).then(together).flatten().unwrap_or_else(|| hits(&pieces));
+        let together = |pool: &ThreadPool| pool.install(|| pieces.par_chunks(SHARE).flat_map_iter(hits).collect());
+        let pool = (text.len() >= LEAST_TO_SHARE).then(|| POOL.as_ref()).flatten();
+        let found = pool.map_or_else(|| hits(&pieces), together);
         found.into_iter().for_each(|hit| self.signs.read(hit));
     }
 
