@@ -65,14 +65,13 @@ def test_a_release_that_costs_something_is_held_until_that_is_accepted(world_wit
 
 
 def test_a_sound_update_loads_the_model_once_and_one_crash_is_forgiven(world_with_baseline):
-    world, starts = world_with_baseline, world_with_baseline.home / "starts"
+    world = world_with_baseline
     world.release_changed(10060, rocm(), on_model(f"{COUNT}; [ $n != 1 ] || kill -SEGV $$"))
     assert update(world) == (10060, [])
-    starts.unlink()
-    world.release_changed(10061, rocm(), on_model(COUNT))
+    # Only the new build counts here, as a busy machine rightly has the baseline's build timed again.
+    world.release_changed(10061, rocm(), on_model('echo >>"$HOME/loads"'))
     world.json("workload", "add", "chat", "--max-slowdown", 90, "--", *LINE)
-    starts.write_text("\n")
-    assert update(world) == (10061, []) and starts.read_text() == "\n\n"
+    assert update(world) == (10061, []) and (world.home / "loads").read_text() == "\n"
 
 
 def test_a_miniature_that_no_longer_loads_is_a_lost_feature(one_gpu):

@@ -8,7 +8,7 @@ use crate::gfx::Backend;
 use crate::publisher::Kind;
 
 /// Words such as `rocm-2` publish a sound build, `rocm-2:crashes` sets its health, and the rest are commands.
-fn steps(story: &str) -> String {
+fn world_after(story: &str) -> World {
     let mut world = World::default();
     for word in story.split_whitespace() {
         match word {
@@ -18,6 +18,7 @@ fn steps(story: &str) -> String {
             "workload" => world.add_workload(),
             "model-away" => world.next_night(Trouble::ModelAway),
             "gpu-shared" => world.next_night(Trouble::GpuShared),
+            "loaded" => world.next_night(Trouble::Loaded),
             "calm" => world.next_night(Trouble::None),
             "offline" => world.is_offline = true,
             "--no-source" => world.choices.source = SourceChoice::Never,
@@ -45,12 +46,12 @@ fn steps(story: &str) -> String {
             }
         }
     }
-    world.steps.take().join(", ")
+    world
 }
 
 fn check(rows: &[(&str, &str)]) {
     for (story, expected) in rows {
-        assert_eq!(steps(story), *expected, "{story}");
+        assert_eq!(world_after(story).steps.take().join(", "), *expected, "{story}");
     }
 }
 
@@ -147,4 +148,12 @@ fn what_could_not_be_tried_changes_nothing_and_is_tried_again() {
 fn each_night_goes_further_back() {
     let story = "workload rocm-1 install rocm-2 rocm-3:slow rocm-4:slow update update";
     check(&[(story, "try rocm-1, take rocm-1, recall rocm-4, recall rocm-3, try rocm-2, take rocm-2")]);
+}
+
+#[test]
+fn a_sound_update_starts_one_server_unless_the_baseline_was_timed_on_a_busy_machine() {
+    for (first_night, starts) in [("calm", 1), ("loaded", 3)] {
+        let world = world_after(&format!("{first_night} workload rocm-1 install rocm-2 calm update"));
+        assert_eq!((world.active(), world.night.starts.get()), (Some("rocm-2"), starts), "{first_night}");
+    }
 }
