@@ -161,5 +161,6 @@ def test_small_losses_do_not_add_up_and_the_fast_build_is_kept(one_gpu):
     one_gpu.json("workload", "add", "chat", "--", *LINE)
     for step in range(1, 7):
         one_gpu.release(10051 + step, rocm(f"sleep-{int(4000 / 0.92**step)}"))
-        build, _ = update(one_gpu)
+        # A loss near the allowance is left undecided on a busy machine, which takes nothing either.
+        build, _ = update(one_gpu, code=None)
     assert build in (10052, 10053) and any("b10051" in kept["tag"] for kept in one_gpu.json("list")["builds"])
