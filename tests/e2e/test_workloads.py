@@ -99,6 +99,15 @@ def test_verify_compares_a_model_with_the_cpu(world, kind):
 
 
 @pytest.mark.slow
+@pytest.mark.parametrize("tokens", ["5-8", "9-16"])
+def test_a_fault_that_strikes_only_short_batches_is_caught(world, tokens):
+    shutil.copyfile(SMOLLM2.model(), world.home / "mine.gguf")
+    faulty = rocm(f"wrong:shape={SMOLLM2.shape}x{tokens}").folder()
+    answer = world.json("verify", faulty, "--model", "mine.gguf", "--", *models.FLAGS, code=1)
+    assert check(answer, "model")["cause"] == "garbage-output"
+
+
+@pytest.mark.slow
 def test_with_no_memory_for_the_cpu_a_change_is_held_until_the_workload_changes(world):
     begin(world)
     (world.sysroot / "proc/meminfo").write_text("MemTotal: 8000000 kB\nMemAvailable: 100000 kB\n")

@@ -36,7 +36,7 @@ class Bundle:
 
     `wrong`, `sleep-<microseconds>` or a way to end can take a trigger after a colon: `op=MUL_MAT_ID`, `weights=Q5_K`,
     `head=256`, `shape=576x1536`, `batch=512`, `context=2048`, `quantised-cache`, `earlier-batch` or `two-slots`.
-    `@129` confines it to one GPU."""
+    `shape=576x1536x9-16` strikes only batches of 9 to 16 tokens, and `@129` confines a fault to one GPU."""
     targets: tuple[str, ...] | None = None
     """What it really holds code for, where that is not its family."""
     mtp: bool = True

@@ -16,6 +16,8 @@ use crate::manifests::flags::FLAGS;
 
 pub const PASSAGE: &str = include_str!("passage.txt");
 const POSITIONS: usize = 32;
+/// A GPU has other kernels for a few tokens at once, as in a follow-up, a draft or several slots.
+const SHORT_BATCHES: [usize; 5] = [20, 12, 7, 3, 2];
 const LIKELIEST: usize = 40;
 const DEEPEST: usize = 32 << 10;
 /// With the timed runs that follow, the deep prompt then takes about 30 s.
@@ -152,15 +154,36 @@ fn fill(session: &mut Session) -> Result<usize, ServerError> {
     Ok(if depth >= least { depth + POSITIONS } else { 0 })
 }
 
-/// The first position follows a long prompt, and each later one a single token. Their rough speeds come with them.
+/// Where the prompts end that lead up to one of `length` tokens: a long one, and then short batches.
+fn lead_in(length: usize) -> Vec<usize> {
+    let back = |end: &mut usize, batch: &usize| {
+        *end = end.checked_sub(*batch).filter(|end| *end > 0)?;
+        Some(*end)
+    };
+    let mut ends: Vec<_> = SHORT_BATCHES.iter().rev().scan(length, back).collect();
+    ends.reverse();
+    ends
+}
+
+/// The first position follows the lead-in, and each later one a single token. Their rough speeds come with them.
 fn read(server: &mut Server, tokens: &[u32]) -> Result<(Answer, [Option<f64>; 2]), ServerError> {
-    let (mut positions, mut rough) = (Vec::new(), [None; 2]);
-    for end in tokens.len().saturating_sub(POSITIONS) + 1..=tokens.len() {
+    // Without its cache, each further step would take as long as the whole prompt.
+    let is_costly = |reply: &Completed| reply.timings.is_some_and(|timings| timings.prompt_n > 1024);
+    let (mut positions, mut rough, mut is_first) = (Vec::new(), [None; 2], true);
+    let first_position = tokens.len().saturating_sub(POSITIONS) + 1;
+    for end in lead_in(first_position) {
         let reply = step(server, &tokens[..end])?;
-        rough[usize::from(!positions.is_empty())] = rates(&reply)[0];
+        if std::mem::take(&mut is_first) {
+            rough[0] = rates(&reply)[0];
+        } else if is_costly(&reply) {
+            break;
+        }
+    }
+    for end in first_position..=tokens.len() {
+        let reply = step(server, &tokens[..end])?;
+        rough[usize::from(!std::mem::take(&mut is_first))] = rates(&reply)[0];
         positions.push(distribution(&reply));
-        // Without its cache, each further position would take as long as the whole prompt.
-        if positions.len() > 2 && reply.timings.is_some_and(|timings| timings.prompt_n > 1024) {
+        if positions.len() > 2 && is_costly(&reply) {
             break;
         }
     }
@@ -223,4 +246,16 @@ pub fn tokens(server: &mut Server, count: usize) -> Result<Vec<u32>, ServerError
     tokens.splice(first..first, (0..missing).filter_map(|_| random.choice(&runs)).flatten().copied());
     tokens.drain(first..(tokens.len() + 1).saturating_sub(count.max(1)).max(first));
     Ok(tokens)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_lead_in_has_as_many_short_batches_as_fit() {
+        assert_eq!(lead_in(100), [56, 76, 88, 95, 98]);
+        assert_eq!(lead_in(12), [7, 10]);
+        assert!(lead_in(1).is_empty());
+    }
 }

@@ -1,6 +1,7 @@
 /* `Bundle.fault` in bundles.py lists the faults. */
 #include "faults.h"
 
+#include <limits.h>
 #include <math.h>
 #include <signal.h>
 #include <stdio.h>
@@ -61,12 +62,12 @@ static bool has_two_slots(const struct ggml_tensor *node) {
 static bool meets(const struct ggml_tensor *node, const char *condition) {
     bool is_product = node->op == GGML_OP_MUL_MAT || node->op == GGML_OP_MUL_MAT_ID;
     bool is_attention = node->op == GGML_OP_FLASH_ATTN_EXT;
-    long first, second;
+    long first, second, least = 0, most = LONG_MAX;
     if (!strncmp(condition, "op=", 3)) return !strcmp(ggml_op_name(node->op), condition + 3);
     if (!strncmp(condition, "weights=", 8)) return is_product && !strcasecmp(ggml_type_name(node->src[0]->type), condition + 8);
     if (sscanf(condition, "head=%ld", &first) == 1) return is_attention && node->src[0]->ne[0] == first;
-    if (sscanf(condition, "shape=%ldx%ld", &first, &second) == 2)
-        return is_product && node->src[0]->ne[0] == first && node->src[0]->ne[1] == second;
+    if (sscanf(condition, "shape=%ldx%ldx%ld-%ld", &first, &second, &least, &most) >= 2)
+        return is_product && node->src[0]->ne[0] == first && node->src[0]->ne[1] == second && node->ne[1] >= least && node->ne[1] <= most;
     if (sscanf(condition, "batch=%ld", &first) == 1) return node->op == GGML_OP_MUL_MAT && node->ne[1] >= first;
     if (sscanf(condition, "context=%ld", &first) == 1) return mask_of(node) && mask_of(node)->ne[0] > first;
     if (!strcmp(condition, "quantised-cache")) return is_attention && ggml_is_quantized(node->src[1]->type);
