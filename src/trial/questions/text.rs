@@ -169,11 +169,13 @@ fn lead_in(length: usize) -> Vec<usize> {
 fn read(server: &mut Server, tokens: &[u32]) -> Result<(Answer, [Option<f64>; 2]), ServerError> {
     // Without its cache, each further step would take as long as the whole prompt.
     let is_costly = |reply: &Completed| reply.timings.is_some_and(|timings| timings.prompt_n > 1024);
-    let (mut positions, mut rough, mut is_first) = (Vec::new(), [None; 2], true);
+    let (mut positions, mut rough) = (Vec::new(), [None; 2]);
     let first_position = tokens.len().saturating_sub(POSITIONS) + 1;
-    for end in lead_in(first_position) {
+    let ends = lead_in(first_position);
+    let long_prompt = ends.first().copied().unwrap_or(first_position);
+    for end in ends {
         let reply = step(server, &tokens[..end])?;
-        if std::mem::take(&mut is_first) {
+        if end == long_prompt {
             rough[0] = rates(&reply)[0];
         } else if is_costly(&reply) {
             break;
@@ -181,7 +183,7 @@ fn read(server: &mut Server, tokens: &[u32]) -> Result<(Answer, [Option<f64>; 2]
     }
     for end in first_position..=tokens.len() {
         let reply = step(server, &tokens[..end])?;
-        rough[usize::from(!std::mem::take(&mut is_first))] = rates(&reply)[0];
+        rough[usize::from(end > long_prompt)] = rates(&reply)[0];
         positions.push(distribution(&reply));
         if positions.len() > 2 && is_costly(&reply) {
             break;
