@@ -1,15 +1,17 @@
 """No update makes the user's own model wrong, slower or unable to run."""
 
 import json
+import re
 import shutil
 import subprocess
 from dataclasses import dataclass
 
 import pytest
 
-from helpers import build_number, causes, check, leftovers, rocm
+from helpers import adding, build_number, causes, check, leftovers, rocm
 from rig import models
 from rig.bundles import Bundle
+from rig.stand_ins import stand_in
 
 TOOLS = ("llama-server",)
 
@@ -160,3 +162,15 @@ def test_a_full_gpu_names_the_server_and_the_way_out(world):
     pid = server.process.pid
     assert f"process {pid}" in answer["error"]["message"] and "--service" in answer["instructions"][-1]
     world.json("update", "--service=-x; y", code=2)
+
+
+def test_a_recurrent_model_reads_the_deep_text_once(one_gpu):
+    shutil.copyfile(stand_in("hybrid"), one_gpu.home / "mine.gguf")
+    one_gpu.release_changed(10060, rocm(), adding('--log-file "$HOME/trial-$$.log"'))
+    one_gpu.json("update")
+    # With no checkpoint to go back to, a prompt that does not extend the last one is read from its start.
+    one_gpu.json("workload", "add", "chat", "--", "-m", "mine.gguf", "-c", 3072, "-t", 1, "--ctx-checkpoints", 0)
+    first_start = min(one_gpu.home.glob("trial-*.log"), key=lambda log: log.stat().st_mtime)
+    read = [int(count) for count in re.findall(rb"prompt eval time =.*?(\d+) tokens", first_start.read_bytes())]
+    # Both texts have their short batches, and the deep one is filled in steps of at most 2,048 tokens.
+    assert read.count(20) >= 2 and max(read) <= 2048

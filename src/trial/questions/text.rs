@@ -149,7 +149,8 @@ fn fill(session: &mut Session) -> Result<usize, ServerError> {
     let most = most.min(text.len()).saturating_sub(POSITIONS);
     while depth < most && began.elapsed() < FILLING {
         depth = (depth + (rate as usize).clamp(64, 2048)).min(most);
-        step(session.server, &text[..depth])?;
+        // It stops short of the lead-in, which must extend what is in the cache.
+        step(session.server, &text[..depth.saturating_sub(SHORT_BATCHES.iter().sum())])?;
     }
     Ok(if depth >= least { depth + POSITIONS } else { 0 })
 }
