@@ -162,5 +162,7 @@ def test_small_losses_do_not_add_up_and_the_fast_build_is_kept(one_gpu):
     for step in range(1, 7):
         one_gpu.release(10051 + step, rocm(f"sleep-{int(4000 / 0.92**step)}"))
         # A loss near the allowance is left undecided on a busy machine, which takes nothing either.
-        build, _ = update(one_gpu, code=None)
-    assert build in (10052, 10053) and any("b10051" in kept["tag"] for kept in one_gpu.json("list")["builds"])
+        answer = one_gpu.json("update", code=None)
+        assert answer["ok"] or answer["error"]["cause"] == "slower"
+    assert build_number(answer) in (10052, 10053)
+    assert any("b10051" in kept["tag"] for kept in one_gpu.json("list")["builds"])
