@@ -244,6 +244,10 @@ class World:
             yield server
         finally:
             process.terminate()
+            # llama-server's signal handler takes a lock, so it hangs if the signal comes while that is held.
+            with contextlib.suppress(subprocess.TimeoutExpired):
+                process.wait(20)
+            process.kill()
             process.wait()
 
     def generates_on(self, device: str = "ROCm0", **options: Any) -> bool:
