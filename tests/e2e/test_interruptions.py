@@ -145,12 +145,11 @@ def prepare(world, kind):
     world.json(
         "workload", "add", "chat", "--", "-m", shutil.copy(models.random_model(), world.home), "-c", 256, "-t", 1
     )
-    stopped = world.root / "stopped"
-    world.tool(
-        "systemctl",
-        f'case "$*" in *is-active*) ! test -e {stopped} ;; *stop*) touch {stopped} ;; *) rm -f {stopped} ;; esac',
-    )
-    return ["update", *["--service", "llama.service"] * (kind == "service")]
+    # A real manager would outlive each kill, which these tests rule out. The thirty nights have one.
+    stopped, stops = world.root / "stopped", world.root / "stops"
+    show = f"echo LoadState=loaded; test -e {stopped} || echo ActiveState=active"
+    world.tool("systemctl", f"case $3 in show) {show} ;; stop) touch {stopped} {stops} ;; *) rm -f {stopped} ;; esac")
+    return ["update", *["--service", "llama.service", "--now"] * (kind == "service")]
 
 
 @pytest.mark.parametrize(
@@ -171,5 +170,6 @@ def test_sigkill_during_the_other_commands(world, kind, kills):
         assert not (world.root / "stopped").exists()
         world.json(*command)
         assert not leftovers(world)
+    assert (world.root / "stops").exists() == (kind == "service")
     for profile in world.json("profile", "list")["profiles"]:
         world.json("verify", "--profile", profile["name"])
