@@ -4,13 +4,13 @@ import json
 import re
 import shutil
 import subprocess
-from pathlib import Path
 
 import pytest
 
 from helpers import check
+from rig import debian
 from rig.bundles import Bundle
-from rig.parts import CACHE, REPO, cached, conda, sh
+from rig.parts import CACHE, REPO, conda
 from rig.terminal import Terminal
 
 pytestmark = pytest.mark.slow
@@ -39,25 +39,9 @@ def test_an_old_rocr_under_hip_is_caught_though_llama_cpp_hides_it(binary):
     assert finding["cause"] == "symbol-mismatch" and "hsa_amd_enable_logging" in finding["detail"]
 
 
-def make_debian_root(folder):
-    mirror = re.search(r"^URIs: (\S+)", Path("/etc/apt/sources.list.d/debian.sources").read_text(), re.MULTILINE)[1]
-    unchecked_dates = ['--aptopt=Acquire::Check-Valid-Until "false"', '--aptopt=Acquire::Check-Date "false"']
-    sh(
-        "mmdebstrap",
-        "--variant=apt",
-        "--mode=root",
-        "--include=libgomp1,libssl3",
-        *unchecked_dates,
-        "bookworm",
-        folder,
-        mirror,
-    )
-
-
 @pytest.mark.parametrize("consent", ["y on a terminal", "--yes"])
 def test_apt_really_installs_a_missing_library(world, consent):
-    root = world.root / "debian"
-    sh("cp", "-a", cached("bookworm", make_debian_root), root)
+    root = debian.root(world)
     shutil.copy(world.binary, root / "gfxup")
     # Inside the root, apt reaches its mirror as this machine's does.
     for name in ("etc/hosts", "etc/resolv.conf"):

@@ -89,6 +89,8 @@ class World:
             folder.mkdir()
         self.model = Path(shutil.copyfile(probe_model(), self.root / "probe.gguf"))
         self.user: int | None = None
+        # The words that take a command into a container.
+        self.entry: list[str] = []
         self.github = GitHub()
         self.publishers = Publishers(self.github, self.root / "releases")
         self.env = {
@@ -195,7 +197,7 @@ class World:
         defaults = {"stdin": subprocess.DEVNULL, "cwd": self.home, "start_new_session": True}
         identity = {"user": self.user, "group": self.user, "extra_groups": []} if self.user else {}
         settings: dict[str, Any] = {**defaults, **identity, **options}
-        return subprocess.Popen(words, env={**self.env, **(env or {})}, **settings)
+        return subprocess.Popen([*self.entry, *words], env={**self.env, **(env or {})}, **settings)
 
     def run(self, *command: object, code: int | None = 0, stdin: bytes = b"", **options: Any) -> "Finished":
         """Other tests share the machine, so a run that finds it too busy to time is tried again, as its hint says."""
