@@ -204,12 +204,13 @@ fn prepare(mut store: Store, tool: &str, mut arguments: Vec<OsString>, ui: &Ui) 
     let line = (acts_as == SERVER).then(|| learn::own_line(run.arguments)).flatten();
     let settings = line.as_ref().map(Line::settings).unwrap_or_default();
     let presets = settings.preset_lines();
-    line.into_iter().for_each(|line| learn::note(&store, line, &settings));
+    let carried = line.and_then(|line| learn::note(&store, line, &settings));
     let (guards, wants_gpu) = (run.guards(), run.wants_gpu());
     if wants_gpu && plan.backend != Backend::Cpu && strict::is_on(&store, &user, ui) {
         strict::insist(&store, &mut ready, &user, ui)?;
     }
-    let environment = environment::environment(&ready.record.plan, &store.files(&build.id), &ready.topology, &user);
+    let mut environment = environment::environment(&ready.record.plan, &store.files(&build.id), &ready.topology, &user);
+    environment.changes.extend(carried.map(|(name, note)| (name, Some(note))));
     environment.warnings.iter().for_each(|warning| ui.warn(warning));
     let flaws = ready.record.flaws.as_deref().unwrap_or_default();
     run.flaw(flaws).into_iter().for_each(|flaw| ui.warn(&ui::builds::flaw_met(flaw)));

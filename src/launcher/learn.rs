@@ -16,14 +16,14 @@ pub fn own_line(arguments: &[OsString]) -> Option<Line> {
     Some(Line::new(&words, &crate::process::own_variables(), &std::env::current_dir().ok()?))
 }
 
-pub fn note(store: &Store, line: Line, settings: &Settings) {
-    if store.is_learning() && std::env::var_os(ROUTED).is_none() {
-        // A desktop starts its programs, and so its terminals, as services too.
-        let is_server = |unit: &String| {
-            !["app-", "dbus-", "ssh", "cron", "gnome-", "plasma-"].iter().any(|start| unit.starts_with(start))
-        };
-        Note::of(line, settings, running::service_of(std::process::id()).filter(is_server))
-            .iter()
-            .for_each(|note| store.note(note));
+/// Returns a variable that the server is to be given, if its note could not be put in the store.
+pub fn note(store: &Store, line: Line, settings: &Settings) -> Option<(&'static str, String)> {
+    if !store.is_learning() || std::env::var_os(ROUTED).is_some() {
+        return None;
     }
+    // A desktop starts its programs, and so its terminals, as services too.
+    let is_server = |unit: &String| {
+        !["app-", "dbus-", "ssh", "cron", "gnome-", "plasma-"].iter().any(|start| unit.starts_with(start))
+    };
+    store.note(&Note::of(line, settings, running::service_of(std::process::id()).filter(is_server))?)
 }

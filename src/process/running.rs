@@ -61,12 +61,21 @@ impl Running {
         found
     }
 
+    pub fn all_own() -> Vec<Self> {
+        let own = rustix::process::geteuid().as_raw();
+        Self::all_in("/").into_iter().filter(|running| running.uid() == Some(own)).collect()
+    }
+
     fn of(process: Process) -> Option<Self> {
         Some(Self { program: process.exe().ok()?, arguments: process.cmdline().ok()?.get(1..)?.into(), process })
     }
 
     pub fn pid(&self) -> i32 {
         self.process.pid
+    }
+
+    pub fn uid(&self) -> Option<u32> {
+        Some(self.process.status().ok()?.ruid)
     }
 
     pub fn parent(&self) -> Option<i32> {

@@ -12,11 +12,16 @@ use crate::digest::{Key, Sha256};
 use crate::domain::note::Note;
 use crate::environment::Inherited;
 use crate::folder::{delete, delete_where, names};
+use crate::process::running::Running;
 use crate::process::{self, Account};
 
 const MOST_NOTES: usize = 256;
 const MOST_OF_ONE_MODEL: usize = 24;
 const LARGEST: u64 = 256 << 10;
+/// The variable in which a server carries a note that its launcher could not put in the store.
+const CARRIED: &str = "GFXUP_NOTE";
+/// A much longer variable would keep the server from starting.
+const LARGEST_CARRIED: usize = 32 << 10;
 
 impl Store {
     pub fn is_learning(&self) -> bool {
@@ -26,10 +31,32 @@ impl Store {
     }
 
     /// It takes no lock, and says nothing if it fails. Who may not write to the store notes in their own cache.
-    pub fn note(&self, note: &Note) {
-        let cache = || Some(self.notes_in(&process::xdg_folder("XDG_CACHE_HOME", ".cache")?));
-        if write(&self.profile_dir().join(NOTES), note, SystemTime::now()).is_err() {
-            let _ = cache().map(|folder| write(&folder, note, SystemTime::now()));
+    /// A sandbox may forbid or hide that too, so the server is also to carry the variable that this then returns.
+    pub fn note(&self, note: &Note) -> Option<(&'static str, String)> {
+        write(&self.profile_dir().join(NOTES), note, SystemTime::now()).err()?;
+        let cache = process::xdg_folder("XDG_CACHE_HOME", ".cache");
+        let _ = cache.map(|cache| write(&self.notes_in(&cache), note, SystemTime::now()));
+        let text = format::render(note).ok().filter(|text| text.len() <= LARGEST_CARRIED)?;
+        Some((CARRIED, self.notes_key() + &text))
+    }
+
+    /// Copies in the notes that those of `processes` carry which are the store's servers.
+    /// Each is to be run as its server's user, in `groups` as well.
+    pub fn import_carried(&self, _: &StoreLock, processes: &[Running], groups: &[String]) {
+        let carried = |server: &Running| {
+            let value = server.variables().remove(CARRIED)?;
+            let (profile, text) = self
+                .profiles()
+                .find_map(|profile| value.strip_prefix(&profile.notes_key()).map(|text| (profile, text)))?;
+            let Note { line, unit, .. } = format::parse(text.as_bytes())?;
+            let account = Account::of(server.uid()?).in_groups(groups.iter().map(String::as_str));
+            let line = line.checked(Some(account).filter(Account::is_to_be_taken));
+            // A file that only the sandbox has would look like one whose disk is away, and stop every update.
+            Some((profile, Note::of(line.clone(), &line.settings(), unit)?))
+        };
+        let servers = processes.iter().filter(|process| self.build_of(&process.program).is_some());
+        for (profile, note) in servers.filter_map(carried) {
+            let _ = write(&profile.profile_dir().join(NOTES), &note, SystemTime::now());
         }
     }
 
@@ -63,7 +90,12 @@ impl Store {
     }
 
     fn notes_in(&self, cache: &Path) -> PathBuf {
-        cache.join("gfxup/notes").join(Sha256::of(self.profile_dir().as_os_str().as_encoded_bytes()).short())
+        cache.join("gfxup/notes").join(self.notes_key())
+    }
+
+    /// Stands for the profile in a note that is kept outside the store.
+    fn notes_key(&self) -> String {
+        Sha256::of(self.profile_dir().as_os_str().as_encoded_bytes()).short()
     }
 }
 

@@ -3,10 +3,11 @@
 import os
 import shutil
 import stat
+from pathlib import Path
 
 import pytest
 
-from helpers import LINE, adding, check, on_model, rocm, update, workloads
+from helpers import LINE, WRONG, adding, check, on_model, rocm, update, workloads
 from rig.bundles import Bundle
 from rig.stand_ins import stand_in
 from rig.world import NOBODY
@@ -188,11 +189,20 @@ def test_what_a_services_user_notes_in_their_cache_runs_as_that_user(one_gpu):
     launch(world, "llama-server", *LINE)
     world.user = None
     assert not workloads(world)
-    # No system manager can run here. This one's unit is stopped, and takes in every process.
+    # This manager's unit is stopped, and takes in every process.
     world.tool("systemctl", "printf 'LoadState=loaded\\nUser=nobody\\nControlGroup=/\\n'")
     world.release_changed(10060, rocm(), on_model('id -u >>"$HOME/who"'))
     assert update(world, "--service", "llama") == (10060, [])
     assert set((world.home / "who").read_text().split()) == {str(NOBODY)}
+
+
+def test_a_running_server_that_could_note_its_line_nowhere_is_guarded(one_gpu):
+    (one_gpu.store / "gfxup-notes").touch()
+    with one_gpu.launch("llama-server", *LINE, "--api-key", "my-key", env={"XDG_CACHE_HOME": "/dev/null"}) as server:
+        (one_gpu.store / "gfxup-notes").unlink()
+        assert not workloads(one_gpu) and b"my-key" not in Path(f"/proc/{server.process.pid}/environ").read_bytes()
+        one_gpu.release(10060, rocm(WRONG))
+        assert update(one_gpu) == (10050, ["garbage-output"])
 
 
 def test_a_moved_default_only_warns_for_a_line_that_was_typed_into_a_shell(one_gpu):

@@ -54,16 +54,19 @@ impl Keeper {
         Ok(Self { store: store.clone(), services, patience, has_more_to_do, pause, downtime })
     }
 
-    /// Fails unless every unit can be reached, and takes in what their users have noted.
+    /// Fails unless every unit can be reached. Takes in what they and this user have noted outside the store.
     pub fn begin(&self, lock: &StoreLock) -> Result<()> {
+        self.store.import_carried(lock, &Running::all_own(), &[]);
         for service in &self.services {
             let state = service.unit.state()?;
+            let processes = Running::all_in(&state.control_group);
+            self.store.import_carried(lock, &processes, &state.groups);
             let Some(account) = account_of(&state) else { continue };
             let cache_of = |process: &Running| {
                 let mut variables = process.variables();
                 variables.remove("XDG_CACHE_HOME").or(variables.remove("HOME").map(|home| format!("{home}/.cache")))
             };
-            let named: BTreeSet<_> = Running::all_in(&state.control_group).iter().filter_map(cache_of).collect();
+            let named: BTreeSet<_> = processes.iter().filter_map(cache_of).collect();
             for cache in named.into_iter().map(Into::into).chain(account.home().map(|home| home.join(".cache"))) {
                 self.store.profiles().for_each(|profile| profile.import_notes(lock, &cache, &account));
             }
