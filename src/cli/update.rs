@@ -248,7 +248,7 @@ fn tell_withheld(answer: &mut Updated, args: &Update, context: &Context, host: &
     let newer = preview::withheld(context, host, choices);
     if let Some(newer) = &newer {
         let named = choices.publisher().filter(|named| *named != newer.publisher);
-        let why = named.map_or(format!("it is pinned to {}", choices.pin().unwrap_or_default()), |named| {
+        let why = named.map_or(format!("you have pinned {}", choices.pin().unwrap_or_default()), |named| {
             format!("`--from {named}` keeps it to that publisher")
         });
         let line = Page::new().line(format!("{} {} is newer, but {why}", newer.publisher, newer.tag)).finish();

@@ -27,7 +27,7 @@ fn of_success(page: &mut Page, report: &RunReport, active: &Record, host: &Host,
     let is_newest = report.has_looked && is_free && report::rejections(&report.events).next().is_none();
     let state = match () {
         () if !report.has_changed() && is_sound && is_newest => {
-            "stays active: it still works, and nothing newer is on offer"
+            "stays active: it still works, and there is nothing newer to try"
         }
         () if !report.has_changed() && is_sound => "stays active, and still works",
         () if !report.has_changed() => "stays active",

@@ -40,7 +40,7 @@ def test_a_pinned_default_survives_other_profiles_and_a_prune(world):
     assert rows[0]["pin"] == stable["tag"] and rows[0]["size"] > 1 << 20 and rows[0]["date"].startswith("20")
     assert world.generates_on()
     answer = world.run("gfxup", "update").out
-    assert "b10055-mix-fb3d4ca is newer, but it is pinned" in answer
+    assert "b10055-mix-fb3d4ca is newer, but you have pinned b10050" in answer
 
 
 def test_each_way_to_launch_a_profile_and_update_all_with_one_download_each(world):
