@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::net::{Ipv4Addr, TcpListener};
+use std::path::PathBuf;
 
 use super::args::{Service, ServiceAdd, Serving};
 use super::line::{self, Typed};
@@ -14,7 +15,7 @@ use crate::engine::service::files::Server;
 use crate::engine::service::{Keeper, Patience};
 use crate::engine::situation::Retry;
 use crate::engine::{Context, Reach, Rehash};
-use crate::error::{Error, Hint, Result};
+use crate::error::{Cause, Error, Hint, Result};
 use crate::label::Label;
 use crate::llama::{self, Line};
 use crate::ops::service::Timer;
@@ -86,6 +87,7 @@ fn add(app: &App, args: &ServiceAdd) -> Result<Answer> {
         (services.remembered.iter().any(|known| known.unit == *unit), services.timer_since.is_some());
     let mut page = Page::new();
     if report.error.is_none() {
+        status::warn_of_unguarded(app, &store);
         page.line(url.as_ref().map_or(format!("gfxup looks after {unit}"), |url| format!("{unit} serves at {url}")));
         page.line(if timer {
             "it is updated each night, and `gfxup status` says how that goes"
@@ -116,7 +118,9 @@ fn server(store: &Store, args: &ServiceAdd, typed: Typed) -> Result<(Server, Wor
     let (mut arguments, mut variables, mut has_secret) = (Vec::new(), typed.variables, false);
     // Root's own folders are no use to another user.
     variables.retain(|name, _| llama::is_stored_variable(name) && !(account.is_some() && name.starts_with("XDG_")));
-    let (folder, mut moved) = (typed.line.folder.clone(), Vec::new());
+    let folder =
+        account.as_ref().map_or(Ok(typed.line.folder.clone()), |other| folder_for(other, store, &typed.line))?;
+    let mut moved = Vec::new();
     for flag in llama::flags(&typed.arguments) {
         match (flag.storable(&folder), flag.variable(), flag.value()) {
             (None, Some(variable), Some(value)) if !moved.contains(&variable) => {
@@ -149,6 +153,26 @@ fn server(store: &Store, args: &ServiceAdd, typed: Typed) -> Result<(Server, Wor
     let user = process::is_root().then(|| (account.map_or("root".into(), |account| account.name()), gpu_groups()));
     let workload = Workload { unit: Some(args.unit.to_string()), ..Workload::new(name, line) };
     Ok((Server { arguments, variables, folder, user, has_secret }, workload))
+}
+
+/// Where the unit of another user starts. Root is often in a folder that nobody else may enter.
+fn folder_for(account: &Account, store: &Store, line: &Line) -> Result<PathBuf> {
+    store.active()?;
+    let user = account.name();
+    if !account.may_use(&store.launchers().join(llama::SERVER)) {
+        let message = format!("`{user}` cannot reach the store in `{}`", store.home().display());
+        return Err(Error::needs_user(Cause::FILESYSTEM, message).hint(Hint::OpenStore));
+    }
+    let elsewhere = Line { folder: "/".into(), ..line.clone() };
+    let files = |line: &Line| (line.settings().served(), line.settings().named_files());
+    if account.may_use(&line.folder) {
+        Ok(line.folder.clone())
+    } else if files(&elsewhere) == files(line) {
+        Ok(elsewhere.folder)
+    } else {
+        let message = format!("`{user}` cannot enter `{}`, where the line's paths start", line.folder.display());
+        Err(Error::needs_user(Cause::FILESYSTEM, message).hint(Hint::LetUserServe(user)))
+    }
 }
 
 /// `None` if the unit runs as whoever runs gfxup.

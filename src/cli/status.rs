@@ -58,10 +58,24 @@ pub fn findings(app: &App, store: &Store) -> Vec<Finding> {
     status.iter().flat_map(|status| status.concerns(build::seconds_now())).filter_map(finding).collect()
 }
 
+/// Says which services are updated with no trial of what they serve.
+pub fn warn_of_unguarded(app: &App, store: &Store) {
+    let keeper = app.keeper(&Serving::default()).ok().filter(|keeper| !keeper.services.is_empty());
+    let status = keeper.and_then(|keeper| ops::status::read(store, &keeper).ok());
+    let concerns = status.iter().flat_map(|status| status.concerns(build::seconds_now()));
+    for concern in concerns.filter(|concern| matches!(concern, Concern::Unguarded(_))) {
+        let (warning, hint) = words::concern(&concern);
+        app.ui.warn_with(&warning, hint);
+    }
+}
+
 /// Adds a run to the history and calls the notifier. Neither changes how the run ended.
 pub fn tell(app: &App, store: &Store, keeper: &Keeper, command: Command, report: &RunReport) {
     if !store.exists() || !store.has_profile() {
         return;
+    }
+    if report.has_changed() {
+        warn_of_unguarded(app, store);
     }
     let recorded = ops::status::record(store, keeper, command, report);
     let unrecorded = |error: &Error| app.ui.detail(&format!("this run is not in the history: {}", error.message));

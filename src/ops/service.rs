@@ -44,10 +44,9 @@ pub fn create(
     let room = Room::open(keeper, &lock, progress)?;
     let written = workload::try_out(store, &room, line).and_then(|added| {
         let failed = |why: &Objection| {
-            Error::failed(
-                why.cause.clone(),
-                format!("no unit was written, as the line fails: {}", progress.describe(why)),
-            )
+            let message = format!("no unit was written, as the line fails: {}", progress.describe(why));
+            let error = Error::failed(why.cause.clone(), message).hint(Hint::CorrectFlags);
+            added.workload.line.account.iter().fold(error, |error, other| error.hint(Hint::LetUserServe(other.name())))
         };
         added.workload.failure.as_ref().map_or(Ok(()), |why| Err(failed(why)))?;
         added.obstacle.into_iter().for_each(|why| progress.tell(&Event::Untried(why)));

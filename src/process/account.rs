@@ -85,6 +85,13 @@ impl Account {
         }
     }
 
+    /// Whether it may run a program or enter a folder. Asking as that user takes in every folder above, and ACLs.
+    pub fn may_use(&self, path: &Path) -> bool {
+        let mut command = super::without_secrets("/bin/sh");
+        self.apply(command.args(["-c", r#"test -x "$0""#]).arg(path));
+        super::output_of(&mut command).is_some()
+    }
+
     fn entry(&self) -> Option<User> {
         User::from_uid(self.uid.into()).ok()?
     }

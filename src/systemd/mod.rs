@@ -70,12 +70,26 @@ impl Unit {
 
     /// A unit that is not there is an error too, as it could be neither stopped nor vouched for.
     pub fn state(&self) -> Result<UnitState> {
-        self.state_if_any()?.ok_or_else(|| {
-            let (own, other) =
-                if process::is_root() { ("the system's", "a user's") } else { ("this user's", "the system's") };
-            Error::needs_user(Cause::SERVICE, format!("{own} systemd has no unit {self}; it may be {other}"))
-                .hint(Hint::CheckUnitName(self.to_string()))
-        })
+        let (message, hint) = match self.state_if_any() {
+            Ok(Some(state)) => return Ok(state),
+            Ok(None) if process::is_root() => (
+                format!("the system's systemd has no unit {self}; it may be a user's"),
+                Hint::CheckUnitName(self.to_string()),
+            ),
+            _ if !process::is_root() && self.is_systems() => {
+                (format!("{self} is a system unit, which only root can look after"), Hint::RunAsRoot)
+            }
+            Ok(None) => (format!("this user's systemd has no unit {self}"), Hint::CheckUnitName(self.to_string())),
+            Err(error) => return Err(error),
+        };
+        Err(Error::needs_user(Cause::SERVICE, message).hint(hint))
+    }
+
+    /// Anyone may ask the system's manager this.
+    fn is_systems(&self) -> bool {
+        let question = ["--system", "show", "--property", state::PROPERTIES, &self.0];
+        let shown = process::output_of(Command::new("systemctl").args(question));
+        shown.is_some_and(|shown| UnitState::parse(&shown).is_some())
     }
 
     pub fn state_if_any(&self) -> Result<Option<UnitState>> {
