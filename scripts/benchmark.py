@@ -307,7 +307,7 @@ PARTS: dict[str, Callable[[World], Iterator[Row]]] = {
     "throttled": lambda world: cold_install(world, 20),
     "verify": verify,
     "quick": quick_commands,
-    "downtime": lambda world: downtime(world, "SmolLM2", models.smollm2(), runs=1),
+    "downtime": lambda world: downtime(world, "SmolLM2", models.smollm2("Q4_0"), runs=1),
     "least-downtime": lambda world: downtime(world, "a tiny model", models.random_model(), runs=RUNS),
     "status": status,
     "memory": memory,

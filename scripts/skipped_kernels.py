@@ -36,7 +36,7 @@ class Bench:
         self.folder, self.bundle = folder, rocm7.bundle(binary)
         self.binary = shutil.copy(binary, folder)
         for name in [*WORKLOADS, "projector"]:
-            shutil.copy(models.smollm2() if name == "smollm2" else stand_in(name), folder / f"{name}.gguf")
+            shutil.copy(models.smollm2("Q4_0") if name == "smollm2" else stand_in(name), folder / f"{name}.gguf")
 
     def run(self, command: list[object], **emulation: str) -> str:
         variables = {f"RADEON_{name}": value for name, value in {**emulation, "ROOT": str(rocm7.ROOT)}.items()}

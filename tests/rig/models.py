@@ -13,7 +13,7 @@ from .parts import cached, made, sh
 SMOLLM2 = "HuggingFaceTB/SmolLM2-135M-Instruct"
 # Each is a matrix that only this model has, for the fault `wrong:shape=`.
 SMOLLM2_SHAPE, RANDOM_SHAPE = "576x1536", "96x160"
-# The rig computes SmolLM2 at about 15 tokens a second, so its micro-batch is kept short.
+# The rig computes SmolLM2 at some tens of tokens a second, so its micro-batch is kept short.
 FLAGS = ("-c", "512", "-ub", "32", "-t", "1")
 
 
@@ -57,7 +57,7 @@ def random_model() -> Path:
     return made(Path(__file__).read_text(), write_random)
 
 
-def write_smollm2(path: Path) -> None:
+def write_smollm2(path: Path, weights: str) -> None:
     def fetch(name: str) -> bytes:
         return Path(hf_hub_download(SMOLLM2, name)).read_bytes()
 
@@ -94,9 +94,9 @@ def write_smollm2(path: Path) -> None:
             str(names.get_name(name, (".weight",))), values if values.ndim == 1 else values.astype(numpy.float16)
         )
     finish(writer)
-    sh(Bundle("cpu").folder() / "llama-quantize", whole, path, "Q4_0")
+    sh(Bundle("cpu").folder() / "llama-quantize", whole, path, weights)
 
 
-def smollm2() -> Path:
-    """Hugging Face's SmolLM2-135M-Instruct (Apache-2.0), in Q4_0."""
-    return cached("smollm2-q4_0.gguf", write_smollm2)
+def smollm2(weights: str = "Q8_0") -> Path:
+    """Hugging Face's SmolLM2-135M-Instruct (Apache-2.0). The rig computes Q8_0 three times as fast as Q4_0."""
+    return cached(f"smollm2-{weights.lower()}.gguf", lambda path: write_smollm2(path, weights))
