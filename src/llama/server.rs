@@ -1,7 +1,7 @@
 //! A `llama-server` of our own on a free loopback port, watched while it is asked things.
 
 use std::io;
-use std::net::{Ipv4Addr, TcpListener};
+use std::net::{Ipv4Addr, SocketAddr, TcpListener, TcpStream};
 use std::process::Command;
 use std::sync::mpsc::{Receiver, TryRecvError, channel};
 use std::sync::{Arc, Weak};
@@ -23,6 +23,7 @@ pub struct Server {
     port: u16,
     /// Keeps the machine's other users out.
     key: String,
+    was_key_refused: bool,
     /// Requests stop waiting for the model to load once this is dropped.
     alive: Arc<()>,
 }
@@ -61,7 +62,7 @@ impl Server {
         // Anyone can read a process's arguments, but not its variables.
         command.env("LLAMA_API_KEY", &key);
         let child = Supervised::spawn(command.args(["--host", "127.0.0.1", "--port", &port.to_string()]))?;
-        Ok(Self { child, deadline, ending: None, client, port, key, alive: Arc::default() })
+        Ok(Self { child, deadline, ending: None, client, port, key, was_key_refused: false, alive: Arc::default() })
     }
 
     pub fn complete(&mut self, request: &Completion) -> Result<Completed, ServerError> {
@@ -99,6 +100,7 @@ impl Server {
             reply.into_iter().for_each(|reply| drop(send.send(reply)));
         })?;
         let (status, body) = self.receive(&replies)?;
+        self.was_key_refused |= status == 401;
         match status {
             200 => Ok(body.into()),
             _ => Err(ServerError::Answered { status, body: text::excerpt(&text::decode(&body)) }),
@@ -118,8 +120,14 @@ impl Server {
         self.child.time_waited()
     }
 
-    pub fn stop(self) -> Output {
-        self.child.finish(self.ending.unwrap_or(Ending::Exited(0)))
+    /// Also tells whether the answers were a stranger's, as another program can take the port before the server binds it.
+    /// A stranger refuses our key, or still listens once the server has gone.
+    pub fn stop(self) -> (Output, bool) {
+        let output = self.child.finish(self.ending.unwrap_or(Ending::Exited(0)));
+        let address = SocketAddr::from((Ipv4Addr::LOCALHOST, self.port));
+        // A server that hangs in the driver may outlive its stop.
+        let is_held = || self.ending.is_none() && TcpStream::connect_timeout(&address, Duration::from_secs(1)).is_ok();
+        (output, self.was_key_refused || is_held())
     }
 
     /// A broken connection means that the server is on its way out, so that is waited for too.

@@ -53,6 +53,7 @@ pub enum ModelKind {
 pub struct Conversation<T> {
     pub answer: Result<T, ServerError>,
     pub output: Output,
+    was_with_stranger: bool,
 }
 
 impl<'a> Runner<'a> {
@@ -148,7 +149,8 @@ impl<'a> Runner<'a> {
                     && started.elapsed() < RETRY_WITHIN
                     && conversation.diagnosis().root_cause().as_ref().is_none_or(says_nothing)
             };
-            if !matches!(conversation.answer, Err(ServerError::Ended(_))) || !(was_interrupted || is_unexplained()) {
+            let has_ended = matches!(conversation.answer, Err(ServerError::Ended(_)));
+            if !(conversation.was_with_stranger || (has_ended && (was_interrupted || is_unexplained()))) {
                 break;
             }
             let again = self.converse_once(kind, arguments, &talk)?;
@@ -192,7 +194,10 @@ impl<'a> Runner<'a> {
         let mut server = Server::start(command, deadline)?;
         match talk(&mut server) {
             Err(ServerError::Ours(error)) => Err(error),
-            answer => Ok(Conversation { answer, output: server.stop() }),
+            answer => {
+                let (output, was_with_stranger) = server.stop();
+                Ok(Conversation { answer, output, was_with_stranger })
+            }
         }
     }
 

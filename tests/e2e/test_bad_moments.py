@@ -3,7 +3,9 @@
 import resource
 import signal
 import subprocess
+import threading
 import time
+from http.server import BaseHTTPRequestHandler, HTTPServer
 
 import pytest
 
@@ -207,3 +209,41 @@ def test_a_server_that_drips_is_given_up_on(world):
         wait_for(lambda: world.github.dripping == len(runs))
     for run in runs:
         assert "too slowly" in run.communicate(timeout=90)[0] and run.returncode == 3
+
+
+@pytest.mark.parametrize(("status", "stays"), [(401, False), (404, True), (200, True)])
+def test_a_stranger_that_takes_a_trials_port_does_not_answer_for_the_build(installed, status, stays):
+    world, asked = installed, []
+    port = world.home / "port"
+    # The first server tells its port, and is then so slow to start that its log says nothing of it.
+    script = """case "$*" in *--port*) if [ ! -e "$HOME/port" ]; then
+        all="$*"; echo "${all##* }" >"$HOME/port"; sleep 60
+    fi; esac"""
+    world.release_changed(10069, RDNA4, script)
+
+    class Stranger(BaseHTTPRequestHandler):
+        def do_GET(self):
+            self.rfile.read(int(self.headers.get("content-length", 0)))
+            asked.append(self.path)
+            self.send_response(200 if self.path == "/health" else status)
+            self.end_headers()
+            self.wfile.write(b"{}")
+
+        do_POST = do_GET
+
+    def take_port():
+        wait_for(lambda: port.exists() and port.read_text())
+        with HTTPServer(("127.0.0.1", int(port.read_text())), Stranger) as server:
+            server.timeout = 0.1
+            while not is_over.is_set() and (stays or set(asked) <= {"/health"}):
+                server.handle_request()
+
+    is_over, stranger = threading.Event(), threading.Thread(target=take_port)
+    stranger.start()
+    try:
+        answer = world.json("update")
+    finally:
+        is_over.set()
+        stranger.join()
+    assert set(asked) > {"/health"}
+    assert (build_number(answer), answer["build"]["ordering"], answer["rejected"]) == (10069, "bundled", [])
