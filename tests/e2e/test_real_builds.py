@@ -80,7 +80,8 @@ def test_each_real_release_goes_through_in_turn(world):
     first, *later = real_releases.BUILDS
     world.release_archive(first, "cpu", real_releases.archive(first))
     world.json("install", "--backend", "cpu")
-    with world.launch("llama-server", "-m", models.smollm2(), "-c", 1024, "-ub", 128, "-t", 1):
+    # With Q8_0, b6402 really has half the deep speed of b5649 on a CPU, and is rightly held back.
+    with world.launch("llama-server", "-m", models.smollm2("Q4_0"), "-c", 1024, "-ub", 128, "-t", 1):
         pass
     held = {}
     for build in later:
