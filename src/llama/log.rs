@@ -19,6 +19,13 @@ pub fn working_memory(log: &str) -> BTreeMap<String, f64> {
     })
 }
 
+/// Whether the log has come as far as the working memory, which follows the weights. `--fit` first rehearses both
+/// with no weights.
+pub fn tells_of_loading(log: &str) -> bool {
+    log.rfind(" compute buffer size =") > log.rfind(" model buffer size =")
+        && weights(log).values().any(|size| *size > 0.0)
+}
+
 /// Whether `--fit` cut the context or moved weights, for want of free memory.
 pub fn was_squeezed(log: &str) -> bool {
     log.contains("cannot meet free memory target")
@@ -34,4 +41,26 @@ fn sizes(log: &str, split: impl Fn(&str) -> Option<(&str, &str)>) -> BTreeMap<St
         *sizes.entry(buffer).or_default() += size;
     }
     sizes
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn loading_is_told_once_real_weights_are_followed_by_working_memory() {
+        let (rehearsed, weights) = ("ROCm0 model buffer size = 0.00 MiB\n", "ROCm0 model buffer size = 1.50 MiB\n");
+        let (old, compute) =
+            ("llm_load_tensors: ROCm0 buffer size = 1.50 MiB\n", "ROCm0 compute buffer size = 2 MiB\n");
+        for (lines, expected) in [
+            (&[][..], false),
+            (&[weights], false),
+            (&[rehearsed, compute], false),
+            (&[rehearsed, compute, weights], false),
+            (&[rehearsed, compute, weights, compute], true),
+            (&[old, compute], true),
+        ] {
+            assert_eq!(tells_of_loading(&lines.concat()), expected, "{lines:?}");
+        }
+    }
 }

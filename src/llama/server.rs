@@ -15,6 +15,8 @@ use super::api::{Completed, Completion, Tokenize, Tokenized};
 use crate::process::{self, Deadline, Ending, Output, Supervised};
 use crate::{fetch, text};
 
+const LOG_PATIENCE: Duration = Duration::from_secs(3);
+
 pub struct Server {
     child: Supervised,
     deadline: Deadline,
@@ -118,6 +120,12 @@ impl Server {
     /// How long its threads have waited for a CPU so far.
     pub fn time_waited(&self) -> Duration {
         self.child.time_waited()
+    }
+
+    /// llama.cpp logs from a thread of its own, which a busy machine can leave behind the answers. What it has not
+    /// written when the server stops is lost.
+    pub fn wait_for_log(&self) {
+        self.child.wait_for_output(LOG_PATIENCE, super::log::tells_of_loading);
     }
 
     /// Also tells whether the answers were a stranger's, as another program can take the port before the server binds it.

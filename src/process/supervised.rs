@@ -144,6 +144,12 @@ impl Supervised {
         Duration::from_nanos(crate::folder::names(&threads).iter().filter_map(waited).sum())
     }
 
+    /// Waits for at most `limit`, until standard output or error satisfies `is_enough`.
+    pub fn wait_for_output(&self, limit: Duration, is_enough: impl Fn(&str) -> bool) {
+        let copy = |stream: &Mutex<Vec<u8>>| stream.lock().unwrap_or_else(PoisonError::into_inner).clone();
+        within(limit, || self.streams.iter().any(|stream| is_enough(&String::from_utf8_lossy(&copy(stream)))));
+    }
+
     /// What has been printed since the last call, standard output first.
     pub fn take_output(&self) -> [Vec<u8>; 2] {
         self.streams

@@ -195,6 +195,9 @@ impl<'a> Runner<'a> {
         match talk(&mut server) {
             Err(ServerError::Ours(error)) => Err(error),
             answer => {
+                if answer.is_ok() {
+                    server.wait_for_log();
+                }
                 let (output, was_with_stranger) = server.stop();
                 Ok(Conversation { answer, output, was_with_stranger })
             }

@@ -9,7 +9,7 @@ from http.server import BaseHTTPRequestHandler, HTTPServer
 
 import pytest
 
-from helpers import build_number, causes, has_probe
+from helpers import LINE, build_number, causes, has_probe, rocm
 from rig import source_tree
 from rig.bundles import Bundle, later, library
 from rig.world import wait_for
@@ -247,3 +247,15 @@ def test_a_stranger_that_takes_a_trials_port_does_not_answer_for_the_build(insta
         stranger.join()
     assert set(asked) > {"/health"}
     assert (build_number(answer), answer["build"]["ordering"], answer["rejected"]) == (10069, "bundled", [])
+
+
+def test_a_log_that_lags_behind_the_answers_is_waited_for(one_gpu):
+    world = one_gpu
+    world.json("workload", "add", "chat", "--", *LINE)
+    # Each server's log is held up for longer than the probe takes, and is lost if the server is stopped first.
+    script = """case "$*" in *--port*) mkfifo "$HOME/log$$"
+        { sleep 1; cat >&2; } <"$HOME/log$$" &
+        exec 2>"$HOME/log$$"; esac"""
+    world.release_changed(10069, rocm(), script)
+    answer = world.json("update")
+    assert (build_number(answer), answer["rejected"], answer["build"]["flaws"]) == (10069, [], [])
