@@ -12,6 +12,10 @@ pub fn weights(log: &str) -> BTreeMap<String, f64> {
     })
 }
 
+pub fn has_weights(log: &str) -> bool {
+    weights(log).values().any(|size| *size > 0.0)
+}
+
 /// MiB of cache and of working memory in each buffer.
 pub fn working_memory(log: &str) -> BTreeMap<String, f64> {
     sizes(log, |line| {
@@ -22,8 +26,7 @@ pub fn working_memory(log: &str) -> BTreeMap<String, f64> {
 /// Whether the log has come as far as the working memory, which follows the weights. `--fit` first rehearses both
 /// with no weights.
 pub fn tells_of_loading(log: &str) -> bool {
-    log.rfind(" compute buffer size =") > log.rfind(" model buffer size =")
-        && weights(log).values().any(|size| *size > 0.0)
+    log.rfind(" compute buffer size =") > log.rfind(" model buffer size =") && has_weights(log)
 }
 
 /// Whether `--fit` cut the context or moved weights, for want of free memory.

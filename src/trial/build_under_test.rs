@@ -154,9 +154,8 @@ impl BuildUnderTest {
         };
         let gpu_weights_mib = on_gpu(log::weights(&printed));
         let gpu_memory_mib = gpu_weights_mib + on_gpu(log::working_memory(&printed));
-        let has_weights = log::weights(&printed).values().any(|size| *size > 0.0);
         run.footprint = Footprint { gpu_weights_mib, gpu_memory_mib, ..run.footprint };
-        run.is_off_gpu = has_weights && gpu_weights_mib == 0.0 && !settings.asks_for_no_gpu();
+        run.is_off_gpu = log::has_weights(&printed) && gpu_weights_mib == 0.0 && !settings.asks_for_no_gpu();
         run.was_squeezed = log::was_squeezed(&printed);
         run.seconds = began.elapsed().as_secs_f64();
         Ok(Ok(run.into()))
