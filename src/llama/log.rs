@@ -23,10 +23,9 @@ pub fn working_memory(log: &str) -> BTreeMap<String, f64> {
     })
 }
 
-/// Whether the log has come as far as the working memory, which follows the weights. `--fit` first rehearses both
-/// with no weights.
+/// Whether the log has come to the end of loading, and so past a draft model's and a projector's memory too.
 pub fn tells_of_loading(log: &str) -> bool {
-    log.rfind(" compute buffer size =") > log.rfind(" model buffer size =") && has_weights(log)
+    text::printable(log).lines().any(|line| line.trim_end().ends_with(": model loaded"))
 }
 
 /// Whether `--fit` cut the context or moved weights, for want of free memory.
@@ -51,19 +50,15 @@ mod tests {
     use super::*;
 
     #[test]
-    fn loading_is_told_once_real_weights_are_followed_by_working_memory() {
-        let (rehearsed, weights) = ("ROCm0 model buffer size = 0.00 MiB\n", "ROCm0 model buffer size = 1.50 MiB\n");
-        let (old, compute) =
-            ("llm_load_tensors: ROCm0 buffer size = 1.50 MiB\n", "ROCm0 compute buffer size = 2 MiB\n");
-        for (lines, expected) in [
-            (&[][..], false),
-            (&[weights], false),
-            (&[rehearsed, compute], false),
-            (&[rehearsed, compute, weights], false),
-            (&[rehearsed, compute, weights, compute], true),
-            (&[old, compute], true),
+    fn loading_is_told_by_the_servers_last_word_on_it() {
+        let first = "ROCm0 model buffer size = 1.50 MiB\nROCm0 compute buffer size = 2 MiB\n";
+        for (rest, expected) in [
+            ("", false),
+            ("srv    load_model: loading draft model 'model loaded.gguf'\n", false),
+            ("main: model loaded\n", true),
+            ("0.11.651.923 I srv  llama_server: model loaded\x1b[0m\nsrv  update_slots: all slots are idle\n", true),
         ] {
-            assert_eq!(tells_of_loading(&lines.concat()), expected, "{lines:?}");
+            assert_eq!(tells_of_loading(&[first, rest].concat()), expected, "{rest}");
         }
     }
 }

@@ -9,7 +9,7 @@ from http.server import BaseHTTPRequestHandler, HTTPServer
 
 import pytest
 
-from helpers import LINE, build_number, causes, has_probe, rocm
+from helpers import LINE, build_number, causes, has_probe, on_model, rocm, update
 from rig import source_tree
 from rig.bundles import Bundle, later, library
 from rig.world import wait_for
@@ -259,3 +259,17 @@ def test_a_log_that_lags_behind_the_answers_is_waited_for(one_gpu):
     world.release_changed(10069, rocm(), script)
     answer = world.json("update")
     assert (build_number(answer), answer["rejected"], answer["build"]["flaws"]) == (10069, [], [])
+
+
+def test_a_log_that_lags_after_the_first_model_is_waited_for(one_gpu):
+    world = one_gpu
+    world.json("workload", "add", "chat", "--", *LINE, "-md", "mine.gguf")
+    # The draft model's lines come a second after the last answer. Without them, half of the weights seem to be gone.
+    (world.home / "lag").write_text("""
+        while IFS= read -r line && [[ $line != *"loading draft model"* ]]; do printf '%s\\n' "$line"; done
+        while IFS= read -r -t 1 line; do held+=$line$'\\n'; done
+        if [[ $held ]] && kill -0 "$1"; then touch "$HOME/lagged"; printf %s "$held"; exec cat; fi""")
+    script = 'mkfifo "$HOME/log$$"; bash "$HOME/lag" $$ <"$HOME/log$$" >&2 & exec 2>"$HOME/log$$"'
+    world.release_changed(10069, rocm(), on_model(script))
+    assert update(world) == (10069, [])
+    assert (world.home / "lagged").exists()
