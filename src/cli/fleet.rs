@@ -41,8 +41,10 @@ pub fn mirror(app: &App, args: &args::Mirror) -> Result<Answer> {
     }
     let known = [runtimes::on_offer(&store, &catalog, &choices)?, mirror.wheels.clone()].concat();
     let picker = Picker { catalog: &catalog, choices: &choices, wheels: &known, progress: &app.ui };
-    let assets =
-        locked.as_ref().map_or_else(|| picker.for_mirror(args.releases.get()), |locked| Ok(locked.assets.clone()))?;
+    let assets = match &locked {
+        Some(locked) => locked.assets.clone(),
+        None => picker.for_mirror(args.releases.get()).inspect(|_| app.note_unknown_publishers(&catalog, &choices))?,
+    };
     if assets.iter().all(|asset| asset.targets.is_empty()) && choices.gfx.is_empty() {
         app.ui.note("no ROCm build is copied, as this machine has no AMD GPU; name the fleet's targets with `--gfx`");
     }
@@ -100,6 +102,7 @@ pub fn lock(app: &App, args: &args::Lock) -> Result<Answer> {
     let known = [store.first_uses()?, runtimes::on_offer(&store, &catalog, &choices)?].concat();
     let assets =
         Picker { catalog: &catalog, choices: &choices, wheels: &known, progress: &app.ui }.for_lock(active.as_ref())?;
+    app.note_unknown_publishers(&catalog, &choices);
     let in_use =
         store.runtimes()?.into_iter().filter(|runtime| active.as_ref().is_some_and(|active| runtime.serves(active)));
     let versions: Vec<_> = in_use.map(|runtime| runtime.version).chain(args.rocm.clone()).collect();

@@ -45,8 +45,9 @@ pub fn install(app: &App, args: &Install) -> Result<Answer> {
     let is_first = store.active_id().is_none();
     let hidden = tuning::hidden_large_gpu(&host, &choices.gpus);
     let spill = tuning::gtt_spill(&host, &choices.gpus, &Inherited::from_process(), Backend::Vulkan);
-    let report =
-        ops::install(&context, host.clone(), choices, if args.fastest { Best::Fastest } else { Best::ByLadder });
+    let best = if args.fastest { Best::Fastest } else { Best::ByLadder };
+    let report = ops::install(&context, host.clone(), choices.clone(), best);
+    app.note_unknown_publishers(&catalog, &choices);
     super::status::tell(app, &store, &keeper, Command::Install, &report);
     let spill = spill.filter(|_| report.active.as_ref().is_some_and(|active| active.plan.backend == Backend::Vulkan));
     let after = store.choices().ok().flatten();
@@ -165,6 +166,7 @@ pub fn text(app: &App, store: &Store, host: &Host, report: &RunReport) -> String
 
 fn dry_run(app: &App, context: &Context, host: &Host, choices: &Choices) -> Result<Answer> {
     let (prospects, mut troubles) = preview::dry_run(context, host, choices)?;
+    app.note_unknown_publishers(context.catalog, choices);
     if let Some(own) = choices.own_source().or(choices.own_files()) {
         let text = Page::new().line(format!("`{own}` is the only candidate")).finish();
         return Ok(Answer::new(text, DryRun { run: Run::default(), candidates: Vec::new() }));

@@ -27,6 +27,7 @@ use clap::{ColorChoice, FromArgMatches};
 use serde::Serialize;
 use serde_json::Value;
 
+use crate::domain::choices::Choices;
 use crate::engine::Proofs;
 use crate::engine::service::{Keeper, Patience};
 use crate::error::{Blame, Error, Hint, Result};
@@ -206,6 +207,16 @@ impl App {
             ));
         }
         Catalog::new(mirror, self.network(), self.config()?.publishers)
+    }
+
+    /// A lock file names its builds itself, so it needs no publisher defined.
+    fn note_unknown_publishers(&self, catalog: &Catalog, choices: &Choices) {
+        for name in catalog.unknown_publishers().into_iter().filter(|_| !choices.is_fixed()) {
+            self.ui.note(&format!(
+                "the mirror's builds from `{name}` are left out, as no publisher here has that name; \
+                 add it to `config.toml`, or correct the mirror's `index.toml`"
+            ));
+        }
     }
 
     fn config(&self) -> Result<Config> {

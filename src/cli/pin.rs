@@ -48,7 +48,8 @@ fn move_to(app: &App, args: &Pin, store: &Store, tag: &Tag) -> Result<Answer> {
         accepted: args.accept.causes.clone(),
         ..install::context(app, store, &catalog, &keeper, Retry::Never)
     };
-    let report = ops::install(&context, host.clone(), choices, Best::ByLadder);
+    let report = ops::install(&context, host.clone(), choices.clone(), Best::ByLadder);
+    app.note_unknown_publishers(&catalog, &choices);
     super::status::tell(app, store, &keeper, Command::Install, &report);
     let pin = store.choices()?.and_then(|choices| choices.pin());
     let mut answer =

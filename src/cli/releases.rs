@@ -33,6 +33,7 @@ pub fn releases(app: &App, args: &args::Releases) -> Result<Answer> {
     let keeper = app.keeper(&super::args::Serving::default())?;
     let context = install::context(app, &store, &catalog, &keeper, Retry::Never);
     let (rows, mut troubles) = releases::list(&context, &host, &choices, args.limit.get())?;
+    app.note_unknown_publishers(&catalog, &choices);
     let error = (rows.is_empty() && !troubles.is_empty()).then(|| troubles.remove(0));
     troubles.iter().for_each(|trouble| app.ui.warn(&format!("the list is incomplete: {trouble}")));
     let mut page = Page::new();

@@ -227,6 +227,7 @@ fn one(
         let text = install::text(app, store, &host, &report);
         Updated { text, document, error: report.error, hints: report.hints, wanted_downloads: report.wanted_downloads }
     };
+    app.note_unknown_publishers(&catalog, &choices);
     if answer.error.is_none() && answer.document.available.is_none() {
         tell_withheld(&mut answer, args, &context, &host, &choices);
     }

@@ -30,6 +30,10 @@ impl Index {
         }
     }
 
+    pub fn publishers(&self) -> impl Iterator<Item = &str> {
+        self.tags.keys().map(String::as_str)
+    }
+
     pub fn tag(&self, publisher: &str, age: usize) -> Option<Tag> {
         self.tags.get(publisher)?.get(age).cloned()
     }

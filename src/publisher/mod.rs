@@ -18,6 +18,7 @@ mod tests;
 
 use std::borrow::Cow;
 use std::cell::OnceCell;
+use std::collections::BTreeSet;
 use std::path::PathBuf;
 use std::rc::Rc;
 
@@ -147,6 +148,14 @@ impl Catalog {
             Origin::Mirror { base, .. } => Some(base),
             Origin::GitHub(_) => None,
         }
+    }
+
+    /// Publishers in a mirror's index that nothing here defines, so that none of their builds is offered.
+    /// It never asks for an index that the command had no need of.
+    pub fn unknown_publishers(&self) -> BTreeSet<&str> {
+        let Origin::Mirror { index, .. } = &self.origin else { return BTreeSet::new() };
+        let listed = index.get().into_iter().flatten().flat_map(Index::publishers);
+        listed.filter(|name| *name != PACKED && self.spec(name).is_none()).collect()
     }
 
     pub fn offer_conda(&self, cache: PathBuf) {

@@ -111,6 +111,23 @@ def test_hand_edited_files_get_the_line_and_the_cause(world, mirror):
         file.write_text(clean)
 
 
+def test_builds_of_a_publisher_that_this_host_does_not_know_are_not_left_out_silently(world, mirror):
+    world.json("lock", "--mirror", mirror, "--output", "first.lock")
+    for file in (mirror / "index.toml", world.home / "first.lock"):
+        file.write_text(file.read_text().replace('"unsloth"', '"halo"', 1))
+    note = "builds from `halo` are left out"
+
+    def says(*command):
+        return note in " ".join(world.run("gfxup", *command, "--mirror", mirror).err.split())
+
+    assert not says("install", "--dry-run", "--locked", "first.lock")
+    for command in (["install", "--dry-run"], ["install"], ["update"], ["releases"], ["lock"], ["mirror", "copy"]):
+        assert says(*command), command
+    assert not says("update", "-q")
+    (world.store / "config.toml").write_text('[[publisher]]\nname = "halo"\nrepo = "halo-box/strix-llama.cpp"\n')
+    assert not says("install", "--dry-run")
+
+
 def test_packing_is_reproducible_and_the_pack_proves_elsewhere(installed, binary):
     mirror = installed.root / "mirror"
     first = installed.json("pack", "first.tar.zst")["asset"]
