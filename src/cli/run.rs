@@ -45,6 +45,7 @@ pub fn as_launcher() -> Option<ExitCode> {
     let tool = path.file_name()?.to_str().filter(|name| !name.starts_with(OWN_NAME))?;
     let store = Store::around(&path).map(Ok).or_else(|| is_llama_tool(tool).then(Store::locate))?;
     let store = store.and_then(|store| {
+        store.require_trusted()?;
         match std::env::var_os(values::PROFILE).filter(|name| !name.is_empty() && store.is_default()) {
             Some(name) if !names_profile(std::env::args_os().nth(1).as_ref()) => {
                 in_profile(&store, &name.to_string_lossy())

@@ -59,6 +59,7 @@ pub fn update(app: &App, source: &Source) -> Result<Answer> {
 pub fn hand_over() {
     if let Ok(own) = store::own_path()
         && let Some(store) = Store::around(&own)
+        && store.require_trusted().is_ok()
     {
         store.hand_over(&own);
     }

@@ -1,6 +1,5 @@
 //! `service`.
 
-use std::collections::BTreeMap;
 use std::net::{Ipv4Addr, TcpListener};
 use std::path::PathBuf;
 
@@ -12,7 +11,7 @@ use crate::domain::run::Command;
 use crate::domain::workload::Workload;
 use crate::engine::report::RunReport;
 use crate::engine::service::files::Server;
-use crate::engine::service::{Keeper, Patience};
+use crate::engine::service::{Keeper, Patience, variables};
 use crate::engine::situation::Retry;
 use crate::engine::{Context, Reach, Rehash};
 use crate::error::{Cause, Error, Hint, Result};
@@ -30,21 +29,6 @@ use crate::{ops, text};
 
 /// The first of these that is free is stated for a line that names no port.
 const PORTS: std::ops::Range<u16> = 8080..8180;
-/// The variables that the timer's runs get, by their start, besides gfxup's own.
-const PASSED_ON: [&str; 12] = [
-    "PATH",
-    "HTTP_PROXY",
-    "HTTPS_PROXY",
-    "ALL_PROXY",
-    "NO_PROXY",
-    "SSL_CERT_",
-    "GITHUB_TOKEN",
-    "GH_TOKEN",
-    "CONDA_",
-    "MAMBA_",
-    "VK_",
-    "TMPDIR",
-];
 
 pub fn service(app: &App, command: Service) -> Result<Answer> {
     match command {
@@ -67,7 +51,7 @@ fn add(app: &App, args: &ServiceAdd) -> Result<Answer> {
         is_wanted: !args.no_timer,
         at: args.at.as_deref(),
         flags: Vec::from_iter(app.global.offline.then_some("--offline")),
-        variables: passed_on(&store, &PASSED_ON),
+        variables: variables::for_updates(&store),
     };
     let report = if args.arguments.is_empty() {
         let keeper = app.keeper(&Serving { service: Some(unit.clone()), now: args.now })?;
@@ -148,7 +132,7 @@ fn server(store: &Store, args: &ServiceAdd, typed: Typed) -> Result<(Server, Wor
     }
     let home = account.as_ref().map_or(typed.line.home, Account::home);
     let line = Line { home, account: account.clone(), ..Line::new(&arguments, &variables, &folder) };
-    variables.extend(passed_on(store, &[]));
+    variables.extend(variables::for_server(store));
     variables.insert("GFXUP_STRICT".into(), "1".into());
     let user = process::is_root().then(|| (account.map_or("root".into(), |account| account.name()), gpu_groups()));
     let workload = Workload { unit: Some(args.unit.to_string()), ..Workload::new(name, line) };
@@ -161,7 +145,7 @@ fn folder_for(account: &Account, store: &Store, line: &Line) -> Result<PathBuf> 
     let user = account.name();
     if !account.may_use(&store.launchers().join(llama::SERVER)) {
         let message = format!("`{user}` cannot reach the store in `{}`", store.home().display());
-        return Err(Error::needs_user(Cause::FILESYSTEM, message).hint(Hint::OpenStore));
+        return Err(Error::needs_user(Cause::FILESYSTEM, message).hint(Hint::MakeSystemStore));
     }
     let elsewhere = Line { folder: "/".into(), ..line.clone() };
     let files = |line: &Line| (line.settings().served(), line.settings().named_files());
@@ -190,17 +174,6 @@ fn account(user: Option<&str>) -> Result<Option<Account>> {
 
 fn gpu_groups() -> Vec<&'static str> {
     ["render", "video"].into_iter().filter(|group| account::group_id(group).is_some()).collect()
-}
-
-/// gfxup's own variables, and those whose names start with one of `starts`.
-fn passed_on(store: &Store, starts: &[&str]) -> BTreeMap<String, String> {
-    let mut variables = process::own_variables();
-    variables.retain(|name, _| {
-        name != super::values::PROFILE
-            && starts.iter().chain(&["GFXUP_"]).any(|start| name.to_uppercase().starts_with(start))
-    });
-    variables.insert("GFXUP_HOME".into(), store.home().to_string_lossy().into());
-    variables
 }
 
 /// The step that is left to the owner, if their units would stop when they log out.

@@ -97,6 +97,7 @@ causes! {
     UNSAFE_ARCHIVE = "unsafe-archive",
     UNSUPPORTED_FORMAT = "unsupported-format",
     UNTRIED = "untried",
+    UNTRUSTED_STORE = "untrusted-store",
     VULKAN_DEVICE_LOST = "vulkan-device-lost",
     WRONG_GFX_OVERRIDE = "wrong-gfx-override",
     WRONG_MACHINE = "wrong-machine",

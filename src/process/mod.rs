@@ -14,6 +14,7 @@ mod relay;
 pub mod running;
 mod scratch;
 mod supervised;
+pub mod trust;
 mod undo;
 
 use std::ffi::OsStr;

@@ -1,7 +1,6 @@
 //! The history: a line of JSON for each run, from the oldest.
 
 use std::io::{Read, Seek, SeekFrom, Write};
-use std::os::unix::fs::MetadataExt;
 
 use fs_err::os::unix::fs::OpenOptionsExt;
 use serde::{Deserialize, Serialize};
@@ -31,7 +30,6 @@ impl Store {
     /// Only its owner may read it, as it names the workloads and their files.
     pub fn add_to_history(&self, runs: impl IntoIterator<Item = Run>) -> Result<()> {
         let (path, present) = (self.home.join(HISTORY), self.end_of_history());
-        let owner = path.metadata().or_else(|_| self.home.metadata())?;
         if present.len() >= LARGEST {
             let newer = present[LARGEST / 2..].splitn(2, |byte| *byte == b'\n').last().unwrap_or_default();
             atomic::write(&path, newer, 0o600)?;
@@ -41,7 +39,6 @@ impl Store {
         let line = |run| Ok(serde_json::to_string(&Entry { schema: format::NEWEST, run })? + "\n");
         let lines = runs.into_iter().map(line).collect::<std::io::Result<String>>()?;
         let mut file = fs_err::OpenOptions::new().append(true).create(true).mode(0o600).open(&path)?;
-        let _ = std::os::unix::fs::lchown(&path, Some(owner.uid()), None);
         Ok(file.write_all(format!("{start}{lines}").as_bytes())?)
     }
 

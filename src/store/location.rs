@@ -21,7 +21,7 @@ impl Store {
             Some(text) if !store.exists() && has_loader_word(text) => {
                 "`$ORIGIN`, `$LIB` or `$PLATFORM`, which it would replace"
             }
-            Some(text) if !text.contains([':', ';', '\n']) => return Ok(store),
+            Some(text) if !text.contains([':', ';', '\n']) => return store.require_trusted().map(|()| store),
             _ => "a `:`, a `;` or bytes that are not text",
         };
         Err(Error::usage(format!("the loader cannot search `{}`, as it has {flaw}", store.home.display()))

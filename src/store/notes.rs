@@ -100,7 +100,7 @@ impl Store {
 }
 
 /// The owner of a file that root reads and did not write. Whatever it says runs as that user.
-pub(super) fn other_writer(file: &Metadata) -> Option<Account> {
+fn other_writer(file: &Metadata) -> Option<Account> {
     (process::is_root() && file.uid() != 0).then(|| Account::of(file.uid()))
 }
 

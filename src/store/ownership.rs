@@ -1,12 +1,56 @@
 //! The store's folder may hold other things, and may be shared. What there is gfxup's, and who may read it?
 
 use std::os::unix::fs::MetadataExt;
+use std::path::PathBuf;
 
-use super::{CURRENT, STATE, Store, format};
+use walkdir::{DirEntry, WalkDir};
+
+use super::{CURRENT, NOTES, PROFILES, STATE, Store, format};
 use crate::error::{Cause, Error, Hint, Result};
+use crate::process::{self, trust};
 use crate::text;
 
 impl Store {
+    /// Refuses root a store that another user can write, because gfxup runs the programs that a store holds and names.
+    pub fn require_trusted(&self) -> Result<()> {
+        if !process::is_root() {
+            return Ok(());
+        }
+        let Some(path) = trust::open_to_others(&self.home).or_else(|| self.own_file_open_to_others()) else {
+            return Ok(());
+        };
+        let message = format!(
+            "root does not use the store in `{}`, because another user can change `{}`",
+            self.home.display(),
+            path.display()
+        );
+        Err(Error::needs_user(Cause::UNTRUSTED_STORE, message).hint(Hint::LeaveOutSudo).hint(Hint::MakeSystemStore))
+    }
+
+    /// The files inside a build are left out, as gfxup alone writes those and a launcher cannot wait for them all.
+    /// Notes are left out because root runs each one as the user who wrote it.
+    fn own_file_open_to_others(&self) -> Option<PathBuf> {
+        const NAMES: [&str; 9] =
+            ["bin", "builds", "config.toml", CURRENT, "downloads", PROFILES, "records", "source", "staging"];
+        let is_own = |entry: &DirEntry| {
+            let name = entry.file_name().to_string_lossy();
+            let is_gfxups = NAMES.contains(&&*name) || name == STATE || name.starts_with("gfxup-");
+            name != NOTES && (entry.depth() > 1 || is_gfxups)
+        };
+        for entry in WalkDir::new(&self.home).min_depth(1).max_depth(3).into_iter().filter_entry(is_own).flatten() {
+            let Ok(file) = entry.metadata() else { continue };
+            let is_open = if file.is_symlink() {
+                entry.depth() == 1 && trust::open_to_others(entry.path()).is_some()
+            } else {
+                trust::others_can_write(entry.path(), &file)
+            };
+            if is_open {
+                return Some(entry.into_path());
+            }
+        }
+        None
+    }
+
     /// Refuses a folder in which someone else's file has a name that the store needs.
     pub(super) fn require_own_names(&self) -> Result<()> {
         let is_there = |name: &str| self.home.join(name).symlink_metadata().is_ok();

@@ -119,20 +119,14 @@ impl Store {
         Ok(atomic::write(path, render(path, content)?.as_bytes(), self.mode(0o644)).map(drop)?)
     }
 
-    /// Writes a file that only its owner may read. Root leaves it with whoever has it, or else has the store.
+    /// Writes a file that only its owner may read.
     pub(super) fn write_private(&self, path: &Path, content: &impl serde::Serialize) -> Result<()> {
         let text = render(path, content)?;
-        let present = path.metadata().ok();
-        let is_private = present.as_ref().is_some_and(|file| file.mode() & 0o077 == 0);
+        let is_private = path.metadata().is_ok_and(|file| file.mode() & 0o077 == 0);
         if is_private && std::fs::read(path).is_ok_and(|bytes| bytes == text.as_bytes()) {
             return Ok(());
         }
-        let owner = present.or_else(|| self.home.metadata().ok()).filter(|_| process::is_root());
-        Ok(atomic::replace_with(path, 0o600, |file| {
-            // Some file systems have no owners.
-            let _ = owner.map(|owner| std::os::unix::fs::fchown(&*file, Some(owner.uid()), Some(owner.gid())));
-            file.write_all(text.as_bytes())
-        })?)
+        Ok(atomic::replace_with(path, 0o600, |file| file.write_all(text.as_bytes()))?)
     }
 
     pub(super) fn receipt_path(&self, id: &str) -> PathBuf {

@@ -3,7 +3,7 @@
 use std::cell::LazyCell;
 
 use super::format::{self, Bisection, Workloads, each};
-use super::{BISECTION, Store, StoreLock, WORKLOADS, notes};
+use super::{BISECTION, Store, StoreLock, WORKLOADS};
 use crate::digest::Sha256;
 use crate::domain::bisection::Graded;
 use crate::domain::build;
@@ -54,17 +54,12 @@ impl Store {
             Error::needs_user(Cause::DAMAGED_RECEIPT, format!("`{}` is damaged", path.display()))
                 .hint(Hint::AddWorkloadsAgain)
         };
-        let Ok(file) = path.metadata() else { return Ok(Default::default()) };
+        if !path.try_exists()? {
+            return Ok(Default::default());
+        }
         let stored = format::read::<Workloads>(&path)?.ok_or_else(damaged)?;
-        let (active, writer) = (self.active_if_any()?.map(|active| active.key()), notes::other_writer(&file));
-        let settled = |stored| {
-            let mut workload = Workload::from(stored).settled(active)?;
-            // One user's file cannot vouch for another's line, which must not run as the first either.
-            let is_foreign =
-                workload.line.account.as_ref().zip(writer.as_ref()).is_some_and(|(own, writer)| own.uid != writer.uid);
-            workload.line.account = writer.clone().or(workload.line.account);
-            (!is_foreign).then_some(workload)
-        };
+        let active = self.active_if_any()?.map(|active| active.key());
+        let settled = |stored| Workload::from(stored).settled(active);
         Ok((stored.workloads.into_iter().filter_map(settled).collect(), stored.ignored))
     }
 

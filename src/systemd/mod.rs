@@ -77,7 +77,7 @@ impl Unit {
                 Hint::CheckUnitName(self.to_string()),
             ),
             _ if !process::is_root() && self.is_systems() => {
-                (format!("{self} is a system unit, which only root can look after"), Hint::RunAsRoot)
+                (format!("{self} is a system unit, which only root can look after"), Hint::MakeSystemStore)
             }
             Ok(None) => (format!("this user's systemd has no unit {self}"), Hint::CheckUnitName(self.to_string())),
             Err(error) => return Err(error),

@@ -1,6 +1,7 @@
 """A trial opens nothing and writes nothing of the owner's, and no secret is stored."""
 
 import json
+import os
 import shutil
 import stat
 
@@ -8,6 +9,7 @@ import pytest
 
 from helpers import LINE, rocm, update
 from rig.parts import FIXTURES
+from rig.world import NOBODY, free_port
 
 SECRET = "hunter2"
 
@@ -78,3 +80,49 @@ def test_a_docker_model_is_taken_from_the_cache_and_never_fetched(world):
     world.json("install")
     added = world.json("workload", "add", "chat", "--", "-dr", "tiny", "-c", 256, "-t", 1)
     assert added["workload"]["state"] == "proven"
+
+
+as_root = pytest.mark.skipif(os.geteuid() != 0, reason="it takes root")
+
+
+@as_root
+@pytest.mark.parametrize(
+    "opening",
+    [
+        "chown -hR nobody gfxup",
+        "chown nobody .",
+        "chown nobody gfxup/config.toml",
+        "chmod o+w gfxup/builds",
+        "chgrp nogroup gfxup && chmod g+w gfxup",
+        "mv gfxup/config.toml mine.toml && chown nobody mine.toml && ln -s ../mine.toml gfxup/config.toml",
+    ],
+)
+def test_root_runs_nothing_from_a_store_that_another_user_can_write(one_gpu, opening):
+    world = one_gpu
+    (world.store / "config.toml").write_text(f'notify = ["touch", "{world.home}/ran"]')
+    world.release(10060, rocm())
+    world.run("sh", "-c", opening)
+    for command in (["update"], ["verify"], ["service", "add", "chat", "--user", "nobody", "--", *LINE]):
+        answer = world.json(*command, code=3)
+        assert answer["error"]["cause"] == "untrusted-store" and "/opt/gfxup" in answer["instructions"][-1]
+    assert "root does not use" in world.run("llama-server", "--version", code=127).err
+    assert not (world.home / "ran").exists()
+
+
+@as_root
+def test_roots_store_does_not_hand_over_to_a_package_that_a_user_owns(one_gpu):
+    package = one_gpu.tool("packaged", f"touch {one_gpu.home}/ran")
+    os.chown(package, NOBODY, NOBODY)
+    (one_gpu.store / "gfxup-package").write_text(f"older\n{package}")
+    one_gpu.run(one_gpu.store / "bin/gfxup", "list")
+    one_gpu.run("llama-server", "--version")
+    assert not (one_gpu.home / "ran").exists()
+
+
+def test_units_get_only_the_variables_that_they_need(systemd):
+    planted = dict.fromkeys(["PATH_TO_VAULT", "GH_TOKEN_OF_WORK", "CONDA_TOKEN", "TMPDIR_KEY"], SECRET)
+    needed = {"https_proxy": "http://127.0.0.1:1", "GFXUP_RELEASE_URL": "https://me:for-updates@localhost"}
+    systemd.world.json("service", "add", "chat", "--", *LINE, "--port", free_port(), env=planted | needed)
+    for_updates, for_server = ((systemd.folder / name).read_text() for name in ("gfxup-update.env", "chat.service.env"))
+    assert SECRET not in for_updates + for_server and "for-updates" not in for_server
+    assert all(f"\n{name}=" in for_updates for name in ["PATH", *needed])

@@ -173,7 +173,11 @@ def test_the_owners_own_check_gates_an_update(one_gpu):
 
 @pytest.mark.skipif(os.geteuid() != 0, reason="it takes root")
 def test_root_runs_a_line_as_the_owner_of_its_note(one_gpu):
-    one_gpu.drop_privileges()
+    (one_gpu.store / "gfxup-notes").mkdir()
+    (one_gpu.store / "gfxup-notes").chmod(0o1777)
+    (one_gpu.home / "who").touch()
+    (one_gpu.home / "who").chmod(0o666)
+    one_gpu.user = NOBODY
     launch(one_gpu, "llama-server", *LINE)
     one_gpu.user = None
     one_gpu.release_changed(10060, rocm(), on_model('id -u >>"$HOME/who"'))
@@ -184,7 +188,10 @@ def test_root_runs_a_line_as_the_owner_of_its_note(one_gpu):
 @pytest.mark.skipif(os.geteuid() != 0, reason="it takes root")
 def test_what_a_services_user_notes_in_their_cache_runs_as_that_user(one_gpu):
     world = one_gpu
-    os.chown(world.home, NOBODY, NOBODY)
+    (world.home / ".cache").mkdir()
+    (world.home / "who").touch()
+    for name in (".cache", "who"):
+        os.chown(world.home / name, NOBODY, NOBODY)
     world.user = NOBODY
     launch(world, "llama-server", *LINE)
     world.user = None

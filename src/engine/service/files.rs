@@ -134,6 +134,10 @@ impl<'a> Files<'a> {
     fn command(&self, words: &[&str]) -> Result<String> {
         let program =
             Some(self.store.bin().join(OWN_NAME)).filter(|copy| copy.is_file()).map_or_else(store::own_path, Ok)?;
+        if !process::trust::is_trusted(&program) {
+            let message = format!("root's units would run `{}`, which another user can change", program.display());
+            return Err(Error::needs_user(Cause::UNTRUSTED_STORE, message).hint(Hint::Repair));
+        }
         let words = [&*program.to_string_lossy(), "--non-interactive"]
             .into_iter()
             .chain(words.iter().copied())

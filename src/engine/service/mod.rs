@@ -4,6 +4,7 @@ mod confirm;
 pub mod files;
 mod idle;
 mod settle;
+pub mod variables;
 
 use std::cell::{Cell, RefCell};
 use std::collections::BTreeSet;

@@ -1,0 +1,44 @@
+//! Which of this shell's variables go into the units that gfxup writes.
+
+use std::collections::BTreeMap;
+
+use crate::manifests::name_matches;
+use crate::process::{self, trust};
+use crate::store::Store;
+
+/// An update needs these to download, even where they hold a login. Proxies are often set in lower case.
+const FOR_DOWNLOADS: [&str; 7] =
+    ["HTTP_PROXY", "HTTPS_PROXY", "ALL_PROXY", "NO_PROXY", "GITHUB_TOKEN", "GH_TOKEN", "GFXUP_*"];
+/// An update gets these unless they look like secrets. A final `*` stands for any ending.
+const FOR_TOOLS: [&str; 6] = ["SSL_CERT_FILE", "SSL_CERT_DIR", "CONDA_*", "MAMBA_*", "VK_*", "TMPDIR"];
+
+/// The variables of the nightly update and of gfxup's other units.
+pub fn for_updates(store: &Store) -> BTreeMap<String, String> {
+    let mut variables = for_server(store);
+    for (name, value) in process::own_variables() {
+        let is_for_downloads = FOR_DOWNLOADS.iter().any(|pattern| name_matches(pattern, &name.to_uppercase()));
+        let is_for_tools = FOR_TOOLS.iter().any(|pattern| name_matches(pattern, &name));
+        if is_for_downloads || (is_for_tools && !process::is_secret(&name, &value)) {
+            variables.entry(name).or_insert(value);
+        }
+    }
+    variables.remove("GFXUP_PROFILE");
+    variables.extend(trusted_path().map(|path| ("PATH".into(), path)));
+    variables
+}
+
+/// gfxup's own variables for a server's launcher, which downloads nothing and so needs no login.
+pub fn for_server(store: &Store) -> BTreeMap<String, String> {
+    let mut variables = process::own_variables();
+    variables.retain(|name, value| name.starts_with("GFXUP_") && !process::is_secret(name, value));
+    variables.remove("GFXUP_PROFILE");
+    variables.insert("GFXUP_HOME".into(), store.home().to_string_lossy().into());
+    variables
+}
+
+/// Under `sudo -E`, root's `PATH` has a user's folders, where that user could put a `systemctl` of their own.
+fn trusted_path() -> Option<String> {
+    let path = std::env::var_os("PATH")?;
+    let folders = std::env::split_paths(&path).filter(|folder| folder.is_absolute() && trust::is_trusted(folder));
+    std::env::join_paths(folders).ok()?.into_string().ok()
+}
