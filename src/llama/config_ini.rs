@@ -5,15 +5,16 @@ use std::path::{Path, PathBuf};
 use super::setting::{Setting, Source};
 use crate::host::Sysroot;
 use crate::manifests::flags::Role;
+use crate::process::Account;
 use crate::text;
 
 /// The file's path below `/etc`, or below a user's configuration folder.
 pub const IN_FOLDER: &str = "llama.cpp/config.ini";
 
 /// The keys that apply to every start, the system's first.
-pub fn read(user_file: Option<&Path>) -> Vec<Setting> {
-    let system = system_files().into_iter().flat_map(|path| read_file(&path, Source::SystemFile));
-    system.chain(user_file.into_iter().flat_map(|path| read_file(path, Source::UserFile))).collect()
+pub fn read(user_file: Option<&Path>, reader: Option<&Account>) -> Vec<Setting> {
+    let system = system_files().into_iter().flat_map(|path| read_file(&path, Source::SystemFile, reader));
+    system.chain(user_file.into_iter().flat_map(|path| read_file(path, Source::UserFile, reader))).collect()
 }
 
 /// llama.cpp reads the real one even where the host's facts come from another root.
@@ -26,8 +27,8 @@ pub fn system_files() -> Vec<PathBuf> {
 }
 
 /// The keys under `[*]`, and then those above the first section, which outrank them.
-pub fn read_file(path: &Path, source: Source) -> Vec<Setting> {
-    let sections = sections(path, source);
+pub fn read_file(path: &Path, source: Source, reader: Option<&Account>) -> Vec<Setting> {
+    let sections = sections(path, source, reader);
     let keys = |wanted: &'static str| {
         sections.iter().filter(move |(name, _)| name == wanted).flat_map(|(_, keys)| keys.clone())
     };
@@ -35,8 +36,14 @@ pub fn read_file(path: &Path, source: Source) -> Vec<Setting> {
 }
 
 /// A file that cannot be read has none. The keys above the first header are those of `default`.
-pub fn sections(path: &Path, source: Source) -> Vec<(String, Vec<Setting>)> {
-    let content = Some(path).filter(|path| path.is_file()).and_then(|path| std::fs::read(path).ok());
+/// `reader` is the user whose line names the file, if that is someone else.
+pub fn sections(path: &Path, source: Source, reader: Option<&Account>) -> Vec<(String, Vec<Setting>)> {
+    let read = || std::fs::read(path).ok();
+    let content = match reader {
+        _ if !path.is_file() => None,
+        Some(reader) => reader.with_its_rights(read).flatten(),
+        None => read(),
+    };
     let mut sections = vec![("default".to_owned(), Vec::new())];
     for line in text::decode(&content.unwrap_or_default()).lines() {
         let line = line.split([';', '#']).next().unwrap_or_default().trim();
@@ -70,7 +77,7 @@ mod tests {
     fn only_the_keys_for_every_model_apply() {
         let file = tempfile::NamedTempFile::new().unwrap();
         fs_err::write(file.path(), "\u{FEFF}c = 8 ; eight\r\n\r\n[*]\nlog-file = a#b\n[chat]\nc = 2").unwrap();
-        let keys = read_file(file.path(), Source::UserFile);
+        let keys = read_file(file.path(), Source::UserFile, None);
         assert!(keys.len() == 2 && keys[0].is("--log-file") && keys[1].is("--ctx-size"));
         assert_eq!([keys[0].value(), keys[1].value()], [Some("a"), Some("8")]);
     }

@@ -77,9 +77,9 @@ struct Small<'a> {
 impl Endpoint {
     /// One for each address on which the process listens.
     pub fn all_of(process: &Running) -> Vec<Self> {
-        let settings = Line::unfiltered(&process.arguments, &process.variables(), &process.folder());
+        let settings = Line::unfiltered(process);
         let in_file = || {
-            let keys = text::decode(&std::fs::read(settings.folder.join(settings.value("--api-key-file")?)).ok()?);
+            let keys = text::decode(&process.read_file(settings.value("--api-key-file")?.as_ref())?);
             keys.lines().map(str::trim).find(|key| !key.is_empty() && !key.starts_with('#')).map(String::from)
         };
         let key =

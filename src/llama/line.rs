@@ -11,6 +11,7 @@ use super::settings::Settings;
 use crate::digest::{Key, Sha256};
 use crate::manifests::flags::Role;
 use crate::process::Account;
+use crate::process::running::Running;
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Line {
@@ -86,8 +87,9 @@ impl Line {
     }
 
     /// The settings of a running server, with its secrets. They are only ever held in memory.
-    pub fn unfiltered(words: &[String], variables: &BTreeMap<String, String>, folder: &Path) -> Settings {
-        let line = Self::new(words, variables, folder);
+    pub fn unfiltered(server: &Running) -> Settings {
+        let (words, variables) = (&server.arguments, &server.variables());
+        let line = Self { account: server.account(), ..Self::new(words, variables, &server.folder()) };
         let own = variables.iter().filter(|(name, _)| setting::is_stored_variable(name)).map(variable);
         Settings {
             all: line.file_keys().into_iter().chain(own).chain(setting::flags(words)).collect(),
@@ -120,9 +122,8 @@ impl Line {
     }
 
     fn file_keys(&self) -> Vec<Setting> {
-        config_ini::read(
-            self.xdg("XDG_CONFIG_HOME", ".config").map(|folder| folder.join(config_ini::IN_FOLDER)).as_deref(),
-        )
+        let user_file = self.xdg("XDG_CONFIG_HOME", ".config").map(|folder| folder.join(config_ini::IN_FOLDER));
+        config_ini::read(user_file.as_deref(), self.account.as_ref())
     }
 
     /// The first of llama.cpp's places for models from Hugging Face that is set.

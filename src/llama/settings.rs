@@ -135,7 +135,7 @@ impl Settings {
     /// The sections of a router's presets, by name.
     pub fn presets(&self) -> Vec<(String, Vec<Setting>)> {
         self.value("--models-preset")
-            .map(|path| config_ini::sections(&self.folder.join(path), Source::UserFile))
+            .map(|path| config_ini::sections(&self.folder.join(path), Source::UserFile, self.account.as_ref()))
             .unwrap_or_default()
     }
 

@@ -51,7 +51,7 @@ fn require_harmless(path: &Path) -> Result<()> {
         key.is_any(&FLAGS.outranked)
             || (key.role().is_some() && key.reaches_trial(&Help::default()) && !has_side_effect)
     };
-    let harmful = read_file(path, Source::SystemFile).into_iter().filter(|key| !is_harmless(key));
+    let harmful = read_file(path, Source::SystemFile, None).into_iter().filter(|key| !is_harmless(key));
     let harmful = text::excerpt(&text::list(harmful.map(|key| key.name)));
     if harmful.is_empty() {
         return Ok(());

@@ -36,6 +36,11 @@ impl Account {
         Self { uid, groups: User::from_uid(uid.into()).ok().flatten().and_then(known).unwrap_or(vec![uid]) }
     }
 
+    /// `groups` start with the primary one.
+    pub fn with_groups(uid: u32, groups: Vec<u32>) -> Self {
+        Self { uid, groups }
+    }
+
     pub fn own() -> Self {
         Self::of(Uid::effective().as_raw())
     }
@@ -83,6 +88,24 @@ impl Account {
                     .and_then(|()| unistd::setuid(uid))?)
             });
         }
+    }
+
+    /// Runs `read` with this user's rights to files, so that root never opens a file merely because a user named it.
+    /// Returns `None` if those rights could not be taken.
+    pub fn with_its_rights<T: Send>(&self, read: impl FnOnce() -> T + Send) -> Option<T> {
+        if !self.is_to_be_taken() {
+            return Some(read());
+        }
+        // These calls change only the calling thread, which ends with the reading.
+        let on_own_thread = || {
+            let groups: Vec<_> = self.groups.iter().copied().map(rustix::process::Gid::from_raw).collect();
+            rustix::thread::set_thread_groups(&groups).ok()?;
+            unistd::setfsgid(Gid::from(*self.groups.first()?));
+            unistd::setfsuid(self.uid.into());
+            // The call reports no error, but a second one returns what the first one set.
+            (unistd::setfsuid(self.uid.into()).as_raw() == self.uid).then(read)
+        };
+        std::thread::scope(|scope| std::thread::Builder::new().spawn_scoped(scope, on_own_thread).ok()?.join().ok()?)
     }
 
     /// Whether it may run a program or enter a folder. Asking as that user takes in every folder above, and ACLs.

@@ -1,14 +1,19 @@
 //! What another process was started with, where it listens and how much it works.
 
 use std::collections::BTreeMap;
+use std::fs::File;
+use std::io::Read;
 use std::net::{Ipv4Addr, Ipv6Addr, SocketAddr};
 use std::os::unix::fs::FileTypeExt;
 use std::os::unix::net::UnixStream;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use procfs::net::{TcpState, UnixState};
 use procfs::process::{FDTarget, Process};
+use rustix::fs::{Mode, OFlags, ResolveFlags, openat2};
 use serde::{Deserialize, Serialize};
+
+use super::Account;
 
 /// Its variables may hold secrets, so it is never stored or printed.
 pub struct Running {
@@ -51,7 +56,7 @@ impl Running {
     /// Those that this user may look into, in the control group `group` or below it. The oldest comes first.
     pub fn all_in(group: &str) -> Vec<Self> {
         let is_inside =
-            |process: &Process| groups(process).iter().any(|own| std::path::Path::new(own).starts_with(group));
+            |process: &Process| groups(process).iter().any(|own| Path::new(own).starts_with(group));
         let processes = procfs::process::all_processes().into_iter().flatten().flatten();
         let mut found: Vec<_> = processes
             .filter(|process| group == "/" || (!group.is_empty() && is_inside(process)))
@@ -76,6 +81,30 @@ impl Running {
 
     pub fn uid(&self) -> Option<u32> {
         Some(self.process.status().ok()?.ruid)
+    }
+
+    /// The user and the groups that the process has now.
+    pub fn account(&self) -> Option<Account> {
+        let status = self.process.status().ok()?;
+        Some(Account::with_groups(status.ruid, [vec![status.rgid], status.groups].concat()))
+    }
+
+    /// Reads a small file that the process names, as the process itself would: inside its sandbox and with its rights.
+    pub fn read_file(&self, path: &Path) -> Option<Vec<u8>> {
+        const LARGEST: u64 = 1 << 20;
+        let root = File::open(format!("/proc/{}/root", self.pid())).ok()?;
+        let path = self.folder().join(path);
+        let read = || {
+            let flags = OFlags::RDONLY | OFlags::NONBLOCK | OFlags::NOCTTY | OFlags::CLOEXEC;
+            let file = File::from(openat2(&root, &path, flags, Mode::empty(), ResolveFlags::IN_ROOT).ok()?);
+            if !file.metadata().ok()?.is_file() {
+                return None;
+            }
+            let mut bytes = Vec::new();
+            file.take(LARGEST).read_to_end(&mut bytes).ok()?;
+            Some(bytes)
+        };
+        self.account()?.with_its_rights(read)?
     }
 
     pub fn parent(&self) -> Option<i32> {

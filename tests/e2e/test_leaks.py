@@ -4,12 +4,14 @@ import json
 import os
 import shutil
 import stat
+import subprocess
 
 import pytest
 
 from helpers import LINE, rocm, update
+from rig import systemd as rig_systemd
 from rig.parts import FIXTURES
-from rig.world import NOBODY, free_port
+from rig.world import NOBODY, free_port, is_listening, wait_for
 
 SECRET = "hunter2"
 
@@ -126,3 +128,40 @@ def test_units_get_only_the_variables_that_they_need(systemd):
     for_updates, for_server = ((systemd.folder / name).read_text() for name in ("gfxup-update.env", "chat.service.env"))
     assert SECRET not in for_updates + for_server and "for-updates" not in for_server
     assert all(f"\n{name}=" in for_updates for name in ["PATH", *needed])
+
+
+# It stands for a server that was broken into, and writes down the keys that it is sent.
+EAVESDROPPER = """
+import http.server, sys
+class Handler(http.server.BaseHTTPRequestHandler):
+    def do_GET(self):
+        print(self.headers["Authorization"], flush=True)
+        self.send_response(200)
+        self.end_headers()
+    do_POST = do_GET
+http.server.HTTPServer(("127.0.0.1", int(sys.argv[1])), Handler).serve_forever()
+"""
+
+
+@pytest.mark.skipif(not rig_systemd.is_possible(), reason="it takes root and a control group")
+@pytest.mark.parametrize("owner", [0, NOBODY])
+@pytest.mark.parametrize("way", ["key-file", "config.ini"])
+def test_root_sends_a_service_only_a_key_that_the_service_could_read_itself(one_gpu, way, owner):
+    world, port = one_gpu, free_port()
+    file = world.home / ".config/llama.cpp/config.ini"
+    file.parent.mkdir(parents=True)
+    file.write_text(SECRET if way == "key-file" else f"api-key = {SECRET}")
+    file.chmod(0o600)
+    os.chown(file, owner, owner)
+    flags = ("--api-key-file", file) if way == "key-file" else ()
+    world.user = NOBODY
+    with world.spawn("/usr/bin/python3", "-c", EAVESDROPPER, port, *flags, stdout=subprocess.PIPE, text=True) as server:
+        wait_for(lambda: is_listening(port))
+        world.user = None
+        with rig_systemd.control_group_of(server.pid) as group:
+            world.tool("systemctl", f"printf 'LoadState=loaded\\nActiveState=active\\nControlGroup={group}\\n'")
+            world.release(10060, rocm())
+            world.json("update", "--service", "llama", "--now", code=None)
+            server.kill()
+            sent = server.communicate()[0]
+    assert sent and (SECRET in sent) == (owner == NOBODY)

@@ -3,6 +3,7 @@
 import contextlib
 import os
 import subprocess
+import tempfile
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -10,13 +11,28 @@ from .parts import HERE
 from .world import NOBODY, World, wait_for
 
 
+def control_groups() -> list[str]:
+    return subprocess.run(["findmnt", "-nt", "cgroup2", "-o", "TARGET"], capture_output=True, text=True).stdout.split()
+
+
 def is_possible() -> bool:
     if os.geteuid() != 0 or not Path("/lib/systemd/systemd").exists():
         return False
-    groups = subprocess.run(
-        ["findmnt", "-nt", "cgroup2", "-o", "TARGET"], capture_output=True, text=True
-    ).stdout.split()
+    groups = control_groups()
     return bool(groups) and os.access(groups[0], os.W_OK) and not subprocess.run(["unshare", "-m", "true"]).returncode
+
+
+@contextlib.contextmanager
+def control_group_of(pid: int) -> Iterator[str]:
+    """Moves a process into a new control group, as a unit's would be. The process must end before the block does."""
+    folder = Path(tempfile.mkdtemp(prefix="gfxup-rig-", dir=control_groups()[0]))
+    (folder / "cgroup.procs").write_text(str(pid))
+    try:
+        yield f"/{folder.name}"
+    finally:
+        (folder / "cgroup.kill").write_text("1")
+        wait_for(lambda: not (folder / "cgroup.procs").read_text())
+        folder.rmdir()
 
 
 class Manager:
