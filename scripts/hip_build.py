@@ -13,7 +13,7 @@ import sys
 import time
 from pathlib import Path
 
-from rig import rocm7
+from rig import newest, rocm7
 from rig.bundles import Bundle
 from rig.parts import CACHE, REPO, sh
 from rig.world import World
@@ -26,7 +26,7 @@ def main() -> None:
     work.mkdir(parents=True, exist_ok=True)
     binary = Path(shutil.copy(sys.argv[1], work / "gfxup"))
     with World(binary, host=None) as world:
-        world.release(10069, Bundle("gfx110X", "crash-at-start"), source=rocm7.source())
+        world.release(10069, Bundle("gfx110X", "crash-at-start"), source=newest.source_archive())
         addresses = [f"{name}={value}" for name, value in world.env.items() if name.endswith("_URL")]
         variables = [f"GFXUP_HOME={work}/store", f"CCACHE_DIR={work}/ccache", *addresses]
         gfxup = [sys.executable, str(REPO / "tests/radeon/radeon"), "gfx1100", "env", *variables, str(binary), "--json"]

@@ -30,6 +30,31 @@ pub fn excerpt(text: &str) -> String {
     }
 }
 
+/// Removes the login from each address in `text`. A password may hold `/`, `?` or `#` that nobody has escaped, so a
+/// login reaches to the last `@`. An `@` with no colon before it is part of the path if a slash comes first.
+pub fn without_logins(text: &str) -> String {
+    let mut cleaned = String::new();
+    for word in text.split_inclusive(char::is_whitespace) {
+        match login_in(word) {
+            Some(login) => cleaned += &word.replacen(&format!("://{login}@"), "://", 1),
+            None => cleaned += word,
+        }
+    }
+    cleaned
+}
+
+/// Whether an address has a login that a parser of addresses would take for the host or the path.
+pub fn has_unescaped_login(address: &str) -> bool {
+    login_in(address).is_some_and(|login| login.contains(['/', '?', '#']))
+}
+
+fn login_in(address: &str) -> Option<&str> {
+    let (_, rest) = address.split_once("://")?;
+    let (login, _) = rest.rsplit_once('@')?;
+    let authority = login.split(['/', '?', '#']).next()?;
+    (authority == login || authority.contains([':', '@'])).then_some(login)
+}
+
 /// `word` as one word of a POSIX shell line.
 pub fn shell_word(word: impl AsRef<OsStr>) -> String {
     // No argument can hold a NUL, which is all that cannot be quoted.
@@ -88,6 +113,14 @@ mod tests {
         ] {
             assert_eq!(decode(&bytes), "ab\ncd");
         }
+    }
+
+    #[test]
+    fn a_login_goes_whatever_its_password_holds() {
+        for password in ["plain", "a/b", "12/b", "a?b", "a#b", "a@b", "a@b/c"] {
+            assert_eq!(without_logins(&format!("see https://me:{password}@host/f now")), "see https://host/f now");
+        }
+        assert_eq!(without_logins("https://host/package@1.0/f"), "https://host/package@1.0/f");
     }
 
     #[test]

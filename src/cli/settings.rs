@@ -39,6 +39,7 @@ pub fn lock_file(path: &Path) -> Result<pinned::Pinned> {
 
 pub fn source(value: Option<&str>) -> Result<SourceChoice> {
     let Some(value) = value else { return Ok(SourceChoice::Release) };
+    crate::fetch::require_escaped_login(value, "--source")?;
     if let Some((url, number)) = pull_request(value) {
         return Ok(SourceChoice::Git { url: url.into(), reference: Some(format!("refs/pull/{number}/head")) });
     }
@@ -54,7 +55,7 @@ pub fn source(value: Option<&str>) -> Result<SourceChoice> {
         () if place.contains("://") || place.starts_with("git@") => {
             Ok(SourceChoice::Git { url: place.into(), reference })
         }
-        () => Err(Error::usage(format!("`{value}` is not a source tree, an archive or a git address"))
+        () => Err(Error::usage("`--source` is not a source tree, an archive or a git address")
             .hint("give a path, or `URL#REF`")),
     }
 }

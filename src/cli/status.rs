@@ -83,7 +83,9 @@ pub fn tell(app: &App, store: &Store, keeper: &Keeper, command: Command, report:
     let notifier = app.config().map(|config| config.notify).unwrap_or_default();
     for notice in notices(store, report, turned_bad).iter().filter(|_| !notifier.is_empty()) {
         if let Err(why) = notify(&notifier, &Outcome::new(notice, None, &[]).render()) {
-            app.ui.warn(&format!("the notifier `{}` {why}", text::excerpt(&notifier[0])));
+            // A whole command in one string may hold a key, so only its first word is quoted.
+            let program = notifier[0].split_whitespace().next().unwrap_or_default();
+            app.ui.warn(&format!("the notifier `{}` {why}", text::excerpt(program)));
         }
     }
 }

@@ -35,6 +35,7 @@ pub enum Hint {
     MirrorRocm(semver::Version),
     InstallConda,
     CorrectSetting,
+    EscapeLogin,
     GoOnline,
     WaitOrUseToken,
     TrustProxy,

@@ -41,6 +41,7 @@ impl Location {
             }
             return std::path::absolute(text).map(Self::File).map_err(|_| wrong());
         }
+        require_escaped_login(text, setting)?;
         match Url::parse(text).map_err(|_| wrong())? {
             url if url.scheme() == "file" => url.to_file_path().map(Self::File).map_err(|()| wrong()),
             url if ["http", "https"].contains(&url.scheme()) => Ok(Self::Web(url)),
@@ -71,6 +72,15 @@ impl fmt::Display for Location {
             Self::Web(url) => write!(f, "{}{}", url.origin().ascii_serialization(), url.path()),
         }
     }
+}
+
+/// Refuses an address whose password would be read as its host or its path, and so be shown and stored.
+pub fn require_escaped_login(address: &str, setting: &str) -> Result<()> {
+    if crate::text::has_unescaped_login(address) {
+        let message = format!("it is not clear where the login ends in the address of `{setting}`");
+        return Err(Error::usage(message).hint(Hint::EscapeLogin));
+    }
+    Ok(())
 }
 
 /// The address in `variable`, or else the service's own.

@@ -4,7 +4,6 @@ use std::path::{Path, PathBuf};
 
 use super::setting::{Setting, Source};
 use crate::host::Sysroot;
-use crate::manifests::flags::Role;
 use crate::process::Account;
 use crate::text;
 
@@ -50,7 +49,9 @@ pub fn sections(path: &Path, source: Source, reader: Option<&Account>) -> Vec<(S
         if let Some(header) = line.strip_prefix('[') {
             sections.push((header.trim_end_matches(']').trim().into(), Vec::new()));
         } else if let (Some((key, value)), Some((_, keys))) = (line.split_once('='), sections.last_mut()) {
-            keys.push(Setting::new(source, key.trim(), vec![value.trim().into()]));
+            // A key that was pasted on a line of its own often ends in `=`, and is no name to quote.
+            let key = if value.chars().all(|c| c == '=') && !line.contains(' ') { line } else { key.trim() };
+            keys.push(Setting::new(source, key, vec![value.trim().into()]));
         }
     }
     sections
@@ -60,9 +61,7 @@ pub fn sections(path: &Path, source: Source, reader: Option<&Account>) -> Vec<(S
 pub fn presets_loading_nothing(presets: &[(String, Vec<Setting>)]) -> String {
     let section = |(name, keys): &(String, Vec<Setting>)| {
         let kept = keys.iter().filter(|key| key.name != "load-on-startup" && key.name != "version");
-        let kept = kept.filter(|key| {
-            key.role().is_some_and(|role| role != Role::Withheld) || key.storable("/".as_ref()).is_some()
-        });
+        let kept = kept.filter_map(|key| key.storable("/".as_ref()));
         let lines = text::join(kept.map(|key| format!("{} = {}\n", key.name, key.values.concat())), "");
         if lines.is_empty() && name == "default" { lines } else { format!("[{name}]\n{lines}") }
     };
@@ -72,6 +71,14 @@ pub fn presets_loading_nothing(presets: &[(String, Vec<Setting>)]) -> String {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn a_mistyped_line_is_not_quoted() {
+        let file = tempfile::NamedTempFile::new().unwrap();
+        fs_err::write(file.path(), "api-key: hunter2==\napi-key hunter2=\nhunter2==\nHunter2x=\nnew-key = 1").unwrap();
+        let names = text::list(read_file(file.path(), Source::UserFile, None).iter().map(|key| &key.name));
+        assert!(!names.contains("unter2") && names.contains("new-key"), "{names}");
+    }
 
     #[test]
     fn only_the_keys_for_every_model_apply() {

@@ -47,7 +47,7 @@ impl Line {
     #[must_use]
     pub fn checked(self, account: Option<Account>) -> Self {
         let mut line = Self::new(&self.arguments, &self.environment, &self.folder);
-        line.withheld.extend(self.withheld);
+        line.withheld.extend(self.withheld_settings().into_iter().map(|setting| setting.name));
         Self { home: self.home, account, ..line }
     }
 
@@ -174,6 +174,24 @@ mod tests {
         assert_eq!(kept.arguments.join(" "), "-m a --new 0.5 --file LICENSE -mu https://host/f");
         assert_eq!(kept.environment.keys().collect::<Vec<_>>(), ["GGML_NEW", "RADV_PERFTEST"]);
         assert_eq!(kept.withheld, ["GGML_NEWER", "LLAMA_API_KEY", "--api_key", "--ui-config", "--new-pin", "--newer"]);
+    }
+
+    #[test]
+    fn a_slip_of_the_finger_stores_no_secret() {
+        for words in [
+            "--alias --api-key=hunter2",
+            "--alias --api_key=hunter2",
+            "--chat-template --next-years-token=hunter2",
+            "--alias LLAMA_API_KEY=hunter2",
+            "--api-keyhunter2",
+            "--api-key-hunter2",
+            "-hfthunter2",
+            "--api-key one -Xhunter2",
+            "-mu https://me:a/hunter2@host/f",
+            "-mu https://me:1/hunter2@host/f",
+        ] {
+            assert!(!format!("{:?}", line(&[], words)).contains("hunter2"), "{words}");
+        }
     }
 
     #[test]

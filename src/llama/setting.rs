@@ -6,11 +6,14 @@ use super::help::Help;
 use crate::fetch::Url;
 use crate::manifests::flags::{FLAGS, Flag, Role};
 use crate::manifests::name_matches;
+use crate::text;
 
 const TRUE: [&str; 4] = ["on", "enabled", "true", "1"];
 const FALSE: [&str; 4] = ["off", "disabled", "false", "0"];
 /// What a word is called that belongs to no flag.
 const STRAY: &str = "(a word that is no flag)";
+/// What a setting is called whose name may hold a secret.
+const MISTYPED: &str = "(a mistyped setting)";
 
 /// A later one outranks an earlier.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -58,7 +61,8 @@ pub fn is_stored_variable(name: &str) -> bool {
 impl Setting {
     pub fn new(source: Source, name: &str, values: Vec<String>) -> Self {
         let flag = spellings(source, name).iter().find_map(|spelling| Flag::named(spelling));
-        Self { source, name: name.into(), values, flag }
+        let name = if flag.is_some() || name == STRAY { name.into() } else { quotable(source, name) };
+        Self { source, name, values, flag }
     }
 
     /// Whether it sets the flag that has `name` among its spellings.
@@ -117,11 +121,13 @@ impl Setting {
     pub fn storable(&self, folder: &Path) -> Option<Self> {
         let is_harmless = |value: &String| is_number_or_truth(value) || folder.join(value).exists();
         let is_kept = match self.role() {
+            _ if self.values.iter().any(|value| holds_secret_setting(value)) => false,
             Some(role) => role != Role::Withheld,
             None if self.is_listed_variable() => true,
-            None if self.name == STRAY => false,
+            None if [STRAY, MISTYPED].contains(&self.name.as_str()) => false,
             None => {
-                self.values.is_empty() || (!self.has_word(&FLAGS.names.secret) && self.values.iter().all(is_harmless))
+                self.values.is_empty()
+                    || (!has_word(&self.name, &FLAGS.names.secret) && self.values.iter().all(is_harmless))
             }
         };
         is_kept.then(|| Self { values: self.values.iter().map(|value| without_login(value)).collect(), ..self.clone() })
@@ -133,8 +139,8 @@ impl Setting {
             Some(role) => matches!(role, Role::Work | Role::Placement),
             None if self.is_listed_variable() => true,
             None => {
-                let may_be_output =
-                    self.has_word(&FLAGS.names.output) && !self.values.iter().all(|value| is_number_or_truth(value));
+                let may_be_output = has_word(&self.name, &FLAGS.names.output)
+                    && !self.values.iter().all(|value| is_number_or_truth(value));
                 let is_servers = spellings(self.source, &self.name).iter().any(|name| help.is_servers_own(name));
                 !may_be_output && !is_servers
             }
@@ -149,7 +155,7 @@ impl Setting {
             // On older builds `-fa` took no value.
             Some(flag) => flag.role == Role::Withheld || !is_listed(),
             // A secret may start with a dash.
-            None if self.values.is_empty() && self.has_word(&FLAGS.names.secret) => {
+            None if self.values.is_empty() && has_word(&self.name, &FLAGS.names.secret) => {
                 let is_long_flag = word.starts_with("--") && word.bytes().all(|c| c == b'-' || c.is_ascii_lowercase());
                 !is_long_flag && !is_listed()
             }
@@ -159,11 +165,6 @@ impl Setting {
 
     fn is_listed_variable(&self) -> bool {
         self.source == Source::Variable && FLAGS.variables.work.iter().any(|pattern| name_matches(pattern, &self.name))
-    }
-
-    fn has_word(&self, words: &[String]) -> bool {
-        let name = self.name.to_lowercase();
-        words.iter().any(|word| name.contains(word))
     }
 }
 
@@ -195,13 +196,42 @@ fn is_number_or_truth(value: &str) -> bool {
 
 /// An address loses its login and its query. Any other value stays as it is.
 fn without_login(value: &str) -> String {
-    let Some(mut url) = Url::parse(value).ok().filter(|url| url.has_host() && value.contains("://")) else {
-        return value.into();
+    let value = text::without_logins(value);
+    let Some(mut url) = Url::parse(&value).ok().filter(|url| url.has_host() && value.contains("://")) else {
+        return value;
     };
-    let _ = url.set_username("").and(url.set_password(None));
     url.set_query(None);
     url.set_fragment(None);
     url.into()
+}
+
+/// Whether a value holds a setting for a secret, as it does after a slip such as `--alias --api-key=X`.
+fn holds_secret_setting(value: &str) -> bool {
+    let mut names = value.split_whitespace().flat_map(|word| word.split(['=', ':']).next());
+    names.any(|name| {
+        let source = if name.starts_with('-') { Source::Flag } else { Source::Variable };
+        let is_new_secret = looks_like_flag(name) && has_word(name, &FLAGS.names.secret);
+        is_new_secret || Setting::new(source, name, Vec::new()).role() == Some(Role::Withheld)
+    })
+}
+
+/// Names are stored and quoted, so an unlisted one is kept only if no mistyped value can have run into it.
+fn quotable(source: Source, name: &str) -> String {
+    let bare = name.strip_suffix('=').unwrap_or(name).trim_start_matches('-').replace('_', "-");
+    let is_plain = |c: char| c.is_ascii_lowercase() || c.is_ascii_digit() || "-.".contains(c);
+    let is_variable = name.starts_with("LLAMA_") && name.chars().all(|c| c.is_ascii_uppercase() || c == '_');
+    let runs_on = Flag::withheld_spellings().any(|flag| bare.starts_with(flag.trim_start_matches('-')));
+    match source {
+        Source::Variable => name.into(),
+        Source::SystemFile | Source::UserFile if is_variable => name.into(),
+        _ if name.len() <= 4 || (bare.chars().all(is_plain) && !runs_on) => name.into(),
+        _ => MISTYPED.into(),
+    }
+}
+
+fn has_word(name: &str, words: &[String]) -> bool {
+    let name = name.to_lowercase();
+    words.iter().any(|word| name.contains(word))
 }
 
 #[cfg(test)]

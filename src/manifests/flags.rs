@@ -68,6 +68,11 @@ impl Flag {
         flags.find(|flag| flag.is(name))
     }
 
+    /// Every spelling of the flags whose values may be secrets.
+    pub fn withheld_spellings() -> impl Iterator<Item = &'static str> {
+        FLAGS.withheld.iter().flat_map(|entry| entry.split(' ')).filter(|word| word.starts_with('-'))
+    }
+
     pub fn is(self, name: &str) -> bool {
         name != "_" && self.entry.split(' ').any(|word| word == name)
     }

@@ -55,8 +55,7 @@ impl Address {
 impl Running {
     /// Those that this user may look into, in the control group `group` or below it. The oldest comes first.
     pub fn all_in(group: &str) -> Vec<Self> {
-        let is_inside =
-            |process: &Process| groups(process).iter().any(|own| Path::new(own).starts_with(group));
+        let is_inside = |process: &Process| groups(process).iter().any(|own| Path::new(own).starts_with(group));
         let processes = procfs::process::all_processes().into_iter().flatten().flatten();
         let mut found: Vec<_> = processes
             .filter(|process| group == "/" || (!group.is_empty() && is_inside(process)))

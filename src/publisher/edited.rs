@@ -24,13 +24,24 @@ impl<'a> Edited<'a> {
     }
 
     pub fn parse<T: DeserializeOwned>(&self) -> Result<T> {
-        toml::from_str(&self.content)
-            .map_err(|error| self.wrong(error.span().map_or(0, |span| span.start), error.message()))
+        toml::from_str(&self.content).map_err(|error| {
+            let span = error.span().unwrap_or_default();
+            self.wrong(span.start, &without_value(error.message()))
+        })
     }
 
     /// `offset` is in bytes.
     pub fn wrong(&self, offset: usize, why: &str) -> Error {
         let line = self.content.get(..offset).unwrap_or_default().matches('\n').count() + 1;
-        Error::usage(format!("`{}`, line {line}: {}", self.place, text::excerpt(why))).hint(Hint::CorrectLine)
+        Error::usage(format!("`{}`, line {line}: {}", self.place, text::excerpt(&text::without_logins(why))))
+            .hint(Hint::CorrectLine)
+    }
+}
+
+/// The parser quotes a value of the wrong type, as in `invalid type: string "curl -H key"`, and that may be a secret.
+fn without_value(message: &str) -> String {
+    match (message.split_once(" \""), message.rsplit_once('"')) {
+        (Some((before, _)), Some((_, after))) => format!("{before}{after}"),
+        _ => message.into(),
     }
 }

@@ -103,6 +103,7 @@ mod tests {
     fn each_mistake_gets_its_line_and_cause() {
         for (content, expected) in [
             ("strict = true\nstrikt = 1", "line 2: unknown field `strikt`"),
+            ("notify = 'curl -H \"key\"'", "line 1: invalid type: string, expected a sequence"),
             ("\n[[publisher]]\nrepo = 'nobody'", "line 3: expected OWNER/REPO"),
             ("[[publisher]]\nrepo = 'a/b'\ntag = '('", "line 3: this is no regular expression"),
             ("\n[[publisher]]\nname = 'Unsloth'\nrepo = 'a/b'", "line 2: there is a publisher called `unsloth`"),

@@ -27,6 +27,7 @@ pub fn words(hint: &Hint) -> String {
         Hint::StopThenUninstall => "stop it, then run `gfxup self uninstall` again".into(),
         Hint::PutOnPath(folder) => format!("add `export PATH={}:\"$PATH\"` to your shell profile", text::shell_word(folder)),
         Hint::CorrectSetting => "correct that setting".into(),
+        Hint::EscapeLogin => "in a password, write `/` as `%2F`, `?` as `%3F` and `#` as `%23`; in a path, write `@` as `%40`".into(),
         Hint::GoOnline => "drop `--offline`, or give a folder with `--mirror`".into(),
         Hint::WaitOrUseToken => "wait that long, or set `GITHUB_TOKEN`".into(),
         Hint::TrustProxy => "if a proxy inspects TLS here, point `SSL_CERT_FILE` at its root certificate".into(),

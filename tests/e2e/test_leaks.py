@@ -165,3 +165,22 @@ def test_root_sends_a_service_only_a_key_that_the_service_could_read_itself(one_
             server.kill()
             sent = server.communicate()[0]
     assert sent and (SECRET in sent) == (owner == NOBODY)
+
+
+def test_a_mistyped_secret_is_neither_stored_nor_quoted(one_gpu):
+    world = one_gpu
+    (world.home / "presets.ini").write_text(f"[chat]\nmodel = mine.gguf\napi-key: {SECRET}==\n")
+    lines = [
+        ("--models-preset", "presets.ini"),
+        (*LINE, "--alias", f"--api-key={SECRET}"),
+        (*LINE, "--alias", f"chat --api-key {SECRET}"),
+        (*LINE, "-mmu", f"https://me:a/{SECRET}@localhost/p"),
+    ]
+    commands = [("workload", "add", f"slip{number}", "--", *line) for number, line in enumerate(lines)]
+    commands += [("install", flag, f"http://me:1/{SECRET}@localhost") for flag in ("--mirror", "--source")]
+    printed = [world.run("gfxup", *command, code=None) for command in [*commands, ("update",)]]
+    (world.store / "config.toml").write_text(f'notify = "curl -H {SECRET}"')
+    for command in ("update", "status", "history", "workload list", "doctor", "doctor --report"):
+        printed += [world.run("gfxup", *flags, *command.split(), code=None) for flags in ([], ["--json"])]
+    (world.store / "config.toml").unlink()
+    assert "slip3" in stored(world) and SECRET not in stored(world) + str(printed)
