@@ -13,7 +13,7 @@ import sys
 import time
 from pathlib import Path
 
-from rig import newest, rocm7
+from rig import newest
 from rig.bundles import Bundle
 from rig.parts import CACHE, REPO, sh
 from rig.world import World

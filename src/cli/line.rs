@@ -1,11 +1,12 @@
 //! Reads a `llama-server` line that the user typed or pasted.
 
 use std::collections::BTreeMap;
-use std::ffi::OsString;
+use std::ffi::{OsStr, OsString};
+use std::path::PathBuf;
 
 use crate::error::{Error, Hint, Result};
 use crate::label::Label;
-use crate::llama::{Line, Pasted};
+use crate::llama::{CommandLine, Line, Pasted};
 use crate::manifests::flags::FLAGS;
 use crate::store::Store;
 use crate::{text, ui};
@@ -15,8 +16,7 @@ pub struct Typed {
     /// The profile that a `+NAME` in it names.
     profile: Option<Label>,
     /// The arguments and the variables as they were given, with their secrets.
-    pub arguments: Vec<String>,
-    pub variables: BTreeMap<String, String>,
+    pub command: CommandLine,
 }
 
 impl Typed {
@@ -50,7 +50,16 @@ pub fn read(words: &[OsString]) -> Result<Typed> {
     let profile = pasted.profile.map(|name| name.parse().map_err(wrong)).transpose()?;
     let line = Line::new(&pasted.arguments, &variables, &folder);
     require_model(&line)?;
-    Ok(Typed { line, profile, arguments: pasted.arguments, variables })
+    Ok(Typed { line, profile, command: CommandLine { arguments: pasted.arguments, variables } })
+}
+
+/// The absolute path of the program that `--check` names.
+pub fn check_program(program: &OsStr) -> Result<PathBuf> {
+    let Ok(found) = which::which(program) else {
+        let message = format!("`{}` is not a program that can be run", text::excerpt(&program.to_string_lossy()));
+        return Err(Error::usage(message).hint("give `--check` one executable file, with no arguments"));
+    };
+    Ok(std::path::absolute(found)?)
 }
 
 fn require_model(line: &Line) -> Result<()> {

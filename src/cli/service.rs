@@ -3,15 +3,15 @@
 use std::net::{Ipv4Addr, TcpListener};
 use std::path::PathBuf;
 
-use super::args::{Service, ServiceAdd, Serving};
+use super::args::{Guarding, Service, ServiceAdd, Serving};
 use super::line::{self, Typed};
 use super::{Answer, App, install, status};
 use crate::domain::event::Event;
 use crate::domain::run::Command;
-use crate::domain::workload::Workload;
+use crate::domain::workload::{USUAL_MAX_SLOWDOWN, Workload};
 use crate::engine::report::RunReport;
-use crate::engine::service::files::Server;
-use crate::engine::service::{Keeper, Patience, variables};
+use crate::engine::service::files::{Files, Server};
+use crate::engine::service::{Keeper, Patience, open_address, variables};
 use crate::engine::situation::Retry;
 use crate::engine::{Context, Reach, Rehash};
 use crate::error::{Cause, Error, Hint, Result};
@@ -22,9 +22,9 @@ use crate::process::{self, Account, account};
 use crate::progress::Progress;
 use crate::store::Store;
 use crate::systemd::{self, Unit};
-use crate::ui::Page;
 use crate::ui::json::Nothing;
 use crate::ui::json::status::ChangedService;
+use crate::ui::{Page, status as words};
 use crate::{ops, text};
 
 /// The first of these that is free is stated for a line that names no port.
@@ -72,6 +72,9 @@ fn add(app: &App, args: &ServiceAdd) -> Result<Answer> {
     let mut page = Page::new();
     if report.error.is_none() {
         status::warn_of_unguarded(app, &store);
+        if let Some(address) = unit.state().ok().and_then(|state| open_address(&state)) {
+            app.ui.warn_with(&words::open_to_network(unit, address), Hint::AddKey);
+        }
         page.line(url.as_ref().map_or(format!("gfxup looks after {unit}"), |url| format!("{unit} serves at {url}")));
         page.line(if timer {
             "it is updated each night, and `gfxup status` says how that goes"
@@ -99,44 +102,67 @@ fn take_baselines(app: &App, store: &Store, keeper: &Keeper) -> Result<RunReport
 fn server(store: &Store, args: &ServiceAdd, typed: Typed) -> Result<(Server, Workload)> {
     let account = account(args.user.as_deref())?;
     let name: Label = args.unit.as_str().strip_suffix(".service").unwrap_or_default().parse().map_err(Error::usage)?;
-    let (mut arguments, mut variables, mut has_secret) = (Vec::new(), typed.variables, false);
+    let folder = match &account {
+        Some(other) => folder_for(other, store, &typed.line)?,
+        None => typed.line.folder.clone(),
+    };
+    let mut command = typed.command;
     // Root's own folders are no use to another user.
-    variables.retain(|name, _| llama::is_stored_variable(name) && !(account.is_some() && name.starts_with("XDG_")));
-    let folder =
-        account.as_ref().map_or(Ok(typed.line.folder.clone()), |other| folder_for(other, store, &typed.line))?;
-    let mut moved = Vec::new();
-    for flag in llama::flags(&typed.arguments) {
-        match (flag.storable(&folder), flag.variable(), flag.value()) {
-            (None, Some(variable), Some(value)) if !moved.contains(&variable) => {
-                variables.insert(variable.into(), value.into());
-                moved.push(variable);
-            }
-            // Keys add up.
-            (None, Some(variable), Some(value)) if flag.is("--api-key") => {
-                _ = variables.entry(variable.into()).and_modify(|keys| *keys += &format!(",{value}"))
-            }
-            (kept, ..) => {
-                has_secret |= kept.as_ref() != Some(&flag);
-                arguments.extend(flag.words());
-            }
-        }
+    let is_roots = |name: &str| account.is_some() && name.starts_with("XDG_");
+    command.variables.retain(|name, _| llama::is_stored_variable(name) && !is_roots(name));
+
+    // The service may be moving here from another profile.
+    let is_own = |workload: &Workload| workload.name == name && workload.unit.as_deref() == Some(args.unit.as_str());
+    let earlier = store.profiles().flat_map(|profile| profile.workloads().unwrap_or_default()).find(is_own);
+    if let Some(earlier_command) = Files::new(store)?.read_server(&args.unit)? {
+        command.keep_key_of(&earlier_command, earlier.as_ref().map_or(&folder, |earlier| &earlier.line.folder));
     }
+    for flag in &args.guarding.unset {
+        command.unset(flag);
+    }
+    let has_secret = command.hide_secrets(&folder);
     if typed.line.settings().last("--port").is_none() {
-        let own = ops::workload::named(store, &name)
-            .ok()
-            .and_then(|known| known.line.settings().value("--port").map(String::from));
-        let free = || {
-            PORTS.clone().find(|port| TcpListener::bind((Ipv4Addr::LOCALHOST, *port)).is_ok()).unwrap_or(PORTS.start)
-        };
-        arguments.extend(["--port".into(), own.unwrap_or_else(|| free().to_string())]);
+        command.arguments.extend(["--port".into(), port(earlier.as_ref())]);
     }
+
     let home = account.as_ref().map_or(typed.line.home, Account::home);
-    let line = Line { home, account: account.clone(), ..Line::new(&arguments, &variables, &folder) };
-    variables.extend(variables::for_server(store));
-    variables.insert("GFXUP_STRICT".into(), "1".into());
+    let line = Line { home, account: account.clone(), ..Line::new(&command.arguments, &command.variables, &folder) };
+    let mut workload = Workload { unit: Some(args.unit.to_string()), ..Workload::new(name, line) };
+    if let Some(earlier) = earlier {
+        workload.max_slowdown = earlier.max_slowdown;
+        workload.check = earlier.check;
+    }
+    args.guarding.apply(&mut workload)?;
+
+    command.variables.extend(variables::for_server(store));
+    command.variables.insert("GFXUP_STRICT".into(), "1".into());
     let user = process::is_root().then(|| (account.map_or("root".into(), |account| account.name()), gpu_groups()));
-    let workload = Workload { unit: Some(args.unit.to_string()), ..Workload::new(name, line) };
-    Ok((Server { arguments, variables, folder, user, has_secret }, workload))
+    Ok((Server { command, folder, user, has_secret }, workload))
+}
+
+impl Guarding {
+    fn apply(&self, workload: &mut Workload) -> Result<()> {
+        if self.unset.iter().any(|flag| flag == "--check") {
+            workload.check = None;
+        }
+        if self.unset.iter().any(|flag| flag == "--max-slowdown") {
+            workload.max_slowdown = USUAL_MAX_SLOWDOWN;
+        }
+        if let Some(program) = &self.check {
+            workload.check = Some(line::check_program(program)?);
+        }
+        workload.max_slowdown = self.max_slowdown.unwrap_or(workload.max_slowdown);
+        Ok(())
+    }
+}
+
+/// The port that the service had before, or else the first free one.
+fn port(earlier: Option<&Workload>) -> String {
+    if let Some(port) = earlier.and_then(|earlier| earlier.line.settings().value("--port").map(String::from)) {
+        return port;
+    }
+    let free = PORTS.clone().find(|port| TcpListener::bind((Ipv4Addr::LOCALHOST, *port)).is_ok());
+    free.unwrap_or(PORTS.start).to_string()
 }
 
 /// Where the unit of another user starts. Root is often in a folder that nobody else may enter.

@@ -1,17 +1,15 @@
 //! `workload` and `bench`.
 
-use std::ffi::OsString;
-
 use super::{Answer, App, args, line};
 use crate::domain::workload::{State, Workload};
 use crate::engine::Room;
 use crate::error::{Error, Hint, Result};
 use crate::label::Label;
+use crate::ops;
 use crate::ops::workload::Added;
 use crate::store::Store;
 use crate::ui::json::workloads::{Bench, BenchResult, ChangedWorkload, Workloads};
 use crate::ui::{self, Page, evidence};
-use crate::{ops, text};
 
 pub fn workload(app: &App, command: args::Workload) -> Result<Answer> {
     let (store, mut page) = (app.store()?, Page::new());
@@ -36,16 +34,8 @@ pub fn workload(app: &App, command: args::Workload) -> Result<Answer> {
 fn add(app: &App, store: Store, args: args::WorkloadAdd) -> Result<Answer> {
     let typed = line::read(&args.arguments)?;
     let (store, line) = (typed.store(store)?, typed.line);
-    let missing = |program: &OsString| {
-        Error::usage(format!("`{}` is not a program that can be run", text::excerpt(&program.to_string_lossy())))
-            .hint("give `--check` one executable file, with no arguments")
-    };
-    let check = args.check.map(|program| which::which(&program).map_err(|_| missing(&program))).transpose()?;
-    let new = Workload {
-        max_slowdown: args.max_slowdown,
-        check: check.map(std::path::absolute).transpose()?,
-        ..Workload::new(args.name, line)
-    };
+    let check = args.check.as_deref().map(line::check_program).transpose()?;
+    let new = Workload { max_slowdown: args.max_slowdown, check, ..Workload::new(args.name, line) };
     let Added { workload, has_changed, obstacle } =
         ops::workload::add(&store, &app.keeper(&args.serving)?, new, &app.ui)?;
     let (name, whose) = (

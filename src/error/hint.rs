@@ -101,6 +101,8 @@ pub enum Hint {
     DoNotWait,
     MakeLastingUnit,
     NameOtherUnit,
+    RemoveService(String),
+    AddKey,
     CorrectFlags,
     LetUserServe(String),
     LeaveOutSudo,

@@ -1,5 +1,6 @@
 //! The owner's own running server, asked at an address that its process holds. Its key never leaves memory.
 
+use std::net::SocketAddr;
 use std::time::Duration;
 
 use reqwest::blocking::Client;
@@ -13,7 +14,9 @@ use crate::{fetch, text};
 const QUICK: Duration = Duration::from_secs(5);
 
 pub struct Endpoint {
+    /// Where this machine reaches it.
     pub address: Address,
+    listens_on: Address,
     /// Whether it is llama.cpp itself, rather than llama-swap or a proxy.
     pub is_llama: bool,
     /// The scheme, the host and any prefix.
@@ -88,7 +91,8 @@ impl Endpoint {
             || process.arguments.iter().any(|word| word.contains("tls-cert"));
         let name = process.program.file_name().unwrap_or_default();
         let is_llama = name == SERVER || name == "llama" || settings.names_model();
-        let endpoint = |address: Address| {
+        let endpoint = |listens_on: Address| {
+            let address = listens_on.for_local_client();
             let (host, socket) = match &address {
                 Address::Tcp(address) => (address.to_string(), None),
                 Address::Unix(path) => ("localhost".into(), Some(path.as_path())),
@@ -96,7 +100,7 @@ impl Endpoint {
             let prefix = settings.value("--api-prefix").unwrap_or_default().trim_end_matches('/');
             let (base, client) =
                 (format!("http{}://{host}{prefix}", if is_tls { "s" } else { "" }), fetch::local_client(socket).ok()?);
-            Some(Self { address, is_llama, base, key: key.clone(), client })
+            Some(Self { address, listens_on, is_llama, base, key: key.clone(), client })
         };
         process.addresses().into_iter().filter_map(endpoint).collect()
     }
@@ -104,6 +108,21 @@ impl Endpoint {
     /// What a client is pointed at.
     pub fn url(&self) -> String {
         if let Address::Unix(path) = &self.address { path.display().to_string() } else { self.base.clone() }
+    }
+
+    /// The address that it listens on, if other machines can reach that.
+    pub fn network_address(&self) -> Option<SocketAddr> {
+        match self.listens_on {
+            Address::Tcp(address) if !address.ip().to_canonical().is_loopback() => Some(address),
+            _ => None,
+        }
+    }
+
+    /// The server is asked, since a build may ignore the setting that was meant to give it a key.
+    pub fn needs_no_key(&self) -> bool {
+        let path = if self.is_llama { "props" } else { "v1/models" };
+        let response = self.client.get(format!("{}/{path}", self.base)).timeout(QUICK).send();
+        response.is_ok_and(|response| response.status().is_success())
     }
 
     pub fn is_healthy(&self) -> bool {

@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use serde::{Deserialize, Serialize};
 
 use super::config_ini;
-use super::setting::{self, Setting, Source};
+use super::setting::{self, Setting, Source, variable};
 use super::settings::Settings;
 use crate::digest::{Key, Sha256};
 use crate::manifests::flags::Role;
@@ -145,10 +145,6 @@ impl Line {
             .map(|folder| self.folder.join(folder))
             .or_else(|| Some(self.home.clone().or_else(std::env::home_dir)?.join(in_home)))
     }
-}
-
-fn variable((name, value): (&String, &String)) -> Setting {
-    Setting::new(Source::Variable, name, vec![value.clone()])
 }
 
 #[cfg(test)]

@@ -2,6 +2,7 @@
 
 pub mod api;
 mod arguments;
+mod command_line;
 mod config_ini;
 mod endpoint;
 pub mod gguf;
@@ -16,13 +17,14 @@ mod settings;
 mod stand_ins;
 
 pub use arguments::{flag_value, flag_values, tool_of};
+pub use command_line::CommandLine;
 pub use config_ini::presets_loading_nothing;
 pub use endpoint::{Endpoint, Work};
 pub use help::Help;
 pub use line::Line;
 pub use pasted::Pasted;
 pub use server::{Server, ServerError, parse_reply};
-pub use setting::{Setting, Source, flags, is_stored_variable};
+pub use setting::{Setting, Source, is_stored_variable};
 pub use settings::Settings;
 pub use stand_ins::StandIns;
 

@@ -51,6 +51,10 @@ pub fn flags(words: &[String]) -> Vec<Setting> {
     settings
 }
 
+pub fn variable((name, value): (&String, &String)) -> Setting {
+    Setting::new(Source::Variable, name, vec![value.clone()])
+}
+
 /// Whether a variable of this name belongs with a command line.
 pub fn is_stored_variable(name: &str) -> bool {
     let variables = &FLAGS.variables;
@@ -68,6 +72,14 @@ impl Setting {
     /// Whether it sets the flag that has `name` among its spellings.
     pub fn is(&self, name: &str) -> bool {
         self.flag.is_some_and(|flag| flag.is(name))
+    }
+
+    /// Whether both set one flag, as `-c`, `--ctx-size` and `LLAMA_ARG_CTX_SIZE` do.
+    pub fn sets_same_as(&self, other: &Self) -> bool {
+        match (self.flag, other.flag) {
+            (Some(own), Some(theirs)) => own == theirs,
+            _ => spellings(self.source, &self.name) == spellings(other.source, &other.name),
+        }
     }
 
     pub fn is_any(&self, names: &[String]) -> bool {

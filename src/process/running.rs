@@ -41,6 +41,20 @@ impl std::fmt::Display for Address {
 }
 
 impl Address {
+    /// A program that listens on every address is reached on loopback.
+    #[must_use]
+    pub fn for_local_client(&self) -> Self {
+        match self {
+            Self::Tcp(SocketAddr::V4(any)) if any.ip().is_unspecified() => {
+                Self::Tcp((Ipv4Addr::LOCALHOST, any.port()).into())
+            }
+            Self::Tcp(SocketAddr::V6(any)) if any.ip().is_unspecified() => {
+                Self::Tcp((Ipv6Addr::LOCALHOST, any.port()).into())
+            }
+            named => named.clone(),
+        }
+    }
+
     /// Removes the file of a Unix socket on which nobody listens any more.
     pub fn clear(&self) {
         if let Self::Unix(path) = self
@@ -123,20 +137,14 @@ impl Running {
         self.process.stat().map_or(0.0, |stat| (stat.utime + stat.stime) as f64 / procfs::ticks_per_second() as f64)
     }
 
-    /// One that listens on every address is reached on loopback.
     pub fn addresses(&self) -> Vec<Address> {
         let files = self.process.fd().into_iter().flatten().flatten();
         let own: Vec<_> = files
             .filter_map(|file| if let FDTarget::Socket(inode) = file.target { Some(inode) } else { None })
             .collect();
         let tcp = [self.process.tcp(), self.process.tcp6()].into_iter().flatten().flatten();
-        let tcp = tcp.filter(|socket| socket.state == TcpState::Listen && own.contains(&socket.inode)).map(|socket| {
-            Address::Tcp(match socket.local_address {
-                SocketAddr::V4(any) if any.ip().is_unspecified() => (Ipv4Addr::LOCALHOST, any.port()).into(),
-                SocketAddr::V6(any) if any.ip().is_unspecified() => (Ipv6Addr::LOCALHOST, any.port()).into(),
-                named => named,
-            })
-        });
+        let listening = tcp.filter(|socket| socket.state == TcpState::Listen && own.contains(&socket.inode));
+        let tcp = listening.map(|socket| Address::Tcp(socket.local_address));
         let unix = self.process.unix().into_iter().flatten();
         let unix = unix.filter(|socket| socket.state == UnixState::UNCONNECTED && own.contains(&socket.inode));
         tcp.chain(unix.filter_map(|socket| Some(Address::Unix(self.folder().join(socket.path?))))).collect()

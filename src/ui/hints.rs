@@ -124,6 +124,8 @@ format!("its libraries look for `.kpack` one folder up: `gfxup install --from {f
         Hint::LetUserServe(user) => format!("the unit runs as `{user}`, who must be able to read the line's files and to open the GPU; `/srv` suits models"),
         Hint::LeaveOutSudo => "to work on a user's store, run gfxup as that user, without sudo".into(),
         Hint::MakeSystemStore => "give root a store of its own: `sudo install -d -m 755 /opt/gfxup && sudo env GFXUP_HOME=/opt/gfxup \"$(command -v gfxup)\" install`; from then on, run `sudo /opt/gfxup/bin/gfxup`".into(),
+        Hint::RemoveService(unit) => format!("run `gfxup service remove {}`, then add it again", text::shell_word(unit)),
+        Hint::AddKey => "give it `--api-key` or `--api-key-file`, or have it listen on 127.0.0.1".into(),
         Hint::NameOtherUnit => "choose another name, or leave out `-- ARGS` to have gfxup look after that unit as it is".into(),
         Hint::EnableLingering(user) => format!("run `sudo loginctl enable-linger {}`", text::shell_word(user)),
         Hint::AddServicesAgain => "delete it, and run `gfxup service add UNIT` for each service".into(),

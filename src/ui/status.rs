@@ -1,10 +1,13 @@
 //! `status` and `history`, in words.
 
+use std::net::SocketAddr;
+
 use super::{Page, Wording, ago, builds, choices, events, evidence, json, word, workloads};
 use crate::domain::concern::{Concern, ProfileStatus, ServiceStatus, Status};
 use crate::domain::run::{Hold, Run};
 use crate::error::Hint;
 use crate::label::Label;
+use crate::systemd::Unit;
 use crate::text;
 
 pub fn status(page: &mut Page, status: &Status, concerns: &[Concern], wording: Wording) {
@@ -52,6 +55,10 @@ pub fn concern(concern: &Concern) -> (String, Hint) {
             "`systemctl list-timers` shows the timer; a user's timer runs only with a login or `loginctl enable-linger`".into(),
         ),
     }
+}
+
+pub fn open_to_network(unit: &Unit, address: SocketAddr) -> String {
+    format!("{unit} listens on {address} without an API key, so anyone on the network can use it")
 }
 
 pub fn holds(page: &mut Page, held: &[Hold], wording: Wording) {

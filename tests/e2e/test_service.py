@@ -94,6 +94,24 @@ def test_add_serves_any_text_as_text_and_remove_leaves_nothing(chat):
     assert chat.answer() is None and not workloads(world)
 
 
+@pytest.mark.parametrize("key", [("--api-key", "secret"), ("--api-key-file", "keys")], ids=["key", "file"])
+def test_adding_again_keeps_the_key_the_check_and_the_allowance(chat, key):
+    def add(*own, flags=()):
+        line = (*LINE, "--host", "0.0.0.0", "--port", chat.port, *flags)
+        said = world.run("gfxup", "service", "add", "chat", "--now", *own, "--", *line).err
+        kept = workloads(world)["chat"]
+        return chat.answer() is None, "without an API key" not in said, bool(kept["check"]), kept["max_slowdown"]
+
+    world = chat.world
+    (world.home / "keys").write_text("secret\n")
+    assert add("--check", "true", "--max-slowdown", 30, flags=key) == (True, True, True, 30)
+    assert add(flags=("-c", 256)) == (True, True, True, 30)
+    chat.key = "secret"
+    assert chat.answer()
+    chat.key = "none"
+    assert add("--unset=--api-key", "--unset=--check") == (False, False, False, 30)
+
+
 def test_a_build_that_fails_only_in_service_is_taken_back_and_the_owner_told(chat):
     world = chat.world
     chat.add()

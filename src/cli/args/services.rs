@@ -50,10 +50,26 @@ pub struct ServiceAdd {
     /// For root: the user that the new unit runs as
     #[arg(long, value_name = "NAME", requires = "arguments")]
     pub user: Option<String>,
+    #[command(flatten)]
+    pub guarding: Guarding,
     /// Stop a service at once, without waiting until it is idle
     #[arg(long)]
     pub now: bool,
     /// Your arguments to llama-server
     #[arg(last = true, value_name = "ARGS")]
     pub arguments: Vec<OsString>,
+}
+
+/// What a service is held to. Each setting stays until it is given again or unset.
+#[derive(Args)]
+pub struct Guarding {
+    /// How much slower an update may make it [default: 15]
+    #[arg(long, value_name = "PERCENT", value_parser = values::percent)]
+    pub max_slowdown: Option<u8>,
+    /// A test of your own, which gets GFXUP_URL and GFXUP_API_KEY and must exit 0
+    #[arg(long, value_name = "PROGRAM")]
+    pub check: Option<OsString>,
+    /// Remove a setting that the service has, as in --unset=--api-key or --unset=--check
+    #[arg(long, value_name = "FLAG", allow_hyphen_values = true)]
+    pub unset: Vec<String>,
 }

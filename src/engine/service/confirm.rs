@@ -1,5 +1,6 @@
 //! Sees how a service serves before it is stopped, and that it does the same afterwards.
 
+use std::net::SocketAddr;
 use std::time::{Duration, Instant};
 
 use super::Patience;
@@ -100,6 +101,11 @@ pub fn builds_in(store: &Store, state: &UnitState) -> Vec<String> {
         Running::all_in(&state.control_group).iter().filter_map(|one| store.build_of(&one.program)).collect();
     ids.dedup();
     ids
+}
+
+/// Finds an address beyond loopback at which the unit serves anyone who asks.
+pub fn open_address(state: &UnitState) -> Option<SocketAddr> {
+    fronts(state).iter().find_map(|endpoint| endpoint.network_address().filter(|_| endpoint.needs_no_key()))
 }
 
 /// Where clients reach it. The servers that a router or llama-swap starts come and go.

@@ -5,6 +5,7 @@ use std::path::{Path, PathBuf};
 
 use crate::error::{Cause, Error, Hint, Result};
 use crate::folder::delete;
+use crate::llama::CommandLine;
 use crate::store::{self, OWN_NAME, Store};
 use crate::systemd::{self, Unit, syntax};
 use crate::{process, text};
@@ -22,8 +23,7 @@ pub struct Files<'a> {
 
 /// What a server's own unit runs.
 pub struct Server {
-    pub arguments: Vec<String>,
-    pub variables: BTreeMap<String, String>,
+    pub command: CommandLine,
     pub folder: PathBuf,
     /// For a system unit: its user and their extra groups.
     pub user: Option<(String, Vec<&'static str>)>,
@@ -62,11 +62,28 @@ impl<'a> Files<'a> {
             identity.unwrap_or_default(),
             syntax::folder(&server.folder)?,
             syntax::file(&self.folder.join(&variables))?,
-            syntax::command(&[vec![launcher], server.arguments.clone()].concat()),
+            syntax::command(&[vec![launcher], server.command.arguments.clone()].concat()),
             if process::is_root() { "multi-user" } else { "default" },
         );
-        self.write(&variables, &syntax::variables(&server.variables), 0o600)?;
+        self.write(&variables, &syntax::variables(&server.command.variables), 0o600)?;
         self.write(unit.as_str(), &content, if server.has_secret { 0o600 } else { 0o644 })
+    }
+
+    /// Reads back what `write_server` wrote. Returns `None` if gfxup has written no such unit.
+    pub fn read_server(&self, unit: &Unit) -> Result<Option<CommandLine>> {
+        if !self.is_ours(unit.as_str()) {
+            return Ok(None);
+        }
+        let read = |name: &str| fs_err::read(self.folder.join(name)).map(|bytes| text::decode(&bytes));
+        let content = read(unit.as_str())?;
+        let command = content.lines().rev().find_map(|line| line.strip_prefix("ExecStart="));
+        let words = command.and_then(syntax::read_command);
+        let variables = syntax::read_variables(&read(&format!("{unit}.env"))?);
+        let (Some([_, arguments @ ..]), Some(variables)) = (words.as_deref(), variables) else {
+            let message = format!("the files of {unit} in `{}` can no longer be read", self.folder.display());
+            return Err(Error::needs_user(Cause::SERVICE, message).hint(Hint::RemoveService(unit.to_string())));
+        };
+        Ok(Some(CommandLine { arguments: arguments.into(), variables }))
     }
 
     /// A drop-in that tells gfxup of each crash, and the unit that then acts on it.

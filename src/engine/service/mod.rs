@@ -11,7 +11,7 @@ use std::collections::BTreeSet;
 use std::ffi::OsString;
 use std::time::{Duration, Instant};
 
-pub use confirm::builds_in;
+pub use confirm::{builds_in, open_address};
 
 use crate::domain::event::Event;
 use crate::domain::service::Service;
