@@ -1,7 +1,7 @@
 //! SHA-256 values and the files that list them.
 
 use std::fmt;
-use std::io::{self, Read};
+use std::io::{self, Read, Seek, SeekFrom};
 use std::path::Path;
 use std::str::FromStr;
 
@@ -76,6 +76,27 @@ impl Sha256 {
     pub fn short(&self) -> String {
         self.to_string()[..8].to_owned()
     }
+}
+
+/// Tells one model from another without reading all of its gigabytes. The hash covers the file's length, its start, where
+/// the metadata is, and blocks that are spread evenly over the rest.
+pub fn sample(path: &Path) -> io::Result<String> {
+    const START: u64 = 16 << 20;
+    const BLOCKS: u64 = 256;
+    const BLOCK: u64 = 16 << 10;
+    if !path.is_file() {
+        return Err(io::ErrorKind::NotFound.into());
+    }
+    let mut file = std::fs::File::open(path)?;
+    let length = file.metadata()?.len();
+    let mut hasher = blake3::Hasher::new();
+    hasher.update(&length.to_le_bytes()).update_reader((&file).take(START))?;
+    let stride = length.saturating_sub(START).div_ceil(BLOCKS).max(BLOCK);
+    for offset in (START..length).step_by(stride as usize) {
+        file.seek(SeekFrom::Start(offset))?;
+        hasher.update_reader((&file).take(BLOCK))?;
+    }
+    Ok(hasher.finalize().to_string())
 }
 
 /// Reads `sha256sum` output, also in its `*name` and BSD forms, as pairs of file name and hash.

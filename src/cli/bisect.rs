@@ -35,7 +35,7 @@ pub fn bisect(app: &App, args: &args::Bisect) -> Result<Answer> {
             store
                 .workloads()?
                 .into_iter()
-                .filter(|workload| workload.failure.is_none() && files::inspect(workload).is_ok())
+                .filter(|workload| workload.failure().is_none() && files::inspect(workload).is_ok())
                 .collect(),
         ),
         (None, words) => Test::Command(words.into()),

@@ -82,7 +82,7 @@ pub fn rollback(app: &App, serving: &Serving) -> Result<Answer> {
 }
 
 pub fn prune(app: &App, keep: Option<NonZeroUsize>) -> Result<Answer> {
-    let pruned = ops::prune(&app.store()?, keep.map_or(Keep::Usual, Keep::Exactly), &app.ui)?;
+    let pruned = ops::prune(&app.store()?, keep.map_or(Keep::Usual, Keep::Newest), &app.ui)?;
     let mut page = Page::new();
     pruned.removed.iter().for_each(|id| _ = page.line(format!("removed {id}")));
     pruned.in_use.iter().for_each(|id| _ = page.line(format!("kept {id}, which is running")));
@@ -97,7 +97,7 @@ pub fn prune(app: &App, keep: Option<NonZeroUsize>) -> Result<Answer> {
 
 pub fn env(app: &App, format: Format) -> Result<Answer> {
     let store = app.store()?;
-    let ready = host_change::ready(&store, &app.ui)?;
+    let ready = host_change::ready(&store, None, &app.ui)?;
     // A service or a container does not start from this shell's variables.
     let user = if format == Format::Shell { Inherited::from_process() } else { Inherited::default() };
     let found =

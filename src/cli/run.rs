@@ -182,13 +182,19 @@ fn prepare(mut store: Store, tool: &str, mut arguments: Vec<OsString>, ui: &Ui) 
     if names_profile(arguments.first()) {
         store = in_profile(&store, &arguments.remove(0).to_string_lossy()[1..])?;
     }
-    let (mut ready, user) = (host_change::ready(&store, ui)?, Inherited::from_process());
+    let (acts_as, skipped) = llama::tool_of(tool, &arguments);
+    let line = (acts_as == SERVER).then(|| learn::own_line(&arguments[skipped..])).flatten();
+    let settings = line.as_ref().map(Line::settings).unwrap_or_default();
+    let older = learn::older_build(&store, &settings);
+    if let Some(older) = &older {
+        ui.note(&format!("this model has yet to pass on the active build, so it runs on {}", older.build.tag));
+    }
+    let (mut ready, user) = (host_change::ready(&store, older, ui)?, Inherited::from_process());
     let Record { build, facts, plan, .. } = ready.record.clone();
     if !facts.tools.iter().any(|known| known == tool) {
         return Err(Error::usage(format!("build {} has no `{tool}`", build.id))
             .hint(format!("it has {}", text::list(&facts.tools))));
     }
-    let (acts_as, skipped) = llama::tool_of(tool, &arguments);
     let (gpus, selected) = (&ready.topology.gpus, ready.topology.select(&plan.gpus));
     let visible =
         if masks::describe(&user).is_empty() { selected.clone() } else { masks::visible(&ready.topology, &user) };
@@ -202,8 +208,6 @@ fn prepare(mut store: Store, tool: &str, mut arguments: Vec<OsString>, ui: &Ui) 
         gpus: selected.len(),
         is_on_apu: visible.iter().any(|place| gpus[*place].integrated),
     };
-    let line = (acts_as == SERVER).then(|| learn::own_line(run.arguments)).flatten();
-    let settings = line.as_ref().map(Line::settings).unwrap_or_default();
     let presets = settings.preset_lines();
     let carried = line.and_then(|line| learn::note(&store, line, &settings));
     let (guards, wants_gpu) = (run.guards(), run.wants_gpu());

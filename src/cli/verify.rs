@@ -46,7 +46,7 @@ pub fn verify(app: &App, args: &Verify) -> Result<Answer> {
         rpc: args.rpc.clone(),
     };
     require_sense(&request)?;
-    let is_full = || GpuLoad::read(&host, &host.topology.select(&request.gpus)).pressure(1.0, 0) == Pressure::Full;
+    let is_full = || GpuLoad::read(&host, &host.topology.select(&request.gpus)).pressure(0) == Pressure::Full;
     let needs_room =
         request.proof.is_none_or(|proof| proof == Proof::Inference) && (request.model.is_some() || is_full());
     match app.store().ok().filter(|store| needs_room && store.exists()) {

@@ -1,9 +1,10 @@
 //! `workload` and `bench`.
 
 use super::{Answer, App, args, line};
+use crate::domain::evidence::Objection;
 use crate::domain::workload::{State, Workload};
-use crate::engine::Room;
-use crate::error::{Error, Hint, Result};
+use crate::engine::{self, Room};
+use crate::error::{Cause, Error, Hint, Result};
 use crate::label::Label;
 use crate::ops;
 use crate::ops::workload::Added;
@@ -36,31 +37,41 @@ fn add(app: &App, store: Store, args: args::WorkloadAdd) -> Result<Answer> {
     let (store, line) = (typed.store(store)?, typed.line);
     let check = args.check.as_deref().map(line::check_program).transpose()?;
     let new = Workload { max_slowdown: args.max_slowdown, check, ..Workload::new(args.name, line) };
-    let Added { workload, has_changed, obstacle } =
+    let Added { workload, has_changed, obstacle, keeps_earlier } =
         ops::workload::add(&store, &app.keeper(&args.serving)?, new, &app.ui)?;
     let (name, whose) = (
         &workload.name,
         if store.is_default() { String::new() } else { format!(" of the profile {}", store.profile()) },
     );
-    let text = match (workload.state(), obstacle) {
-        (State::Failing, _) => String::new(),
-        (_, Some(why)) => format!(
-            "added {name}, but could not try it yet: {}; the next `gfxup update` does",
-            evidence::about(None, &why.evidence, app.ui.wording())
-        ),
-        (State::Untried, None) => format!("added {name}; it is tried once there is a build{whose} that works here"),
-        (State::Proven, None) => {
-            format!("the active build{whose} passes {name}, and every new build must now pass it too")
+    let reason = |why: &Objection| evidence::about(None, &why.evidence, app.ui.wording());
+    let mut error = None;
+    let mut text = String::new();
+    match (workload.failure(), &obstacle) {
+        (Some(why), _) if keeps_earlier => {
+            let message = format!("the new line fails on the active build, so {name} stays as it was: {}", reason(why));
+            error = Some(Error::failed(why.cause.clone(), message).hint(Hint::CorrectFlags));
         }
-    };
-    let error = workload.failure.as_ref().map(|why| {
-        let message = format!(
-            "{name} fails on the active build, so it guards nothing: {}",
-            evidence::about(None, &why.evidence, app.ui.wording())
-        );
-        Error::failed(why.cause.clone(), message)
-            .hint(format!("correct the line and add it again, or drop it with `gfxup workload remove {name}`"))
-    });
+        (Some(why), _) => {
+            let message = format!("{name} fails on the active build, so it guards nothing: {}", reason(why));
+            let hint = format!("correct the line and add it again, or drop it with `gfxup workload remove {name}`");
+            error = Some(Error::failed(why.cause.clone(), message).hint(hint));
+        }
+        (None, Some(why)) if keeps_earlier => {
+            let message = format!("the new line could not be tried, so {name} stays as it was: {}", reason(why));
+            error = Some(engine::undecided(why, message));
+        }
+        (None, None) if keeps_earlier => {
+            let message = format!("no build{whose} works here to try the new line on, so {name} stays as it was");
+            error = Some(Error::needs_user(Cause::UNPROVEN, message).hint(Hint::Repair));
+        }
+        (None, Some(why)) => {
+            text = format!("added {name}, but could not try it yet: {}; the next `gfxup update` does", reason(why))
+        }
+        (None, None) if workload.state() == State::Proven => {
+            text = format!("the active build{whose} passes {name}, and every new build must now pass it too");
+        }
+        (None, None) => text = format!("added {name}; it is tried once there is a build{whose} that works here"),
+    }
     let text = if text.is_empty() { text } else { Page::new().line(text).finish() };
     Ok(Answer {
         error,
@@ -72,7 +83,7 @@ pub fn bench(app: &App, args: &args::Bench) -> Result<Answer> {
     let store = app.store()?;
     let workloads = match (&args.workload, &args.arguments[..]) {
         (Some(name), _) => vec![ops::workload::named(&store, name)?],
-        (None, []) => store.workloads()?.into_iter().filter(|workload| workload.failure.is_none()).collect(),
+        (None, []) => store.workloads()?.into_iter().filter(|workload| workload.failure().is_none()).collect(),
         (None, typed) => vec![Workload::new(Label::made_from("arguments"), line::read(typed)?.line)],
     };
     if workloads.is_empty() {

@@ -4,15 +4,26 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use serde::{Deserialize, Serialize};
 
+use super::evidence::{Evidence, Source};
+use super::reading::{self, Reading};
+
+/// docs/real-models.md gives the measurements behind these two limits.
+const ANGLE_LIMIT: f64 = 0.01;
+const SCORE_LIMIT: f64 = 0.15;
+/// A near tie between experts can make one drafted token look unlikely on a sound build.
+const UNLIKELY_TOKENS_LIMIT: f64 = 1.0;
+
 /// In the order in which they are asked.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
 pub enum Question {
     Text,
+    Drafting,
     FollowUp,
     Embeddings,
     Reranking,
     Routing,
+    Template,
     Chat,
     Stream,
     ToolCall,
@@ -24,6 +35,13 @@ pub enum Question {
     Check,
 }
 
+impl Question {
+    /// Whether the CPU is asked it too. The other questions would take a CPU too long.
+    pub fn suits_cpu(self) -> bool {
+        matches!(self, Self::Text | Self::Embeddings | Self::Reranking)
+    }
+}
+
 pub type Answers = BTreeMap<Question, Answer>;
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -33,12 +51,28 @@ pub enum Answer {
     Answered,
     /// The reply also had the form that was asked for.
     Parsed,
-    /// At each position, the probabilities of the likeliest tokens.
-    Distributions(Vec<BTreeMap<u32, f32>>),
+    Reading(Reading),
     Vectors(Vec<Vec<f32>>),
     Scores(Vec<f32>),
-    /// The models that a router offers.
+    /// How many of the tokens that were generated with drafts are very unlikely without them.
+    UnlikelyTokens(usize),
+    /// The models that a router offers, or the parts of a chat that its template keeps.
     Names(BTreeSet<String>),
+}
+
+/// How far a model's readings move when nothing changes but the rounding.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Noise {
+    pub text: f64,
+    pub image: f64,
+}
+
+/// Sets how far apart two readings may lie.
+#[derive(Clone, Copy, Default)]
+pub struct Limits {
+    pub noise: Noise,
+    /// Another backend, or the CPU, rounds so differently that the limits are doubled.
+    pub is_across_devices: bool,
 }
 
 /// How far two answers lie apart, and how far healthy ones may.
@@ -64,47 +98,84 @@ impl Answer {
         }
     }
 
-    /// `None` unless both hold numbers of the same kind. docs/workloads.md gives the measurements behind each limit.
-    pub fn distance(&self, other: &Self) -> Option<Distance> {
-        let (value, limit) = match (self, other) {
-            (Self::Distributions(own), Self::Distributions(theirs)) => (median_variation(own, theirs), 0.12),
-            (Self::Vectors(own), Self::Vectors(theirs)) => (farthest_angle(own, theirs), 0.01),
-            (Self::Scores(own), Self::Scores(theirs)) => (score_change(own, theirs), 0.15),
-            _ => return None,
-        };
-        // Numbers that were lost are as wrong as numbers can be.
-        Some(Distance { value: if value.is_finite() { value } else { 1.0 }, limit })
+    /// The names of `earlier` that this answer lacks.
+    pub fn lacking_names(&self, earlier: &Self) -> Vec<String> {
+        match (self, earlier) {
+            (Self::Names(own), Self::Names(earlier)) => earlier.difference(own).cloned().collect(),
+            _ => Vec::new(),
+        }
     }
 
-    /// Whether it holds no NaN, and no vector or list that says nothing.
+    pub fn has_numbers(&self) -> bool {
+        matches!(self, Self::Reading(_) | Self::Vectors(_) | Self::Scores(_))
+    }
+
+    pub fn reading(&self) -> Option<&Reading> {
+        if let Self::Reading(reading) = self { Some(reading) } else { None }
+    }
+
+    /// Whether it holds no NaN, and no vector or list of scores that says nothing.
     pub fn is_usable(&self) -> bool {
-        let is_finite = |row: &BTreeMap<u32, f32>| row.values().all(|value| value.is_finite());
-        self.distance(self).is_none_or(Distance::is_near)
-            && !matches!(self, Self::Distributions(rows) if !rows.iter().all(is_finite))
+        match self {
+            Self::Reading(reading) => !reading.has_lost_numbers(),
+            Self::Vectors(vectors) => farthest_angle(vectors, vectors) <= ANGLE_LIMIT,
+            Self::Scores(scores) => score_change(scores, scores) <= SCORE_LIMIT,
+            _ => true,
+        }
     }
 }
 
-/// For each question that both have answered with numbers.
-pub fn distances(answers: &Answers, others: &Answers) -> BTreeMap<Question, Distance> {
-    let apart = |(question, answer): (&Question, &Answer)| Some((*question, answer.distance(others.get(question)?)?));
-    let mut distances: BTreeMap<_, _> = answers.iter().filter_map(apart).collect();
-    // The usual limit allows for the language model's rounding. Where that has not moved, a projector's fault shows sooner.
-    if distances.get(&Question::Text).is_some_and(|text| text.value < 0.0001) {
-        distances.entry(Question::Image).and_modify(|image| image.limit = 0.05);
+impl Noise {
+    /// Takes the noise of each reading in `answers` that shows any.
+    #[must_use]
+    pub fn updated(self, answers: &Answers) -> Self {
+        let of = |question| answers.get(&question)?.reading()?.noise();
+        Self { text: of(Question::Text).unwrap_or(self.text), image: of(Question::Image).unwrap_or(self.image) }
     }
-    distances
 }
 
-/// The median of the total variations. A near tie in expert routing moves single healthy positions.
-fn median_variation(own: &[BTreeMap<u32, f32>], theirs: &[BTreeMap<u32, f32>]) -> f64 {
-    let variation = |(own, theirs): (&BTreeMap<u32, f32>, &BTreeMap<u32, f32>)| {
-        let tokens: BTreeSet<_> = own.keys().chain(theirs.keys()).collect();
-        let difference = |token| f64::from(own.get(token).unwrap_or(&0.0) - theirs.get(token).unwrap_or(&0.0)).abs();
-        tokens.into_iter().map(difference).sum::<f64>() / 2.0
-    };
-    let mut variations: Vec<_> = own.iter().zip(theirs).map(variation).map(|value| value.min(1.0)).collect();
-    variations.sort_by(f64::total_cmp);
-    variations.get(variations.len() / 2).copied().unwrap_or(1.0)
+impl Limits {
+    /// How far each of `answers` lies from the same answer of `others`, which came from `from`.
+    pub fn distances(self, answers: &Answers, others: &Answers, from: Source) -> Vec<Evidence> {
+        let widening = if self.is_across_devices { 2.0 } else { 1.0 };
+        let mut evidence = Vec::new();
+        for (&question, answer) in answers {
+            let mut add = |value, limit, batch_size| {
+                evidence.push(Evidence::Distance { question, from, batch_size, distance: Distance { value, limit } });
+            };
+            match (answer, others.get(&question)) {
+                (Answer::Reading(own), Some(Answer::Reading(theirs))) => {
+                    add(own.distance(theirs), reading::limit(self.noise_of(question)) * widening, None);
+                    let widest = reading::WIDEST_LIMIT * widening;
+                    if let Some((size, median)) = own.worst_batch_size(theirs).filter(|(_, median)| *median > widest) {
+                        add(median, widest, Some(size));
+                    }
+                }
+                (Answer::Vectors(own), Some(Answer::Vectors(theirs))) => {
+                    add(farthest_angle(own, theirs), ANGLE_LIMIT, None)
+                }
+                (Answer::Scores(own), Some(Answer::Scores(theirs))) => {
+                    add(score_change(own, theirs), SCORE_LIMIT, None)
+                }
+                (Answer::UnlikelyTokens(own), Some(Answer::UnlikelyTokens(theirs))) => {
+                    add(own.saturating_sub(*theirs) as f64, UNLIKELY_TOKENS_LIMIT, None);
+                }
+                _ => {}
+            }
+        }
+        evidence
+    }
+
+    /// The tokens after an image pass through the language model too, so they are at least as noisy as text.
+    fn noise_of(self, question: Question) -> f64 {
+        if question == Question::Image { self.noise.image.max(self.noise.text) } else { self.noise.text }
+    }
+}
+
+/// The distances that are over their limits.
+pub fn too_far(evidence: &[Evidence]) -> Vec<Evidence> {
+    let is_too_far = |one: &&Evidence| matches!(one, Evidence::Distance { distance, .. } if !distance.is_near());
+    evidence.iter().filter(is_too_far).cloned().collect()
 }
 
 /// One less the lowest cosine between a vector and its counterpart.
@@ -132,20 +203,25 @@ fn score_change(own: &[f32], theirs: &[f32]) -> f64 {
 mod tests {
     use super::*;
 
+    fn distance(one: &Answer, other: &Answer, limits: Limits) -> Distance {
+        let answers = |answer: &Answer| Answers::from([(Question::Text, answer.clone())]);
+        match limits.distances(&answers(one), &answers(other), Source::Reference)[..] {
+            [Evidence::Distance { distance, .. }] => distance,
+            _ => panic!("there is not just one distance"),
+        }
+    }
+
     fn apart(one: &Answer, other: &Answer) -> f64 {
-        one.distance(other).unwrap().value
+        distance(one, other, Limits::default()).value
     }
 
     #[test]
-    fn one_odd_position_is_no_difference_and_lost_numbers_are() {
-        let of = |rows: [&[(u32, f32)]; 3]| Answer::Distributions(rows.map(|row| row.iter().copied().collect()).into());
-        let (usual, odd, lost) = (&[(1, 0.75), (2, 0.25)][..], &[(3, 1.0)][..], &[(1, f32::NAN)][..]);
-        let from_usual = |rows| apart(&of([usual; 3]), &of(rows));
-        assert_eq!(
-            [[usual, odd, usual], [&[(1, 0.5), (2, 0.5)][..]; 3], [odd; 3], [lost; 3]].map(from_usual),
-            [0.0, 0.25, 1.0, 1.0]
-        );
-        assert!(of([usual; 3]).is_usable() && !of([usual, usual, lost]).is_usable());
+    fn the_limit_of_a_reading_is_doubled_across_devices() {
+        let reading = Answer::Reading(Reading::default());
+        let limit = |is_across_devices| {
+            distance(&reading, &reading, Limits { noise: Noise { text: 0.125, image: 0.0 }, is_across_devices }).limit
+        };
+        assert_eq!([limit(false), limit(true)], [0.275, 0.55]);
     }
 
     #[test]
@@ -164,6 +240,6 @@ mod tests {
     #[test]
     fn a_plainer_answer_does_not_cover_a_fuller_one() {
         assert!(Answer::Parsed.covers(&Answer::Answered) && !Answer::Answered.covers(&Answer::Parsed));
-        assert!(!Answer::Answered.covers(&Answer::Distributions(Vec::new())));
+        assert!(!Answer::Answered.covers(&Answer::Reading(Reading::default())));
     }
 }

@@ -2,9 +2,9 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::build::{Origin, Record};
+use super::build::{BuildKey, Origin, Record};
 use super::choices::{Provider, SourceChoice};
-use super::evidence::Evidence;
+use super::evidence::{Evidence, Objection};
 use crate::digest::Sha256;
 use crate::error::Cause;
 use crate::gfx::{Backend, Gfx};
@@ -66,21 +66,33 @@ pub struct Rejection {
     pub cause: Cause,
     pub detail: String,
     pub workload: Option<Label>,
+    #[serde(default)]
     pub evidence: Vec<Evidence>,
 }
 
+impl Rejection {
+    pub fn objection(&self) -> Objection {
+        Objection { cause: self.cause.clone(), workload: self.workload.clone(), evidence: self.evidence.clone() }
+    }
+}
+
 /// For how long a rejection holds.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
 pub enum Expiry {
     ThisRun,
     /// Until the host changes.
     Host,
     /// Until the host, or any of its libraries, changes.
     Libraries,
-    /// A hold: until the host, the choices or the active build changes.
+    /// A hold lasts until the host or its workload changes. With no workload, the choices and the active build count too.
     Hold,
     /// Likewise, for a flawed build that `install` passed over for the active one.
     Outdone,
+    /// Likewise, for a build that failed a workload once. That alone holds nothing back, but a second failure does.
+    FailedOnce,
+    /// Likewise, for a build that fails a workload which stays on an older build, and so holds nothing back.
+    StaysBehind,
 }
 
 impl Candidate {
@@ -114,6 +126,11 @@ impl Candidate {
             identity: Some(build.identity),
             offer: None,
         }
+    }
+
+    /// `None` until its identity is known.
+    pub fn key(&self) -> Option<BuildKey> {
+        Some(BuildKey { identity: self.identity?, backend: self.backend })
     }
 
     /// Whether trying one is trying the other.

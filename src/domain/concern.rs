@@ -109,8 +109,8 @@ impl ProfileStatus {
             .filter_map(|run| run.error.clone())
             .filter(|error| !error.may_pass && error.cause != Cause::SERVICE);
         concerns.extend(errors.map(|error| Concern::RunFailed(self.name.clone(), error)));
-        let counted_on = self.workloads.iter().flatten().filter(|workload| workload.has_clients());
-        concerns.extend(counted_on.filter_map(|workload| workload.failure.clone()).map(Concern::WorkloadFails));
+        let counted_on = self.workloads.iter().flatten().filter(|workload| workload.is_guarded());
+        concerns.extend(counted_on.filter_map(|workload| workload.failure().cloned()).map(Concern::WorkloadFails));
         let behind = self.last_run.as_ref().and_then(Run::behind_since).filter(|since| now >= since + LONGEST_LAG);
         concerns.extend(behind.map(|since| Concern::Behind(self.name.clone(), since)));
         concerns

@@ -43,8 +43,11 @@ pub enum Event {
         count: usize,
         seconds_left: Option<u64>,
     },
-    AskingWitness(Objection),
-    AskingCpu(Objection),
+    /// What one pair of runs showed has to be confirmed by another.
+    TryingAgain(Objection),
+    AskingCpu {
+        workload: Label,
+    },
     Passed {
         workload: Label,
         evidence: Vec<Evidence>,
@@ -52,14 +55,18 @@ pub enum Event {
     BaselineTaken {
         workload: Label,
     },
-    /// The active build has lost speed or memory, and that is now the baseline.
+    /// After a change of the host, the active build has less context or offload.
     BaselineLowered(Objection),
-    /// The baseline's own CPU showed that the baseline was wrong.
+    /// The reference's own CPU showed that the reference was wrong.
     BaselineCorrected {
         workload: Label,
     },
     /// A line that no client counts on will listen elsewhere.
     DefaultMoved(Objection),
+    /// The build passes, but takes much longer to load or much more GPU memory.
+    Costlier(Objection),
+    /// The launcher goes on starting this model on its old build.
+    LeftBehind(Objection),
     Waived(Objection),
     Untried(Objection),
     Failing(Objection),
@@ -99,8 +106,8 @@ impl Event {
         !matches!(
             self,
             Trying { .. }
-                | AskingWitness(_)
-                | AskingCpu(_)
+                | TryingAgain(_)
+                | AskingCpu { .. }
                 | AwaitingIdle { .. }
                 | Stopping { .. }
                 | Starting { .. }

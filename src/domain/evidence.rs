@@ -5,8 +5,8 @@ use std::path::PathBuf;
 use serde::{Deserialize, Serialize};
 
 use super::answers::{Distance, Question};
-use super::baseline::Metric;
 use super::flaw::Flaw;
+use super::speed::Metric;
 use crate::error::Cause;
 use crate::label::Label;
 use crate::process::running::Address;
@@ -22,7 +22,10 @@ pub enum Evidence {
     },
     Distance {
         question: Question,
-        from: Reference,
+        from: Source,
+        /// The batch size that was judged alone, if any.
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        batch_size: Option<usize>,
         #[serde(flatten)]
         distance: Distance,
     },
@@ -30,6 +33,11 @@ pub enum Evidence {
     Unanswered {
         question: Question,
         detail: Option<String>,
+    },
+    /// The router no longer offers these models, or the template drops these parts of a chat.
+    LeftOut {
+        question: Question,
+        names: Vec<String>,
     },
     /// The answer holds NaN, or the same number throughout.
     Unusable {
@@ -40,6 +48,7 @@ pub enum Evidence {
     NoCpu {
         why: NoCpu,
     },
+    /// `baseline` is the reference's figure from the same pair of runs.
     Speed {
         metric: Metric,
         baseline: f64,
@@ -60,6 +69,14 @@ pub enum Evidence {
     GpuWeights {
         baseline_mib: f64,
         now_mib: f64,
+    },
+    GpuMemory {
+        baseline_mib: f64,
+        now_mib: f64,
+    },
+    LoadTime {
+        baseline_seconds: f64,
+        now_seconds: f64,
     },
     OffGpu,
     UnknownFlags {
@@ -86,29 +103,38 @@ pub enum Evidence {
     GpuShared {
         share: f64,
     },
-    /// The baseline's build does not match the baseline either.
-    WitnessDiffers,
-    WitnessSlow {
+    /// The evidence before this is about the reference, which failed or did not match the baseline.
+    #[serde(rename = "witness-differs")]
+    OfReference,
+    /// The reference ran far below its usual speed.
+    #[serde(rename = "witness-slow")]
+    ReferenceSlow {
         metric: Metric,
-        best: f64,
+        #[serde(rename = "best")]
+        usual: f64,
         now: f64,
     },
+    /// The failure before this did not come again.
+    OnlyOnce,
     InService {
         unit: Unit,
         trouble: Trouble,
     },
-    /// The turns gave no clear answer.
+    /// The build was slower in only two of three pairs.
     Noisy,
 }
 
+/// Where the answers came from that a distance is measured against.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
-pub enum Reference {
-    Baseline,
+pub enum Source {
+    /// The reference in the same run, or its answers in the baseline.
+    #[serde(rename = "baseline")]
+    Reference,
     OwnCpu,
-    /// The CPU of the baseline's build.
-    BaselineCpu,
-    /// Another start of the same build.
+    #[serde(rename = "baseline-cpu")]
+    ReferenceCpu,
+    /// The same build, reading one token at a time.
     Itself,
 }
 
@@ -124,6 +150,8 @@ pub enum NoCpu {
     /// The trial itself ran on the CPU.
     SameDevice,
     NothingToCompare,
+    /// The answers differ only on a question that the CPU is not asked.
+    OtherQuestion,
     Failed(String),
 }
 
@@ -151,11 +179,6 @@ impl Evidence {
     pub fn question(&self) -> Option<Question> {
         if let Self::Distance { question, .. } = self { Some(*question) } else { None }
     }
-
-    /// Whether it is one of these speeds.
-    pub fn is_of(&self, metrics: &[Metric]) -> bool {
-        matches!(self, Self::Speed { metric, .. } if metrics.contains(metric))
-    }
 }
 
 impl Objection {
@@ -172,6 +195,11 @@ impl Objection {
     pub fn and(mut self, evidence: Evidence) -> Self {
         self.evidence.push(evidence);
         self
+    }
+
+    /// Whether it is the files that are in the way, which says nothing of any build.
+    pub fn is_about_files(&self) -> bool {
+        [Cause::MISSING_MODEL, Cause::CORRUPT_MODEL].contains(&self.cause)
     }
 
     /// Whether it says that the answers are not the right ones.

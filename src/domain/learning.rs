@@ -62,13 +62,14 @@ pub fn learn(stored: Vec<Workload>, notes: Vec<Note>, around: &Surroundings) -> 
     for (served, notes) in by_model.into_iter().filter(|(served, _)| !around.ignored.contains(served)) {
         let workload = with_notes(served, notes, &mut known, &mut names, |line| line.settings().title());
         learnt.extend(
-            workload
-                .filter(|workload| !typed.iter().any(|own| own.line.covers(&workload.line) && !has_rivals(workload))),
+            workload.filter(|workload| {
+                !typed.iter().any(|own| own.line.covers(&workload.line) && !has_other_lines(workload))
+            }),
         );
     }
     learnt.retain(|workload| !is_deleted(workload, around));
     // Lines that never worked must not crowd out those that do.
-    learnt.sort_by_key(|workload| (workload.failure.is_some(), Reverse(workload.last_used)));
+    learnt.sort_by_key(|workload| (workload.failure().is_some(), Reverse(workload.last_used)));
     let is_recent = |place, workload: &Workload| place < MOST_LEARNT && unused_for(workload, around) <= LONGEST_UNUSED;
     let counts =
         |(place, one): &(usize, Workload)| is_recent(*place, one) || one.served().is_some_and(around.is_running);
@@ -91,7 +92,7 @@ fn routed(
     around: &Surroundings,
 ) -> Vec<Workload> {
     let mut models = Vec::new();
-    for (id, line) in router.baseline.iter().flat_map(|baseline| &baseline.routes) {
+    for (id, line) in router.standing().into_iter().flat_map(|standing| &standing.routes) {
         let served = Key::default().with_all(router.served()).with(id).finish();
         let line = Line { account: router.line.account.clone(), ..line.clone() };
         let used = Duration::from_secs(router.last_used.unwrap_or_default());
@@ -121,17 +122,17 @@ fn with_notes(
     let stored = known.extract_if(.., |workload| workload.served() == Some(served)).next();
     let mut workload = stored.or_else(|| {
         let newest = notes.first()?;
-        let learnt = Learnt { served, places: Vec::new(), router: None, refused: Vec::new(), rivals: Vec::new() };
+        let learnt = Learnt { served, places: Vec::new(), router: None, refused: Vec::new(), other_lines: Vec::new() };
         let name = Label::made_from(&title(&newest.line)).unlike(names);
         names.push(name.clone());
         Some(Workload { learnt: Some(learnt), ..Workload::new(name, Line::default()) }.with_line(newest))
     })?;
     let mut refused = workload.learnt.as_ref()?.refused.clone();
-    refused.extend(workload.failure.as_ref().map(|_| workload.line.digest()));
+    refused.extend(workload.failure().map(|_| workload.line.digest()));
     refused.retain(|digest| notes.iter().any(|note| note.line.digest() == *digest));
     refused.dedup();
     let mut open = notes.iter().filter(|note| !refused.contains(&note.line.digest())).peekable();
-    let has_passed = workload.baseline.is_some() && workload.failure.is_none();
+    let has_passed = workload.has_passed();
     if let Some(newest) = open.next_if(|_| !has_passed) {
         workload = workload.with_line(newest);
     }
@@ -139,10 +140,10 @@ fn with_notes(
     let is_alike = |note: &Note| {
         has_passed && note.line.key() == workload.line.key() && note.line.account == workload.line.account
     };
-    let rivals = std::iter::from_fn(|| open.next_if(|note| !is_alike(note))).cloned().collect();
+    let other_lines = std::iter::from_fn(|| open.next_if(|note| !is_alike(note))).cloned().collect();
     workload.line = open.next().map_or(workload.line, |alike| alike.line.clone());
     notes.iter().rev().for_each(|note| note_use(&mut workload, note));
-    workload.learnt = workload.learnt.map(|learnt| Learnt { refused, rivals, ..learnt });
+    workload.learnt = workload.learnt.map(|learnt| Learnt { refused, other_lines, ..learnt });
     Some(workload)
 }
 
@@ -151,15 +152,15 @@ fn note_use(workload: &mut Workload, note: &Note) {
     workload.unit = note.unit.clone().or(workload.unit.take());
 }
 
-fn has_rivals(workload: &Workload) -> bool {
-    workload.learnt.as_ref().is_some_and(|learnt| !learnt.rivals.is_empty())
+fn has_other_lines(workload: &Workload) -> bool {
+    workload.learnt.as_ref().is_some_and(|learnt| !learnt.other_lines.is_empty())
 }
 
 fn is_deleted(workload: &Workload, around: &Surroundings) -> bool {
     match (around.whereabouts)(workload) {
         // A newer line may do without the file that is gone.
         Whereabouts::Deleted => {
-            !has_rivals(workload) || workload.line.settings().model_file().is_none_or(|file| !file.exists())
+            !has_other_lines(workload) || workload.line.settings().model_file().is_none_or(|file| !file.exists())
         }
         Whereabouts::FolderGone => unused_for(workload, around) > LONGEST_WITHOUT_FOLDER,
         Whereabouts::Present | Whereabouts::DiskAway => false,
@@ -173,8 +174,11 @@ fn unused_for(workload: &Workload, around: &Surroundings) -> u64 {
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::domain::build::BuildKey;
     use crate::domain::evidence::Objection;
+    use crate::domain::standing::{Failing, Standing};
     use crate::error::Cause;
+    use crate::gfx::Backend;
 
     const TODAY: u64 = 100;
 
@@ -209,7 +213,9 @@ mod tests {
         let mut workloads = learnt(Vec::new(), &notes, Whereabouts::Present);
         assert_eq!(workloads.iter().map(|one| one.line.arguments[3].as_str()).collect::<Vec<_>>(), ["2", "p"]);
         assert_ne!(workloads[0].name, workloads[1].name);
-        workloads[0].failure = Some(Objection::new(Cause::UNKNOWN_FLAG, []));
+        let failure = Some(Failing { why: Objection::new(Cause::UNKNOWN_FLAG, []), stamp: None });
+        let build = BuildKey { identity: Sha256::of("build"), backend: Backend::Cpu };
+        workloads[0].set_standing(Standing { failure, ..Standing::untried(build) });
         assert_eq!(learnt(workloads, &notes, Whereabouts::Present)[0].line, notes[0].line);
     }
 

@@ -33,7 +33,7 @@ pub struct Learnt {
     pub refused: Vec<Sha256>,
     /// The lines that take the place of its own if they pass, from the newest.
     #[serde(skip)]
-    pub rivals: Vec<Note>,
+    pub other_lines: Vec<Note>,
 }
 
 impl Note {

@@ -4,8 +4,7 @@ use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 
-use super::build::{BuildKey, DAY};
-use super::candidate::Rejection;
+use super::build::DAY;
 use super::evidence::Trouble;
 use crate::label::Label;
 use crate::process::running::Address;
@@ -25,8 +24,6 @@ pub struct Services {
     /// How each unit served before it was stopped. An entry goes once the unit is seen to be back.
     pub before: BTreeMap<Unit, Serving>,
     pub switches: Vec<Switch>,
-    /// The builds that passed every trial and then failed in service, from the latest.
-    pub failed: Vec<(BuildKey, Rejection)>,
 }
 
 #[derive(Clone, PartialEq, Serialize, Deserialize)]

@@ -1,12 +1,15 @@
 //! What the store remembers between runs. Losing it costs a download, never a working build.
 
-use super::candidate::Rejection;
+use super::build::BuildKey;
+use super::candidate::Expiry;
 use super::choices::Choices;
+use super::verdict::{PastVerdict, WorkloadKeys};
 use crate::digest::Sha256;
+use crate::error::Cause;
 use crate::gfx::Backend;
 use crate::publisher::Tag;
 
-const MOST_REJECTIONS: usize = 256;
+const MOST_VERDICTS: usize = 256;
 
 #[derive(Clone, Default, PartialEq)]
 pub struct State {
@@ -14,8 +17,8 @@ pub struct State {
     /// Build ids, from the most recently active.
     pub history: Vec<String>,
     pub stepped_back: Option<SteppedBack>,
-    /// Keyed by a hash of the build and of all about the host that bore on the verdict.
-    pub rejections: Vec<(Sha256, Rejection)>,
+    /// From the newest. All profiles share them.
+    pub verdicts: Vec<PastVerdict>,
     /// The launchers in `bin`, which alone may be replaced or removed there.
     pub launchers: Vec<String>,
     pub launcher_sha256: Option<Sha256>,
@@ -41,9 +44,23 @@ impl State {
         Self { choices: own.choices, history: own.history, stepped_back: own.stepped_back, ..self }
     }
 
-    pub fn remember(&mut self, key: Sha256, rejection: Rejection) {
-        self.rejections.retain(|(known, _)| *known != key);
-        self.rejections.insert(0, (key, rejection));
-        self.rejections.truncate(MOST_REJECTIONS);
+    /// What `--accept` does to the record.
+    pub fn forget_holds(&mut self, causes: &[Cause]) {
+        let is_hold = |verdict: &PastVerdict| ![Expiry::Host, Expiry::Libraries].contains(&verdict.expiry);
+        self.verdicts.retain(|verdict| !(is_hold(verdict) && causes.contains(&verdict.rejection.cause)));
+    }
+
+    /// Drops what was held against a build that a profile has now made active. `workloads` are that profile's.
+    pub fn clear_build(&mut self, build: BuildKey, workloads: &WorkloadKeys) {
+        self.verdicts.retain(|verdict| {
+            let is_own = verdict.workload.map_or(verdict.expiry != Expiry::Hold, |key| workloads.contains(key));
+            !(verdict.build == Some(build) && is_own && verdict.expiry != Expiry::StaysBehind)
+        });
+    }
+
+    pub fn remember(&mut self, verdict: PastVerdict) {
+        self.verdicts.retain(|known| !known.has_same_keys(&verdict));
+        self.verdicts.insert(0, verdict);
+        self.verdicts.truncate(MOST_VERDICTS);
     }
 }

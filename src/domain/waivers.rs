@@ -1,6 +1,7 @@
 //! Which objections a run lets pass.
 
 use super::evidence::Objection;
+use super::workload::Workload;
 use crate::error::Cause;
 
 /// The objections that do not stop a build.
@@ -11,15 +12,33 @@ pub struct Waivers {
     /// These count against a build, but it is taken if nothing better works.
     pub tolerated: Vec<Cause>,
     /// Whether that goes for anything but wrong answers, as no build works now.
-    pub is_desperate: bool,
+    pub is_last_resort: bool,
+    /// Whether a model that was learnt from a shell may stay on its old build if it cannot be tried.
+    pub may_leave_behind: bool,
 }
 
 impl Waivers {
+    /// The active build is not given up because a changed host leaves it less context or offload.
+    pub fn for_changed_host(accepted: &[Cause]) -> Self {
+        Self { accepted: accepted.into(), tolerated: vec![Cause::NEEDS_MORE_MEMORY], ..Self::default() }
+    }
+
+    /// Whether nothing may change while this workload cannot be tried.
+    pub fn needs_trial_of(&self, workload: &Workload) -> bool {
+        let is_waived = self.accepted.contains(&Cause::UNTRIED) || self.is_last_resort;
+        let may_stay = self.may_leave_behind && !workload.is_guarded();
+        !is_waived && !may_stay && workload.failure().is_none()
+    }
+
     pub fn accepts(&self, objection: &Objection) -> bool {
         self.accepted.contains(&objection.cause)
     }
 
+    pub fn lets_pass(&self, objection: &Objection) -> bool {
+        self.accepts(objection) || self.tolerates(objection)
+    }
+
     pub fn tolerates(&self, objection: &Objection) -> bool {
-        !objection.is_about_answers() && (self.is_desperate || self.tolerated.contains(&objection.cause))
+        !objection.is_about_answers() && (self.is_last_resort || self.tolerated.contains(&objection.cause))
     }
 }

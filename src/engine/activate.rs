@@ -6,13 +6,12 @@ use super::effects::Passed;
 use super::room::Room;
 use crate::checks::provenance::Provenance;
 use crate::domain::build::{Build, Origin, Record};
-use crate::domain::candidate::{Candidate, Expiry};
+use crate::domain::candidate::Candidate;
 use crate::domain::event::{Event, Repair};
 use crate::error::Result;
 use crate::evaluate::gate::{Clearance, Cleared, Machine};
 use crate::evaluate::{Files, Proven, ProvenRecord};
 use crate::publisher::Tag;
-use crate::select::Aim;
 
 pub fn activate(site: &Site, room: &Room, passed: Passed<Checked>, clearance: Clearance) -> Result<Record> {
     let (store, Passed { candidate, build: Checked { proven, files, .. }, .. }) = (site.context.store, passed);
@@ -47,10 +46,6 @@ pub fn activate(site: &Site, room: &Room, passed: Passed<Checked>, clearance: Cl
     if candidate.record().is_none() && candidate.origin() == Origin::Source {
         site.lock.workspace.clear_workshops(None);
     }
-    // What was once held against it no longer counts.
-    let situation = site.context.situation(&site.host, &site.choices, Aim::Install)?;
-    let keys = [Expiry::Host, Expiry::Libraries].map(|expiry| situation.key(&candidate, expiry));
-    store.change_state(&site.lock, |state| state.rejections.retain(|(key, _)| !keys.contains(&Some(*key))))?;
     Ok(record)
 }
 

@@ -10,12 +10,13 @@ use crate::domain::build::{Failure, Record};
 use crate::domain::candidate::{Candidate, Supply};
 use crate::domain::choices::Provider;
 use crate::domain::event::{Event, Repair};
+use crate::domain::evidence::{Evidence, Objection};
 use crate::domain::proof::{AGREEMENT, Proof};
 use crate::error::{Blame, Cause, Error, Result};
-use crate::evaluate::gate::Machine;
+use crate::evaluate::gate::{Machine, files};
 use crate::evaluate::{self, Files, Judgement, Obtained, Proven, RejectReason, Role, Supplier, Verdict, Witness};
 use crate::host::Pressure;
-use crate::select::{Aim, Merits, Situation, WorkloadResult};
+use crate::select::{self, Aim, History, Merits, Situation, WorkloadResult};
 use crate::store::Receipts;
 
 /// A build on disk that has passed the checks.
@@ -127,7 +128,7 @@ impl Attempter<'_, '_> {
     /// The user's server is stopped only for a build that has passed all that needs no GPU memory.
     fn judge(&self, candidate: &Candidate, layout: &Layout) -> Result<Judgement> {
         if !self.situation.is_repairing(candidate) && self.room.keeper.is_running() {
-            let is_full = evaluate::gpu_load(&self.goal(candidate)).pressure(1.0, 0) == Pressure::Full;
+            let is_full = evaluate::gpu_load(&self.goal(candidate)).pressure(0) == Pressure::Full;
             let judgement =
                 self.judge_up_to(if is_full { Proof::Start } else { Proof::Inference }, candidate, layout)?;
             let needs_room = match &judgement.verdict {
@@ -138,9 +139,28 @@ impl Attempter<'_, '_> {
             if !needs_room {
                 return Ok(judgement);
             }
+            self.require_reason_to_stop(candidate)?;
             self.room.make_room()?;
         }
         self.judge_up_to(Proof::Inference, candidate, layout)
+    }
+
+    /// No service is stopped for a build that could not be taken tonight anyway.
+    fn require_reason_to_stop(&self, candidate: &Candidate) -> Result<()> {
+        let others = evaluate::gpu_load(&self.goal(candidate)).without(&self.room.service_processes());
+        let mut obstacles = Vec::new();
+        if others.pressure(0) == Pressure::Full {
+            obstacles.push(Objection::new(Cause::OUT_OF_VRAM, [Evidence::GpuShared { share: others.share() }]));
+        }
+        let waivers = select::waivers(self.situation, &History::default());
+        for workload in self.site.context.store.workloads()?.iter().filter(|workload| waivers.needs_trial_of(workload))
+        {
+            obstacles.extend(files::inspect(workload).err().map(|why| why.of(workload)));
+        }
+        match obstacles.first() {
+            Some(why) => Err(super::undecided(why, self.site.context.progress.describe(why))),
+            None => Ok(()),
+        }
     }
 
     fn judge_up_to(&self, proof: Proof, candidate: &Candidate, layout: &Layout) -> Result<Judgement> {

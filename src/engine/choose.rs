@@ -3,6 +3,7 @@
 use crate::checks::{Depth, Goal, Layout};
 use crate::domain::build::{Failure, Record};
 use crate::domain::event::Reporter;
+use crate::domain::verdict;
 use crate::error::{Cause, Error, Hint, Result};
 use crate::evaluate::gate::{Clearance, Cleared};
 use crate::evaluate::{self, ProvenRecord, Role, Verdict, Witness};
@@ -15,7 +16,12 @@ pub fn clear(store: &Store, lock: &StoreLock, record: &Record, progress: &dyn Re
     store.mend_receipt(lock, &record.build.id)?;
     require_whole(store, record, &host)?;
     let proven = ProvenRecord::standing(record, &host).map_or_else(|| prove(store, record, &host, progress), Ok)?;
-    let clearance = Clearance::by_choice(proven.record(), store.active_if_any()?.as_ref(), &store.workloads()?, &host);
+    let verdicts = store.state()?.verdicts;
+    let keys = store.workload_keys();
+    let host_key = verdict::host_key(&host, &record.plan.gpus);
+    let holds =
+        verdicts.iter().filter(|one| one.keeps_build_out() && one.is_from_workloads(record.key(), host_key, &keys));
+    let clearance = Clearance::by_choice(holds);
     let clearance = clearance.map_err(|why| {
         Error::failed(why.cause.clone(), format!("build {} is not taken: {}", record.build.id, progress.describe(&why)))
             .hint(Hint::ChangeWorkload)

@@ -69,7 +69,7 @@ impl<E: Effects> Engine<E> {
                 Step::Take(candidate, others) => {
                     self.history.forget_passes();
                     let others = Vec::from_iter(
-                        others.into_iter().map(|(other, why)| (other.clone(), self.rejection(&other, &why))),
+                        others.into_iter().map(|(other, why)| (other.clone(), self.effects.rejection(&other, &why))),
                     );
                     others.iter().for_each(|(_, rejection)| self.not_taken(rejection.clone(), NotTaken::PassedOver));
                     let outdid = if aim == Aim::Install { others } else { Vec::new() };
@@ -163,10 +163,10 @@ impl<E: Effects> Engine<E> {
     }
 
     fn hold(&mut self, situation: &Situation, passed: Passed<E::Build>, objection: &Objection) -> Result<()> {
-        let rejection = self.rejection(&passed.candidate, objection);
+        let rejection = self.effects.rejection(&passed.candidate, objection);
         self.show(&passed.checks);
+        self.remember(situation, &passed.candidate, &rejection, Expiry::Hold)?;
         let Some(active) = passed.candidate.record().filter(|_| situation.is_active(&passed.candidate)) else {
-            self.remember(situation, &passed.candidate, &rejection, Expiry::Hold)?;
             self.not_taken(rejection, NotTaken::Held);
             return Ok(());
         };
@@ -205,13 +205,8 @@ impl<E: Effects> Engine<E> {
         expiry: Expiry,
     ) -> Result<()> {
         // The trial may have changed the host or the workloads, which the verdict is filed under.
-        let key = self.effects.situation(situation.aim)?.key(candidate, expiry);
-        key.map_or(Ok(()), |key| self.effects.remember(key, rejection))
-    }
-
-    fn rejection(&self, candidate: &Candidate, objection: &Objection) -> Rejection {
-        let Objection { cause, workload, evidence } = objection.clone();
-        Rejection { workload, evidence, ..candidate.rejection(cause, self.effects.describe(objection)) }
+        let verdict = self.effects.situation(situation.aim)?.verdict(candidate, expiry, rejection);
+        verdict.map_or(Ok(()), |verdict| self.effects.remember(verdict))
     }
 
     fn not_taken(&self, rejection: Rejection, how: NotTaken) {

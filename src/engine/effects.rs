@@ -1,11 +1,11 @@
 //! All that the loop can do to the world.
 
 use crate::checks::Check;
-use crate::digest::Sha256;
 use crate::domain::build::{Failure, Record};
 use crate::domain::candidate::{Candidate, Rejection};
 use crate::domain::evidence::Objection;
 use crate::domain::proof::Proof;
+use crate::domain::verdict::PastVerdict;
 use crate::domain::workload::Workload;
 use crate::error::{Error, Result};
 use crate::evaluate::RejectReason;
@@ -22,6 +22,12 @@ pub trait Effects {
     fn offers(&self) -> &dyn Offers;
     fn machine(&self) -> &dyn Machine;
     fn describe(&self, objection: &Objection) -> String;
+
+    fn rejection(&self, candidate: &Candidate, objection: &Objection) -> Rejection {
+        let Objection { cause, workload, evidence } = objection.clone();
+        Rejection { workload, evidence, ..candidate.rejection(cause, self.describe(objection)) }
+    }
+
     /// Tells that the network has hidden a publisher.
     fn warn_of_outage(&self, outage: &ListingError);
 
@@ -43,7 +49,7 @@ pub trait Effects {
     fn miniature(&mut self) -> Result<Option<Workload>>;
 
     /// Files a verdict, so that a nightly job does not fetch the same gigabyte again.
-    fn remember(&mut self, key: Sha256, rejection: &Rejection) -> Result<()>;
+    fn remember(&mut self, verdict: PastVerdict) -> Result<()>;
     /// Keeps a candidate's download for the next run.
     fn postpone(&mut self, candidate: &Candidate);
     /// Notes that a kept build fails a workload.

@@ -8,12 +8,11 @@ use super::{Checked, situation};
 use crate::checks::{Check, Name, Status};
 use crate::domain::event::Event;
 use crate::domain::evidence::Evidence;
+use crate::domain::script::Job;
 use crate::error::Result;
-use crate::evaluate::gate::{Stop, files};
-use crate::evaluate::race::race;
+use crate::evaluate::gate::{NotPassed, side_by_side};
 use crate::gfx::Backend;
 use crate::select::{self, Aim};
-use crate::trial::subject::Effort;
 
 /// A Vulkan that wins becomes the chosen backend, which `update` then keeps to.
 pub fn choose(engine: &mut Engine<Live>) -> Result<Option<Winner<Checked>>> {
@@ -37,17 +36,23 @@ pub fn choose(engine: &mut Engine<Live>) -> Result<Option<Winner<Checked>>> {
     };
     let live = &engine.effects;
     let (builds, mut seconds) = ([live.subject(&rocm.passed), live.subject(&vulkan.passed)], [0.0; 2]);
-    for workload in live.workloads()?.iter().filter(|workload| workload.failure.is_none()) {
-        match race(live.machine(), &[&*builds[0], &*builds[1]], workload, Effort::GATE, 2) {
-            Ok(results) => seconds
-                .iter_mut()
-                .zip(results)
-                .for_each(|(sum, (speeds, _))| *sum += select::seconds_for_a_job(&speeds)),
-            Err(Stop::Undecided(why)) if !files::is_about_files(&why) => {
+    for workload in live.workloads()?.iter().filter(|workload| workload.failure().is_none()) {
+        match side_by_side::time(
+            live.machine(),
+            &[&*builds[0], &*builds[1]],
+            workload,
+            Job { prompt: 512, generated: 32 },
+        ) {
+            Ok(timings) => {
+                for (sum, own) in seconds.iter_mut().zip(timings) {
+                    *sum += select::seconds_for_a_job(&own.speeds());
+                }
+            }
+            Err(NotPassed::Undecided(_, why)) if !why.is_about_files() => {
                 return Err(undecided(&why, live.describe(&why.clone().of(workload))));
             }
-            Err(Stop::Held(why) | Stop::Undecided(why)) => engine.tell(Event::Untried(why.of(workload))),
-            Err(Stop::Error(error)) => return Err(error),
+            Err(NotPassed::Held(why) | NotPassed::Undecided(_, why)) => engine.tell(Event::Untried(why.of(workload))),
+            Err(NotPassed::Error(error)) => return Err(error),
         }
     }
     let [rocm_seconds, vulkan_seconds] = seconds;

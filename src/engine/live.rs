@@ -7,11 +7,11 @@ use super::effects::{Attempt, Effects, Passed};
 use super::fixes::Fixes;
 use super::room::Room;
 use crate::checks::{Depth, Goal, Layout};
-use crate::digest::Sha256;
 use crate::domain::build::{Failure, Origin, Record};
-use crate::domain::candidate::{Candidate, Rejection};
+use crate::domain::candidate::Candidate;
 use crate::domain::choices::Choices;
 use crate::domain::evidence::Objection;
+use crate::domain::verdict::PastVerdict;
 use crate::domain::workload::Workload;
 use crate::error::Result;
 use crate::evaluate::gate::{Clearance, Machine};
@@ -35,6 +35,9 @@ impl<'a> Live<'a> {
     /// Waits for the store's lock.
     pub fn begin(context: &'a Context, host: Host, choices: Choices) -> Result<Self> {
         let lock = context.store.lock(context.progress)?;
+        if !context.accepted.is_empty() && context.store.has_profile() {
+            context.store.change_state(&lock, |state| state.forget_holds(&context.accepted))?;
+        }
         context.catalog.offer_conda(lock.workspace.conda_cache());
         let room = Room::open(context.keeper, &lock, context.progress)?;
         Ok(Self { room, site: Site { context, lock, host, choices }, fixes: Fixes::default(), miniature_folder: None })
@@ -85,9 +88,8 @@ impl Effects for Live<'_> {
 
     fn attempt(&mut self, situation: &Situation, candidate: &Candidate, spoilt: &[String]) -> Result<Attempt<Checked>> {
         // The user's server need not wait for a download.
-        if candidate.record().is_none() && self.room.keeper.is_paused() && !self.is_at_hand(candidate) {
-            // One that does not start is reported when the run ends.
-            let _ = self.room.keeper.start(&self.room);
+        if candidate.record().is_none() && !self.is_at_hand(candidate) {
+            self.room.resume_services();
         }
         Attempter { site: &mut self.site, room: &self.room, fixes: &mut self.fixes, situation, spoilt }
             .attempt(candidate)
@@ -118,9 +120,11 @@ impl Effects for Live<'_> {
         Ok(Some(subjects::miniature(self.miniature_folder.insert(Scratch::new()?).path())?))
     }
 
-    fn remember(&mut self, key: Sha256, rejection: &Rejection) -> Result<()> {
-        self.clear_downloads();
-        self.site.context.store.change_state(&self.site.lock, |state| state.remember(key, rejection.clone()))
+    fn remember(&mut self, verdict: PastVerdict) -> Result<()> {
+        if verdict.keeps_build_out() {
+            self.clear_downloads();
+        }
+        self.site.context.store.change_state(&self.site.lock, |state| state.remember(verdict))
     }
 
     fn postpone(&mut self, candidate: &Candidate) {

@@ -1,10 +1,11 @@
 //! Tries a build that has passed the checks on the profile's workloads.
 
 use super::effects::{Attempt, Effects, Passed};
+use crate::domain::build::Record;
 use crate::domain::evidence::Objection;
 use crate::domain::workload::Workload;
 use crate::error::{Cause, Error, Hint, Result};
-use crate::evaluate::gate::{Clearance, Flow, Gate, Stop, Witnesses};
+use crate::evaluate::gate::{Clearance, Doubt, Findings, Gate, NotPassed, Others, Tried};
 use crate::select::{self, History, Situation};
 
 pub enum Measured {
@@ -23,15 +24,14 @@ pub fn measure<E: Effects>(
     loop {
         let objection = match run_gate(effects, situation, history, passed)? {
             Ok(clearance) => return Ok(Measured::Cleared(clearance)),
-            Err(Stop::Held(objection)) => first.get_or_insert(objection).clone(),
-            Err(Stop::Undecided(objection)) => {
-                let error = undecided(&objection, effects.describe(&objection)).hint(Hint::AcceptUntried);
-                return Err(Error {
-                    message: format!("`{}` could not be tried: {}", passed.candidate.name, error.message),
-                    ..error
-                });
+            Err(NotPassed::Held(objection)) => first.get_or_insert(objection).clone(),
+            Err(NotPassed::Undecided(doubt, objection)) => {
+                let error = undecided(&objection, effects.describe(&objection));
+                let ending = if doubt == Doubt::Untried { "could not be tried" } else { "could not be judged" };
+                let message = format!("`{}` {ending}: {}", passed.candidate.name, error.message);
+                return Err(Error { message, ..error }.hints((doubt == Doubt::Untried).then_some(Hint::AcceptUntried)));
             }
-            Err(Stop::Error(error)) => return Err(error),
+            Err(NotPassed::Error(error)) => return Err(error),
         };
         spoilt.push(passed.ordering.clone());
         let other =
@@ -60,7 +60,7 @@ fn run_gate<E: Effects>(
     situation: &Situation,
     history: &History,
     passed: &mut Passed<E::Build>,
-) -> Result<Flow<Clearance>> {
+) -> Result<Tried<Clearance>> {
     if let Some(clearance) = Clearance::unrun(passed.proof) {
         return Ok(Ok(clearance));
     }
@@ -72,18 +72,25 @@ fn run_gate<E: Effects>(
     let wants_miniature = is_comparable && !waivers.accepted.contains(&Cause::SLOWER);
     let miniature = if wants_miniature { effects.miniature()? } else { None };
     let (subject, active) = (effects.subject(passed), working.and_then(|active| effects.kept_subject(active)));
-    let kept = |key| effects.kept_subject(situation.on_disk().find(|record| record.key() == key)?);
-    let mut gate = Gate { machine: effects.machine(), waivers: &waivers, subject: &*subject, rows: Vec::new() };
-    let mut result = match is_active {
-        true => gate.refresh(&mut workloads),
-        false => gate.examine(&mut workloads, &Witnesses { active: active.as_deref(), kept: &kept }),
-    };
-    let is_unguarded = workloads.iter().all(|workload: &Workload| workload.failure.is_some());
+    // In a repair no kept build is known to work, so only the baselines' answers are compared.
+    let is_usable = |record: &&Record| record.failure.is_none() && (is_active || working.is_some());
+    let kept = |key| effects.kept_subject(situation.on_disk().filter(is_usable).find(|record| record.key() == key)?);
+    let mut gate = Gate::new(effects.machine(), &waivers, &*subject, Others { active: active.as_deref(), kept: &kept });
+    let earlier = situation.verdicts_on(&passed.candidate).into_iter();
+    gate.earlier = earlier.filter_map(|verdict| Some((verdict.expiry, verdict.rejection.workload.clone()?))).collect();
+    let mut result = if is_active { gate.refresh(&mut workloads) } else { gate.examine(&mut workloads) };
+    let is_unguarded = workloads.iter().all(|workload| workload.failure().is_some() || workload.baseline().is_none());
     if let (Some(miniature), Some(active), true) = (&miniature, &active, is_unguarded) {
         result = result.and_then(|clearance| gate.time_miniature(miniature, &**active).map(|()| clearance));
     }
-    let rows = gate.rows;
+    let Findings { rows, verdicts } = gate.findings;
     effects.save_workloads(workloads)?;
+    for (expiry, objection) in verdicts {
+        let rejection = effects.rejection(&passed.candidate, &objection);
+        if let Some(verdict) = effects.situation(situation.aim)?.verdict(&passed.candidate, expiry, &rejection) {
+            effects.remember(verdict)?;
+        }
+    }
     // A router's baseline names its models, which are workloads from then on.
     let is_new =
         |workload: &Workload| workload.router().is_some() && workload.lines().iter().any(|line| !before.contains(line));

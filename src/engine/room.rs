@@ -59,6 +59,17 @@ impl<'a> Room<'a> {
 }
 
 impl Machine for Room<'_> {
+    fn service_processes(&self) -> Vec<u32> {
+        self.keeper.processes().iter().map(|process| process.pid().cast_unsigned()).collect()
+    }
+
+    fn resume_services(&self) {
+        if self.keeper.is_paused() {
+            // One that does not start is reported when the run ends.
+            let _ = self.keeper.start(self);
+        }
+    }
+
     fn make_room(&self) -> Result<()> {
         self.stop(&Vec::from_iter(self.keeper.services.iter().map(|service| service.unit.clone())))
     }

@@ -3,7 +3,8 @@
 use crate::diagnose::doctor;
 use crate::digest::Key;
 use crate::domain::choices::Choices;
-use crate::domain::workload;
+use crate::domain::verdict::WorkloadKeys;
+use crate::domain::workload::Workload;
 use crate::environment::{self, Inherited};
 use crate::error::{Cause, Error, Hint, Result};
 use crate::gfx::Backend;
@@ -40,21 +41,23 @@ pub fn read(
         record,
     });
     let workloads = store.workloads().unwrap_or_default();
+    let kept: Vec<_> = kept.collect();
+    let previous = kept.get(1).map(|kept| kept.record.key());
     Ok(Situation {
         aim,
         host: host.clone(),
         choices: choices.clone(),
         active: store.active_if_any()?,
-        kept: kept.collect(),
+        kept,
         shared: store.shared()?,
         stepped_back: state.stepped_back,
         past: PastVerdicts {
             host: HostState { fingerprint, libraries },
-            workloads: workload::digest(&workloads),
-            rejections: if retry == Retry::Never { state.rejections } else { Vec::new() },
-            failed_in_service: if retry == Retry::Never { store.services()?.failed } else { Vec::new() },
+            workloads: WorkloadKeys::new(&store.label(), &workloads),
+            verdicts: if retry == Retry::Never { state.verdicts } else { Vec::new() },
         },
-        baseline_builds: workloads.iter().filter_map(|workload| Some(workload.baseline.as_ref()?.build)).collect(),
+        needed_builds: workloads.iter().flat_map(Workload::needed_builds).collect(),
+        earlier_references: workloads.iter().filter_map(|workload| workload.reference_under(previous?)).collect(),
         accepted: Vec::new(),
         wheels,
     })

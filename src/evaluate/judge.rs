@@ -80,7 +80,12 @@ pub fn judge(layout: &Layout, goal: &Goal, role: Role, progress: &dyn Progress) 
         };
         let cause = doubt.cause.clone().unwrap_or(Cause::UNKNOWN);
         // The probe is so small that only a full GPU leaves it no room.
-        let mut ruling = rule(doubt.fault.unwrap_or(Fault::Build), &cause, standing, gpu_load(goal).pressure(1.0, 0));
+        let mut ruling = rule(
+            doubt.fault.unwrap_or(Fault::Build),
+            &cause,
+            standing,
+            GpuLoad::once_settled(|| gpu_load(goal)).pressure(0),
+        );
         if let (Ruling::AskWitness, Role::Candidate(Some(witness))) = (ruling, &role) {
             progress.step(&format!("{}; asking the active build whether the GPU is at fault", doubt.detail));
             if testifies(witness, goal.host)? == Status::Ok {

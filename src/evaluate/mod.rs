@@ -9,7 +9,6 @@ mod model;
 mod obtain;
 mod plan_check;
 mod proven_record;
-pub mod race;
 mod report;
 mod runtime;
 pub mod subjects;

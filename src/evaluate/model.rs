@@ -1,29 +1,34 @@
 //! The `model` check of `verify`: the user's own model answers on the GPU as it does on the same build's CPU.
 
-use super::gate::{AsItIs, Stop, Trial};
+use super::gate::{Contender, NotPassed, WithoutStoppingServices, baseline};
 use crate::checks::{Check, Fault, Name, Status};
 use crate::domain::evidence::{Evidence, NoCpu};
 use crate::domain::workload::Workload;
-use crate::error::{Cause, Result};
-use crate::trial::subject::{Effort, Purpose, Request, Subject};
+use crate::error::Result;
+use crate::trial::subject::Subject;
 
-pub fn check(subject: &dyn Subject, workload: &Workload) -> Result<Check> {
-    let trial = Trial { machine: &AsItIs, workload, subject };
+pub fn check(build: &dyn Subject, workload: &Workload) -> Result<Check> {
     let row = |status, evidence| Check::of_workload(Name::Model, status, Some(workload.name.clone()), evidence);
-    let tried = trial.known_interface().and_then(|_| trial.explore(Request::new(Purpose::Baseline, Effort::ONCE)));
-    let is_unknown = |one: &Evidence| matches!(one, Evidence::NoCpu { why } if *why != NoCpu::SameDevice);
-    Ok(match tried.and_then(|(run, _)| trial.against_cpu(&run).map(|evidence| [evidence, run.fatal].concat())) {
-        Ok(evidence) if evidence.iter().any(|one| matches!(one, Evidence::Failed { .. })) => {
-            row(Status::Warning, evidence)
+    match baseline::take(Contender { machine: &WithoutStoppingServices, workload, build }) {
+        Ok((_, evidence)) => {
+            let status = evidence.iter().map(status_of).max().unwrap_or(Status::Ok);
+            Ok(row(status, evidence))
         }
-        Ok(evidence) => row(if evidence.iter().any(is_unknown) { Status::Unknown } else { Status::Ok }, evidence),
-        // For the user's own question, "it hangs" or "the file is broken" is an answer.
-        Err(Stop::Undecided(why))
-            if [Cause::OUT_OF_VRAM, Cause::RESOURCE_LIMIT, Cause::PROBE_TIMEOUT].contains(&why.cause) =>
-        {
-            Check { fault: Some(Fault::Ours), ..row(Status::Unknown, why.evidence).because(why.cause) }
+        // For the user's own question, "the file is broken" is an answer.
+        Err(NotPassed::Undecided(_, why)) if !why.is_about_files() => {
+            Ok(Check { fault: Some(Fault::Ours), ..row(Status::Unknown, why.evidence).because(why.cause) })
         }
-        Err(Stop::Held(why) | Stop::Undecided(why)) => row(Status::Failed, why.evidence).because(why.cause),
-        Err(Stop::Error(error)) => return Err(error),
-    })
+        Err(NotPassed::Held(why) | NotPassed::Undecided(_, why)) => {
+            Ok(row(Status::Failed, why.evidence).because(why.cause))
+        }
+        Err(NotPassed::Error(error)) => Err(error),
+    }
+}
+
+fn status_of(evidence: &Evidence) -> Status {
+    match evidence {
+        Evidence::Failed { .. } => Status::Warning,
+        Evidence::NoCpu { why } if *why != NoCpu::SameDevice => Status::Unknown,
+        _ => Status::Ok,
+    }
 }

@@ -89,7 +89,7 @@ pub enum Ruling {
     BadDay,
 }
 
-/// The only way from a failure to a verdict, for the probe, a miniature and a workload alike.
+/// The only way from a failed check to a verdict.
 pub fn rule(fault: Fault, cause: &Cause, standing: Standing, gpu: Pressure) -> Ruling {
     match (fault, standing) {
         (Fault::Build, _) => Ruling::Reject,
@@ -128,9 +128,9 @@ mod tests {
             (Transient, Active { bad_days: 1 }, Free, BadDay),
             (Transient, Active { bad_days: 2 }, Free, Reject),
             (Transient, Active { bad_days: 2 }, Full, Undecided),
-            (Transient, Active { bad_days: 2 }, Suspected, Undecided),
+            (Transient, Active { bad_days: 2 }, Crowded, Undecided),
             (Transient, Witnessed, Free, AskWitness),
-            (Transient, Witnessed, Shared, Undecided),
+            (Transient, Witnessed, Crowded, Undecided),
             (Transient, Singled, Full, Undecided),
             (Transient, Singled, Free, Reject),
             (Transient, Alone, Full, Undecided),

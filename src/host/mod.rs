@@ -19,7 +19,7 @@ mod wsl;
 
 pub use fingerprint::{spelled, stamp};
 pub use gpu::{Access, Barrier, Gpu, Unreachable};
-pub use gpu_load::{GpuLoad, Pressure};
+pub use gpu_load::{GpuLoad, Pressure, reclaimable_memory};
 pub use lineup::{Lineup, Presence};
 pub use os::{Os, cpu_features, kernel, memory_available, memory_total};
 pub use rocm::Rocm;

@@ -76,7 +76,25 @@ pub fn cpu_features(root: &Sysroot) -> Option<Vec<String>> {
 
 /// Bytes that a build can count on, within a container's limit.
 pub fn memory_available(root: &Sysroot) -> Option<u64> {
-    let free = meminfo(root, "MemAvailable:");
+    within_limits(root, meminfo(root, "MemAvailable:"))
+}
+
+/// The available memory with the GPU driver's pool of freed pages. `in_use` is the system memory that GPUs hold.
+pub(super) fn memory_with_gpu_pool(root: &Sysroot, in_use: u64) -> Option<u64> {
+    // Older kernels do not report the pool, so it is taken to be whatever no other figure accounts for.
+    let unaccounted = || {
+        let total = memory_total(root)?;
+        let mut accounted = in_use;
+        for field in ["MemFree:", "Buffers:", "Cached:", "AnonPages:", "Slab:", "PageTables:"] {
+            accounted = accounted.saturating_add(meminfo(root, field)?);
+        }
+        Some(total.saturating_sub(accounted).saturating_sub(meminfo(root, "Hugetlb:").unwrap_or(0)).min(total / 2))
+    };
+    let pool = meminfo(root, "GPUReclaim:").or_else(unaccounted).unwrap_or(0);
+    within_limits(root, meminfo(root, "MemAvailable:").map(|available| available.saturating_add(pool)))
+}
+
+fn within_limits(root: &Sysroot, free: Option<u64>) -> Option<u64> {
     let limits = ["/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes"];
     limits.iter().filter_map(|limit| root.read(limit)?.parse().ok()).chain(free).min()
 }

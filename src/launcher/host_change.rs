@@ -26,8 +26,9 @@ pub struct Ready {
     pub hold: Option<File>,
 }
 
-pub fn ready(store: &Store, progress: &dyn Progress) -> Result<Ready> {
-    let mut record = store.active()?;
+/// Readies the `older` build if one is given, and otherwise the active one.
+pub fn ready(store: &Store, older: Option<Record>, progress: &dyn Progress) -> Result<Ready> {
+    let mut record = older.map_or_else(|| store.active(), Ok)?;
     let mut hold = store.hold(&record.build.id);
     if hold.is_none() {
         // It was replaced and pruned just now.

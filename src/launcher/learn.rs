@@ -2,6 +2,7 @@
 
 use std::ffi::OsString;
 
+use crate::domain::build::Record;
 use crate::domain::note::Note;
 use crate::llama::{Line, Settings};
 use crate::process::running;
@@ -21,9 +22,22 @@ pub fn note(store: &Store, line: Line, settings: &Settings) -> Option<(&'static 
     if !store.is_learning() || std::env::var_os(ROUTED).is_some() {
         return None;
     }
+    store.note(&Note::of(line, settings, own_unit())?)
+}
+
+/// The build that this model was left on, because an update could not try it. A service always gets the active build.
+pub fn older_build(store: &Store, settings: &Settings) -> Option<Record> {
+    let id = store.older_build_for(settings.served()?)?;
+    if own_unit().is_some() {
+        return None;
+    }
+    store.record(&id).ok().filter(|record| record.failure.is_none())
+}
+
+fn own_unit() -> Option<String> {
     // A desktop starts its programs, and so its terminals, as services too.
     let is_server = |unit: &String| {
         !["app-", "dbus-", "ssh", "cron", "gnome-", "plasma-"].iter().any(|start| unit.starts_with(start))
     };
-    store.note(&Note::of(line, settings, running::service_of(std::process::id()).filter(is_server))?)
+    running::service_of(std::process::id()).filter(is_server)
 }

@@ -5,6 +5,7 @@ use super::host_change::{self, Ready};
 use crate::diagnose::doctor;
 use crate::domain::build::Record;
 use crate::domain::proof::Proof;
+use crate::domain::verdict::{self, PastVerdict};
 use crate::environment::{self, Inherited, masks};
 use crate::error::{Cause, Error, Hint, Result};
 use crate::gfx::Backend;
@@ -60,8 +61,12 @@ pub fn insist(store: &Store, ready: &mut Ready, user: &Inherited, progress: &dyn
         return Err(refusal(failure.cause.clone(), failure.detail.clone()).hint(Hint::Repair));
     }
     // A probe says nothing of files that it does not load, or of the user's own model.
-    let is_of_workload =
-        || store.workloads().is_ok_and(|all| all.iter().any(|one| one.wrong.contains(&fresh.setup(&host()))));
+    let is_of_workload = || {
+        let host = verdict::host_key(&host(), &fresh.plan.gpus);
+        let workloads = store.workload_keys();
+        let is_against_it = |verdict: &PastVerdict| verdict.is_from_workloads(fresh.key(), host, &workloads);
+        store.state().is_ok_and(|state| state.verdicts.iter().any(is_against_it))
+    };
     if fresh.failure.is_none() && recorded.cause != Cause::MODIFIED_FILES && !is_of_workload() {
         let _ = store.proof_cache().map(|proof_cache| proof_cache.write_record(&fresh));
     }

@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 /// Keeps a model to whole characters. The server refuses to send text that is not UTF-8.
 pub const PLAIN_WORDS: &str = "root ::= [a-z ]+";
 
-#[derive(Serialize)]
+#[derive(Clone, Serialize)]
 #[serde(untagged)]
 pub enum Prompt<'a> {
     Text(&'a str),
@@ -21,7 +21,7 @@ pub enum Prompt<'a> {
     },
 }
 
-#[derive(Serialize)]
+#[derive(Clone, Serialize)]
 pub struct Completion<'a> {
     pub prompt: Prompt<'a>,
     pub n_predict: usize,
@@ -38,6 +38,12 @@ pub struct Completion<'a> {
     pub id_slot: Option<usize>,
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub logit_bias: Vec<(u32, i32)>,
+    /// Takes the place of the server's own samplers, and so of its penalties.
+    #[serde(skip_serializing_if = "<[_]>::is_empty")]
+    pub samplers: &'a [&'a str],
+    /// Keeps the server from sending a long prompt back with each reply.
+    #[serde(skip_serializing_if = "<[_]>::is_empty")]
+    pub response_fields: &'a [&'a str],
 }
 
 impl<'a> Completion<'a> {
@@ -54,12 +60,15 @@ impl<'a> Completion<'a> {
             grammar: None,
             id_slot: None,
             logit_bias: Vec::new(),
+            samplers: &[],
+            response_fields: &[],
         }
     }
 }
 
 #[derive(Deserialize)]
 pub struct Completed {
+    #[serde(default)]
     pub content: String,
     #[serde(default)]
     pub index: usize,
@@ -68,6 +77,13 @@ pub struct Completed {
     #[serde(default)]
     pub completion_probabilities: Vec<Position>,
     pub timings: Option<Timings>,
+}
+
+impl Completed {
+    /// The likeliest tokens after the prompt, from the most probable.
+    pub fn likeliest(&self) -> &[Likelihood] {
+        self.completion_probabilities.first().map_or(&[], |position| &position.top_logprobs)
+    }
 }
 
 #[derive(Deserialize)]
@@ -79,6 +95,9 @@ pub struct Position {
 #[derive(Deserialize)]
 pub struct Likelihood {
     pub id: u32,
+    /// Empty for a control token, and for part of a character.
+    #[serde(default)]
+    pub token: String,
     logprob: Option<f64>,
 }
 
@@ -87,14 +106,22 @@ impl Likelihood {
     pub fn logprob(&self) -> f64 {
         self.logprob.unwrap_or(f64::NAN)
     }
+
+    pub fn probability(&self) -> f64 {
+        self.logprob().exp()
+    }
 }
 
-#[derive(Clone, Copy, Deserialize)]
+#[derive(Clone, Copy, Default, Deserialize)]
+#[serde(default)]
 pub struct Timings {
     /// How many tokens of the prompt were computed, and so not found in the cache.
     pub prompt_n: usize,
-    pub prompt_per_second: Option<f64>,
-    pub predicted_per_second: Option<f64>,
+    pub prompt_ms: Option<f64>,
+    pub predicted_n: usize,
+    pub predicted_ms: Option<f64>,
+    pub draft_n: usize,
+    pub draft_n_accepted: usize,
 }
 
 #[derive(Serialize)]

@@ -51,6 +51,20 @@ impl Line {
         Self { home: self.home, account, ..line }
     }
 
+    /// A line that an earlier gfxup stored, put through today's allow-list. Its files are not looked at again.
+    #[must_use]
+    pub fn filtered_again(mut self) -> Self {
+        let mut withheld: Vec<_> = self.withheld_settings().into_iter().map(|setting| setting.name).collect();
+        for flag in setting::flags(&std::mem::take(&mut self.arguments)) {
+            match flag.storable(&self.folder) {
+                Some(kept) => self.arguments.extend(kept.words()),
+                None if flag.role().is_none() && !flag.is_mistyped() => self.arguments.extend(flag.words()),
+                None => withheld.push(flag.name),
+            }
+        }
+        Self { withheld, ..self }
+    }
+
     /// The line with which this router starts a model. It sets the address and the name by itself.
     #[must_use]
     pub fn for_route(&self, words: &[String]) -> Self {

@@ -28,11 +28,6 @@ pub fn tells_of_loading(log: &str) -> bool {
     text::printable(log).lines().any(|line| line.trim_end().ends_with(": model loaded"))
 }
 
-/// Whether `--fit` cut the context or moved weights, for want of free memory.
-pub fn was_squeezed(log: &str) -> bool {
-    log.contains("cannot meet free memory target")
-}
-
 fn sizes(log: &str, split: impl Fn(&str) -> Option<(&str, &str)>) -> BTreeMap<String, f64> {
     let entry = |line: &str| {
         let (head, size) = split(line)?;

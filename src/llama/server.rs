@@ -3,7 +3,7 @@
 use std::io;
 use std::net::{Ipv4Addr, SocketAddr, TcpListener, TcpStream};
 use std::process::Command;
-use std::sync::mpsc::{Receiver, TryRecvError, channel};
+use std::sync::mpsc::{Receiver, RecvTimeoutError, channel};
 use std::sync::{Arc, Weak};
 use std::time::Duration;
 
@@ -16,6 +16,8 @@ use crate::process::{self, Deadline, Ending, Output, Supervised};
 use crate::{fetch, text};
 
 const LOG_PATIENCE: Duration = Duration::from_secs(3);
+/// How often the server's process is looked at while a reply is awaited.
+const BETWEEN_LOOKS: Duration = Duration::from_millis(10);
 
 pub struct Server {
     child: Supervised,
@@ -26,6 +28,7 @@ pub struct Server {
     /// Keeps the machine's other users out.
     key: String,
     was_key_refused: bool,
+    has_answered: bool,
     /// Requests stop waiting for the model to load once this is dropped.
     alive: Arc<()>,
 }
@@ -64,7 +67,17 @@ impl Server {
         // Anyone can read a process's arguments, but not its variables.
         command.env("LLAMA_API_KEY", &key);
         let child = Supervised::spawn(command.args(["--host", "127.0.0.1", "--port", &port.to_string()]))?;
-        Ok(Self { child, deadline, ending: None, client, port, key, was_key_refused: false, alive: Arc::default() })
+        Ok(Self {
+            child,
+            deadline,
+            ending: None,
+            client,
+            port,
+            key,
+            was_key_refused: false,
+            has_answered: false,
+            alive: Arc::default(),
+        })
     }
 
     pub fn complete(&mut self, request: &Completion) -> Result<Completed, ServerError> {
@@ -73,6 +86,11 @@ impl Server {
 
     pub fn tokenize(&mut self, content: &str) -> Result<Vec<u32>, ServerError> {
         Ok(self.post::<Tokenized>("tokenize", &Tokenize { content, add_special: true })?.tokens)
+    }
+
+    /// Leaves out the tokens with which the model starts or ends every text.
+    pub fn tokenize_plain(&mut self, content: &str) -> Result<Vec<u32>, ServerError> {
+        Ok(self.post::<Tokenized>("tokenize", &Tokenize { content, add_special: false })?.tokens)
     }
 
     pub fn get<T: DeserializeOwned>(&mut self, path: &str) -> Result<T, ServerError> {
@@ -94,14 +112,17 @@ impl Server {
         };
         let request = request.bearer_auth(&self.key);
         let (send, replies) = channel();
+        let is_loaded = self.has_answered;
         process::detach(move || {
-            let reply = wait_for_model(&client, &base, &alive).and_then(|()| {
-                let response = request.send().ok()?;
-                Some((response.status().as_u16(), response.bytes().ok()?))
-            });
-            reply.into_iter().for_each(|reply| drop(send.send(reply)));
+            if (is_loaded || wait_for_model(&client, &base, &alive).is_some())
+                && let Ok(response) = request.send()
+            {
+                let status = response.status().as_u16();
+                let _ = response.bytes().map(|body| send.send((status, body)));
+            }
         })?;
         let (status, body) = self.receive(&replies)?;
+        self.has_answered = true;
         self.was_key_refused |= status == 401;
         match status {
             200 => Ok(body.into()),
@@ -115,11 +136,6 @@ impl Server {
 
     pub fn key(&self) -> &str {
         &self.key
-    }
-
-    /// How long its threads have waited for a CPU so far.
-    pub fn time_waited(&self) -> Duration {
-        self.child.time_waited()
     }
 
     /// llama.cpp logs from a thread of its own, which a busy machine can leave behind the answers. What it has not
@@ -141,12 +157,11 @@ impl Server {
     /// A broken connection means that the server is on its way out, so that is waited for too.
     fn receive<T>(&mut self, replies: &Receiver<T>) -> Result<T, ServerError> {
         loop {
-            match (replies.try_recv(), self.ending) {
+            match (replies.recv_timeout(BETWEEN_LOOKS), self.ending) {
                 (Ok(reply), _) => return Ok(reply),
                 (Err(_), Some(ending)) => return Err(ServerError::Ended(ending)),
-                (Err(TryRecvError::Empty | TryRecvError::Disconnected), None) => {
-                    self.ending = self.child.poll(self.deadline)
-                }
+                (Err(RecvTimeoutError::Timeout), None) => self.ending = self.child.look(self.deadline),
+                (Err(RecvTimeoutError::Disconnected), None) => self.ending = self.child.poll(self.deadline),
             }
         }
     }

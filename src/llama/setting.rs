@@ -136,7 +136,7 @@ impl Setting {
             _ if self.values.iter().any(|value| holds_secret_setting(value)) => false,
             Some(role) => role != Role::Withheld,
             None if self.is_listed_variable() => true,
-            None if [STRAY, MISTYPED].contains(&self.name.as_str()) => false,
+            None if self.is_mistyped() => false,
             None => {
                 self.values.is_empty()
                     || (!has_word(&self.name, &FLAGS.names.secret) && self.values.iter().all(is_harmless))
@@ -157,6 +157,10 @@ impl Setting {
                 !may_be_output && !is_servers
             }
         }
+    }
+
+    pub fn is_mistyped(&self) -> bool {
+        [STRAY, MISTYPED].contains(&self.name.as_str())
     }
 
     fn takes(&self, word: &str) -> bool {

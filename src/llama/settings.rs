@@ -164,6 +164,32 @@ impl Settings {
                 .any(|flag| self.last(flag).is_some())
     }
 
+    /// Whether tokens are drafted, and then verified several at a time.
+    pub fn drafts(&self) -> bool {
+        self.drafts_with_model() || self.draft_kinds().any(|kind| kind != "none") || self.is_on("--spec-default")
+    }
+
+    /// Whether the drafts come from a model, as opposed to repeated words. A model drafts for any text.
+    pub fn drafts_with_model(&self) -> bool {
+        let has_drafter = self.last("--spec-draft-model").or(self.last("--spec-draft-hf")).is_some();
+        has_drafter || self.draft_kinds().any(|kind| kind.starts_with("draft") || kind == "mtp")
+    }
+
+    /// llama.cpp adds up every `--spec-type` that it is given.
+    fn draft_kinds(&self) -> impl Iterator<Item = &str> {
+        self.all
+            .iter()
+            .filter(|setting| setting.is("--spec-type"))
+            .flat_map(Setting::value)
+            .flat_map(|kinds| kinds.split(','))
+    }
+
+    /// Whether the line can make the server choose a token that the model finds unlikely.
+    pub fn steers_generation(&self) -> bool {
+        self.has_any(&FLAGS.grammars)
+            || ["--logit-bias", "--ignore-eos", "--mirostat"].iter().any(|flag| self.last(flag).is_some())
+    }
+
     pub fn asks_for_no_gpu(&self) -> bool {
         self.value("--n-gpu-layers") == Some("0")
             || self.value("--device").is_some_and(|list| list.eq_ignore_ascii_case("none"))

@@ -1,19 +1,22 @@
 //! `bench`: kept builds take turns on the same work.
 
 use crate::checks::Layout;
-use crate::domain::baseline::{Metric, Speeds};
 use crate::domain::build::Record;
 use crate::domain::event::Event;
+use crate::domain::script::Job;
+use crate::domain::speed::{Metric, Speeds};
 use crate::domain::workload::Workload;
 use crate::engine::{self, Room, gpu_users};
 use crate::error::{Cause, Error, Hint, Result};
-use crate::evaluate::gate::{Machine, Stop, files};
-use crate::evaluate::race::race;
+use crate::evaluate::gate::{Machine, NotPassed, side_by_side};
 use crate::evaluate::subjects;
 use crate::host::Host;
 use crate::label::Label;
 use crate::store::Store;
-use crate::trial::subject::{Effort, Subject};
+use crate::trial::subject::Subject;
+
+/// The lengths are `llama-bench`'s.
+const JOB: Job = Job { prompt: 512, generated: 128 };
 
 pub struct Timing {
     pub record: Record,
@@ -52,19 +55,21 @@ pub fn bench(
     for workload in workloads {
         let _working = progress.meter(&format!("timing {}", workload.name), crate::progress::Unit::Steps);
         let words = |why: &crate::domain::evidence::Objection| progress.describe(&why.clone().of(workload));
-        match race(room, &subjects, workload, Effort::BENCH, builds.len().min(2)) {
-            Ok(results) => timings.extend(builds.iter().zip(results).map(|(record, (speeds, spread))| Timing {
+        match side_by_side::time(room, &subjects, workload, JOB) {
+            Ok(results) => timings.extend(builds.iter().zip(results).map(|(record, own)| Timing {
                 record: record.clone(),
                 workload: workload.name.clone(),
-                speeds,
-                spread,
+                speeds: own.speeds(),
+                spread: own.spread(),
             })),
-            Err(Stop::Undecided(why)) if files::is_about_files(&why) => {
+            Err(NotPassed::Undecided(_, why)) if why.is_about_files() => {
                 progress.tell(&Event::Untried(why.of(workload)))
             }
-            Err(Stop::Undecided(why)) => return Err(gpu_users::name(engine::undecided(&why, words(&why)), host)),
-            Err(Stop::Held(why)) => return Err(Error::failed(why.cause.clone(), words(&why))),
-            Err(Stop::Error(error)) => return Err(error),
+            Err(NotPassed::Undecided(_, why)) => {
+                return Err(gpu_users::name(engine::undecided(&why, words(&why)), host));
+            }
+            Err(NotPassed::Held(why)) => return Err(Error::failed(why.cause.clone(), words(&why))),
+            Err(NotPassed::Error(error)) => return Err(error),
         }
     }
     let none = || Error::failed(Cause::MISSING_MODEL, "no workload has its model").hint(Hint::ChangeWorkload);

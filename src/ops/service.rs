@@ -48,7 +48,13 @@ pub fn create(
             let error = Error::failed(why.cause.clone(), message).hint(Hint::CorrectFlags);
             added.workload.line.account.iter().fold(error, |error, other| error.hint(Hint::LetUserServe(other.name())))
         };
-        added.workload.failure.as_ref().map_or(Ok(()), |why| Err(failed(why)))?;
+        added.workload.failure().map_or(Ok(()), |why| Err(failed(why)))?;
+        if let Some(why) = added.obstacle.as_ref().filter(|why| added.keeps_earlier || why.is_about_files()) {
+            return Err(crate::engine::undecided(
+                why,
+                format!("nothing was changed, as the line could not be tried: {}", progress.describe(why)),
+            ));
+        }
         added.obstacle.into_iter().for_each(|why| progress.tell(&Event::Untried(why)));
         room.stop(&Vec::from_iter(files.is_ours(unit.as_str()).then(|| unit.clone())))?;
         files.write_server(unit, &server)?;

@@ -1,14 +1,15 @@
 //! `workload add` and `workload remove`.
 
 use crate::checks::Layout;
+use crate::domain::build::Record;
 use crate::domain::event::Reporter;
 use crate::domain::evidence::{Evidence, Objection};
 use crate::domain::proof::Proof;
-use crate::domain::workload::Workload;
+use crate::domain::workload::{State, Workload};
 use crate::engine::Room;
 use crate::engine::service::Keeper;
 use crate::error::{Cause, Error, Hint, Result};
-use crate::evaluate::gate::{self, Stop, Trial};
+use crate::evaluate::gate::{self, Contender, NotPassed, baseline};
 use crate::evaluate::{self, subjects};
 use crate::label::Label;
 use crate::progress::Unit;
@@ -19,41 +20,66 @@ pub struct Added {
     pub has_changed: bool,
     /// Why it could not be tried, if there was a build to try it on.
     pub obstacle: Option<Objection>,
+    /// Whether the earlier workload of this name stays, since it has passed and the new one has not.
+    pub keeps_earlier: bool,
 }
 
-/// Tries the line at once where it can. The baseline of a workload of the same name stands until the new one succeeds.
+/// Tries the line at once where it can. A workload of the same name that has passed stays unless the new line passes too.
 pub fn add(store: &Store, keeper: &Keeper, new: Workload, progress: &dyn Reporter) -> Result<Added> {
     let lock = store.lock(progress)?;
     let room = Room::open(keeper, &lock, progress)?;
-    let added = try_out(store, &room, new).and_then(|added| keep(store, &lock, &added.workload).map(|()| added));
+    let added = try_out(store, &room, new).and_then(|added| {
+        if !added.keeps_earlier {
+            keep(store, &lock, &added.workload)?;
+        }
+        Ok(added)
+    });
     room.close(&lock).and(added)
 }
 
 /// Stores nothing.
 pub(super) fn try_out(store: &Store, room: &Room, mut new: Workload) -> Result<Added> {
-    let (host, mut workloads, progress) = (store.host()?, store.workloads()?, room.reporter);
-    let old = workloads.extract_if(.., |known| known.name == new.name).next();
-    let has_changed = old
-        .as_ref()
-        .is_none_or(|old| (&old.line, old.max_slowdown, &old.check) != (&new.line, new.max_slowdown, &new.check));
-    new.baseline = old.and_then(|old| old.baseline);
-    let active = store.active_if_any()?.filter(|active| active.proof == Proof::Inference && active.failure.is_none());
-    let mut obstacle = None;
-    if let Some(active) = active.filter(|active| evaluate::absence(active, &host).is_none()) {
-        let subject = subjects::of_record(Layout::inside(&store.files(&active.build.id))?, &active, &host);
-        let _working = progress.meter(&format!("trying {} on the active build", new.name), Unit::Steps);
-        match gate::take_baseline(Trial { machine: room, workload: &new, subject: &subject }) {
-            Ok((baseline, _)) => new.baseline = Some(baseline),
-            Err(Stop::Held(why)) => new.failure = Some(why.of(&new)),
-            Err(Stop::Undecided(why)) => obstacle = Some(why.of(&new)),
-            Err(Stop::Error(error)) if error.cause == Cause::SERVER_BUSY => {
-                obstacle =
-                    Some(Objection::new(error.cause, [Evidence::Failed { question: None, detail: error.message }]))
-            }
-            Err(Stop::Error(error)) => return Err(error),
+    let earlier = store.workloads()?.into_iter().find(|known| known.name == new.name);
+    let is_same =
+        |old: &Workload| (&old.line, old.max_slowdown, &old.check) == (&new.line, new.max_slowdown, &new.check);
+    let has_changed = !earlier.as_ref().is_some_and(is_same);
+    // If only the allowance or the port has changed, the known answers and the reference still hold.
+    if let Some(earlier) = &earlier {
+        new.standings.clone_from(&earlier.standings);
+        new.unit = new.unit.or(earlier.unit.clone().filter(|_| earlier.line == new.line));
+        if new.baseline().is_none() {
+            new.standings.clear();
         }
     }
-    Ok(Added { workload: new, has_changed, obstacle })
+    let obstacle = match try_on_active(store, room, &mut new) {
+        Err(error) if error.cause == Cause::SERVER_BUSY => {
+            Some(Objection::new(error.cause, [Evidence::Failed { question: None, detail: error.message }]))
+        }
+        obstacle => obstacle?,
+    };
+    let keeps_earlier = new.state() != State::Proven && earlier.is_some_and(|earlier| earlier.state() == State::Proven);
+    Ok(Added { workload: new, has_changed: has_changed && !keeps_earlier, obstacle, keeps_earlier })
+}
+
+/// Gives the workload its standing on the active build, if there is one that works. Returns why it could not be tried.
+fn try_on_active(store: &Store, room: &Room, workload: &mut Workload) -> Result<Option<Objection>> {
+    let host = store.host()?;
+    let works = |active: &Record| {
+        active.proof == Proof::Inference && active.failure.is_none() && evaluate::absence(active, &host).is_none()
+    };
+    let Some(active) = store.active_if_any()?.filter(works) else { return Ok(None) };
+    let build = subjects::of_record(Layout::inside(&store.files(&active.build.id))?, &active, &host);
+    if workload.state() == State::Proven {
+        return Ok(None);
+    }
+    let _working = room.reporter.meter(&format!("trying {} on the active build", workload.name), Unit::Steps);
+    match baseline::take(Contender { machine: room, workload, build: &build }) {
+        Ok((standing, _)) => workload.set_standing(standing),
+        Err(NotPassed::Held(why)) => workload.set_standing(gate::failing(workload, &build, why)),
+        Err(NotPassed::Undecided(_, why)) => return Ok(Some(why.of(workload))),
+        Err(NotPassed::Error(error)) => return Err(error),
+    }
+    Ok(None)
 }
 
 pub(super) fn keep(store: &Store, lock: &StoreLock, new: &Workload) -> Result<()> {

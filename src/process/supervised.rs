@@ -105,6 +105,15 @@ impl Supervised {
 
     /// How the child ended, if it has or if it is past `deadline`. Sleeps briefly otherwise.
     pub fn poll(&mut self, deadline: Deadline) -> Option<Ending> {
+        let ending = self.look(deadline);
+        if ending.is_none() {
+            sleep(POLL);
+        }
+        ending
+    }
+
+    /// The same as `poll`, but it returns at once.
+    pub fn look(&mut self, deadline: Deadline) -> Option<Ending> {
         let status = {
             let _not_while_interrupted = leftovers();
             self.child.try_wait()
@@ -123,7 +132,6 @@ impl Supervised {
                 () => Ending::OutOfTime(now),
             });
         }
-        sleep(POLL);
         None
     }
 
@@ -133,15 +141,6 @@ impl Supervised {
                 return self.finish(ending);
             }
         }
-    }
-
-    /// How long its threads have been ready to run with no CPU free. It is zero where the kernel does not count that.
-    pub fn time_waited(&self) -> Duration {
-        let threads = std::path::PathBuf::from(format!("/proc/{}/task", self.child.id()));
-        let waited = |thread: &String| {
-            std::fs::read_to_string(threads.join(thread).join("schedstat")).ok()?.split(' ').nth(1)?.parse::<u64>().ok()
-        };
-        Duration::from_nanos(crate::folder::names(&threads).iter().filter_map(waited).sum())
     }
 
     /// Waits for at most `limit`, until standard output or error satisfies `is_enough`.

@@ -1,6 +1,6 @@
 //! Which backend `install --fastest` takes.
 
-use crate::domain::baseline::{Metric, Speeds};
+use crate::domain::speed::{Metric, Speeds};
 use crate::gfx::Backend;
 
 /// ROCm is taken unless it needs more than this many times as long.
@@ -11,13 +11,19 @@ pub fn seconds_for_a_job(speeds: &Speeds) -> f64 {
     let tokens = |metric: &Metric| match metric {
         Metric::Prompt | Metric::Embedding | Metric::Reranking => 2048.0,
         Metric::Generation => 256.0,
-        Metric::DeepPrompt | Metric::DeepGeneration => 0.0,
+        _ => 0.0,
     };
     let share = if speeds.contains_key(&Metric::DeepPrompt) { 0.5 } else { 1.0 };
     let deep = [(Metric::DeepPrompt, 2048.0), (Metric::DeepGeneration, 256.0)];
     let deep: f64 = deep.iter().filter_map(|(metric, tokens)| Some(tokens / speeds.get(metric)?)).sum();
     // Where it was timed deep in its context too, that counts for half.
-    (speeds.iter().map(|(metric, speed)| tokens(metric) / speed).sum::<f64>() + deep) * share
+    (speeds
+        .iter()
+        .filter(|(metric, _)| metric.counts_tokens())
+        .map(|(metric, speed)| tokens(metric) / speed)
+        .sum::<f64>()
+        + deep)
+        * share
 }
 
 pub fn faster_backend(rocm_seconds: f64, vulkan_seconds: f64) -> Backend {

@@ -275,7 +275,7 @@ impl<'a> Walk<'a> {
                 Aim::Install => !Cause::HOLDS.contains(&hold.cause),
                 Aim::Repair => [Cause::GARBAGE_OUTPUT, Cause::OUTPUT_CHANGED].contains(&hold.cause),
             };
-            still_counts && !situation.accepted.contains(&hold.cause)
+            still_counts && !situation.accepted.contains(&hold.cause) && !situation.is_active(candidate)
         });
         let still_wins = |active| {
             !matches!(

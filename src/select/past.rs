@@ -1,9 +1,10 @@
-//! Rejections and holds of earlier runs. Each is filed under all that bore on it, so that any change earns another try.
+//! Files verdicts in the record of earlier runs, and finds those that still count.
 
 use crate::digest::{Key, Sha256};
-use crate::domain::build::{BuildKey, Record};
+use crate::domain::build::Record;
 use crate::domain::candidate::{Candidate, Expiry, Rejection};
 use crate::domain::choices::Choices;
+use crate::domain::verdict::{self, PastVerdict, WorkloadKeys};
 use crate::host::Host;
 
 #[derive(Clone, Copy)]
@@ -16,11 +17,8 @@ pub struct HostState {
 
 pub struct PastVerdicts {
     pub host: HostState,
-    /// Of the workloads and their models.
-    pub workloads: Sha256,
-    pub rejections: Vec<(Sha256, Rejection)>,
-    /// No trial shows these, so no change of the host or the workloads earns another try.
-    pub failed_in_service: Vec<(BuildKey, Rejection)>,
+    pub workloads: WorkloadKeys,
+    pub verdicts: Vec<PastVerdict>,
 }
 
 pub(super) struct Occasion<'a> {
@@ -30,7 +28,41 @@ pub(super) struct Occasion<'a> {
 }
 
 impl PastVerdicts {
-    pub(super) fn key(&self, candidate: &Candidate, expiry: Expiry, occasion: &Occasion) -> Option<Sha256> {
+    /// Returns `None` if the verdict is not to be remembered.
+    pub(super) fn file(
+        &self,
+        candidate: &Candidate,
+        expiry: Expiry,
+        rejection: &Rejection,
+        occasion: &Occasion,
+    ) -> Option<PastVerdict> {
+        let workload = rejection.workload.as_ref().and_then(|name| self.workloads.of(name));
+        let host = if workload.is_some() {
+            host_key(candidate, occasion)
+        } else {
+            self.key_for_checks(candidate, expiry, occasion)?
+        };
+        Some(PastVerdict {
+            build: Some(candidate.key()?),
+            expiry,
+            host: Some(host),
+            workload,
+            rejection: rejection.clone(),
+        })
+    }
+
+    /// The verdicts on `candidate` whose host and workload have not changed since.
+    pub(super) fn on(&self, candidate: &Candidate, occasion: &Occasion) -> Vec<&PastVerdict> {
+        let Some(build) = candidate.key() else { return Vec::new() };
+        let still_counts = |verdict: &&PastVerdict| match verdict.workload {
+            Some(_) => verdict.is_from_workloads(build, host_key(candidate, occasion), &self.workloads),
+            None => verdict.host == self.key_for_checks(candidate, verdict.expiry, occasion),
+        };
+        self.verdicts.iter().filter(|verdict| verdict.build == Some(build)).filter(still_counts).collect()
+    }
+
+    /// A verdict of the checks depends on what was asked for, and a hold on the active build too.
+    fn key_for_checks(&self, candidate: &Candidate, expiry: Expiry, occasion: &Occasion) -> Option<Sha256> {
         let Occasion { host, choices, active } = *occasion;
         let scope = choices.scope(host, candidate.backend);
         let key = Key::default()
@@ -43,13 +75,17 @@ impl PastVerdicts {
             .with_all(&choices.require)
             .with(scope.proof);
         match expiry {
-            Expiry::ThisRun => None,
+            Expiry::ThisRun | Expiry::FailedOnce | Expiry::StaysBehind => None,
             Expiry::Host => Some(key.finish()),
             Expiry::Libraries => Some(key.with(self.host.libraries).finish()),
             Expiry::Hold | Expiry::Outdone => {
                 let asked = key.with_all(choices.backend).with_all(&choices.tag).with_all(choices.publisher());
-                Some(asked.with(self.workloads).with(&active?.build.id).with(expiry == Expiry::Hold).finish())
+                Some(asked.with(self.workloads.digest()).with(&active?.build.id).finish())
             }
         }
     }
+}
+
+fn host_key(candidate: &Candidate, occasion: &Occasion) -> Sha256 {
+    verdict::host_key(occasion.host, &occasion.choices.scope(occasion.host, candidate.backend).gpus)
 }

@@ -4,19 +4,27 @@ use std::num::NonZeroUsize;
 
 use super::Situation;
 
+/// The builds that a workload needs stay in any case.
 #[derive(Clone, Copy)]
 pub enum Keep {
-    /// The active build, the one before, the baseline's build, and a better backend's that the active one stands in for.
+    /// The active build, the one before with its references, and a better backend's that the active one stands in for.
     Usual,
-    Exactly(NonZeroUsize),
+    Newest(NonZeroUsize),
 }
 
 /// `ids` are all the builds, from the most recently active.
 pub fn to_remove(ids: Vec<String>, keep: Keep, situation: &Situation) -> Vec<String> {
-    let kept = situation.kept.iter().filter(|kept| situation.baseline_builds.contains(&kept.record.key()));
-    let (count, spared) = match keep {
-        Keep::Usual => (2, kept.chain(situation.displaced()).map(|kept| &kept.record.build.id).collect()),
-        Keep::Exactly(count) => (count.get(), Vec::new()),
+    let mut spared = situation.needed_builds.clone();
+    let count = match keep {
+        Keep::Newest(count) => count.get(),
+        Keep::Usual => {
+            spared.extend(&situation.earlier_references);
+            spared.extend(situation.displaced().map(|kept| kept.record.key()));
+            2
+        }
     };
-    ids.into_iter().skip(count).filter(|id| !spared.contains(&id)).collect()
+    let is_spared = |id: &String| {
+        situation.kept.iter().any(|kept| kept.record.build.id == *id && spared.contains(&kept.record.key()))
+    };
+    ids.into_iter().skip(count).filter(|id| !is_spared(id)).collect()
 }

@@ -4,12 +4,12 @@ use super::backends;
 use super::fit::best_fit;
 use super::past::{Occasion, PastVerdicts};
 use super::runtime::Runtimes;
-use crate::digest::Sha256;
 use crate::domain::build::{BuildKey, Origin, Record};
 use crate::domain::candidate::{Candidate, Expiry, Rejection};
 use crate::domain::choices::{Choices, SourceChoice};
 use crate::domain::proof::Proof;
 use crate::domain::state::SteppedBack;
+use crate::domain::verdict::PastVerdict;
 use crate::error::Cause;
 use crate::gfx::{Backend, Gfx};
 use crate::host::Host;
@@ -36,8 +36,10 @@ pub struct Situation {
     pub shared: Vec<Record>,
     pub stepped_back: Option<SteppedBack>,
     pub past: PastVerdicts,
-    /// The builds that the baselines name.
-    pub baseline_builds: Vec<BuildKey>,
+    /// The workloads' references, and the builds that models were left on.
+    pub needed_builds: Vec<BuildKey>,
+    /// The references that a rollback would bring back.
+    pub earlier_references: Vec<BuildKey>,
     /// The wheels that may be fetched.
     pub wheels: Vec<Wheel>,
     /// The holds that the user overrides.
@@ -139,10 +141,12 @@ impl Situation {
 
     /// On this host state or an earlier one.
     pub fn was_passed_over(&self, candidate: &Candidate) -> bool {
-        self.past.rejections.iter().any(|(_, known)| {
-            (&known.publisher, Some(&known.tag), &known.asset)
-                == (&candidate.publisher, candidate.tag.as_ref(), &candidate.name)
-        })
+        self.past.verdicts.iter().filter(|verdict| verdict.keeps_build_out()).any(
+            |PastVerdict { rejection: known, .. }| {
+                (&known.publisher, Some(&known.tag), &known.asset)
+                    == (&candidate.publisher, candidate.tag.as_ref(), &candidate.name)
+            },
+        )
     }
 
     /// An update never goes below this.
@@ -154,21 +158,24 @@ impl Situation {
         }
     }
 
-    /// What a verdict on `candidate` is filed under; `None` if it is not to be remembered.
-    pub fn key(&self, candidate: &Candidate, expiry: Expiry) -> Option<Sha256> {
-        self.past.key(
-            candidate,
-            expiry,
-            &Occasion { host: &self.host, choices: &self.choices, active: self.active.as_ref() },
-        )
+    /// The entry for the record of verdicts, or `None` if this one is not to be remembered.
+    pub fn verdict(&self, candidate: &Candidate, expiry: Expiry, rejection: &Rejection) -> Option<PastVerdict> {
+        self.past.file(candidate, expiry, rejection, &self.occasion())
+    }
+
+    /// The earlier verdicts on `candidate` that still count.
+    pub fn verdicts_on(&self, candidate: &Candidate) -> Vec<&PastVerdict> {
+        self.past.on(candidate, &self.occasion())
     }
 
     pub(super) fn recall(&self, candidate: &Candidate, expiry: Expiry) -> Option<&Rejection> {
-        let (key, build) =
-            (self.key(candidate, expiry)?, BuildKey { identity: candidate.identity?, backend: candidate.backend });
-        let in_service =
-            self.past.failed_in_service.iter().find(|(known, _)| *known == build && expiry == Expiry::Hold);
-        let filed = self.past.rejections.iter().find(|(known, _)| *known == key);
-        filed.map(|(_, rejection)| rejection).or(in_service.map(|(_, rejection)| rejection))
+        self.verdicts_on(candidate)
+            .into_iter()
+            .find(|verdict| verdict.expiry == expiry)
+            .map(|verdict| &verdict.rejection)
+    }
+
+    fn occasion(&self) -> Occasion<'_> {
+        Occasion { host: &self.host, choices: &self.choices, active: self.active.as_ref() }
     }
 }

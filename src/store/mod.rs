@@ -32,6 +32,7 @@ use rustix::fs::{CWD, Mode, RenameFlags, renameat_with};
 use crate::archive::Inventory;
 use crate::digest::Sha256;
 use crate::domain::build::{Build, Record};
+use crate::domain::verdict::WorkloadKeys;
 use crate::error::{Cause, Error, Hint, Result};
 use crate::evaluate::ProvenRecord;
 use crate::evaluate::gate::Cleared;
@@ -57,6 +58,7 @@ const LOCK: &str = "gfxup-store.lock";
 const CURRENT: &str = "current";
 const STATE: &str = "state.json";
 const WORKLOADS: &str = "gfxup-workloads.json";
+const LEFT_BEHIND: &str = "gfxup-left-behind.json";
 const NOTES: &str = "gfxup-notes";
 const SERVICES: &str = "gfxup-services.json";
 /// Lists the units that a run has stopped. The shipped units look for it after gfxup is killed with all its children.
@@ -263,11 +265,20 @@ impl Store {
             state.history.insert(0, id.clone());
         })?;
         let mut workloads = self.workloads()?;
-        cleared.clearance().stage(record, &mut workloads);
-        self.write_workloads(lock, workloads)?;
+        cleared.clearance().stage(record.key(), self.active_if_any()?.map(|active| active.key()), &mut workloads);
+        self.write_workloads(lock, workloads.clone())?;
+        for workload in &mut workloads {
+            workload.settle(Some(record.key()));
+        }
+        self.list_left_behind(&workloads, Some(record.key()))?;
         self.point_at(id)?;
-        self.write_workloads(lock, self.workloads()?)?;
-        self.change_state(lock, |state| state.choices = Some(record.choices.clone()))?;
+        workloads.retain(|workload| !cleared.clearance().gives_up(workload));
+        let keys = WorkloadKeys::new(&self.label(), &workloads);
+        self.write_workloads(lock, workloads)?;
+        self.change_state(lock, |state| {
+            state.choices = Some(record.choices.clone());
+            state.clear_build(record.key(), &keys);
+        })?;
         self.link_backend(record)?;
         self.remove_launchers(lock)
     }

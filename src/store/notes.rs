@@ -79,6 +79,17 @@ impl Store {
         delete_where(&folder, |name| read(&folder.join(name)).is_some_and(|(note, _)| is_named(&note)));
     }
 
+    /// Rewrites the notes in which an earlier gfxup's allow-list let a mistyped secret through.
+    pub(super) fn filter_notes_again(&self, lock: &StoreLock) {
+        let is_unclean = |note: &Note| note.line.clone().filtered_again() != note.line;
+        let unclean: Vec<_> = self.notes().into_iter().filter(is_unclean).collect();
+        self.forget_notes(lock, is_unclean);
+        for note in unclean {
+            let used = UNIX_EPOCH + note.used;
+            let _ = write(&self.profile_dir().join(NOTES), &Note { line: note.line.filtered_again(), ..note }, used);
+        }
+    }
+
     /// A damaged one is skipped.
     pub(super) fn notes(&self) -> Vec<Note> {
         let believed = |(mut note, file): (Note, Metadata)| {

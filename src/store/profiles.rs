@@ -116,7 +116,7 @@ impl Store {
         let (ids, profile_dir) = (self.ids(), self.profile_dir());
         delete(&profile_dir.join(CURRENT));
         let pruned = self.prune(lock, ids)?;
-        ["bin", "records", super::WORKLOADS, super::NOTES, PROFILE_STATE]
+        ["bin", "records", super::WORKLOADS, super::NOTES, super::LEFT_BEHIND, PROFILE_STATE]
             .iter()
             .for_each(|name| delete(&profile_dir.join(name)));
         // Each stays if anything that is not ours is left in it.

@@ -95,6 +95,7 @@ impl Store {
             lock.workspace.build_log(),
             self.home.join(super::PACKAGE),
             self.home.join(super::WORKLOADS),
+            self.home.join(super::LEFT_BEHIND),
             self.home.join(super::NOTES),
             self.home.join(super::SERVICES),
             self.home.join(super::STOPPED),

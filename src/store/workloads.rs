@@ -3,11 +3,12 @@
 use std::cell::LazyCell;
 
 use super::format::{self, Bisection, Workloads, each};
-use super::{BISECTION, Store, StoreLock, WORKLOADS};
+use super::{BISECTION, LEFT_BEHIND, Store, StoreLock, WORKLOADS};
 use crate::digest::Sha256;
 use crate::domain::bisection::Graded;
-use crate::domain::build;
+use crate::domain::build::{self, BuildKey, Record};
 use crate::domain::learning::{self, Surroundings};
+use crate::domain::verdict::WorkloadKeys;
 use crate::domain::workload::Workload;
 use crate::error::{Cause, Error, Hint, Result};
 use crate::folder::delete;
@@ -47,28 +48,66 @@ impl Store {
         self.write_list(lock, stored, ignored)
     }
 
+    /// The build that the launcher is to start for this model, if the model was left on an older one.
+    pub fn older_build_for(&self, served: Sha256) -> Option<String> {
+        let left: Vec<(Sha256, String)> = format::read(&self.profile_dir().join(LEFT_BEHIND)).ok()??;
+        left.into_iter().find(|(model, _)| *model == served).map(|(_, id)| id)
+    }
+
+    /// What this profile's verdicts can be filed under now.
+    pub fn workload_keys(&self) -> WorkloadKeys {
+        WorkloadKeys::new(&self.label(), &self.workloads().unwrap_or_default())
+    }
+
+    /// A launcher has no time to read the workloads, so it gets a short list of its own.
+    pub(super) fn list_left_behind(&self, workloads: &[Workload], active: Option<BuildKey>) -> Result<()> {
+        let kept = self.kept()?;
+        let entry = |workload: &Workload| {
+            let build = workload.stays_on(active?)?;
+            Some((workload.served()?, kept.iter().find(|record| record.key() == build)?.build.id.clone()))
+        };
+        let left: Vec<_> = workloads.iter().filter_map(entry).collect();
+        let path = self.profile_dir().join(LEFT_BEHIND);
+        if left.is_empty() {
+            delete(&path);
+            return Ok(());
+        }
+        self.write(&path, &left)
+    }
+
     /// A damaged list is an error, as going on without it would leave the user's work unguarded.
-    fn stored_workloads(&self) -> Result<(Vec<Workload>, Vec<Sha256>)> {
+    pub(super) fn workloads_file(&self) -> Result<Workloads> {
         let path = self.profile_dir().join(WORKLOADS);
         let damaged = || {
             Error::needs_user(Cause::DAMAGED_RECEIPT, format!("`{}` is damaged", path.display()))
                 .hint(Hint::AddWorkloadsAgain)
         };
-        if !path.try_exists()? {
-            return Ok(Default::default());
+        if !fs_err::exists(&path)? && !path.is_symlink() {
+            return Ok(Workloads::default());
         }
-        let stored = format::read::<Workloads>(&path)?.ok_or_else(damaged)?;
-        let active = self.active_if_any()?.map(|active| active.key());
-        let settled = |stored| Workload::from(stored).settled(active);
-        Ok((stored.workloads.into_iter().filter_map(settled).collect(), stored.ignored))
+        format::read(&path)?.ok_or_else(damaged)
     }
 
-    fn write_list(&self, lock: &StoreLock, workloads: Vec<Workload>, ignored: Vec<Sha256>) -> Result<()> {
+    fn stored_workloads(&self) -> Result<(Vec<Workload>, Vec<Sha256>)> {
+        let stored = self.workloads_file()?;
+        if stored.workloads.is_empty() {
+            return Ok((Vec::new(), stored.ignored));
+        }
+        let active = self.active_if_any()?.map(|active| active.key());
+        Ok((stored.workloads.into_iter().map(|workload| workload.under(active)).collect(), stored.ignored))
+    }
+
+    fn write_list(&self, lock: &StoreLock, mut workloads: Vec<Workload>, ignored: Vec<Sha256>) -> Result<()> {
         let path = self.profile_dir().join(WORKLOADS);
         if workloads.is_empty() && ignored.is_empty() && !path.exists() {
             return Ok(());
         }
+        let kept: Vec<_> = self.kept()?.iter().map(Record::key).collect();
+        for workload in &mut workloads {
+            workload.forget_builds_other_than(&kept);
+        }
         self.make_profile(lock)?;
+        self.list_left_behind(&workloads, self.active_if_any()?.map(|active| active.key()))?;
         self.write_private(&path, &Workloads { workloads: each(workloads), ignored })
     }
 

@@ -1,51 +1,56 @@
-//! A build's own CPU, asked what is right. It maps the model from disk, and only if that leaves memory to spare.
+//! The two second opinions on a build's answers: its own CPU, and the same GPU with flash attention flipped.
 
 use std::path::PathBuf;
 
 use super::placement::Flags;
-use super::subject::{Request, ServerRun};
-use crate::domain::answers::Question;
+use super::subject::{CpuRoom, Request};
 use crate::domain::evidence::NoCpu;
 use crate::domain::facts::Facts;
-use crate::host::{self, Sysroot};
+use crate::host::{self, Host};
 use crate::llama::{Settings, gguf};
 
-/// Why the CPU is not to be asked about this model.
-pub fn obstacle(model: Option<PathBuf>, root: &Sysroot) -> Option<NoCpu> {
+/// The CPU maps the model from disk, and is asked only if that leaves memory to spare.
+pub fn room_for_cpu(model: Option<PathBuf>, host: &Host) -> Result<CpuRoom, NoCpu> {
     let size = model.and_then(|first| gguf::parts(&first).iter().map(|part| Some(part.metadata().ok()?.len())).sum());
-    lack_of_room(size, host::memory_available(root))
+    room(size.ok_or(NoCpu::SizeUnknown)?, host::reclaimable_memory(host).unwrap_or(2 << 30))
 }
 
-/// The settings of `run`, with nothing on a GPU and no more context than the questions need.
-pub fn settings(settings: &Settings, run: &ServerRun, request: &Request, facts: &Facts) -> Settings {
-    let asks = |question| request.questions.iter().flatten().any(|asked| *asked == question);
-    let needed = match () {
-        () if asks(Question::DeepText) => run.sizes.deep,
-        () if asks(Question::Image) => 8192,
-        () => run.sizes.text.max(1024),
-    };
+/// The same settings with nothing on a GPU.
+pub fn on_cpu(settings: &Settings, request: &Request, facts: &Facts) -> Settings {
+    let mut flags = for_short_text(request, facts);
+    flags.add("--n-gpu-layers", &["-ngl", "0"]);
+    for setting in ["--device none", "--fit off", "--no-repack", "--no-op-offload", "--no-warmup", "--no-mmproj"] {
+        flags.add_if_listed(setting);
+    }
+    flags.after_settings(settings.without_placement().only(|setting| !setting.is("--mmproj")))
+}
+
+/// The same settings with flash attention off where it is on or automatic, and on where it is off.
+pub fn with_other_attention(settings: &Settings, request: &Request, facts: &Facts) -> Settings {
+    let is_off =
+        settings.last("--flash-attn").is_some_and(|setting| !setting.is_on() && setting.value() != Some("auto"));
+    let mut flags = for_short_text(request, facts);
+    flags.add_if_listed(if is_off { "--flash-attn on" } else { "--flash-attn off" });
+    flags.after_settings(settings.only(|setting| !setting.is("--flash-attn")))
+}
+
+/// A large context would cost memory for nothing, and much of it without flash attention.
+fn for_short_text<'a>(request: &Request, facts: &'a Facts) -> Flags<'a> {
+    let needed = request.script.text.as_ref().map_or(0, |text| text.prompt().len() + text.reply.len());
+    let context = (needed + 64).max(1024).min(request.max_context.unwrap_or(usize::MAX));
     let mut flags = Flags::after(Vec::new(), facts);
-    flags.add("--ctx-size", &["-c", &(needed + 64).min(run.footprint.context).to_string(), "-ngl", "0"]);
-    let projector = if asks(Question::Image) { "--no-mmproj-offload" } else { "--no-mmproj" };
-    let rest = [
-        "--parallel 1",
-        "--device none",
-        "--fit off",
-        "--no-repack",
-        "--no-op-offload",
-        "--cache-ram 0",
-        "--no-warmup",
-    ];
-    rest.into_iter().chain([projector]).for_each(|setting| flags.add_if_listed(setting));
-    let mut on_cpu = settings.without_placement().only(|setting| asks(Question::Image) || !setting.is("--mmproj"));
-    on_cpu.add(&flags.words.iter().map(|word| word.to_string_lossy()).collect::<Vec<_>>());
-    on_cpu
+    flags.add("--ctx-size", &["-c", &context.to_string()]);
+    flags.add_if_listed("--parallel 1");
+    flags
 }
 
-fn lack_of_room(size: Option<u64>, available: Option<u64>) -> Option<NoCpu> {
-    let Some(size) = size else { return Some(NoCpu::SizeUnknown) };
-    let (needed, available) = (size.saturating_add(size / 4 + (256 << 20)), available.unwrap_or(2 << 30));
-    (needed > available).then_some(NoCpu::TooBig { needed, available })
+fn room(model_bytes: u64, available: u64) -> Result<CpuRoom, NoCpu> {
+    let needed = model_bytes.saturating_add(model_bytes / 4 + (256 << 20));
+    if needed > available {
+        return Err(NoCpu::TooBig { needed, available });
+    }
+    // A service on an APU, or one that keeps its experts on the CPU, may take as much again.
+    Ok(if needed > available / 2 { CpuRoom::Alone } else { CpuRoom::BesideServices })
 }
 
 #[cfg(test)]
@@ -54,6 +59,7 @@ mod tests {
 
     #[test]
     fn a_model_must_leave_memory_to_spare() {
-        assert_eq!([16, 30].map(|size: u64| lack_of_room(Some(size << 30), Some(32 << 30)).is_some()), [false, true]);
+        let rooms = [8, 16, 30].map(|size: u64| room(size << 30, 32 << 30).ok());
+        assert_eq!(rooms, [Some(CpuRoom::BesideServices), Some(CpuRoom::Alone), None]);
     }
 }

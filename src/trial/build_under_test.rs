@@ -5,11 +5,11 @@ use std::path::Path;
 use std::time::Instant;
 
 use super::runner::{Conversation, ModelKind, Runner};
-use super::subject::{Effort, Purpose, Request, RunFailure, RunResult, ServerRun, Subject};
+use super::subject::{CpuRoom, Purpose, Request, RunFailure, RunResult, ServerRun, Subject};
 use super::{arbiter, placement, questions};
 use crate::checks::{Fault, Layout, Name};
 use crate::digest::Sha256;
-use crate::domain::answers::{Answers, Question};
+use crate::domain::answers::Question;
 use crate::domain::baseline::{Footprint, Interface};
 use crate::domain::build::BuildKey;
 use crate::domain::evidence::NoCpu;
@@ -70,7 +70,7 @@ impl Subject for BuildUnderTest {
         })
     }
 
-    fn gpu_load(&self, workload: &Workload) -> GpuLoad {
+    fn gpu_load(&self, workload: &Workload, ignored: &[u32]) -> GpuLoad {
         let settings = workload.line.settings();
         if self.plan.backend == Backend::Cpu || settings.asks_for_no_gpu() || !settings.names_model() {
             return GpuLoad::default();
@@ -83,34 +83,32 @@ impl Subject for BuildUnderTest {
             let place = |device: &str| places.get(device.trim().strip_prefix("ROCm")?.parse::<usize>().ok()?).copied();
             places = devices.split(',').filter_map(place).collect();
         }
-        GpuLoad::read(&self.host, &places)
+        GpuLoad::once_settled(|| GpuLoad::read(&self.host, &places).without(ignored))
     }
 
     fn run(&self, workload: &Workload, request: &Request) -> Result<RunResult> {
-        self.start(ModelKind::User, self.settings(workload)?, request, workload.check.as_deref())
+        let settings = self.settings(workload)?;
+        let (kind, mut settings) = match request.purpose {
+            Purpose::Cpu => (ModelKind::Arbiter, arbiter::on_cpu(&settings, request, &self.facts)),
+            Purpose::OtherAttention => {
+                (ModelKind::User, arbiter::with_other_attention(&settings, request, &self.facts))
+            }
+            _ => (ModelKind::User, settings),
+        };
+        // A router would hand these flags on to the lines of its models.
+        if settings.names_model() {
+            settings = placement::without_cache_copies(settings, &self.facts);
+        }
+        self.start(kind, settings, request, workload.check.as_deref())
     }
 
-    fn run_on_cpu(
-        &self,
-        workload: &Workload,
-        run: &ServerRun,
-        questions: &[Question],
-    ) -> Result<Result<Answers, NoCpu>> {
-        let settings = self.settings(workload)?;
+    fn room_for_cpu(&self, workload: &Workload, run: &ServerRun) -> Result<CpuRoom, NoCpu> {
+        let settings = workload.line.settings();
         if self.plan.backend == Backend::Cpu || settings.asks_for_no_gpu() {
-            return Ok(Err(NoCpu::SameDevice));
+            return Err(NoCpu::SameDevice);
         }
-        if let Some(why) = arbiter::obstacle(
-            run.model.as_ref().map(|model| settings.folder.join(model)).or(settings.model_file()),
-            &self.host.root,
-        ) {
-            return Ok(Err(why));
-        }
-        let questions = Some(questions.iter().copied().collect());
-        let request = Request { questions, sizes: Some(run.sizes), ..Request::new(Purpose::Cpu, Effort::ONCE) };
-        let on_cpu =
-            self.start(ModelKind::Arbiter, arbiter::settings(&settings, run, &request, &self.facts), &request, None)?;
-        Ok(on_cpu.map(|run| run.answers).map_err(|failure| NoCpu::Failed(failure.detail)))
+        let loaded = run.model.as_ref().map(|model| settings.folder.join(model));
+        arbiter::room_for_cpu(loaded.or(settings.model_file()), &self.host)
     }
 }
 
@@ -156,7 +154,6 @@ impl BuildUnderTest {
         let gpu_memory_mib = gpu_weights_mib + on_gpu(log::working_memory(&printed));
         run.footprint = Footprint { gpu_weights_mib, gpu_memory_mib, ..run.footprint };
         run.is_off_gpu = log::has_weights(&printed) && gpu_weights_mib == 0.0 && !settings.asks_for_no_gpu();
-        run.was_squeezed = log::was_squeezed(&printed);
         run.seconds = began.elapsed().as_secs_f64();
         Ok(Ok(run.into()))
     }

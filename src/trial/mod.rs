@@ -11,5 +11,5 @@ pub mod probe;
 mod questions;
 pub mod rpc;
 pub mod runner;
-pub mod speed;
 pub mod subject;
+pub mod timings;

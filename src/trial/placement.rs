@@ -5,6 +5,7 @@ use std::path::Path;
 
 use super::devices::Device;
 use crate::domain::facts::Facts;
+use crate::llama::Settings;
 use crate::text;
 
 pub struct Flags<'a> {
@@ -39,6 +40,12 @@ impl<'a> Flags<'a> {
         Self { facts, words }
     }
 
+    /// `settings` with these flags after them, where they outrank the rest.
+    pub fn after_settings(self, mut settings: Settings) -> Settings {
+        settings.add(&self.words.iter().map(|word| word.to_string_lossy()).collect::<Vec<_>>());
+        settings
+    }
+
     /// With no `--help` to go by, all that can be done is to try.
     pub fn add(&mut self, long: &str, words: &[&str]) {
         if self.facts.has_flag(long) || self.facts.flags.is_empty() {
@@ -57,6 +64,16 @@ impl<'a> Flags<'a> {
 /// Recent builds log where the weights are, and how far they have got, only from level 4.
 pub fn verbosity(facts: &Facts) -> Vec<OsString> {
     if facts.has_flag("--log-verbosity") { vec!["-lv".into(), "4".into()] } else { vec!["--verbose".into()] }
+}
+
+/// A server keeps copies of its cache in host memory, and would make one for each of a trial's hundreds of requests.
+/// For a large sliding-window or hybrid model, each copy is hundreds of megabytes.
+pub fn without_cache_copies(settings: Settings, facts: &Facts) -> Settings {
+    let mut flags = Flags::after(Vec::new(), facts);
+    let is_renamed = facts.has_flag("--ctx-checkpoints");
+    flags.add_if_listed(if is_renamed { "--ctx-checkpoints 0" } else { "--swa-checkpoints 0" });
+    flags.add_if_listed("--cache-ram 0");
+    flags.after_settings(settings.only(|setting| !setting.is("--ctx-checkpoints") && !setting.is("--cache-ram")))
 }
 
 pub fn place(devices: &[Device]) -> String {

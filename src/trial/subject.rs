@@ -1,15 +1,19 @@
 //! One start of a server on a workload: what it is asked, and what comes of it.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::path::PathBuf;
 use std::time::Duration;
 
-use super::speed::Turn;
+use super::timings::Timings;
 use crate::checks::Fault;
 use crate::digest::Sha256;
-use crate::domain::answers::{Answer, Answers, Question};
-use crate::domain::baseline::{Baseline, Footprint, Interface, Metric, Sizes};
+use crate::domain::answers::{Answer, Answers, Noise, Question};
+use crate::domain::baseline::{Baseline, Footprint, Inputs, Interface};
 use crate::domain::build::BuildKey;
 use crate::domain::evidence::{Evidence, NoCpu, Objection};
+use crate::domain::reading::Reading;
+use crate::domain::script::Script;
+use crate::domain::standing::Measured;
 use crate::domain::workload::Workload;
 use crate::error::{Cause, Result};
 use crate::host::GpuLoad;
@@ -19,91 +23,83 @@ pub trait Subject {
     fn build(&self) -> BuildKey;
     /// The hash of the build, its libraries and the host.
     fn setup(&self) -> Sha256;
-    /// Loads no model.
+    /// Reads the build's `--help`, and loads no model.
     fn interface(&self, workload: &Workload) -> Result<Interface>;
-    /// What others hold of the GPUs that the workload would use.
-    fn gpu_load(&self, workload: &Workload) -> GpuLoad;
+    /// What programs other than the `ignored` processes hold of the GPUs that the workload would use.
+    fn gpu_load(&self, workload: &Workload, ignored: &[u32]) -> GpuLoad;
     /// The server is stopped before this returns, so only one copy of a model is ever loaded.
     fn run(&self, workload: &Workload, request: &Request) -> Result<RunResult>;
-    /// This build's answers with no GPU, to some of the questions of `run`.
-    fn run_on_cpu(
-        &self,
-        workload: &Workload,
-        run: &ServerRun,
-        questions: &[Question],
-    ) -> Result<Result<Answers, NoCpu>>;
+    /// Whether the CPU could repeat `run` in the memory that is available now.
+    fn room_for_cpu(&self, workload: &Workload, run: &ServerRun) -> Result<CpuRoom, NoCpu>;
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum CpuRoom {
+    BesideServices,
+    Alone,
 }
 
 #[derive(Clone)]
 pub struct Request {
     pub purpose: Purpose,
-    /// `None` asks all that suit the model, but for `left_out`.
+    /// `None` asks all that suit the model, except for `left_out`.
     pub questions: Option<BTreeSet<Question>>,
     pub left_out: BTreeSet<Question>,
     /// The questions whose replies had the right form before. Only those are worth several tries.
     pub parsed: BTreeSet<Question>,
-    /// `None` has the run settle them.
-    pub sizes: Option<Sizes>,
-    pub effort: Effort,
+    pub script: Script,
+    /// Keeps the questions within this many tokens, for a build that has less context.
+    pub max_context: Option<usize>,
+    /// Each speed is timed for at least this long.
+    pub timing: Duration,
     /// After this long the server has hung.
     pub limit: Option<Duration>,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum Purpose {
     /// An answer counts only if it can be relied on to come again.
     Baseline,
+    #[default]
     Comparison,
-    /// Speeds alone.
+    /// Only the speeds are wanted.
     Timing,
-    /// Answers alone.
+    /// Only the answers are wanted, from the CPU.
     Cpu,
-}
-
-/// What is timed, and for how long.
-#[derive(Clone, Copy)]
-pub struct Effort {
-    pub prompt: usize,
-    pub generated: usize,
-    pub runs: usize,
-    /// Quick runs are repeated to fill this time.
-    pub least: Duration,
-}
-
-impl Effort {
-    pub const GATE: Self = Self { prompt: 512, generated: 32, runs: 3, least: Duration::from_millis(600) };
-    /// The lengths are `llama-bench`'s.
-    pub const BENCH: Self = Self { prompt: 512, generated: 128, runs: 3, least: Duration::from_secs(1) };
-    pub const MINIATURE: Self = Self { prompt: 64, generated: 16, runs: 2, least: Duration::from_millis(100) };
-    pub const ONCE: Self = Self { prompt: 32, generated: 16, runs: 1, least: Duration::ZERO };
+    /// Only the answers are wanted, with flash attention flipped so that the rounding changes.
+    OtherAttention,
 }
 
 impl Request {
-    pub fn new(purpose: Purpose, effort: Effort) -> Self {
-        let none = BTreeSet::new;
-        Self { purpose, questions: None, left_out: none(), parsed: none(), sizes: None, effort, limit: None }
+    pub fn new(purpose: Purpose) -> Self {
+        Self {
+            purpose,
+            questions: None,
+            left_out: BTreeSet::new(),
+            parsed: BTreeSet::new(),
+            script: Script::default(),
+            max_context: None,
+            timing: Duration::from_millis(600),
+            limit: None,
+        }
     }
 
     /// Asks whatever was answered for the baseline.
-    pub fn again(baseline: &Baseline) -> Self {
+    pub fn for_baseline(baseline: &Baseline) -> Self {
         let parsed = baseline.answers.iter().filter(|(_, answer)| **answer == Answer::Parsed);
         Self {
             questions: Some(baseline.answers.keys().copied().collect()),
+            left_out: baseline.left_out.clone(),
             parsed: parsed.map(|(question, _)| *question).collect(),
-            sizes: Some(baseline.sizes),
-            limit: baseline.time_limit(),
-            ..Self::new(Purpose::Comparison, Effort::GATE)
+            script: baseline.script.clone(),
+            ..Self::new(Purpose::Comparison)
         }
     }
 
-    /// The same, but only to time these.
+    /// Asks only some of the questions, for another purpose.
     #[must_use]
-    pub fn timing(&self, metrics: impl IntoIterator<Item = Metric>) -> Self {
-        Self {
-            purpose: Purpose::Timing,
-            questions: Some(metrics.into_iter().map(Metric::question).collect()),
-            ..self.clone()
-        }
+    pub fn only(&self, purpose: Purpose, questions: impl IntoIterator<Item = Question>) -> Self {
+        Self { purpose, questions: Some(questions.into_iter().collect()), ..self.clone() }
     }
 }
 
@@ -111,23 +107,68 @@ pub type RunResult = Result<Box<ServerRun>, RunFailure>;
 
 #[derive(Clone, Default)]
 pub struct ServerRun {
+    pub purpose: Purpose,
     pub answers: Answers,
     /// What the server said to the questions that it turned down.
     pub refusals: BTreeMap<Question, String>,
-    /// The failures for which questions were left out of this run.
-    pub fatal: Vec<Evidence>,
-    pub sizes: Sizes,
-    pub turn: Turn,
+    /// The questions that did not fit in its context.
+    pub too_long: BTreeSet<Question>,
+    /// The request's script, with the parts that this run wrote.
+    pub script: Script,
+    pub timings: Timings,
     pub footprint: Footprint,
     /// Whether the log shows weights, and none of them on a GPU that was wanted.
     pub is_off_gpu: bool,
-    /// Whether `--fit` found too little free memory.
-    pub was_squeezed: bool,
+    pub load_seconds: f64,
     pub seconds: f64,
     /// The file that the server says it loaded.
-    pub model: Option<std::path::PathBuf>,
+    pub model: Option<PathBuf>,
     /// Each model that a router's presets or folder name, with its arguments.
     pub routes: BTreeMap<String, Vec<String>>,
+}
+
+impl ServerRun {
+    /// What the reference would answer, for when it cannot be run. It has no speeds and no deep text.
+    pub fn of_baseline(baseline: &Baseline) -> Self {
+        let mut answers = baseline.answers.clone();
+        answers.remove(&Question::DeepText);
+        Self { answers, footprint: baseline.footprint, ..Self::default() }
+    }
+
+    pub fn to_baseline(&self, inputs: Inputs) -> Baseline {
+        let mut answers = self.answers.clone();
+        // Whether there is room and time to go deep depends on the night, so every trial is to try.
+        if answers.contains_key(&Question::Text) {
+            answers.insert(Question::DeepText, Answer::Answered);
+        }
+        Baseline {
+            inputs,
+            script: Script { depth: None, ..self.script.clone() },
+            noise: Noise::default().updated(&answers),
+            answers,
+            left_out: BTreeSet::new(),
+            footprint: self.footprint,
+            interface: Interface::default(),
+        }
+    }
+
+    pub fn to_measured(&self) -> Measured {
+        let mut speeds = self.timings.speeds();
+        speeds.retain(|metric, _| metric.counts_tokens());
+        let questions = self.answers.keys().copied().collect();
+        Measured { speeds, context: self.footprint.context, questions, seconds: self.seconds }
+    }
+
+    pub fn text(&self) -> Option<&Reading> {
+        self.answers.get(&Question::Text)?.reading()
+    }
+
+    /// Asks one of this run's questions again, for a second opinion.
+    pub fn request_again(&self, purpose: Purpose, question: Question) -> Request {
+        let request =
+            Request { script: self.script.clone(), max_context: Some(self.footprint.context), ..Request::new(purpose) };
+        request.only(purpose, [question])
+    }
 }
 
 /// Why a run did not get to its end.

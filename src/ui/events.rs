@@ -70,19 +70,21 @@ fn words(event: &Event, wording: Wording) -> Told {
                 .map(|seconds| format!(", about {} left", indicatif::HumanDuration(Duration::from_secs(seconds))));
             Step(format!("trying the workload `{workload}` ({place} of {count}{})", left.unwrap_or_default()))
         }
-        Event::AskingWitness(why) => Step(format!("{}; trying the last good build again, to be sure", said(why))),
-        Event::AskingCpu(_) => Step("asking the CPU which answer is right".into()),
+        Event::TryingAgain(why) => Step(format!("{}; running both builds again, to be sure", said(why))),
+        Event::AskingCpu { workload } => Step(format!("checking the answers of `{workload}` on the CPU")),
+        Event::Costlier(why) => Warning(said(why)),
+        Event::LeftBehind(why) => {
+            Warning(format!("this model stays on its old build until it passes on the new one: {}", said(why)))
+        }
         Event::Passed { workload, evidence } => {
             Detail(format!("passed {}", evidence::about(Some(workload), evidence, wording)))
         }
-        Event::BaselineTaken { workload } => {
-            Step(format!("recorded how `{workload}` answers and how fast, as its baseline"))
-        }
+        Event::BaselineTaken { workload } => Step(format!("recorded how `{workload}` answers, as its baseline")),
         Event::BaselineLowered(why) => {
             Warning(format!("on this machine as it is now, {}; that is the baseline from here on", said(why)))
         }
         Event::BaselineCorrected { workload } => {
-            Warning(format!("the CPU shows that the baseline of `{workload}` was wrong, and that this build is right"))
+            Warning(format!("the CPU shows that the earlier build got `{workload}` wrong, and that this one is right"))
         }
         Event::DefaultMoved(why) => Warning(said(why)),
         Event::Waived(why) => Warning(format!("going on despite this ({}): {}", why.cause, said(why))),

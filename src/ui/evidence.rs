@@ -2,9 +2,9 @@
 
 use super::Wording;
 use crate::domain::answers::Question;
-use crate::domain::baseline::Metric;
-use crate::domain::evidence::{Evidence, NoCpu, Objection, Reference, Trouble};
+use crate::domain::evidence::{Evidence, NoCpu, Objection, Source, Trouble};
 use crate::domain::flaw::Flaw;
+use crate::domain::speed::Metric;
 use crate::label::Label;
 use crate::text;
 
@@ -26,6 +26,8 @@ pub fn about(workload: Option<&Label>, evidence: &[Evidence], wording: Wording) 
 pub fn question(question: Question) -> &'static str {
     match question {
         Question::Text => "text",
+        Question::Drafting => "drafting",
+        Question::Template => "the chat template",
         Question::FollowUp => "a follow-up from the cache",
         Question::Embeddings => "embeddings",
         Question::Reranking => "reranking",
@@ -48,14 +50,21 @@ pub fn metric(metric: Metric) -> &'static str {
         Metric::Generation => "generation",
         Metric::DeepPrompt => "deep prompt",
         Metric::DeepGeneration => "deep generation",
+        Metric::Verification => "drafting",
+        Metric::DeepVerification => "deep drafting",
+        Metric::AcceptedDrafts => "accepted drafts",
         Metric::Embedding => "embedding",
         Metric::Reranking => "reranking",
     }
 }
 
+fn unit(metric: Metric) -> &'static str {
+    if metric.counts_tokens() { "tokens a second" } else { "steps a second" }
+}
+
 /// What it means, without the distances.
 fn plain_words(evidence: &Evidence) -> String {
-    let Evidence::Distance { question: asked, from, distance } = evidence else {
+    let Evidence::Distance { question: asked, from, distance, .. } = evidence else {
         return if let Evidence::Flaw(flaw) = evidence { super::builds::flaw(flaw) } else { words(evidence) };
     };
     let answers = match asked {
@@ -65,14 +74,14 @@ fn plain_words(evidence: &Evidence) -> String {
         _ => "its answers",
     };
     match (from, distance.is_near()) {
-        (Reference::Baseline, true) => format!("{answers} are as before"),
-        (Reference::Baseline, false) => format!("{answers} have changed"),
-        (Reference::OwnCpu, true) => format!("the CPU confirms {answers}"),
-        (Reference::OwnCpu, false) => format!("the CPU shows that {answers} are wrong"),
-        (Reference::BaselineCpu, true) => format!("the CPU, with the earlier build, confirms {answers}"),
-        (Reference::BaselineCpu, false) => format!("the CPU, with the earlier build, does not confirm {answers}"),
-        (Reference::Itself, true) => format!("{answers} are steady"),
-        (Reference::Itself, false) => format!("{answers} change from one start to the next"),
+        (Source::Reference, true) => format!("{answers} are as before"),
+        (Source::Reference, false) => format!("{answers} have changed"),
+        (Source::OwnCpu, true) => format!("the CPU confirms {answers}"),
+        (Source::OwnCpu, false) => format!("the CPU shows that {answers} are wrong"),
+        (Source::ReferenceCpu, true) => format!("the CPU, with the earlier build, confirms {answers}"),
+        (Source::ReferenceCpu, false) => format!("the CPU, with the earlier build, does not confirm {answers}"),
+        (Source::Itself, true) => format!("{answers} are steady"),
+        (Source::Itself, false) => format!("{answers} change with the number of tokens that it reads at once"),
     }
 }
 
@@ -80,11 +89,24 @@ fn words(evidence: &Evidence) -> String {
     match evidence {
         Evidence::Failed { question: None, detail } => detail.clone(),
         Evidence::Failed { question: Some(asked), detail } => format!("on {}, {detail}", question(*asked)),
-        Evidence::Distance { question: asked, from, distance } => {
-            let beyond =
-                if distance.is_near() { String::new() } else { format!(", and {} is the limit", distance.limit) };
-            format!("its answer to {} lies {:.3} from {}{beyond}", question(*asked), distance.value, reference(*from))
+        Evidence::Distance { question: Question::Drafting, distance, .. } => {
+            format!("with drafts, {} more of its tokens are very unlikely than the reference's", distance.value)
         }
+        Evidence::Distance { question: asked, from, distance, batch_size } => {
+            let batches = batch_size.map(|size| format!(" in batches of {size}")).unwrap_or_default();
+            let beyond =
+                if distance.is_near() { String::new() } else { format!(", and {:.3} is the limit", distance.limit) };
+            format!(
+                "its answer to {}{batches} lies {:.3} from {}{beyond}",
+                question(*asked),
+                distance.value,
+                source(*from)
+            )
+        }
+        Evidence::LeftOut { question: Question::Template, names } => {
+            format!("its chat template leaves out {}", text::list(names))
+        }
+        Evidence::LeftOut { names, .. } => format!("it no longer offers {}", text::first_few(names, ", ")),
         Evidence::Unanswered { question: Question::Check, detail } => {
             format!("your own check {}", detail.as_deref().unwrap_or("fails"))
         }
@@ -100,8 +122,17 @@ fn words(evidence: &Evidence) -> String {
         Evidence::Unusable { question: asked } => format!("its answer to {} holds no usable numbers", question(*asked)),
         Evidence::FoundWrong => "an earlier run found its answers wrong on this machine".into(),
         Evidence::NoCpu { why } => no_cpu(why),
+        Evidence::Speed { metric: Metric::AcceptedDrafts, baseline, now } => {
+            format!("{:.0}% of its drafts are accepted against {:.0}%", now * 100.0, baseline * 100.0)
+        }
         Evidence::Speed { metric: timed, baseline, now } => {
-            format!("{} runs at {now:.1} tokens a second against {baseline:.1}", metric(*timed))
+            format!("{} runs at {now:.1} {} against {baseline:.1}", metric(*timed), unit(*timed))
+        }
+        Evidence::LoadTime { baseline_seconds, now_seconds } => {
+            format!("it takes {now_seconds:.1} s to load, up from {baseline_seconds:.1}")
+        }
+        Evidence::GpuMemory { baseline_mib, now_mib } => {
+            format!("it needs {now_mib:.1} MiB of GPU memory, up from {baseline_mib:.1}")
         }
         Evidence::Backends { rocm_seconds, vulkan_seconds } => format!(
             "the workloads take {rocm_seconds:.2} s on ROCm and {vulkan_seconds:.2} s on Vulkan, for 2,048 prompt and 256 generated tokens"
@@ -129,17 +160,15 @@ fn words(evidence: &Evidence) -> String {
         Evidence::FileCut { path } => format!("`{}` is cut short, or is no model", path.display()),
         Evidence::GpuShared { share } if *share < 0.01 => "another program is using the GPU".into(),
         Evidence::GpuShared { share } => format!("other programs hold {:.0}% of the GPU's memory", share * 100.0),
-        Evidence::WitnessDiffers => {
-            "that is so on the baseline's own build too, so the new one cannot be judged".into()
-        }
-        Evidence::WitnessSlow { metric: timed, best, now } => {
-            format!(
-                "the machine is too busy to time: the baseline's own build runs its {} at {now:.1} tokens a second against {best:.1}",
-                metric(*timed)
-            )
-        }
+        Evidence::OfReference => "that was the last good build, so the new one cannot be compared with it".into(),
+        Evidence::ReferenceSlow { metric: timed, usual, now } => format!(
+            "the machine is too busy to time: the last good build runs its {} at {now:.1} {} against the usual {usual:.1}",
+            metric(*timed),
+            unit(*timed)
+        ),
+        Evidence::OnlyOnce => "that happened only once, and a second time would hold the build back".into(),
         Evidence::InService { unit, trouble } => format!("{unit} {}", self::trouble(trouble)),
-        Evidence::Noisy => "the timings are too uneven to be sure".into(),
+        Evidence::Noisy => "it was slower in only two of three pairs of runs".into(),
     }
 }
 
@@ -153,12 +182,12 @@ pub fn trouble(trouble: &Trouble) -> String {
     }
 }
 
-fn reference(from: Reference) -> &'static str {
+fn source(from: Source) -> &'static str {
     match from {
-        Reference::Baseline => "the baseline",
-        Reference::OwnCpu => "this build's CPU",
-        Reference::BaselineCpu => "the CPU of the baseline's build",
-        Reference::Itself => "its own of a moment before",
+        Source::Reference => "the reference's",
+        Source::OwnCpu => "this build's CPU",
+        Source::ReferenceCpu => "the reference's CPU",
+        Source::Itself => "its own when it reads one token at a time",
     }
 }
 
@@ -174,6 +203,7 @@ fn no_cpu(why: &NoCpu) -> String {
         NoCpu::SizeUnknown => "the CPU was not asked, as the model's size is not known".into(),
         NoCpu::SameDevice => "it answered on the CPU".into(),
         NoCpu::NothingToCompare => "it gives no numbers that the CPU could check".into(),
+        NoCpu::OtherQuestion => "the CPU reads only the short text, so it cannot say which is right".into(),
         NoCpu::Failed(detail) => format!("the CPU could not check it: {detail}"),
     }
 }

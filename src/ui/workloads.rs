@@ -1,7 +1,7 @@
 //! Workloads, in words.
 
 use super::{Page, evidence, word};
-use crate::domain::baseline::Metric;
+use crate::domain::speed::Metric;
 use crate::domain::workload::Workload;
 use crate::evaluate::gate::files;
 use crate::llama::Line;
@@ -28,7 +28,7 @@ pub fn list(page: &mut Page, workloads: &[Workload]) {
             workload.max_slowdown
         ));
         page.literal(format!("  {}", command(&workload.line)));
-        let baseline = workload.baseline.as_ref().filter(|_| workload.failure.is_none());
+        let measured = workload.measured();
         let speed = |(metric, speed): (&Metric, &f64)| format!("{} {speed:.1}", evidence::metric(*metric));
         let rows = [
             ("in", Some(workload.line.folder.display().to_string())),
@@ -41,17 +41,12 @@ pub fn list(page: &mut Page, workloads: &[Workload]) {
                     .map(|names| format!("{names} (kept by name alone)"))
                     .filter(|_| !workload.line.withheld.is_empty()),
             ),
-            (
-                "asked",
-                baseline.map(|baseline| text::list(baseline.answers.keys().map(|asked| evidence::question(*asked)))),
-            ),
+            ("asked", measured.map(|run| text::list(run.questions.iter().map(|asked| evidence::question(*asked))))),
             (
                 "tokens/s",
-                baseline
-                    .map(|baseline| text::list(baseline.best.iter().map(speed)))
-                    .filter(|speeds| !speeds.is_empty()),
+                measured.map(|run| text::list(run.speeds.iter().map(speed))).filter(|speeds| !speeds.is_empty()),
             ),
-            ("fails", workload.failure.as_ref().map(|why| evidence::about(None, &why.evidence, super::Wording::Plain))),
+            ("fails", workload.failure().map(|why| evidence::about(None, &why.evidence, super::Wording::Plain))),
             (
                 "cannot run",
                 files::inspect(workload).err().map(|why| evidence::about(None, &why.evidence, super::Wording::Plain)),

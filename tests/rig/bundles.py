@@ -107,6 +107,10 @@ class Bundle:
         if self.rpc:
             shutil.copytree(rpc_parts(), folder, dirs_exist_ok=True)
             sh("patchelf", "--add-needed", "libggml-rpc.so", folder / soname)
+        if "llama-server" in self.tools:
+            # The server gets the clock of the simulated GPU, which is in sim/faults.c.
+            server = folder / "llama-server"
+            server.write_bytes(server.read_bytes().replace(b"\0ggml_time_us\0", b"\0ggml_rig_now\0"))
         if not self.mtp:
             common = folder / "libllama-common.so.0"
             common.write_bytes(common.read_bytes().replace(b"draft-mt", b"draft-no"))

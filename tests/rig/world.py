@@ -151,6 +151,11 @@ class World:
         for total in self.sysroot.glob("sys/bus/pci/devices/*/mem_info_*_total"):
             total.with_name(total.name.replace("total", "used")).write_text(str(int(int(total.read_text()) * share)))
 
+    def use_real_clock(self) -> None:
+        """Has servers time themselves as they do for users, so that whatever else the machine does shows in speeds."""
+        (self.sysroot / "run").mkdir(exist_ok=True)
+        (self.sysroot / "run/real-clock").touch()
+
     def change_kernel(self, release: str = "7.0.1") -> None:
         (self.sysroot / "proc/sys/kernel").mkdir(parents=True, exist_ok=True)
         (self.sysroot / "proc/sys/kernel/osrelease").write_text(f"{release}\n")
@@ -200,22 +205,14 @@ class World:
         return subprocess.Popen([*self.entry, *words], env={**self.env, **(env or {})}, **settings)
 
     def run(self, *command: object, code: int | None = 0, stdin: bytes = b"", **options: Any) -> "Finished":
-        """Other tests share the machine, so a run that finds it too busy to time is tried again, as its hint says."""
-        for _ in range(3):
-            done = self.run_once(*command, stdin=stdin, **options)
-            if code in (None, done.code) or "has less else to do" not in done.err:
-                break
-        if code not in (None, done.code):
-            raise AssertionError(f"{command} exited {done.code}, not {code}:\n{done.out[-4000:]}\n{done.err[-4000:]}")
-        return done
-
-    def run_once(self, *command: object, stdin: bytes, **options: Any) -> "Finished":
         pipes: dict[str, Any] = dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.PIPE)
         with self.spawn(*command, **pipes, **options) as process:
             try:
                 out, err = (stream.decode(errors="replace") for stream in process.communicate(stdin, timeout=1800))
             finally:
                 process.kill()
+        if code not in (None, process.returncode):
+            raise AssertionError(f"{command} exited {process.returncode}, not {code}:\n{out[-4000:]}\n{err[-4000:]}")
         return Finished(process.returncode, out, err)
 
     def json(self, *arguments: object, code: int | None = 0, **options: Any) -> Any:

@@ -6,6 +6,7 @@ use std::time::{Duration, Instant};
 use super::Patience;
 use crate::domain::evidence::Trouble;
 use crate::domain::service::{Doubt, Front, Serving};
+use crate::domain::standing;
 use crate::error::Result;
 use crate::llama::Endpoint;
 use crate::process::running::Running;
@@ -123,7 +124,7 @@ fn fronts(state: &UnitState) -> Vec<Endpoint> {
 /// As for a trial: five times the slowest baseline, and half a minute.
 fn limit(store: &Store) -> Duration {
     let workloads = store.profiles().flat_map(|profile| profile.workloads().unwrap_or_default());
-    let limits =
-        workloads.map(|workload| workload.baseline.and_then(|baseline| baseline.time_limit()).unwrap_or(USUAL_LIMIT));
+    let limits = workloads
+        .map(|workload| workload.measured().and_then(|run| standing::time_limit(run.seconds)).unwrap_or(USUAL_LIMIT));
     limits.max().unwrap_or(USUAL_LIMIT)
 }

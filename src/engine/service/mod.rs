@@ -79,6 +79,11 @@ impl Keeper {
         self.services.iter().any(|service| service.unit.state().is_ok_and(|state| state.is_alive()))
     }
 
+    pub fn processes(&self) -> Vec<Running> {
+        let states = self.services.iter().filter_map(|service| service.unit.state().ok());
+        states.filter(UnitState::is_alive).flat_map(|state| Running::all_in(&state.control_group)).collect()
+    }
+
     pub fn is_paused(&self) -> bool {
         self.pause.borrow().is_some()
     }

@@ -7,14 +7,13 @@ use crate::domain::candidate::{Candidate, Rejection};
 use crate::domain::event::{Event, NotTaken};
 use crate::domain::evidence::{Evidence, Objection, Trouble};
 use crate::domain::service::{Doubt, LAST_CRASH, Serving, Switch};
+use crate::domain::verdict::PastVerdict;
 use crate::engine::choose;
 use crate::engine::room::Room;
 use crate::error::{Cause, Error, Result};
 use crate::evaluate::gate::Machine;
 use crate::store::{Store, StoreLock};
 use crate::systemd::{Activity, Unit};
-
-const MOST_FAILED: usize = 32;
 
 /// A service that is not back, and why.
 type Down = (Unit, Trouble);
@@ -26,7 +25,6 @@ impl Keeper {
         let working = profile.active_if_any()?.filter(|active| active.failure.is_none() && active.build.id != *id);
         self.store.forget_crashes(&units)?;
         self.store.change_services(|services| {
-            services.failed.retain(|(build, _)| *build != to.key());
             let earlier = services.switches.extract_if(.., |switch| switch.profile == profile.label()).next();
             // A build that no service has run yet is none to go back to.
             let from =
@@ -139,22 +137,17 @@ impl Keeper {
         let rejection = Candidate::kept(&failed).rejection(Cause::SERVICE_FAILED, room.reporter.describe(&why));
         let rejection = Rejection { evidence: why.evidence.clone(), ..rejection };
         self.stop(&switch.units, Patience::None, room)?;
-        let cleared =
-            choose::clear(&profile, lock, &earlier, room.reporter)?.undoing(&profile.workloads()?, &profile.host()?);
-        self.store.change_services(|services| {
-            services.failed.insert(0, (failed.key(), rejection.clone()));
-            services.failed.truncate(MOST_FAILED);
-            services.before.entry(unit.clone()).or_default().was_up = true;
-        })?;
+        let cleared = choose::clear(&profile, lock, &earlier, room.reporter)?;
+        let verdict = PastVerdict::of_service(failed.key(), &switch.profile, rejection.clone());
+        profile.change_state(lock, |state| state.remember(verdict.clone()))?;
+        self.store.change_services(|services| services.before.entry(unit.clone()).or_default().was_up = true)?;
         profile.activate(lock, &cleared)?;
         self.store.forget_crashes(&switch.units)?;
         room.tell(Event::SwitchUndone { from: failed.build.id.clone(), to: to.into(), why });
         let (down, refusal) = self.bring_back(room)?;
         match switch.is_confirmed || down.iter().all(|(known, _)| *known != unit) {
             true => room.tell(Event::NotTaken { rejection, how: NotTaken::Held, was_found_earlier: false }),
-            false => {
-                self.store.change_services(|services| services.failed.retain(|(build, _)| *build != failed.key()))?
-            }
+            false => profile.change_state(lock, |state| state.verdicts.retain(|known| *known != verdict))?,
         }
         Ok((down, refusal))
     }

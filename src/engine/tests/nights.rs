@@ -3,13 +3,17 @@
 use proptest::prelude::*;
 use proptest::sample::select;
 
-use super::paper::{Health, Trouble};
+use super::paper::{self, Health, Trouble};
 use super::world::World;
 use crate::gfx::Backend;
 use crate::publisher::Kind;
 use crate::seeded;
 
 const ALLOWED: f64 = 0.85;
+/// Each timing is off by up to this share, up or down.
+const JITTER: f64 = 0.02;
+/// The share by which that can move the ratio of two timings.
+const DOUBT: f64 = (1.0 - JITTER) / (1.0 + JITTER);
 const WRONG: [Health; 2] = [Health::Garbles, Health::SharesBug];
 
 #[derive(Clone, Debug)]
@@ -30,6 +34,7 @@ fn night() -> impl Strategy<Value = Night> {
         3 => select(vec![Trouble::ModelAway, Trouble::GpuShared, Trouble::Loaded]),
         1 => (0..4usize).prop_map(Trouble::CrashOnce),
         1 => (0..4usize).prop_map(Trouble::SlowOnce),
+        1 => (0..4usize).prop_map(Trouble::FastOnce),
     ];
     let release = prop::option::weighted(0.5, (health, select(vec![0.92, 0.92, 1.0, 1.0, 1.3])));
     (release, prop::option::weighted(0.04, any::<bool>()), trouble, prop::option::weighted(0.1, 0..6usize))
@@ -45,6 +50,7 @@ proptest! {
         world.publish(1, Kind::Prebuilt(Backend::Rocm), Health::Sound);
         world.add_workload();
         world.install();
+        world.night = paper::Night { jitter: JITTER, ..paper::Night::default() }.into();
         let (mut best, mut record, mut diary, mut switches) = (100.0, 100.0, Vec::new(), 0);
         let mut trend = 100.0;
         for (number, night) in (2u64..).zip(nights) {
@@ -73,13 +79,15 @@ proptest! {
             let (_, health, speed) = world.release(&active.build.id).clone();
             let is_calm = night.trouble == Trouble::None && night.killed_after.is_none();
             assert!(!WRONG.contains(&health) || (!is_new && (!is_calm || active.failure.is_some())), "{story}");
-            // After three undecided days, what the active build does is the standard.
-            if world.steps.borrow().iter().any(|step| step == "lower") {
-                best = world.release(&before).2;
+            // A candidate that is lucky in its one pair passes on what was measured.
+            if is_new && matches!(night.trouble, Trouble::FastOnce(_)) {
+                assert!(!was_sound || speed * 1.5 >= best * ALLOWED * DOUBT, "{speed} after {best}\n{story}");
+                best = speed;
             }
             if was_sound {
-                assert!(health == Health::Sound && speed >= best * ALLOWED, "{speed} after {best}\n{story}");
-                best = speed.max(best);
+                assert!(health == Health::Sound && speed >= best * ALLOWED * DOUBT, "{speed} after {best}\n{story}");
+                // A build that is about as fast as the reference may or may not take its place.
+                best = best.max(speed * DOUBT);
             } else {
                 // A repair takes what works, which then sets the standard.
                 best = speed;
@@ -87,7 +95,7 @@ proptest! {
             // A repair that lost less than the allowance leaves the earlier best standing.
             record = if was_sound || speed >= record * ALLOWED { speed.max(record) } else { speed };
             let (newest, newest_health, newest_speed) = &world.published[0];
-            if is_calm && was_sound && *newest_health == Health::Sound && *newest_speed >= record * ALLOWED {
+            if is_calm && was_sound && *newest_health == Health::Sound && *newest_speed * DOUBT >= record * ALLOWED {
                 assert_eq!(active.build.id, newest.name, "{newest_speed} after {best}\n{story}");
             }
             switches += usize::from(is_new);

@@ -6,16 +6,17 @@ use std::rc::Rc;
 use crate::checks::Fault;
 use crate::digest::Sha256;
 use crate::domain::answers::{Answer, Answers, Question};
-use crate::domain::baseline::{Footprint, Inputs, Interface, Metric};
-use crate::domain::build::{BuildKey, Day};
+use crate::domain::baseline::{Footprint, Interface};
+use crate::domain::build::BuildKey;
 use crate::domain::event::Event;
 use crate::domain::evidence::{NoCpu, Objection};
+use crate::domain::reading::{BatchEnd, Distribution, Reading};
+use crate::domain::speed::Metric;
 use crate::domain::workload::Workload;
 use crate::error::{Cause, Result};
 use crate::evaluate::gate::Machine;
-use crate::evaluate::gate::files::Files;
 use crate::host::gpu_load::{GpuLoad, Memory};
-use crate::trial::subject::{Request, RunFailure, RunResult, ServerRun, Subject};
+use crate::trial::subject::{CpuRoom, Purpose, Request, RunFailure, RunResult, ServerRun, Subject};
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Health {
@@ -48,12 +49,16 @@ pub enum Trouble {
     CrashOnce(usize),
     /// The same, but it only runs at a third of its speed.
     SlowOnce(usize),
+    /// The same, but by luck it runs half as fast again.
+    FastOnce(usize),
     Loaded,
 }
 
 #[derive(Default)]
 pub struct Night {
-    pub day: Day,
+    /// Each timing is off by up to this share, in either direction.
+    pub jitter: f64,
+    pub seed: u64,
     pub trouble: Trouble,
     /// How many servers have been started.
     pub starts: Cell<usize>,
@@ -69,15 +74,8 @@ pub struct PaperBuild {
 }
 
 impl Machine for Night {
-    fn inspect(&self, _: &Workload) -> Result<Files, Objection> {
-        let inputs = Inputs { line: Sha256::of("line"), files: Sha256::of("files") };
-        (self.trouble != Trouble::ModelAway)
-            .then_some(Files { inputs, gpu_bytes: 0 })
-            .ok_or(Objection::new(Cause::MISSING_MODEL, []))
-    }
-
-    fn today(&self) -> Day {
-        self.day
+    fn inspect(&self, _: &Workload) -> Result<u64, Objection> {
+        if self.trouble == Trouble::ModelAway { Err(Objection::new(Cause::MISSING_MODEL, [])) } else { Ok(0) }
     }
 
     fn tell(&self, event: Event) {
@@ -86,7 +84,9 @@ impl Machine for Night {
 }
 
 fn answers(is_right: bool) -> Answers {
-    [(Question::Text, Answer::Distributions(vec![[(u32::from(is_right), 1.0)].into()]))].into()
+    let sure = |probability| Distribution([(u32::from(is_right), probability)].into());
+    let batched = vec![BatchEnd { size: 2, position: 0, distribution: sure(0.99) }; 3];
+    [(Question::Text, Answer::Reading(Reading { singly: vec![sure(1.0)], batched }))].into()
 }
 
 impl Subject for PaperBuild {
@@ -102,12 +102,20 @@ impl Subject for PaperBuild {
         Ok(Interface::default())
     }
 
-    fn gpu_load(&self, _: &Workload) -> GpuLoad {
+    fn gpu_load(&self, _: &Workload, _: &[u32]) -> GpuLoad {
         let used = if self.night.trouble == Trouble::GpuShared { 8 << 30 } else { 0 };
-        GpuLoad { memory: vec![Memory { total: 32 << 30, used, free: (32 << 30) - used }], holders: Vec::new() }
+        GpuLoad {
+            memory: vec![Memory { total: 32 << 30, used, free: (32 << 30) - used, ..Memory::default() }],
+            holders: Vec::new(),
+        }
     }
 
-    fn run(&self, _: &Workload, _: &Request) -> Result<RunResult> {
+    fn run(&self, _: &Workload, request: &Request) -> Result<RunResult> {
+        if request.purpose == Purpose::Cpu {
+            return Ok(Ok(
+                ServerRun { answers: answers(self.health != Health::SharesBug), ..ServerRun::default() }.into()
+            ));
+        }
         let (trouble, start) = (self.night.trouble, self.night.starts.replace(self.night.starts.get() + 1));
         if trouble == Trouble::CrashOnce(start) || [Health::DiesOnModel, Health::Crashes].contains(&self.health) {
             let cause = Cause::INFERENCE_CRASH;
@@ -123,15 +131,20 @@ impl Subject for PaperBuild {
                 gpu_weights_mib: if is_shared { 10.0 } else { 100.0 },
                 gpu_memory_mib: 100.0,
             },
-            was_squeezed: is_shared,
             ..ServerRun::default()
         };
-        let share = if is_hindered { 0.33 } else { 1.0 } * if self.health == Health::Slow { 0.5 } else { 1.0 };
-        run.turn.add(Metric::Generation, Some(self.speed * share));
+        let mut speed = self.speed * if self.health == Health::Slow { 0.5 } else { 1.0 };
+        if is_hindered {
+            speed *= 0.33;
+        } else if trouble == Trouble::FastOnce(start) {
+            speed *= 1.5;
+        }
+        let luck = fastrand::Rng::with_seed(self.night.seed * 100 + start as u64).f64() * 2.0 - 1.0;
+        run.timings.add([(Metric::Generation, speed * (1.0 + luck * self.night.jitter))].into());
         Ok(Ok(run.into()))
     }
 
-    fn run_on_cpu(&self, _: &Workload, _: &ServerRun, _: &[Question]) -> Result<Result<Answers, NoCpu>> {
-        Ok(Ok(answers(self.health != Health::SharesBug)))
+    fn room_for_cpu(&self, _: &Workload, _: &ServerRun) -> Result<CpuRoom, NoCpu> {
+        Ok(CpuRoom::BesideServices)
     }
 }

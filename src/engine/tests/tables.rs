@@ -151,9 +151,21 @@ fn each_night_goes_further_back() {
 }
 
 #[test]
-fn a_sound_update_starts_one_server_unless_the_baseline_was_timed_on_a_busy_machine() {
-    for (first_night, starts) in [("calm", 1), ("loaded", 3)] {
+fn a_sound_update_takes_one_pair_however_busy_the_night_of_the_baseline_was() {
+    for first_night in ["calm", "loaded"] {
         let world = world_after(&format!("{first_night} workload rocm-1 install rocm-2 calm update"));
-        assert_eq!((world.active(), world.night.starts.get()), (Some("rocm-2"), starts), "{first_night}");
+        assert_eq!((world.active(), world.night.starts.get()), (Some("rocm-2"), 2), "{first_night}");
     }
+}
+
+#[test]
+fn a_busy_night_of_the_baseline_lets_no_slow_build_in() {
+    let story = "loaded workload rocm-1 install rocm-2:slow calm update";
+    check(&[(story, "try rocm-1, take rocm-1, try rocm-2, hold rocm-2")]);
+}
+
+#[test]
+fn a_machine_that_stays_busy_becomes_the_usual() {
+    let nights = |count| world_after(&format!("workload rocm-1 install rocm-2 {}", "loaded update ".repeat(count)));
+    assert_eq!([nights(2).active(), nights(3).active()], [Some("rocm-1"), Some("rocm-2")]);
 }

@@ -6,7 +6,7 @@ use std::rc::Rc;
 use super::paper::{Health, Night, PaperBuild, Trouble};
 use crate::digest::Sha256;
 use crate::domain::build::{Build, BuildKey, Failure, Record};
-use crate::domain::candidate::{Candidate, Rejection};
+use crate::domain::candidate::Candidate;
 use crate::domain::choices::Choices;
 use crate::domain::event::{Event, NotTaken};
 use crate::domain::evidence::Objection;
@@ -14,6 +14,7 @@ use crate::domain::facts::Facts;
 use crate::domain::flaw::Flaw;
 use crate::domain::proof::Proof;
 use crate::domain::state::SteppedBack;
+use crate::domain::verdict::{PastVerdict, WorkloadKeys};
 use crate::domain::workload::Workload;
 use crate::engine::{Attempt, Effects, Engine, Passed, Reach, update};
 use crate::environment::{Ordering, Plan};
@@ -46,7 +47,7 @@ pub struct World {
     pub workloads: Vec<Workload>,
     pub stepped_back: Option<SteppedBack>,
     pub accepted: Vec<Cause>,
-    pub remembered: Vec<(Sha256, Rejection)>,
+    pub remembered: Vec<PastVerdict>,
     /// The steps of the last command, such as `try rocm-2`.
     pub steps: RefCell<Vec<String>>,
 }
@@ -96,7 +97,7 @@ impl World {
     }
 
     pub fn next_night(&mut self, trouble: Trouble) {
-        self.night = Night { day: self.night.day + 1, trouble, ..Night::default() }.into();
+        self.night = Night { seed: self.night.seed + 1, jitter: self.night.jitter, trouble, ..Night::default() }.into();
     }
 
     pub fn install(&mut self) {
@@ -137,7 +138,6 @@ impl World {
         let told = self.night.events.take().into_iter().filter_map(|event| match event {
             Event::NotTaken { rejection, was_found_earlier: true, .. } => Some(format!("recall {}", rejection.asset)),
             Event::NotTaken { rejection, how: NotTaken::Held, .. } => Some(format!("hold {}", rejection.asset)),
-            Event::BaselineLowered(_) => Some("lower".into()),
             _ => None,
         });
         self.steps.borrow_mut().extend(told.chain(next));
@@ -182,11 +182,11 @@ impl Effects for &mut World {
             stepped_back: self.stepped_back.clone(),
             past: PastVerdicts {
                 host: state,
-                workloads: Sha256::of(""),
-                rejections: self.remembered.clone(),
-                failed_in_service: Vec::new(),
+                workloads: WorkloadKeys::new(&Label::made_from("default"), &self.workloads),
+                verdicts: self.remembered.clone(),
             },
-            baseline_builds: self.workloads()?.iter().filter_map(|one| Some(one.baseline.as_ref()?.build)).collect(),
+            needed_builds: self.workloads()?.iter().flat_map(Workload::needed_builds).collect(),
+            earlier_references: Vec::new(),
             accepted: self.accepted.clone(),
             wheels: Vec::new(),
         })
@@ -248,7 +248,13 @@ impl Effects for &mut World {
 
     fn workloads(&self) -> Result<Vec<Workload>> {
         let active = self.kept.first().map(Record::key);
-        Ok(self.workloads.iter().filter_map(|workload| workload.clone().settled(active)).collect())
+        let mut workloads = self.workloads.clone();
+        let kept: Vec<_> = self.kept.iter().map(Record::key).collect();
+        for workload in &mut workloads {
+            workload.settle(active);
+            workload.forget_builds_other_than(&kept);
+        }
+        Ok(workloads)
     }
 
     fn save_workloads(&mut self, workloads: Vec<Workload>) -> Result<()> {
@@ -259,8 +265,8 @@ impl Effects for &mut World {
         Ok(None)
     }
 
-    fn remember(&mut self, key: Sha256, rejection: &Rejection) -> Result<()> {
-        self.write().map(|()| self.remembered.insert(0, (key, rejection.clone())))
+    fn remember(&mut self, verdict: PastVerdict) -> Result<()> {
+        self.write().map(|()| self.remembered.insert(0, verdict))
     }
 
     fn postpone(&mut self, _: &Candidate) {}
@@ -283,7 +289,7 @@ impl Effects for &mut World {
         };
         let record = Record::new(build, plan(candidate.backend), merits.facts, Proof::Inference);
         let (record, mut workloads) = (Record { flaws: Some(merits.flaws), ..record }, self.workloads()?);
-        clearance.stage(&record, &mut workloads);
+        clearance.stage(record.key(), self.kept.first().map(Record::key), &mut workloads);
         self.save_workloads(workloads)?;
         self.write()?;
         self.kept.retain(|kept| kept.build.id != candidate.name);

@@ -1,19 +1,23 @@
 //! The proof that a build may be switched to.
 
-use crate::domain::build::Record;
-use crate::domain::evidence::{Evidence, Objection};
+use crate::domain::build::{BuildKey, Record};
+use crate::domain::evidence::Objection;
 use crate::domain::proof::Proof;
-use crate::domain::workload::{Change, Workload};
-use crate::error::Cause;
+use crate::domain::standing::Standing;
+use crate::domain::verdict::PastVerdict;
+use crate::domain::workload::Workload;
 use crate::evaluate::ProvenRecord;
-use crate::host::Host;
 use crate::label::Label;
 
 /// That the workloads do not speak against a build. Only the gate can make one.
 #[derive(Clone)]
 pub struct Clearance {
-    /// What becomes of each workload once the build is active.
-    pub(super) changes: Vec<(Label, Change)>,
+    /// How each workload that was tried stands on the build.
+    pub(super) standings: Vec<(Label, Standing)>,
+    /// The workloads that the launcher goes on starting on their old build.
+    pub(super) left_behind: Vec<Label>,
+    /// The workloads that the owner gives up, since the build lacks one of their flags.
+    pub(super) given_up: Vec<Label>,
     /// What would have held it back, had there been a better build.
     pub(super) concessions: Vec<Objection>,
 }
@@ -26,7 +30,7 @@ pub struct Cleared {
 
 impl Clearance {
     pub(super) fn empty() -> Self {
-        Self { changes: Vec::new(), concessions: Vec::new() }
+        Self { standings: Vec::new(), left_behind: Vec::new(), given_up: Vec::new(), concessions: Vec::new() }
     }
 
     /// For a build that the user asked not to have generate here. It meets the baselines once it does.
@@ -34,29 +38,37 @@ impl Clearance {
         (proof < Proof::Inference).then(Self::empty)
     }
 
-    /// For a kept build that the user names, which moves the baselines. Wrong answers are not theirs to choose.
-    pub fn by_choice(
-        record: &Record,
-        active: Option<&Record>,
-        workloads: &[Workload],
-        host: &Host,
-    ) -> Result<Self, Objection> {
-        if let Some(spoilt) = workloads.iter().find(|workload| workload.wrong.contains(&record.setup(host))) {
-            return Err(Objection::new(Cause::GARBAGE_OUTPUT, [Evidence::FoundWrong]).of(spoilt));
+    /// For a kept build that is named, given the workloads' verdicts on it. Wrong answers are not the owner's to choose.
+    pub fn by_choice<'a>(verdicts: impl IntoIterator<Item = &'a PastVerdict>) -> Result<Self, Objection> {
+        match verdicts.into_iter().map(|verdict| verdict.rejection.objection()).find(Objection::is_about_answers) {
+            Some(wrong) => Err(wrong),
+            None => Ok(Self::empty()),
         }
-        let moved = workloads.iter().filter(|_| active.is_none_or(|active| active.key() != record.key()));
-        Ok(Self { changes: moved.map(|workload| (workload.name.clone(), Change::Untried)).collect(), ..Self::empty() })
     }
 
     pub fn concessions(&self) -> &[Objection] {
         &self.concessions
     }
 
-    /// Notes on each workload what is to become of it when `record`'s build is active.
-    pub fn stage(&self, record: &Record, workloads: &mut [Workload]) {
+    pub fn gives_up(&self, workload: &Workload) -> bool {
+        self.given_up.contains(&workload.name)
+    }
+
+    /// Gives each workload its standing on `build`, which is about to take the place of `active`.
+    /// One that was not tried brings its reference along, so that the build can be held to that later.
+    pub fn stage(&self, build: BuildKey, active: Option<BuildKey>, workloads: &mut [Workload]) {
         for workload in workloads {
-            let change = self.changes.iter().find(|(name, _)| *name == workload.name);
-            workload.pending = change.map(|(_, change)| (record.key(), change.clone()));
+            let stays = self.left_behind.contains(&workload.name)
+                || active.is_some_and(|active| workload.stays_on(active).is_some());
+            let has_own = workload.has_baseline_for(build);
+            if let Some((_, standing)) = self.standings.iter().find(|(name, _)| *name == workload.name) {
+                workload.stage(standing.clone());
+            } else if !stays
+                && !has_own
+                && let Some(carried) = workload.standing().map(|now| now.carried_to(build))
+            {
+                workload.stage(carried);
+            }
         }
     }
 }
@@ -64,18 +76,6 @@ impl Clearance {
 impl Cleared {
     pub fn new(proven: ProvenRecord, clearance: Clearance) -> Self {
         Self { proven, clearance }
-    }
-
-    /// For going back on a switch: each workload gets back the baseline that this very build last met.
-    #[must_use]
-    pub fn undoing(mut self, workloads: &[Workload], host: &Host) -> Self {
-        let setup = self.record().setup(host);
-        for (name, change) in &mut self.clearance.changes {
-            let previous =
-                workloads.iter().find(|workload| workload.name == *name).and_then(|workload| workload.previous.clone());
-            *change = previous.filter(|baseline| baseline.met_by == setup).map_or(Change::Untried, Change::Baseline);
-        }
-        self
     }
 
     pub fn record(&self) -> &Record {

@@ -1,78 +1,143 @@
-//! How a build departs from a baseline, but for its speed. The gravest difference comes first.
+//! How one run departs from another, or from a baseline, in all but speed.
 
-use super::trial::{distances, far};
-use crate::domain::answers::Question;
+use crate::domain::answers::{Answers, Limits, Question, too_far};
 use crate::domain::baseline::{Baseline, Footprint, Interface};
-use crate::domain::evidence::{Evidence, Objection, Reference};
-use crate::domain::workload::Workload;
+use crate::domain::evidence::{Evidence, Objection, Source};
 use crate::error::Cause;
-use crate::trial::subject::{Purpose, Request, RunResult, ServerRun};
+use crate::trial::subject::{Purpose, RunResult, ServerRun};
 
-/// A build with no more than this share of the context has lost too much.
+/// A candidate with no more than this share of the reference's context has lost too much.
 const LEAST_CONTEXT: f64 = 0.9;
 /// Buffers are padded, so their sizes move a little between builds.
-const LEAST_WEIGHTS: f64 = 0.98;
+const SAME_OFFLOAD: f64 = 0.98;
+/// With less than this share of its weights on the GPU, a run is mostly a test of the CPU.
+const LEAST_OFFLOAD: f64 = 0.5;
 
 /// What `--help` alone shows.
-pub fn of_interface(workload: &Workload, now: &Interface) -> Vec<Objection> {
-    let Some(before) = workload.baseline.as_ref().map(|baseline| &baseline.interface) else { return Vec::new() };
+pub fn of_interface(before: &Interface, now: &Interface) -> Vec<Objection> {
     let names: Vec<_> = now.unknown.difference(&before.unknown).cloned().collect();
     let gone = (!names.is_empty()).then_some(Evidence::UnknownFlags { names });
-    let moved = now.defaults.iter().filter_map(|(flag, now)| {
-        let baseline = before.defaults.get(flag).filter(|before| *before != now)?.clone();
-        Some(Evidence::DefaultMoved { flag: flag.clone(), baseline, now: now.clone() })
-    });
-    let found = [Objection::new(Cause::UNKNOWN_FLAG, gone), Objection::new(Cause::DEFAULT_CHANGED, moved)];
-    found.into_iter().filter(|one| !one.evidence.is_empty()).map(|one| one.of(workload)).collect()
+    let mut moved = Vec::new();
+    for (flag, default) in &now.defaults {
+        if let Some(earlier) = before.defaults.get(flag).filter(|earlier| *earlier != default) {
+            moved.push(Evidence::DefaultMoved { flag: flag.clone(), baseline: earlier.clone(), now: default.clone() });
+        }
+    }
+    with_evidence([Objection::new(Cause::UNKNOWN_FLAG, gone), Objection::new(Cause::DEFAULT_CHANGED, moved)])
 }
 
-pub fn of_run(baseline: &Baseline, request: &Request, result: &RunResult) -> Vec<Objection> {
+/// Why the reference's run cannot stand for its baseline tonight.
+pub fn from_baseline(baseline: &Baseline, run: &ServerRun) -> Option<Objection> {
+    let (usual, now) = (baseline.footprint, run.footprint);
+    if let Some(loss) = lost_much_offload(usual, now) {
+        return Some(loss);
+    }
+    if run.too_long.contains(&Question::Text) {
+        return Some(Objection::new(
+            Cause::OUT_OF_VRAM,
+            [Evidence::Context { baseline: usual.context, now: now.context }],
+        ));
+    }
+    if run.purpose == Purpose::Timing {
+        return None;
+    }
+    let limits = Limits { noise: baseline.noise, is_across_devices: has_other_offload(usual, now) };
+    let expected = ServerRun::of_baseline(baseline).answers;
+    changed_answers(&run.answers, &expected, limits).or_else(|| unanswered(&expected, run).into_iter().next())
+}
+
+pub fn lost_much_offload(usual: Footprint, now: Footprint) -> Option<Objection> {
+    let lost = Evidence::GpuWeights { baseline_mib: usual.gpu_weights_mib, now_mib: now.gpu_weights_mib };
+    (now.gpu_weights_mib < usual.gpu_weights_mib * LEAST_OFFLOAD).then(|| Objection::new(Cause::OUT_OF_VRAM, [lost]))
+}
+
+pub fn changed_answers(answers: &Answers, expected: &Answers, limits: Limits) -> Option<Objection> {
+    let far = too_far(&limits.distances(answers, expected, Source::Reference));
+    (!far.is_empty()).then(|| Objection::new(Cause::OUTPUT_CHANGED, far))
+}
+
+/// Finds an answer that is wrong whatever it is compared with, because it holds NaN or the same number throughout.
+pub fn unusable_answer(run: &ServerRun) -> Option<Objection> {
+    let (question, _) = run.answers.iter().find(|(_, answer)| !answer.is_usable())?;
+    Some(Objection::new(Cause::GARBAGE_OUTPUT, [Evidence::Unusable { question: *question }]))
+}
+
+/// What the candidate failed at in a pair, from the gravest.
+pub fn failures(reference: &ServerRun, result: &RunResult) -> Vec<Objection> {
     let run = match result {
         Ok(run) => run,
         Err(failure) => return vec![failure.objection()],
     };
-    let was_on_gpu = baseline.footprint.gpu_weights_mib > 0.0;
-    let is_compared = request.purpose != Purpose::Timing && run.sizes == baseline.sizes;
-    let changed =
-        if is_compared { far(&distances(&run.answers, &baseline.answers, Reference::Baseline)) } else { Vec::new() };
-    let (check, lost): (Vec<_>, Vec<_>) = unanswered(baseline, request, run)
-        .partition(|one| matches!(one, Evidence::Unanswered { question: Question::Check, .. }));
-    let found = [
-        Objection::new(Cause::SILENT_CPU_FALLBACK, (run.is_off_gpu && was_on_gpu).then_some(Evidence::OffGpu)),
-        Objection::new(Cause::OUTPUT_CHANGED, changed),
-        Objection::new(Cause::NEEDS_MORE_MEMORY, lost_memory(baseline.footprint, run.footprint)),
-        Objection::new(Cause::MISSING_FEATURE, lost.into_iter().chain(untimed(baseline, request, run))),
-        Objection::new(Cause::CHECK_FAILED, check),
-    ];
-    found.into_iter().filter(|one| !one.evidence.is_empty()).collect()
+    let has_left_gpu = run.is_off_gpu && reference.footprint.gpu_weights_mib > 0.0;
+    let mut untimed = Vec::new();
+    for metric in reference.timings.speeds().into_keys().filter(|metric| metric.counts_tokens()) {
+        if run.answers.contains_key(&metric.question()) && !run.timings.speeds().contains_key(&metric) {
+            untimed.push(Evidence::Untimed { metric });
+        }
+    }
+    let found = with_evidence([
+        Objection::new(Cause::SILENT_CPU_FALLBACK, has_left_gpu.then_some(Evidence::OffGpu)),
+        Objection::new(Cause::NEEDS_MORE_MEMORY, lost_memory(reference.footprint, run)),
+        Objection::new(Cause::MISSING_FEATURE, untimed),
+    ]);
+    [found, unanswered(&reference.answers, run)].concat()
 }
 
-fn lost_memory(before: Footprint, now: Footprint) -> impl Iterator<Item = Evidence> {
-    let has_less_context = now.context < before.context && now.context as f64 <= before.context as f64 * LEAST_CONTEXT;
-    let context = has_less_context.then_some(Evidence::Context { baseline: before.context, now: now.context });
-    let has_fewer_weights = now.gpu_weights_mib < before.gpu_weights_mib * LEAST_WEIGHTS;
-    let weights = Evidence::GpuWeights { baseline_mib: before.gpu_weights_mib, now_mib: now.gpu_weights_mib };
-    context.into_iter().chain(has_fewer_weights.then_some(weights))
+/// What a candidate that passes costs the owner all the same.
+pub fn costs(reference: &ServerRun, run: &ServerRun) -> Vec<Evidence> {
+    let mut costs = Vec::new();
+    // Below a second, the time to load is mostly the time to start a process.
+    if run.load_seconds > (reference.load_seconds * 2.0).max(reference.load_seconds + 1.0)
+        && reference.load_seconds > 0.0
+    {
+        costs.push(Evidence::LoadTime { baseline_seconds: reference.load_seconds, now_seconds: run.load_seconds });
+    }
+    let (before, now) = (reference.footprint, run.footprint);
+    if now.context <= before.context && now.gpu_memory_mib > before.gpu_memory_mib * 1.2 && before.gpu_memory_mib > 0.0
+    {
+        costs.push(Evidence::GpuMemory { baseline_mib: before.gpu_memory_mib, now_mib: now.gpu_memory_mib });
+    }
+    costs
 }
 
-fn unanswered(baseline: &Baseline, request: &Request, run: &ServerRun) -> impl Iterator<Item = Evidence> {
-    let asked = baseline
-        .answers
-        .iter()
-        .filter(|(question, _)| request.purpose != Purpose::Timing && is_due(**question, baseline, request, run));
-    let lost = asked.filter(|(question, before)| !run.answers.get(question).is_some_and(|now| now.covers(before)));
-    lost.map(|(question, _)| Evidence::Unanswered { question: *question, detail: run.refusals.get(question).cloned() })
+/// Layers that move between a GPU and the CPU round as another backend would.
+pub fn has_other_offload(one: Footprint, other: Footprint) -> bool {
+    one.gpu_weights_mib.min(other.gpu_weights_mib) < one.gpu_weights_mib.max(other.gpu_weights_mib) * SAME_OFFLOAD
 }
 
-fn untimed(baseline: &Baseline, request: &Request, run: &ServerRun) -> impl Iterator<Item = Evidence> {
-    let due = baseline.best.keys().filter(|metric| {
-        is_due(metric.question(), baseline, request, run) && run.answers.contains_key(&metric.question())
-    });
-    due.filter(|metric| !run.turn.runs.contains_key(metric)).map(|metric| Evidence::Untimed { metric: *metric })
+fn lost_memory(before: Footprint, run: &ServerRun) -> Vec<Evidence> {
+    let now = run.footprint;
+    let mut lost = Vec::new();
+    let has_much_less = now.context as f64 <= before.context as f64 * LEAST_CONTEXT;
+    if now.context < before.context && (has_much_less || !run.too_long.is_empty()) {
+        lost.push(Evidence::Context { baseline: before.context, now: now.context });
+    }
+    if now.gpu_weights_mib < before.gpu_weights_mib * SAME_OFFLOAD {
+        lost.push(Evidence::GpuWeights { baseline_mib: before.gpu_weights_mib, now_mib: now.gpu_weights_mib });
+    }
+    lost
 }
 
-/// A build with too little context for the deep text is held for that alone.
-fn is_due(question: Question, baseline: &Baseline, request: &Request, run: &ServerRun) -> bool {
-    let lacks_room = question == Question::DeepText && run.footprint.context < baseline.footprint.context;
-    !lacks_room && request.questions.as_ref().is_none_or(|asked| asked.contains(&question))
+/// A question that did not fit is left out, since the lack of context is the failure then.
+fn unanswered(expected: &Answers, run: &ServerRun) -> Vec<Objection> {
+    let mut features = Vec::new();
+    let mut check = Vec::new();
+    for (&question, before) in expected {
+        let now = run.answers.get(&question);
+        if run.too_long.contains(&question) || now.is_some_and(|now| now.covers(before)) {
+            continue;
+        }
+        let names = now.map(|now| now.lacking_names(before)).unwrap_or_default();
+        let evidence = if names.is_empty() {
+            Evidence::Unanswered { question, detail: run.refusals.get(&question).cloned() }
+        } else {
+            Evidence::LeftOut { question, names }
+        };
+        if question == Question::Check { check.push(evidence) } else { features.push(evidence) }
+    }
+    with_evidence([Objection::new(Cause::MISSING_FEATURE, features), Objection::new(Cause::CHECK_FAILED, check)])
+}
+
+fn with_evidence(objections: impl IntoIterator<Item = Objection>) -> Vec<Objection> {
+    objections.into_iter().filter(|objection| !objection.evidence.is_empty()).collect()
 }

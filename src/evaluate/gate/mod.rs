@@ -1,211 +1,323 @@
-//! Holds a build to the workloads' baselines. What could not be tried changes nothing.
+//! Holds a build to the workloads. `rule` has the rule for one workload, and this says what each verdict means for a switch.
+//!
+//! - A hold ends the examination, unless the workload was failing or stays on an old build anyway.
+//! - A guarded workload that cannot be tried ends it too, and nothing changes.
+//! - A model that was learnt from a shell and cannot be tried stays on its old build.
 
-mod baseline;
+mod against_reference;
+pub mod baseline;
 mod clearance;
-mod comparison;
+mod contender;
 mod differences;
 pub mod files;
-mod trial;
+mod pairs;
+mod rule;
+pub mod side_by_side;
 mod upkeep;
 
-pub use baseline::take as take_baseline;
+use std::collections::BTreeMap;
+use std::time::Duration;
+
 pub use clearance::{Clearance, Cleared};
-pub use trial::{AsItIs, Flow, Machine, Stop, Trial};
+pub use contender::{Contender, Doubt, Machine, NotPassed, Tried, WithoutStoppingServices};
 
 use crate::checks::{Check, Name, Status};
+use crate::domain::answers::Question;
 use crate::domain::build::BuildKey;
+use crate::domain::candidate::Expiry;
 use crate::domain::event::Event;
-use crate::domain::evidence::Objection;
+use crate::domain::evidence::{Evidence, Objection};
+use crate::domain::script::{Job, Script};
+use crate::domain::standing::{Failing, Reference, Standing};
 use crate::domain::waivers::Waivers;
-use crate::domain::workload::{Change, Workload};
+use crate::domain::workload::Workload;
 use crate::error::Cause;
-use crate::trial::subject::Subject;
-use comparison::{Comparison, Met};
+use crate::label::Label;
+use crate::trial::subject::{Purpose, Request, Subject};
+use against_reference::AgainstReference;
+use pairs::PairedTrial;
 
 pub struct Gate<'a> {
     pub machine: &'a dyn Machine,
     pub waivers: &'a Waivers,
     /// The build that is judged.
-    pub subject: &'a dyn Subject,
-    /// The rows of the report so far.
-    pub rows: Vec<Check>,
+    pub build: &'a dyn Subject,
+    pub others: Others<'a>,
+    /// Earlier verdicts of the workloads on this build that still count.
+    pub earlier: Vec<(Expiry, Label)>,
+    pub findings: Findings,
 }
 
-/// The builds that can say what a workload should do.
-pub struct Witnesses<'a> {
-    /// The active build, if it works.
+/// The builds that can stand as a reference.
+#[derive(Clone, Copy)]
+pub struct Others<'a> {
+    /// The active build, if it works and is not the one that is judged.
     pub active: Option<&'a dyn Subject>,
     pub kept: &'a dyn Fn(BuildKey) -> Option<Box<dyn Subject>>,
 }
 
-impl Gate<'_> {
-    /// For any other build. It ends at the first hold.
-    pub fn examine(&mut self, workloads: &mut [Workload], witnesses: &Witnesses) -> Flow<Clearance> {
-        if let Some(active) = witnesses.active {
-            workloads.iter_mut().try_for_each(|workload| self.try_rivals(active, workload))?;
-        }
-        // A flag that is gone is found with no model loaded, and so with no server stopped.
-        for workload in workloads.iter_mut().filter(|workload| workload.failure.is_none()) {
-            let found = self.interface_objections(workload)?.0;
-            if let Some(hold) = found.into_iter().find(|one| !self.waivers.accepts(one) && !self.waivers.tolerates(one))
+impl Others<'static> {
+    /// With no other build, the baseline's answers alone are compared.
+    pub const NONE: Self = Self { active: None, kept: &|_| None };
+}
+
+/// What the gate has found, besides its verdict.
+#[derive(Default)]
+pub struct Findings {
+    pub rows: Vec<Check>,
+    /// What is to be recorded against the build although it does not hold the build back.
+    pub verdicts: Vec<(Expiry, Objection)>,
+}
+
+impl<'a> Gate<'a> {
+    pub fn new(machine: &'a dyn Machine, waivers: &'a Waivers, build: &'a dyn Subject, others: Others<'a>) -> Self {
+        Self { machine, waivers, build, others, earlier: Vec::new(), findings: Findings::default() }
+    }
+
+    /// Examines any build but the active one.
+    pub fn examine(&mut self, workloads: &mut [Workload]) -> Tried<Clearance> {
+        // Missing files and flags are found with no model loaded, and so with no service stopped.
+        for workload in workloads.iter() {
+            if self.can_hold(workload)
+                && let Err(why) = self.look_without_loading(workload)
             {
-                return Err(self.note(workload, Stop::Held(hold)));
+                return Err(self.noted(workload, why));
             }
         }
-        let (mut clearance, mut results) = (Clearance::empty(), Vec::new());
+        let mut untried = match self.others.active {
+            Some(active) => self.take_missing_baselines(active, workloads)?,
+            None => BTreeMap::new(),
+        };
+        let mut clearance = Clearance::empty();
         for index in 0..workloads.len() {
-            self.announce(workloads, index);
-            let workload = &mut workloads[index];
-            match self.examine_one(workload, witnesses, &mut clearance).map_err(|stop| self.note(workload, stop)) {
-                Ok(met) => results.extend(met.map(|met| (workload.name.clone(), met))),
-                Err(Stop::Undecided(why)) if self.waivers.accepted.contains(&Cause::UNTRIED) => {
-                    self.machine.tell(Event::Untried(why))
+            let result = match untried.remove(&workloads[index].name) {
+                Some(why) => Err(NotPassed::untried(why)),
+                None => {
+                    self.announce(workloads, index);
+                    self.try_workload(&mut workloads[index], self.others, self.waivers, &mut clearance.concessions)
                 }
-                Err(Stop::Undecided(why)) if self.waivers.is_desperate => clearance.concessions.push(why),
-                Err(Stop::Held(why)) if self.waivers.tolerates(&why) => clearance.concessions.push(why),
-                Err(stop) => return Err(stop),
+            };
+            let workload = &mut workloads[index];
+            match result {
+                Ok(standing) => clearance.standings.push((workload.name.clone(), standing)),
+                Err(why) => self.go_on_despite(why, workload, &mut clearance)?,
             }
         }
-        // One build stands for all the baselines, so it is replaced in all of them or in none.
-        let takes_place =
-            results.iter().all(|(_, met)| met.is_as_fast()) || results.iter().any(|(_, met)| met.is_clearly_faster());
-        clearance
-            .changes
-            .extend(results.into_iter().map(|(name, met)| (name, Change::Baseline(met.baseline(takes_place).into()))));
         Ok(clearance)
     }
 
     /// For those who have no workload that works. Only a clear loss counts.
-    pub fn time_miniature(&mut self, miniature: &Workload, active: &dyn Subject) -> Flow<()> {
-        // It needs so little memory that no server is stopped for it.
-        let trial = Trial { machine: &AsItIs, workload: miniature, subject: self.subject };
-        let (status, why) = match comparison::time_beside(trial, active) {
-            Ok(evidence) => {
-                self.rows.push(Check::of_workload(Name::Speed, Status::Ok, Some(miniature.name.clone()), evidence));
-                return Ok(());
-            }
-            Err(Stop::Held(why)) => (Status::Failed, why.of(miniature)),
-            Err(Stop::Undecided(why)) => (Status::Unknown, why.of(miniature)),
-            Err(error) => return Err(error),
-        };
-        self.rows.push(row(status, &why));
-        if status == Status::Failed { Err(Stop::Held(why)) } else { Ok(()) }
-    }
-
-    /// `None` if there was no baseline to compare with.
-    fn examine_one(
-        &mut self,
-        workload: &mut Workload,
-        witnesses: &Witnesses,
-        clearance: &mut Clearance,
-    ) -> Flow<Option<Met>> {
-        if let Some(active) = witnesses.active.filter(|_| !self.has_baseline(workload)) {
-            match self.take_baseline(active, workload) {
-                Err(Stop::Undecided(_)) if workload.failure.is_some() => {}
-                result => result?,
-            }
+    pub fn time_miniature(&mut self, miniature: &Workload, active: &dyn Subject) -> Tried<()> {
+        // It needs so little memory that no service is stopped for it.
+        let candidate = Contender { machine: &WithoutStoppingServices, workload: miniature, build: self.build };
+        let script = Script { timed: Some(Job { prompt: 64, generated: 16 }), ..Script::default() };
+        let request = Request { script, timing: Duration::from_millis(100), ..Request::new(Purpose::Timing) };
+        let terms = rule::Terms::for_speed_alone(miniature.allowance());
+        let mut trial = PairedTrial::new(candidate, Some(Contender { build: active, ..candidate }), terms);
+        let result = trial.run(&request.only(Purpose::Timing, [Question::Text]));
+        match result.map_err(|why| self.noted(miniature, why)) {
+            Ok(passed) => self.add_row(Name::Speed, miniature, passed.timings),
+            Err(NotPassed::Undecided(..)) => {}
+            Err(why) => return Err(why),
         }
-        let Some(baseline) = workload.baseline.as_ref().filter(|_| self.has_baseline(workload)) else {
-            return self.examine_alone(workload, clearance).map(|()| None);
-        };
-        let trial = Trial { machine: self.machine, workload, subject: self.subject };
-        let (interface, warnings) = self.interface_objections(workload)?;
-        warnings.into_iter().for_each(|moved| self.machine.tell(Event::DefaultMoved(moved)));
-        if let Some(gone) = interface.iter().find(|one| one.cause == Cause::UNKNOWN_FLAG && self.waivers.accepts(one)) {
-            self.machine.tell(Event::Waived(gone.clone()));
-            clearance.changes.push((workload.name.clone(), Change::Forgotten));
-            return Ok(None);
-        }
-        let kept = witnesses.active.and_then(|_| (witnesses.kept)(baseline.build));
-        let met = match Comparison::new(trial, baseline, kept.as_deref().or(witnesses.active), self.waivers)
-            .meet(interface)
-        {
-            // The build's `--help` may still list a flag that it refuses.
-            Err(Stop::Held(why)) if why.cause == Cause::UNKNOWN_FLAG && self.waivers.accepts(&why) => {
-                self.machine.tell(Event::Waived(why.of(workload)));
-                clearance.changes.push((workload.name.clone(), Change::Forgotten));
-                return Ok(None);
-            }
-            met => met?,
-        };
-        for objection in &met.objections {
-            match self.waivers.accepts(objection) {
-                true => self.machine.tell(Event::Waived(objection.clone())),
-                false => clearance.concessions.push(objection.clone()),
-            }
-        }
-        self.report(workload, &met);
-        Ok(Some(met))
-    }
-
-    /// With no baseline, a build is held only for answers that its own CPU shows to be wrong.
-    fn examine_alone(&mut self, workload: &Workload, clearance: &mut Clearance) -> Flow<()> {
-        let known = workload.failure.as_ref();
-        let why = match baseline::take(Trial { machine: self.machine, workload, subject: self.subject }) {
-            Ok((taken, evidence)) => {
-                self.rows.push(Check::of_workload(Name::Model, Status::Ok, Some(workload.name.clone()), evidence));
-                clearance.changes.push((workload.name.clone(), Change::Baseline(taken.into())));
-                return Ok(());
-            }
-            Err(Stop::Held(why)) if !why.is_about_answers() || known.is_some_and(Objection::is_about_answers) => {
-                why.of(workload)
-            }
-            Err(Stop::Undecided(why)) if known.is_some() => known.cloned().unwrap_or(why),
-            Err(stop) => return Err(stop),
-        };
-        self.rows.push(row(Status::Warning, &why));
-        if known.is_none() && !baseline::is_fault_of_line(&why.cause) {
-            clearance.concessions.push(why.clone());
-        } else {
-            self.machine.tell(Event::Failing(why.clone()));
-        }
-        clearance.changes.push((workload.name.clone(), Change::Failing(why)));
         Ok(())
     }
 
-    /// Those that count, and those that are only told.
-    fn interface_objections(&self, workload: &Workload) -> Flow<(Vec<Objection>, Vec<Objection>)> {
-        let found = differences::of_interface(workload, &self.subject.interface(workload)?);
-        Ok(found.into_iter().partition(|one| one.cause != Cause::DEFAULT_CHANGED || workload.has_clients()))
+    /// Returns how the workload would stand on this build. What `waivers` only tolerate is added to `concessions`.
+    fn try_workload(
+        &mut self,
+        workload: &mut Workload,
+        others: Others,
+        waivers: &Waivers,
+        concessions: &mut Vec<Objection>,
+    ) -> Tried<Standing> {
+        let tried = workload.clone();
+        let candidate = Contender { machine: self.machine, workload: &tried, build: self.build };
+        let (Some(reference), Some(baseline)) = (tried.reference(), tried.baseline()) else {
+            let (standing, evidence) = baseline::take(candidate)?;
+            self.add_row(Name::Model, &tried, evidence);
+            return Ok(standing);
+        };
+        let mut waived = self.interface_objections(&tried)?;
+        // A line with a flag that the build lacks cannot be started, whatever is waived.
+        if let Some(objection) = waived.iter().find(|one| one.cause == Cause::UNKNOWN_FLAG || !waivers.lets_pass(one)) {
+            return Err(NotPassed::Held(objection.clone()));
+        }
+
+        let mut trial = AgainstReference {
+            candidate,
+            reference: reference.clone(),
+            baseline: baseline.clone(),
+            waivers,
+            has_failed_before: self.earlier.contains(&(Expiry::FailedOnce, tried.name.clone())),
+        };
+        let kept = if reference.build == self.build.build() { None } else { (others.kept)(reference.build) };
+        let active = if self.can_hold(&tried) { others.active } else { None };
+        let result = trial.run(kept.as_deref(), active);
+        workload.standings[0].reference = Some(trial.into_reference());
+        let (passed, standing) = result?;
+
+        waived.extend(passed.waived);
+        for objection in waived.into_iter().map(|objection| objection.of(&tried)) {
+            if waivers.accepts(&objection) {
+                self.machine.tell(Event::Waived(objection));
+            } else {
+                concessions.push(objection);
+            }
+        }
+        if !passed.costs.is_empty() {
+            self.machine.tell(Event::Costlier(Objection::new(Cause::NEEDS_MORE_MEMORY, passed.costs).of(&tried)));
+        }
+        self.add_row(Name::Model, &tried, passed.distances);
+        self.add_row(Name::Speed, &tried, passed.timings.clone());
+        self.machine.tell(Event::Passed { workload: tried.name.clone(), evidence: passed.timings });
+        Ok(standing)
+    }
+
+    /// Decides whether a workload that did not pass keeps the build out.
+    fn go_on_despite(
+        &mut self,
+        not_passed: NotPassed,
+        workload: &mut Workload,
+        clearance: &mut Clearance,
+    ) -> Tried<()> {
+        let name = workload.name.clone();
+        let stays = self.others.active.is_some_and(|active| workload.stays_on(active.build()).is_some());
+        let may_stay = self.waivers.may_leave_behind && !workload.is_guarded();
+        match not_passed {
+            NotPassed::Error(error) => return Err(error.into()),
+            NotPassed::Held(why) if stays => self.findings.verdicts.push((Expiry::StaysBehind, why.of(workload))),
+            NotPassed::Held(why) if why.cause == Cause::UNKNOWN_FLAG && self.waivers.accepts(&why) => {
+                self.machine.tell(Event::Waived(why.of(workload)));
+                // A service would still start the line, so it must not be forgotten.
+                clearance.given_up.extend(workload.unit.is_none().then_some(name));
+            }
+            NotPassed::Held(why) if self.blocks_nothing(workload, &why) => {
+                let why = why.of(workload);
+                self.findings.rows.push(row(Status::Warning, &why));
+                if workload.failure().is_none() && !is_fault_of_line(&why.cause) {
+                    clearance.concessions.push(why.clone());
+                } else {
+                    self.machine.tell(Event::Failing(why.clone()));
+                }
+                clearance.standings.push((name, failing(workload, self.build, why)));
+            }
+            NotPassed::Held(why) if self.waivers.tolerates(&why) => clearance.concessions.push(why.of(workload)),
+            NotPassed::Undecided(..) if stays || workload.failure().is_some() => {}
+            NotPassed::Undecided(Doubt::Untried, why) if self.waivers.accepted.contains(&Cause::UNTRIED) => {
+                self.machine.tell(Event::Untried(why.of(workload)));
+            }
+            NotPassed::Undecided(Doubt::Untried, why) if may_stay => self.leave_behind(workload, why, clearance),
+            NotPassed::Undecided(_, why) if self.waivers.is_last_resort => clearance.concessions.push(why.of(workload)),
+            not_passed => return Err(self.noted(workload, not_passed)),
+        }
+        Ok(())
+    }
+
+    /// A workload that has not passed blocks nothing, except that silently wrong answers are worse than any other failure.
+    fn blocks_nothing(&self, workload: &Workload, why: &Objection) -> bool {
+        match workload.failure() {
+            Some(known) => known.is_about_answers() || !why.is_about_answers(),
+            None => workload.baseline().is_none() && !why.is_about_answers(),
+        }
+    }
+
+    fn leave_behind(&self, workload: &mut Workload, why: Objection, clearance: &mut Clearance) {
+        let Some(active) = self.others.active.map(|active| active.build()) else {
+            return self.machine.tell(Event::Untried(why.of(workload)));
+        };
+        if workload.reference().is_none() {
+            workload.set_standing(Standing {
+                reference: Some(Reference::without_baseline(active)),
+                ..Standing::untried(active)
+            });
+        }
+        clearance.left_behind.push(workload.name.clone());
+        self.machine.tell(Event::LeftBehind(why.of(workload)));
+    }
+
+    /// Whether the workload has a say in this switch.
+    fn can_hold(&self, workload: &Workload) -> bool {
+        workload.failure().is_none()
+            && self.others.active.is_none_or(|active| workload.stays_on(active.build()).is_none())
+    }
+
+    fn look_without_loading(&self, workload: &Workload) -> Tried<()> {
+        let moved = self.changed_interface(workload)?.into_iter().filter(|one| counts(workload, one));
+        if let Some(objection) = moved.into_iter().find(|one| !self.waivers.lets_pass(one)) {
+            return Err(NotPassed::Held(objection));
+        }
+        match self.machine.inspect(workload) {
+            Err(why) if self.waivers.needs_trial_of(workload) => Err(NotPassed::untried(why)),
+            _ => Ok(()),
+        }
+    }
+
+    /// Returns the changes in `--help` that count against the build, and warns of the others.
+    fn interface_objections(&self, workload: &Workload) -> Tried<Vec<Objection>> {
+        let (objections, warnings): (Vec<_>, Vec<_>) =
+            self.changed_interface(workload)?.into_iter().partition(|one| counts(workload, one));
+        for warning in warnings {
+            self.machine.tell(Event::DefaultMoved(warning.of(workload)));
+        }
+        Ok(objections)
+    }
+
+    fn changed_interface(&self, workload: &Workload) -> Tried<Vec<Objection>> {
+        let Some(baseline) = workload.baseline() else { return Ok(Vec::new()) };
+        Ok(differences::of_interface(&baseline.interface, &self.build.interface(workload)?))
     }
 
     fn announce(&self, workloads: &[Workload], index: usize) {
-        let seconds = |workload: &Workload| Some(workload.baseline.as_ref()?.seconds.ceil() as u64);
-        let (workload, seconds_left) = (workloads[index].name.clone(), workloads[index..].iter().map(seconds).sum());
+        let pair = |workload: &Workload| Some((workload.measured()?.seconds * 2.0).ceil() as u64);
+        let seconds_left = workloads[index..].iter().map(pair).sum();
+        let workload = workloads[index].name.clone();
         self.machine.tell(Event::Trying { workload, place: index + 1, count: workloads.len(), seconds_left });
     }
 
-    fn report(&mut self, workload: &Workload, met: &Met) {
-        for (name, evidence) in [(Name::Model, met.distances.clone()), (Name::Speed, met.timings())] {
-            if !evidence.is_empty() {
-                self.rows.push(Check::of_workload(name, Status::Ok, Some(workload.name.clone()), evidence));
-            }
+    fn add_row(&mut self, name: Name, workload: &Workload, evidence: Vec<Evidence>) {
+        if !evidence.is_empty() {
+            self.findings.rows.push(Check::of_workload(name, Status::Ok, Some(workload.name.clone()), evidence));
         }
-        self.machine.tell(Event::Passed { workload: workload.name.clone(), evidence: met.timings() });
     }
 
-    /// Writes down what a stop says of the workload.
-    fn note(&mut self, workload: &mut Workload, stop: Stop) -> Stop {
-        match stop {
-            Stop::Held(why) => {
+    /// Names the workload in `not_passed`, and adds that to the findings.
+    fn noted(&mut self, workload: &Workload, not_passed: NotPassed) -> NotPassed {
+        match not_passed {
+            NotPassed::Held(why) => {
                 let why = why.of(workload);
-                if why.is_about_answers() {
-                    workload.note_wrong(self.subject.setup());
-                }
-                self.rows.push(row(Status::Failed, &why));
-                Stop::Held(why)
+                self.findings.rows.push(row(Status::Failed, &why));
+                NotPassed::Held(why)
             }
-            Stop::Undecided(why) => {
+            NotPassed::Undecided(doubt, why) => {
                 let why = why.of(workload);
-                if let Some(baseline) = workload.baseline.as_mut().filter(|_| !files::is_about_files(&why)) {
-                    baseline.undecided_days.insert(self.machine.today());
+                self.findings.rows.push(row(Status::Unknown, &why));
+                if doubt == Doubt::FailedOnce {
+                    self.findings.verdicts.push((Expiry::FailedOnce, why.clone()));
                 }
-                self.rows.push(row(Status::Unknown, &why));
-                Stop::Undecided(why)
+                NotPassed::Undecided(doubt, why)
             }
-            error @ Stop::Error(_) => error,
+            error @ NotPassed::Error(_) => error,
         }
     }
+}
+
+/// The standing of a workload that fails on `build`. Its reference stays, for when the model or the build is mended.
+pub fn failing(workload: &Workload, build: &dyn Subject, why: Objection) -> Standing {
+    let standing =
+        workload.standing().map_or(Standing::untried(build.build()), |known| known.carried_to(build.build()));
+    let failure = Failing { why: why.of(workload), stamp: Some(workload.stamp()) };
+    Standing { setup: Some(build.setup()), failure: Some(failure), ..standing }
+}
+
+/// A moved default only matters to a line whose address clients count on.
+fn counts(workload: &Workload, objection: &Objection) -> bool {
+    objection.cause != Cause::DEFAULT_CHANGED || workload.is_guarded()
+}
+
+/// Whether no other build would do better.
+fn is_fault_of_line(cause: &Cause) -> bool {
+    [Cause::UNKNOWN_FLAG, Cause::MODEL_BUILD_MISMATCH, Cause::MISSING_MODEL].contains(cause)
 }
 
 fn row(status: Status, why: &Objection) -> Check {

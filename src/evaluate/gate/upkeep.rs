@@ -1,129 +1,194 @@
-//! Keeps the baselines true of the active build, and of the lines that the owner runs now.
+//! Keeps the workloads true of the active build. It takes missing baselines, has the build match the others after a
+//! change of the host, and tries the models that were left on an older build.
+
+use std::collections::BTreeMap;
 
 use super::clearance::Clearance;
-use super::comparison::Comparison;
-use super::trial::{Flow, Stop, Trial};
-use super::{Gate, baseline, files};
+use super::contender::{Contender, Doubt, NotPassed, Tried};
+use super::{Gate, Others, baseline, failing};
+use crate::checks::Fault;
+use crate::domain::candidate::Expiry;
 use crate::domain::event::Event;
 use crate::domain::evidence::{Evidence, Objection};
+use crate::domain::standing::Standing;
 use crate::domain::waivers::Waivers;
 use crate::domain::workload::Workload;
-use crate::error::Cause;
+use crate::label::Label;
+use crate::trial::fault;
 use crate::trial::subject::Subject;
 
 impl Gate<'_> {
-    /// For the active build: takes the baselines that are missing, and has it meet the others if its libraries or the
-    /// host have changed since it last did.
-    pub fn refresh(&mut self, workloads: &mut [Workload]) -> Flow<Clearance> {
+    /// Examines the active build.
+    pub fn refresh(&mut self, workloads: &mut [Workload]) -> Tried<Clearance> {
+        // With no candidate to judge, a missing baseline can wait.
+        for (_, why) in self.take_missing_baselines(self.build, workloads)? {
+            self.machine.tell(Event::Untried(why));
+        }
         for index in 0..workloads.len() {
-            self.try_rivals(self.subject, &mut workloads[index])?;
-            let workload = &workloads[index];
-            let inputs = self.machine.inspect(workload).ok().map(|files| files.inputs);
-            let standing =
-                workload.baseline.as_ref().filter(|baseline| inputs.is_none_or(|now| now == baseline.inputs));
-            let is_met = standing.is_some_and(|baseline| {
-                baseline.met_by == self.subject.setup() && !baseline.has_been_undecided_too_long()
-            });
-            if is_met || workload.failure.is_some() {
+            let workload = &mut workloads[index];
+            workload.renew_stamp();
+            let is_refused = self.earlier.contains(&(Expiry::StaysBehind, workload.name.clone()));
+            if workload.baseline().is_none() || workload.was_tried_on(self.build.setup()) || is_refused {
                 continue;
             }
-            let has_baseline = standing.is_some();
             self.announce(workloads, index);
             let workload = &mut workloads[index];
-            let result =
-                if has_baseline { self.meet_again(workload) } else { self.take_baseline(self.subject, workload) };
-            match result.map_err(|stop| self.note(workload, stop)) {
-                // With no candidate to judge, a missing baseline can wait.
-                Err(Stop::Undecided(why)) if !has_baseline || self.waivers.accepted.contains(&Cause::UNTRIED) => {
-                    self.machine.tell(Event::Untried(why));
-                }
-                result => result?,
+            if workload.stays_on(self.build.build()).is_some() {
+                self.catch_up(workload)?;
+            } else {
+                self.match_baseline(workload)?;
             }
         }
         Ok(Clearance::empty())
     }
 
-    /// Gives the workload a baseline from `build`, or finds it failing.
-    pub(super) fn take_baseline(&self, build: &dyn Subject, workload: &mut Workload) -> Flow<()> {
-        match baseline::take(Trial { machine: self.machine, workload, subject: build }) {
-            Ok((taken, _)) => {
-                (workload.baseline, workload.failure) = (Some(taken), None);
-                self.machine.tell(Event::BaselineTaken { workload: workload.name.clone() });
+    /// Gives each workload a baseline, or finds it failing. Returns those that could not be tried, and why.
+    pub(super) fn take_missing_baselines(
+        &self,
+        active: &dyn Subject,
+        workloads: &mut [Workload],
+    ) -> Tried<BTreeMap<Label, Objection>> {
+        let mut measured = Vec::new();
+        for index in 0..workloads.len() {
+            self.try_other_lines(active, &mut workloads[index])?;
+            let workload = &workloads[index];
+            if workload.baseline().is_some() || (workload.failure().is_some() && workload.was_tried_on(active.setup()))
+            {
+                continue;
             }
-            // A line that has passed is not given up because its model has changed.
-            Err(Stop::Held(why)) if self.has_passed(workload) => return Err(Stop::Undecided(why)),
-            Err(Stop::Held(why)) if workload.failure.is_some() => workload.failure = Some(why.of(workload)),
-            Err(Stop::Held(why)) => {
-                workload.failure = Some(why.of(workload));
-                self.machine.tell(Event::Failing(workload.failure.clone().expect("it was set just now")));
+            self.announce(workloads, index);
+            // A reference that has yet to give its baseline does so, as it is the build that is known to be good.
+            let waiting = workload.reference().filter(|reference| reference.baseline.is_none());
+            let older = waiting
+                .filter(|reference| reference.build != active.build())
+                .and_then(|reference| (self.others.kept)(reference.build));
+            let build = older.as_deref().unwrap_or(active);
+            match baseline::measure(Contender { machine: self.machine, workload, build }, None) {
+                Err(NotPassed::Error(error)) => return Err(error.into()),
+                unchecked => measured.push((index, older, unchecked)),
             }
-            Err(stop) => return Err(stop),
         }
-        Ok(())
-    }
-
-    /// Lost speed or memory becomes the baseline. Other answers never do, unless the user accepts them.
-    fn meet_again(&mut self, workload: &mut Workload) -> Flow<()> {
-        let Some(baseline) = workload.baseline.as_ref() else { return Ok(()) };
-        let (losses, is_overdue) =
-            (vec![Cause::SLOWER, Cause::NEEDS_MORE_MEMORY], baseline.has_been_undecided_too_long());
-        let accepted = self.waivers.accepted.iter().chain(losses.iter().filter(|_| is_overdue)).cloned().collect();
-        let waivers = Waivers { accepted, tolerated: losses, is_desperate: false };
-        let trial = Trial { machine: self.machine, workload, subject: self.subject };
-        let met = Comparison::new(trial, baseline, None, &waivers).for_active_build().meet(Vec::new())?;
-        // With most of the model pushed to the CPU, a wrong GPU would give the same answers as a right one.
-        let is_mostly_off = |one: &Evidence| matches!(one, Evidence::GpuWeights { baseline_mib, now_mib } if *now_mib < baseline_mib / 2.0);
-        if let Some(loss) = met.objections.iter().find(|loss| is_overdue && loss.evidence.iter().any(is_mostly_off)) {
-            return Err(Stop::Undecided(Objection { cause: Cause::OUT_OF_VRAM, ..loss.clone() }));
-        }
-        met.objections.iter().for_each(|loss| self.machine.tell(Event::BaselineLowered(loss.clone())));
-        self.report(workload, &met);
-        workload.baseline = Some(met.baseline(true));
-        Ok(())
-    }
-
-    pub(super) fn has_baseline(&self, workload: &Workload) -> bool {
-        let inputs = self.machine.inspect(workload).ok().map(|files| files.inputs);
-        workload.failure.is_none()
-            && workload.baseline.as_ref().is_some_and(|baseline| inputs.is_none_or(|now| now == baseline.inputs))
-    }
-
-    fn has_passed(&self, workload: &Workload) -> bool {
-        let line = self.machine.inspect(workload).ok().map(|files| files.inputs.line);
-        workload.failure.is_none()
-            && workload.baseline.as_ref().is_some_and(|baseline| Some(baseline.inputs.line) == line)
-    }
-
-    /// Gives a learnt workload the newest of its model's lines that passes on `build`.
-    pub(super) fn try_rivals(&self, build: &dyn Subject, workload: &mut Workload) -> Flow<()> {
-        let mut rivals = workload.learnt.as_mut().map(|learnt| std::mem::take(&mut learnt.rivals)).unwrap_or_default();
-        if rivals.is_empty() {
-            return Ok(());
-        }
-        let own = workload.baseline.is_none().then(|| workload.clone());
-        let (mut refused, mut outcome) = (Vec::new(), None);
-        for mut other in own.into_iter().chain(rivals.drain(..).map(|rival| workload.with_line(&rival))) {
-            match baseline::take(Trial { machine: self.machine, workload: &other, subject: build }) {
-                Ok((taken, _)) => {
-                    other.baseline = Some(taken);
-                    self.machine.tell(Event::BaselineTaken { workload: other.name.clone() });
-                    outcome = Some(other);
-                    break;
+        // The CPU comes last, so that the services need not wait for it.
+        let mut untried = BTreeMap::new();
+        for (index, older, unchecked) in measured {
+            let workload = &mut workloads[index];
+            let on_active = Contender { machine: self.machine, workload, build: active };
+            let on_either = Contender { build: older.as_deref().unwrap_or(active), ..on_active };
+            let taken = match (unchecked.and_then(|unchecked| unchecked.check(on_either)), workload.standing()) {
+                (Ok((taken, _)), Some(own)) if older.is_some() => Ok(Standing { build: own.build, ..taken }),
+                (Err(NotPassed::Held(_)), _) if older.is_some() => baseline::take(on_active).map(|(taken, _)| taken),
+                (taken, _) => taken.map(|(taken, _)| taken),
+            };
+            match taken {
+                Ok(standing) => {
+                    workload.set_standing(standing);
+                    self.machine.tell(Event::BaselineTaken { workload: workload.name.clone() });
                 }
-                Err(Stop::Held(why)) => {
-                    refused.push(other.line.digest());
-                    other.failure = Some(why.of(&other));
-                    outcome = outcome.or(workload.baseline.is_none().then_some(other));
-                }
-                Err(Stop::Undecided(why)) if files::is_about_files(&why) => {}
-                Err(Stop::Undecided(_)) => break,
+                Err(NotPassed::Held(why)) => self.find_failing(workload, active, why),
+                Err(NotPassed::Undecided(_, why)) => _ = untried.insert(workload.name.clone(), why.of(workload)),
                 Err(error) => return Err(error),
             }
         }
-        if let Some(outcome) = outcome {
-            *workload = outcome;
+        Ok(untried)
+    }
+
+    /// After a change of the host, the active build must give the baseline's answers, or a repair starts.
+    /// Lost context or offload is only told.
+    fn match_baseline(&mut self, workload: &mut Workload) -> Tried<()> {
+        let waivers = Waivers::for_changed_host(&self.waivers.accepted);
+        let mut losses = Vec::new();
+        let result = self.try_workload(workload, Others::NONE, &waivers, &mut losses);
+        let has_passed_here =
+            workload.failure().is_none() && workload.standing().is_some_and(|standing| standing.setup.is_some());
+        let not_passed = match result {
+            Ok(standing) => {
+                for loss in losses {
+                    self.machine.tell(Event::BaselineLowered(loss));
+                }
+                workload.set_standing(standing);
+                return Ok(());
+            }
+            // A hang or a lack of memory can strike a sound build, and there is no reference to tell.
+            Err(NotPassed::Held(why)) if fault::by_cause(why.cause.clone()).1 == Fault::Transient => {
+                NotPassed::untried(why)
+            }
+            Err(not_passed) => not_passed,
+        };
+        match not_passed {
+            NotPassed::Held(why) if workload.failure().is_some() || !(has_passed_here || why.is_about_answers()) => {
+                self.find_failing(workload, self.build, why);
+            }
+            NotPassed::Undecided(Doubt::Untried, why) if !self.waivers.needs_trial_of(workload) => {
+                self.machine.tell(Event::Untried(why.of(workload)));
+            }
+            not_passed => return Err(self.noted(workload, not_passed)),
         }
-        workload.learnt.iter_mut().for_each(|learnt| learnt.refused.extend(&refused));
+        Ok(())
+    }
+
+    /// Moves a model that was left on an older build to the active one, if it passes there.
+    fn catch_up(&mut self, workload: &mut Workload) -> Tried<()> {
+        let mut result = self.try_workload(workload, self.others, self.waivers, &mut Vec::new());
+        if let Err(NotPassed::Undecided(_, why)) = &result
+            && why.evidence.contains(&Evidence::OfReference)
+        {
+            // The old build no longer works, so the baseline's answers have to do.
+            result = self.try_workload(workload, Others::NONE, &Waivers::for_changed_host(&[]), &mut Vec::new());
+        }
+        match result {
+            Ok(standing) => workload.set_standing(standing),
+            Err(NotPassed::Held(why)) => {
+                self.findings.verdicts.push((Expiry::StaysBehind, why.clone().of(workload)));
+                self.machine.tell(Event::LeftBehind(why.of(workload)));
+            }
+            Err(NotPassed::Undecided(_, why)) => self.machine.tell(Event::LeftBehind(why.of(workload))),
+            Err(error) => return Err(error),
+        }
+        Ok(())
+    }
+
+    fn find_failing(&self, workload: &mut Workload, build: &dyn Subject, why: Objection) {
+        if workload.failure().is_none() {
+            self.machine.tell(Event::Failing(why.clone().of(workload)));
+        }
+        workload.set_standing(failing(workload, build, why));
+    }
+
+    /// Gives a learnt workload the newest of its model's lines that passes on `build`.
+    fn try_other_lines(&self, build: &dyn Subject, workload: &mut Workload) -> Tried<()> {
+        let Some(learnt) = workload.learnt.as_mut().filter(|learnt| !learnt.other_lines.is_empty()) else {
+            return Ok(());
+        };
+        let notes = std::mem::take(&mut learnt.other_lines);
+        let has_passed = workload.has_passed();
+        let mut lines: Vec<_> = notes.iter().map(|note| workload.with_line(note)).collect();
+        if !has_passed {
+            lines.insert(0, workload.clone());
+        }
+        let mut refused = Vec::new();
+        for mut other in lines {
+            match baseline::take(Contender { machine: self.machine, workload: &other, build }) {
+                Ok((standing, _)) => {
+                    other.set_standing(standing);
+                    self.machine.tell(Event::BaselineTaken { workload: other.name.clone() });
+                    *workload = other;
+                    break;
+                }
+                Err(NotPassed::Held(why)) => {
+                    refused.push(other.line.digest());
+                    if !has_passed && workload.failure().is_none() {
+                        other.set_standing(failing(&other, build, why));
+                        *workload = other;
+                    }
+                }
+                Err(NotPassed::Undecided(_, why)) if why.is_about_files() => {}
+                Err(NotPassed::Undecided(..)) => break,
+                Err(error) => return Err(error),
+            }
+        }
+        if let Some(learnt) = &mut workload.learnt {
+            learnt.refused.extend(refused);
+        }
         Ok(())
     }
 }

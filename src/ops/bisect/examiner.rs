@@ -9,14 +9,15 @@ use crate::digest::Sha256;
 use crate::domain::bisection::{Grade, Graded, Stage};
 use crate::domain::build::Record;
 use crate::domain::candidate::Candidate;
-use crate::domain::evidence::Objection;
 use crate::domain::flaw;
+use crate::domain::verdict::WorkloadKeys;
 use crate::domain::waivers::Waivers;
-use crate::domain::workload::{self, Workload};
+use crate::domain::workload::Workload;
 use crate::engine::{self, Attempt, Checked, Effects, Live, Passed};
 use crate::error::{Cause, Error, Hint, Result};
-use crate::evaluate::gate::{Gate, Stop, Witnesses};
+use crate::evaluate::gate::{Doubt, Gate, NotPassed, Others};
 use crate::evaluate::{self, Ruling, Standing};
+use crate::label::Label;
 use crate::process::Ending;
 use crate::publisher::Tag;
 use crate::select::Aim;
@@ -34,7 +35,7 @@ pub enum Test {
 impl Test {
     pub fn digest(&self) -> Sha256 {
         match self {
-            Self::Workloads(workloads) => workload::digest(workloads),
+            Self::Workloads(workloads) => WorkloadKeys::new(&Label::made_from("bisect"), workloads).digest(),
             Self::Command(words) => command::digest(words),
         }
     }
@@ -54,7 +55,7 @@ type Grading = (Grade, String);
 
 impl<'a> Examiner<'a> {
     pub fn new(span: &'a Span, test: &'a Test) -> Self {
-        let afresh = |workload: &Workload| Workload { baseline: None, failure: None, ..workload.clone() };
+        let afresh = |workload: &Workload| Workload { standings: Vec::new(), ..workload.clone() };
         let workloads = if let Test::Workloads(own) = test { own.iter().map(afresh).collect() } else { Vec::new() };
         Self { span, test, good: None, workloads }
     }
@@ -115,29 +116,34 @@ impl<'a> Examiner<'a> {
     ) -> Result<Grading> {
         let accepted = Vec::from_iter(sought.filter(|stage| *stage != Stage::Speed).map(|_| Cause::SLOWER));
         let miniature = if self.workloads.is_empty() && accepted.is_empty() { live.miniature()? } else { None };
-        let (witness, subject, waivers) =
-            (live.subject(good), live.subject(build.unwrap_or(good)), Waivers { accepted, ..Waivers::default() });
-        let mut gate = Gate { machine: live.machine(), waivers: &waivers, subject: &*subject, rows: Vec::new() };
-        let result = match (build, miniature) {
+        let reference = live.subject(good);
+        let subject = live.subject(build.unwrap_or(good));
+        let waivers = Waivers { accepted, ..Waivers::default() };
+        let others = Others { active: build.and(Some(&*reference)), ..Others::NONE };
+        let mut gate = Gate::new(live.machine(), &waivers, &*subject, others);
+        let mut result = match (build, miniature) {
             (None, _) => gate.refresh(&mut self.workloads).map(drop),
-            (Some(_), Some(miniature)) => gate.time_miniature(&miniature, &*witness),
-            (Some(_), None) => {
-                gate.examine(&mut self.workloads, &Witnesses { active: Some(&*witness), kept: &|_| None }).map(drop)
+            (Some(_), Some(miniature)) => gate.time_miniature(&miniature, &*reference),
+            (Some(_), None) => gate.examine(&mut self.workloads).map(drop),
+        };
+        if build.is_none()
+            && let Some(why) = self.workloads.iter().find_map(Workload::failure)
+        {
+            result = Err(NotPassed::Held(why.clone()));
+        }
+        let is_unclear = gate.findings.rows.iter().any(|row| row.name == Name::Speed && row.status == Status::Unknown);
+        match result {
+            Err(NotPassed::Held(why)) => {
+                let stage = if why.cause == Cause::SLOWER { Stage::Speed } else { Stage::Test };
+                Ok((Grade::Bad(stage, why.cause.clone()), live.describe(&why)))
             }
-        };
-        let failing = self.workloads.iter().find_map(|workload| workload.failure.clone()).filter(|_| build.is_none());
-        let is_unclear = gate.rows.iter().any(|row| row.name == Name::Speed && row.status == Status::Unknown);
-        let bad = |why: &Objection| {
-            Grade::Bad(if why.cause == Cause::SLOWER { Stage::Speed } else { Stage::Test }, why.cause.clone())
-        };
-        match result.and(failing.map_or(Ok(()), |why| Err(Stop::Held(why)))) {
-            Err(Stop::Held(why)) => Ok((bad(&why), live.describe(&why))),
-            Ok(()) | Err(Stop::Undecided(_)) if is_unclear => {
+            Ok(()) | Err(NotPassed::Undecided(..)) if is_unclear => {
                 Ok((Grade::Skipped, "it could not be timed for sure".into()))
             }
             Ok(()) => Ok((Grade::Good, String::new())),
-            Err(Stop::Undecided(why)) => Err(engine::undecided(&why, live.describe(&why))),
-            Err(Stop::Error(error)) => Err(error),
+            Err(NotPassed::Undecided(Doubt::Untried, why)) => Err(engine::undecided(&why, live.describe(&why))),
+            Err(NotPassed::Undecided(_, why)) => Ok((Grade::Skipped, live.describe(&why))),
+            Err(NotPassed::Error(error)) => Err(error),
         }
     }
 
@@ -193,7 +199,7 @@ fn run_command(
             _ => {}
         }
         let (cause, fault) = fault::of_command(cause, ending);
-        let gpu = evaluate::gpu_load(&Goal::chosen(&site.choices, &site.host, own.candidate.backend)).pressure(1.0, 0);
+        let gpu = evaluate::gpu_load(&Goal::chosen(&site.choices, &site.host, own.candidate.backend)).pressure(0);
         match evaluate::rule(fault, &cause, standing, gpu) {
             Ruling::Reject => return Ok((Grade::Bad(Stage::Test, cause), detail)),
             Ruling::AskWitness if command::run(site, words, &good.build)?.0.is_success() => {

@@ -10,7 +10,7 @@ use serde_json::value::RawValue;
 use crate::digest::Sha256;
 use crate::error::{Error, Result};
 
-pub const NEWEST: u64 = 3;
+pub const NEWEST: u64 = 4;
 
 #[derive(Serialize, Deserialize)]
 struct Envelope {

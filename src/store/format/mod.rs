@@ -9,11 +9,12 @@ mod record;
 mod runtime;
 mod state;
 mod workloads;
+mod workloads_v3;
 
 pub use envelope::{NEWEST, is_foreign, parse, read, render, version_of};
 pub use record::{Receipt, Record};
 pub use runtime::{FirstUses, RuntimeReceipt};
-pub use state::State;
+pub use state::{FailedInService, State};
 pub use workloads::{Bisection, Workloads};
 
 /// Defines the stored twin of a plain enum, with the word for each variant, and converts both ways.

@@ -5,11 +5,10 @@ use serde::{Deserialize, Serialize};
 use super::Backend;
 use super::choices::Choices;
 use crate::digest::Sha256;
-use crate::domain::candidate as domain;
-use crate::domain::evidence::Evidence;
+use crate::domain::build::BuildKey;
+use crate::domain::candidate::{Expiry, Rejection};
 use crate::domain::state::SteppedBack;
-use crate::error::Cause;
-use crate::label::Label;
+use crate::domain::verdict::PastVerdict;
 use crate::publisher::Tag;
 
 #[derive(Default, Serialize, Deserialize)]
@@ -21,30 +20,25 @@ pub struct State {
     held_identity: Option<Sha256>,
     held_commit: Option<String>,
     held_for: Option<Backend>,
+    /// Before version 4, each was filed under one hash.
+    #[serde(skip_serializing)]
     rejections: Vec<(Sha256, Rejection)>,
+    verdicts: Vec<PastVerdict>,
     launchers: Vec<String>,
     launcher_sha256: Option<Sha256>,
     /// From version 3 on.
     has_had_profiles: Option<bool>,
 }
 
-#[derive(Serialize, Deserialize)]
-struct Rejection {
-    publisher: String,
-    tag: Tag,
-    asset: String,
-    cause: Cause,
-    detail: String,
-    workload: Option<Label>,
-    #[serde(default)]
-    evidence: Vec<Evidence>,
+/// The part of version 3's services file that now belongs with the other verdicts.
+#[derive(Default, Deserialize)]
+#[serde(default)]
+pub struct FailedInService {
+    pub failed: Vec<(BuildKey, Rejection)>,
 }
 
 impl From<crate::domain::state::State> for State {
     fn from(state: crate::domain::state::State) -> Self {
-        let rejection = |(key, domain::Rejection { publisher, tag, asset, cause, detail, workload, evidence })| {
-            (key, Rejection { publisher, tag, asset, cause, detail, workload, evidence })
-        };
         Self {
             choices: state.choices.map(Into::into),
             history: state.history,
@@ -52,7 +46,8 @@ impl From<crate::domain::state::State> for State {
             held_commit: state.stepped_back.as_ref().and_then(|left| left.commit.clone()),
             held_for: state.stepped_back.as_ref().and_then(|left| left.to).map(Into::into),
             held: state.stepped_back.map(|left| (left.backend.into(), left.publisher, left.tag)),
-            rejections: state.rejections.into_iter().map(rejection).collect(),
+            rejections: Vec::new(),
+            verdicts: state.verdicts,
             launchers: state.launchers,
             launcher_sha256: state.launcher_sha256,
             has_had_profiles: Some(state.has_had_profiles),
@@ -63,9 +58,13 @@ impl From<crate::domain::state::State> for State {
 impl State {
     /// `had_profiles` answers for a file that does not say.
     pub fn into_state(self, had_profiles: impl FnOnce() -> bool) -> crate::domain::state::State {
-        let rejection = |(key, Rejection { publisher, tag, asset, cause, detail, workload, evidence })| {
-            (key, domain::Rejection { publisher, tag, asset, cause, detail, workload, evidence })
-        };
+        let old = self.rejections.into_iter().map(|(key, rejection)| PastVerdict {
+            build: None,
+            expiry: Expiry::Host,
+            host: Some(key),
+            workload: None,
+            rejection,
+        });
         crate::domain::state::State {
             choices: self.choices.map(Into::into),
             history: self.history,
@@ -77,7 +76,7 @@ impl State {
                 commit: self.held_commit,
                 to: self.held_for.map(Into::into),
             }),
-            rejections: self.rejections.into_iter().map(rejection).collect(),
+            verdicts: self.verdicts.into_iter().chain(old).collect(),
             launchers: self.launchers,
             launcher_sha256: self.launcher_sha256,
             has_had_profiles: self.has_had_profiles.unwrap_or_else(had_profiles),

@@ -5,13 +5,13 @@ use std::path::PathBuf;
 
 use serde::{Deserialize, Serialize};
 
+use super::workloads_v3::Trials;
 use crate::digest::Sha256;
-use crate::domain::baseline::Baseline;
 use crate::domain::bisection::Graded;
 use crate::domain::build::BuildKey;
-use crate::domain::evidence::Objection;
 use crate::domain::note::Learnt;
-use crate::domain::workload::{self as domain, Change};
+use crate::domain::standing::Standing;
+use crate::domain::workload as domain;
 use crate::label::Label;
 use crate::llama::{Line, Pasted};
 use crate::process::Account;
@@ -41,12 +41,10 @@ pub struct Workload {
     learnt: Option<Learnt>,
     last_used: Option<u64>,
     unit: Option<String>,
-    baseline: Option<Baseline>,
-    previous: Option<Box<Baseline>>,
-    failure: Option<Objection>,
-    pending: Option<(BuildKey, Change)>,
-    #[serde(default)]
-    wrong: Vec<Sha256>,
+    /// From version 4 on.
+    standings: Option<Vec<Standing>>,
+    #[serde(flatten, skip_serializing)]
+    version_3: Trials,
 }
 
 /// `key` stands for what is searched for.
@@ -72,38 +70,50 @@ impl From<domain::Workload> for Workload {
             learnt: workload.learnt,
             last_used: workload.last_used,
             unit: workload.unit,
-            baseline: workload.baseline,
-            previous: workload.previous,
-            failure: workload.failure,
-            pending: workload.pending,
-            wrong: workload.wrong,
+            standings: Some(workload.standings),
+            version_3: Trials::default(),
         }
     }
 }
 
-impl From<Workload> for domain::Workload {
-    fn from(stored: Workload) -> Self {
-        let Workload { arguments, home, environment, withheld, account, .. } = stored;
-        let line = match stored.folder {
+impl Workload {
+    pub fn name(&self) -> &Label {
+        &self.name
+    }
+
+    /// The set-ups whose answers version 3 found wrong.
+    pub fn wrong_setups(&self) -> &[Sha256] {
+        &self.version_3.wrong
+    }
+
+    /// The workload as it stands while `active` is the active build.
+    pub fn under(self, active: Option<BuildKey>) -> domain::Workload {
+        let Self { arguments, home, environment, withheld, account, .. } = self;
+        let mut line = match self.folder {
             Some(folder) => Line { arguments, environment, withheld, folder, home, account },
             None => {
                 let pasted = Pasted::parse(&arguments);
                 Line::new(&pasted.arguments, &pasted.variables, "/".as_ref())
             }
         };
-        Self {
-            name: stored.name,
+        let standings = match self.standings {
+            Some(standings) => standings,
+            None => {
+                line = line.filtered_again();
+                Vec::from_iter(self.version_3.into_standing(active))
+            }
+        };
+        let mut workload = domain::Workload {
+            name: self.name,
             line,
-            max_slowdown: stored.max_slowdown,
-            check: stored.check,
-            learnt: stored.learnt,
-            last_used: stored.last_used,
-            unit: stored.unit,
-            baseline: stored.baseline,
-            previous: stored.previous,
-            failure: stored.failure,
-            pending: stored.pending,
-            wrong: stored.wrong,
-        }
+            max_slowdown: self.max_slowdown,
+            check: self.check,
+            learnt: self.learnt,
+            last_used: self.last_used,
+            unit: self.unit,
+            standings,
+        };
+        workload.settle(active);
+        workload
     }
 }

@@ -13,6 +13,9 @@ const PROMPTS: [&str; 3] = ["What is the weather in Paris?", "Look up the weathe
 const SCHEMA: &str = r#"{"type": "object", "properties": {"city": {"type": "string", "enum": ["Paris", "Oslo", "Lima"]}},
     "required": ["city"], "additionalProperties": false}"#;
 const TOOL: &str = "weather";
+pub const TOOL_DESCRIPTION: &str = "Tells the weather of a city";
+/// A model that always thinks needs this many tokens before it gets to a tool call or a schema.
+const ROOM_TO_THINK: usize = 1024;
 
 #[derive(Default, Serialize)]
 pub struct Chat<'a, Content> {
@@ -32,9 +35,9 @@ pub struct Chat<'a, Content> {
 }
 
 #[derive(Serialize)]
-struct Message<Content> {
-    role: &'static str,
-    content: Content,
+pub struct Message<Content> {
+    pub role: &'static str,
+    pub content: Content,
 }
 
 /// A thinking model would use up a short reply before it answered.
@@ -89,6 +92,21 @@ struct Filled {
     city: String,
 }
 
+impl<Content: Default> Chat<'_, Content> {
+    pub fn of(messages: Vec<Message<Content>>) -> Self {
+        Self { messages, max_tokens: 4, ..Self::default() }
+    }
+
+    pub fn with_tool(self) -> Result<Self, ServerError> {
+        let tool = Tool::Function { name: TOOL, description: TOOL_DESCRIPTION, parameters: schema()? };
+        Ok(Self { tools: vec![tool], ..self })
+    }
+}
+
+fn schema() -> std::io::Result<&'static RawValue> {
+    Ok(serde_json::from_str(SCHEMA)?)
+}
+
 /// A small model fails at tool calls by chance. So a baseline demands the right form for every prompt, and a candidate
 /// need only give it for one.
 pub fn ask(session: &mut Session, question: Question) -> Asked {
@@ -126,8 +144,8 @@ pub fn ask(session: &mut Session, question: Question) -> Asked {
 
 /// A short request that is steered to whole characters.
 pub fn brief<'a, Content: Default>(session: &mut Session, content: Content) -> Result<Chat<'a, Content>, ServerError> {
-    let logit_bias = super::text::letter(session.server)?.map(|token| (token, 100)).into_iter().collect();
-    Ok(Chat { messages: vec![Message { role: "user", content }], max_tokens: 4, logit_bias, ..Chat::default() })
+    let logit_bias = Vec::from_iter(session.letter()?.map(|token| (token, 100)));
+    Ok(Chat { logit_bias, ..Chat::of(vec![Message { role: "user", content }]) })
 }
 
 pub fn send(session: &mut Session, chat: &Chat<impl Serialize>) -> Result<(), ServerError> {
@@ -141,18 +159,18 @@ enum Steering {
 }
 
 fn attempt(session: &mut Session, question: Question, prompt: &str, steering: Steering) -> Asked {
-    let schema: &RawValue = serde_json::from_str(SCHEMA).map_err(std::io::Error::from)?;
+    let needs_whole_reply = steering == Steering::None && matches!(question, Question::ToolCall | Question::JsonSchema);
     let mut chat = brief(session, prompt)?;
     if steering == Steering::None {
         chat.logit_bias.clear();
-        chat.max_tokens = if matches!(question, Question::Chat | Question::Stream) { 8 } else { 64 };
+        chat.max_tokens = 8;
+    }
+    if needs_whole_reply {
+        chat.max_tokens = if session.always_thinks { ROOM_TO_THINK } else { 64 };
     }
     match question {
-        Question::ToolCall => {
-            chat.tools = vec![Tool::Function { name: TOOL, description: "Tells a city's weather", parameters: schema }];
-            chat.tool_choice = Some("required");
-        }
-        Question::JsonSchema => chat.response_format = Some(Format::JsonSchema { name: "place", schema }),
+        Question::ToolCall => chat = Chat { tool_choice: Some("required"), ..chat.with_tool()? },
+        Question::JsonSchema => chat.response_format = Some(Format::JsonSchema { name: "place", schema: schema()? }),
         _ => chat.stream = question == Question::Stream,
     }
     let said = match chat.stream {
@@ -160,6 +178,11 @@ fn attempt(session: &mut Session, question: Question, prompt: &str, steering: St
         false => session.server.post::<Reply>(PATH, &chat)?.choices,
     };
     let has_form = said.iter().any(|choice| has_form(&choice.message, question));
+    let has_thought = said.iter().flat_map(|choice| &choice.message.reasoning_content).any(|text| !text.is_empty());
+    if needs_whole_reply && !has_form && has_thought && !session.always_thinks {
+        session.always_thinks = true;
+        return attempt(session, question, prompt, steering);
+    }
     Ok(Some(if has_form { Answer::Parsed } else { Answer::Answered }))
 }
 

@@ -3,15 +3,17 @@
 use base64::prelude::{BASE64_STANDARD, Engine};
 use serde::Serialize;
 
-use super::{Asked, Session, chat, text};
+use super::reading::{self, Transcript};
+use super::{Asked, Session, chat, template};
 use crate::domain::answers::Answer;
+use crate::domain::script::ImageText;
 use crate::llama::ServerError;
-use crate::llama::api::Prompt;
-use crate::trial::subject::Purpose;
 
-const SIDE: u32 = 112;
-/// What follows the image at each position. An image weighs most on the tokens right after it.
-const CAPTIONS: [&str; 7] = ["", "", "", "A", "The", "It is", "The main colour is"];
+const SIDE: u32 = 224;
+const REQUEST: &str = "Describe the colours and the shapes in this picture in detail.";
+/// A server prepares the image again for each position, so the reply is shorter than that of the text.
+const REPLY: usize = 48;
+const BATCH_SIZES: [usize; 6] = [2, 3, 4, 5, 6, 7];
 
 #[derive(Serialize)]
 #[serde(tag = "type", rename_all = "snake_case")]
@@ -24,50 +26,67 @@ struct Address {
     url: String,
 }
 
-/// The image goes through chat, as clients send it. The distributions come from a plain prompt, which has no template.
+/// The image is read with a reply as the text is, and then sent through chat as clients send it.
 pub fn ask(session: &mut Session) -> Asked {
     if !session.props.modalities.vision {
         return Ok(None);
     }
-    let image = |number| BASE64_STANDARD.encode(bitmap(number));
-    let marker = session.props.media_marker.clone().unwrap_or("<__media__>".into());
-    let mut positions = Vec::new();
-    for (number, caption) in (0..).zip(CAPTIONS) {
-        let prompt =
-            Prompt::WithMedia { prompt_string: &format!("{marker}{caption}"), multimodal_data: [&image(number)] };
-        match session.server.complete(&text::next_token(prompt)) {
-            Ok(reply) => positions.push(text::distribution(&reply)),
-            // Older builds take an image only through chat.
-            Err(ServerError::Answered { .. }) => break,
-            Err(error) => return Err(error),
-        }
-    }
-    if session.request.purpose != Purpose::Cpu {
-        let part = Part::ImageUrl { image_url: Address { url: format!("data:image/bmp;base64,{}", image(0)) } };
-        let chat = chat::brief(session, vec![part])?;
-        chat::send(session, &chat)?;
-    }
-    Ok(Some(if positions.is_empty() { Answer::Answered } else { text::answer(positions) }))
+    let image = BASE64_STANDARD.encode(bitmap());
+    let answer = match read(session, &image) {
+        // Older builds take an image only through chat.
+        Err(ServerError::Answered { .. }) => Answer::Answered,
+        answer => answer?,
+    };
+    let part = Part::ImageUrl { image_url: Address { url: format!("data:image/bmp;base64,{image}") } };
+    let chat = chat::brief(session, vec![part])?;
+    chat::send(session, &chat)?;
+    Ok(Some(answer))
 }
 
-/// A BMP of coloured squares on a gradient. Each number gives other squares and colours.
-fn bitmap(number: usize) -> Vec<u8> {
-    const HEADER: u32 = 54;
-    let size = HEADER + SIDE * SIDE * 3;
-    // After the sizes come one plane of 24 bits, and six fields that may be zero.
-    let fields = [size, 0, HEADER, 40, SIDE, SIDE, 1 | 24 << 16, 0, 0, 0, 0, 0, 0];
-    let pixel = |place: u32| {
-        let (x, y) = (place % SIDE, place / SIDE);
-        let square = 28 + 7 * number as u32;
-        let mut colour =
-            [(x * 2) as u8, (y * 2) as u8, if (x / square + y / square).is_multiple_of(2) { 230 } else { 20 }];
-        colour.rotate_left(number % 3);
-        colour
+fn read(session: &mut Session, image: &str) -> Result<Answer, ServerError> {
+    // Each start of a server may have another marker.
+    let marker = session.props.media_marker.clone().unwrap_or("<__media__>".into());
+    let mut text = match session.run.script.image.clone() {
+        Some(text) => text,
+        None => {
+            let prompt = template::as_prompt(session, &format!("{REQUEST}{marker}"))?;
+            let (before, after) = prompt.split_once(&marker).unwrap_or_default();
+            ImageText { before_image: before.into(), after_image: after.into(), reply: Vec::new() }
+        }
     };
-    b"BM"
-        .iter()
-        .copied()
-        .chain(fields.into_iter().flat_map(u32::to_le_bytes))
-        .chain((0..SIDE * SIDE).flat_map(pixel))
-        .collect()
+    let is_new = text.reply.is_empty();
+    let length = if is_new { REPLY } else { text.reply.len() };
+    let prompt = format!("{}{marker}{}", text.before_image, text.after_image);
+    let mut transcript = Transcript::Image { prompt: &prompt, image, reply: &mut text.reply };
+    let mut read = reading::singly(session, &mut transcript, length)?;
+    // The text has judged the kernels for batches. Here they only give the noise, which one run is enough for.
+    if is_new {
+        read.batched = reading::in_batches(session, &transcript, &BATCH_SIZES, read.singly.len())?;
+    }
+    session.run.script.image = Some(text);
+    Ok(reading::answer(read))
+}
+
+/// A BMP of a red disc and a yellow square above green stripes, on a sky that fades from blue.
+fn bitmap() -> Vec<u8> {
+    const HEADER: u32 = 54;
+    // After the sizes come one plane of 24 bits, and six fields that may be zero.
+    let fields = [HEADER + SIDE * SIDE * 3, 0, HEADER, 40, SIDE, SIDE, 1 | 24 << 16, 0, 0, 0, 0, 0, 0];
+    let mut bytes = b"BM".to_vec();
+    bytes.extend(fields.into_iter().flat_map(u32::to_le_bytes));
+    // The rows go from the bottom up, and each pixel is blue, green and red.
+    for y in 0..SIDE {
+        for x in 0..SIDE {
+            bytes.extend(if x.abs_diff(70).pow(2) + y.abs_diff(150).pow(2) < 40 * 40 {
+                [30, 30, 220]
+            } else if (130..190).contains(&x) && (80..140).contains(&y) {
+                [40, 220, 240]
+            } else if y < 60 {
+                [40, if x / 16 % 2 == 0 { 170 } else { 110 }, 30]
+            } else {
+                [250, (280 - y / 2).min(255) as u8, (280 - y) as u8]
+            });
+        }
+    }
+    bytes
 }

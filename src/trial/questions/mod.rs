@@ -2,26 +2,35 @@
 
 mod chat;
 mod check;
+mod drafting;
 mod image;
+mod reading;
 mod router;
+mod speed;
+mod template;
 mod text;
 mod vectors;
 
 use std::cell::Cell;
 use std::collections::BTreeSet;
 use std::path::Path;
+use std::time::{Duration, Instant};
 
 use super::subject::{Purpose, Request, ServerRun};
 use crate::domain::answers::{Answer, Question};
-use crate::llama::api::Props;
+use crate::domain::speed::Speeds;
+use crate::llama::api::{Completion, PLAIN_WORDS, Prompt, Props};
 use crate::llama::{Server, ServerError, Settings};
+use crate::manifests::flags::FLAGS;
 
 /// The question in hand, if the server would be of use without it.
 pub type Place = Cell<Option<Question>>;
 
-const GENERATING: [Question; 8] = [
+const GENERATING: [Question; 10] = [
     Question::Text,
+    Question::Drafting,
     Question::FollowUp,
+    Question::Template,
     Question::Chat,
     Question::Stream,
     Question::ToolCall,
@@ -40,10 +49,12 @@ struct Session<'a> {
     check: Option<&'a Path>,
     props: Props,
     run: ServerRun,
-    /// Whether this run settles the lengths of the questions.
-    is_sizing: bool,
-    /// Whether timed runs are made to repeat one letter.
-    is_steered: bool,
+    /// A token that is a whole character, once it has been looked up.
+    letter: Option<u32>,
+    /// Whether the model has generated text that is not UTF-8, which the server refuses to send.
+    writes_broken_text: bool,
+    /// Whether the model has reasoned although it was asked not to.
+    always_thinks: bool,
 }
 
 pub fn ask(
@@ -54,12 +65,27 @@ pub fn ask(
     place: &Place,
 ) -> Result<ServerRun, ServerError> {
     place.set(None);
+    let began = Instant::now();
     let props: Props = server.get("props")?;
-    let mut run =
-        ServerRun { sizes: request.sizes.unwrap_or_default(), model: props.model_path.clone(), ..ServerRun::default() };
+    let mut run = ServerRun {
+        purpose: request.purpose,
+        script: request.script.clone(),
+        model: props.model_path.clone(),
+        load_seconds: began.elapsed().as_secs_f64(),
+        ..ServerRun::default()
+    };
     run.footprint.context = props.default_generation_settings.n_ctx;
-    let is_sizing = request.sizes.is_none_or(|sizes| sizes.text.max(sizes.input) >= run.footprint.context.max(1));
-    let mut session = Session { server, settings, request, check, props, run, is_sizing, is_steered: false };
+    let mut session = Session {
+        server,
+        settings,
+        request,
+        check,
+        props,
+        run,
+        letter: None,
+        writes_broken_text: false,
+        always_thinks: false,
+    };
     let main = main_question(settings);
     let mut questions = request.questions.clone().unwrap_or_else(|| suitable(main));
     questions.retain(|question| !request.left_out.contains(question));
@@ -100,11 +126,13 @@ impl Session<'_> {
         match question {
             Question::Text => text::short(self),
             Question::DeepText => text::deep(self),
+            Question::Drafting => drafting::ask(self),
             Question::Embeddings => vectors::embeddings(self),
             Question::Reranking => vectors::reranking(self),
             _ if !self.reads() => Ok(None),
             Question::FollowUp => text::follow_up(self),
             Question::Chat | Question::Stream | Question::ToolCall | Question::JsonSchema => chat::ask(self, question),
+            Question::Template => template::ask(self),
             Question::Image => image::ask(self),
             Question::Routing => router::ask(self),
             Question::Page => self.server.send("", None).map(|_| Some(Answer::Answered)),
@@ -118,35 +146,61 @@ impl Session<'_> {
     }
 
     fn times(&self) -> bool {
-        self.request.purpose != Purpose::Cpu
+        ![Purpose::Cpu, Purpose::OtherAttention].contains(&self.request.purpose)
     }
 
     /// The tokens of context that a question may fill.
     fn room(&self) -> usize {
-        self.run.footprint.context.saturating_sub(8)
+        self.run.footprint.context.min(self.request.max_context.unwrap_or(usize::MAX)).saturating_sub(8)
+    }
+
+    fn too_long(&mut self, question: Question) -> Asked {
+        self.run.too_long.insert(question);
+        Ok(None)
+    }
+
+    fn letter(&mut self) -> Result<Option<u32>, ServerError> {
+        if self.letter.is_none() {
+            self.letter = self.server.tokenize_plain("a")?.last().copied();
+        }
+        Ok(self.letter)
+    }
+
+    /// A greedy request on the first slot. It is steered to one letter, which any model can send as text.
+    fn steered<'p>(&mut self, prompt: Prompt<'p>, count: usize) -> Result<Completion<'p>, ServerError> {
+        Ok(Completion {
+            id_slot: Some(0),
+            return_tokens: true,
+            logit_bias: Vec::from_iter(self.letter()?.map(|token| (token, 1000))),
+            // The owner's grammar may allow nothing but the end, and the server then aborts on `ignore_eos`.
+            grammar: self.settings.has_any(&FLAGS.grammars).then_some(PLAIN_WORDS),
+            samplers: &["temperature"],
+            response_fields: &["completion_probabilities", "timings", "tokens"],
+            ..Completion::greedy(prompt, count)
+        })
     }
 
     fn is_unpooled(&self) -> bool {
         matches!(self.run.answers.get(&Question::Embeddings), Some(Answer::Vectors(rows)) if rows.len() > vectors::TEXTS)
     }
 
-    /// Repeats a timed run as often as the request's effort asks.
-    fn repeat(&mut self, mut timed_run: impl FnMut(&mut Self) -> Result<(), ServerError>) -> Result<(), ServerError> {
-        // A run this long has averaged out the noise by itself.
-        const LONG: std::time::Duration = std::time::Duration::from_secs(20);
-        let (effort, began, waited) = (self.request.effort, std::time::Instant::now(), self.server.time_waited());
-        for count in 1..=effort.runs * 8 {
-            timed_run(self)?;
-            if began.elapsed() > LONG || (count >= effort.runs && began.elapsed() >= effort.least) {
-                break;
+    /// Times a request. One that is too short to be timed by itself, and that the context keeps from being longer,
+    /// is sent until the time is filled. The first then only warms up its shapes.
+    fn time(&mut self, mut timed: impl FnMut(&mut Self) -> Result<Speeds, ServerError>) -> Result<(), ServerError> {
+        const LONG_ENOUGH: Duration = Duration::from_secs(2);
+        let began = Instant::now();
+        let first = timed(self)?;
+        if began.elapsed() >= LONG_ENOUGH {
+            self.run.timings.add(first);
+            return Ok(());
+        }
+        let began = Instant::now();
+        loop {
+            let speeds = timed(self)?;
+            self.run.timings.add(speeds);
+            if began.elapsed() >= self.request.timing {
+                return Ok(());
             }
         }
-        self.note_waiting(began, waited);
-        Ok(())
-    }
-
-    fn note_waiting(&mut self, began: std::time::Instant, waited_before: std::time::Duration) {
-        let share = self.server.time_waited().saturating_sub(waited_before).div_duration_f64(began.elapsed());
-        self.run.turn.waiting = self.run.turn.waiting.max(share);
     }
 }

@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 use super::text::PASSAGE;
 use super::{Asked, Session};
 use crate::domain::answers::Answer;
-use crate::domain::baseline::Metric;
+use crate::domain::speed::Metric;
 use crate::llama::{Server, ServerError};
 
 pub const TEXTS: usize = 4;
@@ -43,7 +43,7 @@ struct Reranked {
 }
 
 pub fn embeddings(session: &mut Session) -> Asked {
-    let input = texts(longest(session));
+    let input = documents(session, 1.0);
     let ask = |server: &mut Server| {
         let vectors = match server.post::<Embedded>("v1/embeddings", &Embed { input: &input }) {
             // Only llama.cpp's own endpoint gives a vector for each token.
@@ -59,9 +59,10 @@ pub fn embeddings(session: &mut Session) -> Asked {
 }
 
 pub fn reranking(session: &mut Session) -> Asked {
-    let documents = texts(longest(session) * 3 / 4);
+    // The query needs the rest of the room.
+    let documents = documents(session, 0.75);
     // The query comes from one of them, so that a trained model's scores lie far apart.
-    let query: String = documents[1].chars().take(longest(session) / 8).collect();
+    let query: String = documents[1].chars().take(documents[1].len() * 2 / 3).collect();
     let ask = |server: &mut Server| {
         let reply: Reranked = server.post("v1/rerank", &Rerank { query: &query, documents: &documents })?;
         Ok(Answer::Scores(numbers(in_order(reply.results))))
@@ -78,22 +79,19 @@ fn answer_and_time(
     let answer = ask(session.server)?;
     if session.times() {
         let tokens = session.server.tokenize(&texts.join(" "))?.len() as f64;
-        session.repeat(|session| {
+        session.time(|session| {
             let began = Instant::now();
             ask(session.server)?;
-            session.run.turn.add(metric, Some(tokens / began.elapsed().as_secs_f64()));
-            Ok(())
+            Ok([(metric, tokens / began.elapsed().as_secs_f64())].into())
         })?;
     }
     Ok(Some(answer))
 }
 
-/// In characters, each of which may be a token. One input must fit in a micro-batch.
-fn longest(session: &mut Session) -> usize {
-    if session.is_sizing {
-        session.run.sizes.input = session.settings.micro_batch().min(session.room()).min(512).saturating_sub(8);
-    }
-    session.run.sizes.input
+/// The script's documents. New ones must fit in `share` of a micro-batch, even if each character is a token.
+fn documents(session: &mut Session, share: f64) -> Vec<String> {
+    let longest = session.settings.micro_batch().min(session.room()).min(512).saturating_sub(8);
+    session.run.script.documents.get_or_insert_with(|| texts((longest as f64 * share) as usize)).clone()
 }
 
 /// Parts of the passage, from short to `longest`.

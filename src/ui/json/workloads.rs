@@ -6,7 +6,7 @@ use serde::Serialize;
 
 use super::builds::Build;
 use crate::domain::answers::Question;
-use crate::domain::baseline::{Metric, Speeds};
+use crate::domain::speed::{Metric, Speeds};
 use crate::domain::workload::{self, State};
 use crate::error::Cause;
 use crate::label::Label;
@@ -69,8 +69,8 @@ pub struct BenchResult {
 
 impl From<&workload::Workload> for Workload {
     fn from(workload: &workload::Workload) -> Self {
-        let (line, baseline) =
-            (workload.line.clone(), workload.baseline.as_ref().filter(|_| workload.failure.is_none()));
+        let line = workload.line.clone();
+        let measured = workload.measured();
         Self {
             name: workload.name.clone(),
             origin: crate::ui::workloads::origin(workload),
@@ -85,12 +85,11 @@ impl From<&workload::Workload> for Workload {
             max_slowdown: workload.max_slowdown,
             state: workload.state(),
             failure: workload
-                .failure
-                .as_ref()
+                .failure()
                 .map(|why| Failure { cause: why.cause.clone(), detail: evidence::objection(why) }),
-            questions: baseline.iter().flat_map(|baseline| baseline.answers.keys().copied()).collect(),
-            context: baseline.map(|baseline| baseline.footprint.context),
-            speeds: baseline.map(|baseline| baseline.best.clone()).unwrap_or_default(),
+            questions: measured.map(|run| run.questions.clone()).unwrap_or_default(),
+            context: measured.map(|run| run.context),
+            speeds: measured.map(|run| run.speeds.clone()).unwrap_or_default(),
         }
     }
 }

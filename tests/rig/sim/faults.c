@@ -11,6 +11,23 @@
 
 void ggml_log_internal(enum ggml_log_level level, const char *format, ...);
 
+/* The server times its work by `ggml_rig_now`. Once the simulated GPU has computed, only its work moves that clock,
+ * so a bundle has the same speed however busy the machine is. A file in the sysroot asks for the real clock. */
+int64_t ggml_rig_clock;
+
+int64_t ggml_rig_now(void) { return ggml_rig_clock ? ++ggml_rig_clock : ggml_time_us(); }
+
+static void spend(int64_t microseconds) {
+    char path[4096];
+    snprintf(path, sizeof path, "%s/run/real-clock", getenv("GFXUP_SYSROOT") ?: "");
+    if (ggml_rig_clock || access(path, F_OK)) ggml_rig_clock = ggml_rig_now() + microseconds;
+}
+
+static void wait_for(int64_t microseconds) {
+    spend(microseconds);
+    usleep(microseconds);
+}
+
 static void die(const char *message) {
     fprintf(stderr, "%s\n", message);
     abort();
@@ -87,7 +104,7 @@ static enum ggml_status compute_with_trigger(ggml_backend_t cpu, struct ggml_cgr
         bool strikes = meets(node, condition);
         int microseconds;
         if (strikes) end_by(kind);
-        if (strikes && sscanf(kind, "sleep-%d", &microseconds) == 1) usleep(microseconds);
+        if (strikes && sscanf(kind, "sleep-%d", &microseconds) == 1) wait_for(microseconds);
         ggml_graph_clear(single);
         ggml_graph_add_node(single, node);
         ggml_backend_graph_compute(cpu, single);
@@ -107,16 +124,18 @@ static int64_t tokens_in(struct ggml_cgraph *graph) {
 
 enum ggml_status compute_with_fault(ggml_backend_t cpu, struct ggml_cgraph *graph, const char *fault) {
     char kind[32], condition[64];
-    int percent, microseconds;
+    int percent = 100, microseconds;
+    sscanf(fault, "slow-%d", &percent);
+    spend(percent * (10 + tokens_in(graph)) / 10);
     if (!strncmp(fault, "wrong-", 6)) {
         snprintf(condition, sizeof condition, "op=%s", fault + 6);
         return compute_with_trigger(cpu, graph, "wrong", condition);
     }
     if (sscanf(fault, "%31[^:]:%63s", kind, condition) == 2) return compute_with_trigger(cpu, graph, kind, condition);
     end_by(fault);
-    if (sscanf(fault, "sleep-%d", &microseconds) == 1) usleep(microseconds * (10 + tokens_in(graph)) / 10);
+    if (sscanf(fault, "sleep-%d", &microseconds) == 1) wait_for(microseconds * (10 + tokens_in(graph)) / 10);
     int64_t began = ggml_time_us();
     enum ggml_status status = ggml_backend_graph_compute(cpu, graph);
-    if (sscanf(fault, "slow-%d", &percent) == 1) usleep((ggml_time_us() - began) * (percent - 100) / 100);
+    if (percent > 100) usleep((ggml_time_us() - began) * (percent - 100) / 100);
     return status;
 }

@@ -1,0 +1,91 @@
+//! The one record of builds that were rejected or held back. These types are stored as they are.
+//!
+//! Each verdict is filed under its build, the state of the host and its workload. It counts for as long as all three are
+//! what they were, so any change earns the build another try.
+
+use serde::{Deserialize, Serialize};
+
+use super::build::BuildKey;
+use super::candidate::{Expiry, Rejection};
+use super::workload::Workload;
+use crate::digest::{Key, Sha256};
+use crate::host::{GpuChoice, Host};
+use crate::label::Label;
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct PastVerdict {
+    /// `None` for a verdict from before version 4 of the store, which is only known by name.
+    pub build: Option<BuildKey>,
+    pub expiry: Expiry,
+    /// `None` for a failure in service. No trial shows that, so no change of the host earns another try.
+    pub host: Option<Sha256>,
+    /// `None` for a verdict of the checks.
+    pub workload: Option<Sha256>,
+    pub rejection: Rejection,
+}
+
+/// What one profile's verdicts can be filed under now.
+#[derive(Clone, Default)]
+pub struct WorkloadKeys(Vec<(Option<Label>, Sha256)>);
+
+impl WorkloadKeys {
+    pub fn new<'a>(profile: &Label, workloads: impl IntoIterator<Item = &'a Workload>) -> Self {
+        let mut keys = vec![(None, Self::of_services(profile))];
+        for workload in workloads {
+            keys.push((Some(workload.name.clone()), Key::default().with(profile).with(workload.key()).finish()));
+        }
+        Self(keys)
+    }
+
+    /// The key of a failure in the profile's services, which counts as one more workload.
+    fn of_services(profile: &Label) -> Sha256 {
+        Key::default().with(profile).finish()
+    }
+
+    pub fn of(&self, workload: &Label) -> Option<Sha256> {
+        self.0.iter().find(|(name, _)| name.as_ref() == Some(workload)).map(|(_, key)| *key)
+    }
+
+    pub fn contains(&self, key: Sha256) -> bool {
+        self.0.iter().any(|(_, known)| *known == key)
+    }
+
+    /// Changes with any of the workloads.
+    pub fn digest(&self) -> Sha256 {
+        let mut keys: Vec<_> = self.0.iter().map(|(_, key)| key).collect();
+        keys.sort();
+        Key::default().with_all(keys).finish()
+    }
+}
+
+impl PastVerdict {
+    pub fn of_service(build: BuildKey, profile: &Label, rejection: Rejection) -> Self {
+        let workload = Some(WorkloadKeys::of_services(profile));
+        Self { build: Some(build), expiry: Expiry::Hold, host: None, workload, rejection }
+    }
+
+    /// Whether this is a verdict on `build` from one of `workloads`, and `host` has not changed since.
+    pub fn is_from_workloads(&self, build: BuildKey, host: Sha256, workloads: &WorkloadKeys) -> bool {
+        self.build == Some(build)
+            && self.host.is_none_or(|filed| filed == host)
+            && self.workload.is_some_and(|filed| workloads.contains(filed))
+    }
+
+    pub fn keeps_build_out(&self) -> bool {
+        ![Expiry::FailedOnce, Expiry::StaysBehind].contains(&self.expiry)
+    }
+
+    /// A newer verdict with the same keys takes its place.
+    pub fn has_same_keys(&self, other: &Self) -> bool {
+        (self.build, self.expiry, self.host, self.workload) == (other.build, other.expiry, other.host, other.workload)
+    }
+}
+
+/// The state of the host that a workload's verdict is filed under. Another gfxup may judge differently, so it counts too.
+pub fn host_key(host: &Host, gpus: &[GpuChoice]) -> Sha256 {
+    Key::default()
+        .with(env!("CARGO_PKG_VERSION"))
+        .with(host.fingerprint())
+        .with_all(host.topology.select(gpus))
+        .finish()
+}

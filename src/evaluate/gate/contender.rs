@@ -1,0 +1,137 @@
+//! One build on one workload: how it is started, and the ways in which it can fail to pass.
+
+use super::files;
+use crate::checks::Fault;
+use crate::domain::event::Event;
+use crate::domain::evidence::{Evidence, NoCpu, Objection};
+use crate::domain::workload::Workload;
+use crate::error::{Cause, Error, Result};
+use crate::host::{GpuLoad, Pressure};
+use crate::trial::subject::{CpuRoom, Purpose, Request, RunResult, ServerRun, Subject};
+
+/// What the gate needs of the world, besides the builds.
+pub trait Machine {
+    /// Returns how many bytes of the workload's files a GPU is to hold, or why the files cannot be used.
+    fn inspect(&self, workload: &Workload) -> Result<u64, Objection> {
+        files::inspect(workload)
+    }
+
+    /// The processes that `make_room` would end.
+    fn service_processes(&self) -> Vec<u32> {
+        Vec::new()
+    }
+
+    /// Stops the owner's services.
+    fn make_room(&self) -> Result<()> {
+        Ok(())
+    }
+
+    /// Starts the services again, for work that does not need the GPU.
+    fn resume_services(&self) {}
+
+    fn tell(&self, event: Event);
+}
+
+/// A machine on which nothing is stopped and nothing is told.
+pub struct WithoutStoppingServices;
+
+impl Machine for WithoutStoppingServices {
+    fn tell(&self, _: Event) {}
+}
+
+#[derive(Debug)]
+pub enum NotPassed {
+    Held(Objection),
+    Undecided(Doubt, Objection),
+    Error(Error),
+}
+
+/// Why there is no verdict.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Doubt {
+    /// The trial did not happen, so nothing is known of the build. Only this can be waived.
+    Untried,
+    /// The build failed once. That counts against it on a later night.
+    FailedOnce,
+    /// The build may be slower.
+    Unclear,
+}
+
+pub type Tried<T> = Result<T, NotPassed>;
+
+impl NotPassed {
+    pub fn untried(why: Objection) -> Self {
+        Self::Undecided(Doubt::Untried, why)
+    }
+}
+
+impl From<Error> for NotPassed {
+    fn from(error: Error) -> Self {
+        Self::Error(error)
+    }
+}
+
+#[derive(Clone, Copy)]
+pub struct Contender<'a> {
+    pub machine: &'a dyn Machine,
+    pub workload: &'a Workload,
+    pub build: &'a dyn Subject,
+}
+
+impl Contender<'_> {
+    /// Looks before it stops a service, and again before it loads. On a full GPU a model would land on the CPU, or use
+    /// up an APU's memory.
+    pub fn run(&self, request: &Request) -> Tried<RunResult> {
+        let needed = self.machine.inspect(self.workload).map_err(NotPassed::untried)?;
+        let services = self.machine.service_processes();
+        if !services.is_empty() {
+            require_room(&self.build.gpu_load(self.workload, &services), needed)?;
+        }
+        self.machine.make_room()?;
+        require_room(&self.build.gpu_load(self.workload, &[]), needed)?;
+        match self.build.run(self.workload, request)? {
+            // Such a failure is gfxup's own or the machine's, for example a `ulimit` or a full disk.
+            Err(failure) if failure.fault > Fault::Transient => Err(NotPassed::untried(failure.objection())),
+            result => Ok(result),
+        }
+    }
+
+    /// With no reference to run beside it, a build is not blamed for what its files or other programs could explain.
+    pub fn blame_alone(&self, why: Objection) -> NotPassed {
+        let load = self.build.gpu_load(self.workload, &[]);
+        if load.pressure(0).could_explain(&why.cause) {
+            let why = Objection { cause: Cause::OUT_OF_VRAM, ..why };
+            return NotPassed::untried(why.and(Evidence::GpuShared { share: load.share() }));
+        }
+        let is_away = why.cause == Cause::MISSING_MODEL && self.workload.has_passed();
+        if is_away || why.cause == Cause::CORRUPT_MODEL { NotPassed::untried(why) } else { NotPassed::Held(why) }
+    }
+
+    /// Has the build's CPU answer the main question of `run`. Anything more would take a CPU too long.
+    pub fn ask_cpu(&self, run: &ServerRun) -> Result<Result<Box<ServerRun>, NoCpu>> {
+        let main = run.answers.iter().rfind(|(question, answer)| question.suits_cpu() && answer.has_numbers());
+        let Some((&question, _)) = main else {
+            return Ok(Err(NoCpu::NothingToCompare));
+        };
+        match self.build.room_for_cpu(self.workload, run) {
+            Err(why) => return Ok(Err(why)),
+            Ok(CpuRoom::BesideServices) => self.machine.resume_services(),
+            Ok(CpuRoom::Alone) => {}
+        }
+        self.machine.tell(Event::AskingCpu { workload: self.workload.name.clone() });
+        let result = self.build.run(self.workload, &run.request_again(Purpose::Cpu, question))?;
+        Ok(match result {
+            Ok(on_cpu) if on_cpu.answers.values().any(|answer| answer.has_numbers()) => Ok(on_cpu),
+            Ok(_) => Err(NoCpu::NothingToCompare),
+            Err(failure) => Err(NoCpu::Failed(failure.detail)),
+        })
+    }
+}
+
+fn require_room(load: &GpuLoad, needed: u64) -> Tried<()> {
+    if load.pressure(needed) == Pressure::Full {
+        let why = Objection::new(Cause::OUT_OF_VRAM, [Evidence::GpuShared { share: load.share() }]);
+        return Err(NotPassed::untried(why));
+    }
+    Ok(())
+}

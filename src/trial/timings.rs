@@ -1,0 +1,35 @@
+//! The timed requests of one server start.
+
+use crate::domain::answers::Question;
+use crate::domain::speed::{self, Metric, Speeds};
+
+/// One entry for each request. There are several where the context is too small for one long request.
+#[derive(Clone, Debug, Default)]
+pub struct Timings(pub Vec<Speeds>);
+
+impl Timings {
+    /// A figure that is not a usable number is left out.
+    pub fn add(&mut self, mut speeds: Speeds) {
+        speeds.retain(|metric, speed| speed.is_normal() || (*metric == Metric::AcceptedDrafts && *speed == 0.0));
+        self.0.push(speeds);
+    }
+
+    pub fn speeds(&self) -> Speeds {
+        speed::medians(&self.0)
+    }
+
+    /// The widest spread of the short speeds: the range of the middle half of the requests, over their median.
+    pub fn spread(&self) -> f64 {
+        let mut widest: f64 = 0.0;
+        for (metric, median) in self.speeds() {
+            if metric.question() == Question::DeepText || !metric.counts_tokens() {
+                continue;
+            }
+            let mut figures: Vec<_> = self.0.iter().filter_map(|speeds| speeds.get(&metric).copied()).collect();
+            figures.sort_by(f64::total_cmp);
+            let quarter = figures.len() / 4;
+            widest = widest.max((figures[figures.len() - 1 - quarter] - figures[quarter]) / median);
+        }
+        widest
+    }
+}
