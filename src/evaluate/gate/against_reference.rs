@@ -45,6 +45,10 @@ impl AgainstReference<'_> {
         let terms = Terms { waivers, has_failed_before: false, ..self.terms(contender, None, &self.baseline) };
         match PairedTrial::new(contender, None, terms).run(&Request::for_baseline(&self.baseline)) {
             Ok(passed) => {
+                // On a crowded GPU the active build does no better than the reference, which is then not to blame.
+                if let Some(loss) = differences::lost_much_offload(self.baseline.footprint, passed.run.footprint) {
+                    return Err(NotPassed::untried(loss.and(Evidence::OfReference)));
+                }
                 self.reference.usual = Usual::default();
                 self.promote(contender, &passed);
                 Ok(())
