@@ -40,6 +40,10 @@ def causes(answer):
     return [rejection["cause"] for rejection in answer["rejected"]]
 
 
+def events(answer):
+    return [event["event"] for event in answer["events"]]
+
+
 def check(answer, name, ordering=None):
     return next(row for row in answer["checks"] if row["name"] == name and ordering in (None, row["ordering"]))
 

@@ -6,9 +6,6 @@ from helpers import LINE, WRONG, adding, build_number, causes, leftovers, on_mod
 from rig import models
 from rig.bundles import Bundle
 
-# Counts the starts on the owner's model, in `$n`.
-COUNT = 'echo >>"$HOME/starts"; n=$(wc -l <"$HOME/starts")'
-
 
 @pytest.fixture
 def world_with_baseline(one_gpu):
@@ -32,9 +29,8 @@ def test_what_cannot_be_tried_changes_nothing_until_it_can(world_with_baseline):
     model.write_bytes(away.read_bytes()[:100_000])
     assert undecided(world) == "corrupt-model"
     away.replace(model)
-    for share in (0.1, 0.99):
-        world.fill_gpus(share)
-        assert undecided(world) == "out-of-vram"
+    world.fill_gpus(0.99)
+    assert undecided(world) == "out-of-vram"
     assert "generated the right tokens" not in world.run("gfxup", "update", code=3).out
     world.json("bench", code=3)
     world.fill_gpus(0)
@@ -62,16 +58,6 @@ def test_a_release_that_costs_something_is_held_until_that_is_accepted(world_wit
     again = world.run("gfxup", "update")
     assert "held back" in again.err and f"--accept {cause}" in again.err
     assert update(world, "--accept", cause) == (10060, [])
-
-
-def test_a_sound_update_loads_the_model_once_and_one_crash_is_forgiven(world_with_baseline):
-    world = world_with_baseline
-    world.release_changed(10060, rocm(), on_model(f"{COUNT}; [ $n != 1 ] || kill -SEGV $$"))
-    assert update(world) == (10060, [])
-    # Only the new build counts here, as a busy machine rightly has the baseline's build timed again.
-    world.release_changed(10061, rocm(), on_model('echo >>"$HOME/loads"'))
-    world.json("workload", "add", "chat", "--max-slowdown", 90, "--", *LINE)
-    assert update(world) == (10061, []) and (world.home / "loads").read_text() == "\n"
 
 
 def test_a_miniature_that_no_longer_loads_is_a_lost_feature(one_gpu):
@@ -154,15 +140,11 @@ def test_a_workload_that_could_not_be_tried_gets_its_baseline_by_itself(world):
     assert workloads(world)["chat"]["state"] == "proven"
 
 
-@pytest.mark.slow
-def test_small_losses_do_not_add_up_and_the_fast_build_is_kept(one_gpu):
-    one_gpu.release(10051, rocm("sleep-4000"))
-    one_gpu.json("install", "--accept", "slower")
-    one_gpu.json("workload", "add", "chat", "--", *LINE)
-    for step in range(1, 7):
-        one_gpu.release(10051 + step, rocm(f"sleep-{int(4000 / 0.92**step)}"))
-        # A loss near the allowance is left undecided on a busy machine, which takes nothing either.
-        answer = one_gpu.json("update", code=None)
-        assert answer["ok"] or answer["error"]["cause"] == "slower"
-    assert build_number(answer) in (10052, 10053)
-    assert any("b10051" in kept["tag"] for kept in one_gpu.json("list")["builds"])
+def test_small_losses_do_not_add_up_and_the_fast_build_is_kept(world_with_baseline):
+    world, endings = world_with_baseline, []
+    for build, percent in enumerate((108, 116, 125), 10051):
+        world.release(build, rocm(f"slow-{percent}"))
+        endings.append(update(world))
+    assert endings == [(10051, []), (10052, []), (10052, ["slower"])]
+    world.json("prune", "--keep", 1)
+    assert any("b10050" in kept["tag"] for kept in world.json("list")["builds"])

@@ -6,13 +6,13 @@ from functools import partial
 
 import pytest
 
-from helpers import LINE, build_number, update, workloads
+from helpers import LINE, build_number, rocm, update, workloads
 from rig import models
 from rig.bundles import Bundle
 from rig.parts import REPO, cached, sh
 
 pytestmark = pytest.mark.slow
-FIRST, SECOND = "e14a43b", "3efc97f"
+FIRST, SECOND, THIRD = "e14a43b", "3efc97f", "aa6f207"
 RDNA4 = Bundle("gfx120X")
 
 
@@ -30,7 +30,7 @@ def release(world, commit):
     return lambda *words, **options: world.run(binary, *words, **options)
 
 
-@pytest.mark.parametrize("commit", [FIRST, SECOND])
+@pytest.mark.parametrize("commit", [FIRST, SECOND, THIRD])
 def test_its_store_mirror_lock_file_and_pack_all_work(world, commit):
     old = release(world, commit)
     world.release(10050, RDNA4)
@@ -60,3 +60,14 @@ def test_its_profiles_and_workloads_get_baselines_by_themselves(world):
     world.release(10060, Bundle("gfx120X", f"wrong:shape={models.RANDOM_SHAPE}"))
     assert update(world, cwd="/") == (10050, ["garbage-output"])
     assert workloads(world)["chat"]["state"] == "proven" and world.generates_on()
+
+
+def test_its_reference_is_kept_and_gives_the_new_baseline(one_gpu):
+    world, old = one_gpu, release(one_gpu, THIRD)
+    shutil.rmtree(world.store)
+    old("install")
+    old("workload", "add", "chat", "--", *LINE)
+    world.release(10051, rocm("slow-112"))
+    old("update")
+    world.release(10052, rocm("slow-125"))
+    assert update(world) == (10051, ["slower"]) and workloads(world)["chat"]["state"] == "proven"

@@ -23,7 +23,7 @@ FAULTS = {
         {"script": '[ -z "$ROCBLAS_USE_HIPBLASLT" ] || [ "$1" = --help ] || kill -ABRT $$'},
         "inference-crash",
     ),
-    "wrong-deep": ({"bundle": rocm("wrong:context=2048")}, "garbage-output"),
+    "wrong-deep": ({"bundle": rocm("wrong:context=2048")}, "output-changed"),
     "slow-deep": ({"bundle": rocm("sleep-5000:context=2048")}, "slower"),
 }
 
@@ -159,7 +159,7 @@ def test_a_deleted_model_is_dropped_and_one_whose_disk_is_away_is_not(one_gpu, m
     # A namespace of its own has the disk unmounted.
     away = ("unshare", "-m", "sh", "-c", f'umount {disk} && exec "$@"', "sh", one_gpu.binary)
     one_gpu.release(10060, rocm())
-    assert "other.gguf` is not there" in one_gpu.run(*away, "update", code=3).err
+    assert "other.gguf` is not there" in one_gpu.run(*away, "update").err
     assert list(workloads(one_gpu)) == ["other"]
 
 
@@ -240,4 +240,5 @@ def test_a_router_whose_folder_is_empty_tonight_vouches_for_nothing(one_gpu):
     assert workloads(one_gpu)["mine"]["router"] == "router"
     model.rename(one_gpu.root / "away")
     one_gpu.release(10060, rocm())
-    assert one_gpu.json("update", code=3)["error"]["cause"] == "missing-model"
+    left = [event for event in one_gpu.json("update")["events"] if event["event"] == "left-behind"]
+    assert [(event["workload"], event["cause"]) for event in left] == [("router", "missing-model")]

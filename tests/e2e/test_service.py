@@ -12,7 +12,7 @@ import urllib.request
 
 import pytest
 
-from helpers import LINE, WRONG, build_number, on_model, rocm, update, workloads
+from helpers import LINE, WRONG, build_number, events, on_model, rocm, update, workloads
 from rig import models
 from rig.world import DIRECT, free_port, wait_for
 
@@ -65,10 +65,6 @@ def chat(systemd):
     return Chat(systemd)
 
 
-def events(answer):
-    return [event["event"] for event in answer["events"]]
-
-
 def test_add_serves_any_text_as_text_and_remove_leaves_nothing(chat):
     world, alias, chat.key = chat.world, """a 'b' "c" %h $HOME \\ ;""", 'k"$%x'
     answer = chat.add("--alias", alias, "--api-key", chat.key, own=("--at", "4:30"))
@@ -81,8 +77,7 @@ def test_add_serves_any_text_as_text_and_remove_leaves_nothing(chat):
     assert world.json("status")["services"][0]["state"] == "running"
 
     world.release(10060, rocm())
-    # On a machine that is too busy to time, it takes another night.
-    wait_for(lambda: world.run("systemctl", "--user", "start", "gfxup-update.service", code=None).code == 0, 90)
+    chat.systemd.ctl("start", "gfxup-update.service")
     (run,) = world.json("history", "--limit", 1)["runs"]
     assert {"switched", "confirmed"} <= set(events(run)) and chat.build() == [10060]
     assert build_number(world.json("rollback", "--now")) == 10050 and chat.build() == [10050]

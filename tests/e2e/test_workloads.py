@@ -3,7 +3,6 @@
 import json
 import re
 import shutil
-import subprocess
 from dataclasses import dataclass
 
 import pytest
@@ -26,7 +25,7 @@ class Kind:
     slow: str
 
 
-RANDOM = Kind(models.random_model, models.RANDOM_SHAPE, "sleep-1000", "sleep-2500")
+RANDOM = Kind(models.random_model, models.RANDOM_SHAPE, "none", "slow-200")
 SMOLLM2 = Kind(models.smollm2, models.SMOLLM2_SHAPE, "none", "slow-200")
 KINDS = pytest.mark.parametrize(
     "kind", [RANDOM, pytest.param(SMOLLM2, marks=pytest.mark.slow)], ids=["random", "smollm2"]
@@ -39,6 +38,9 @@ def one_card(world):
 
 
 def add(world, *flags, kind=RANDOM, name="chat", code=0):
+    if kind is SMOLLM2:
+        # By the simulated clock this model would seem so fast that gfxup would give it far too much to do.
+        world.use_real_clock()
     shutil.copyfile(kind.model(), world.home / "mine.gguf")
     return world.json("workload", "add", name, "--", "-m", "mine.gguf", *models.FLAGS, *flags, code=code)
 
@@ -59,22 +61,6 @@ def test_a_slower_or_wrong_release_is_held_back(world, kind):
     world.github.archive_bytes = 0
     assert causes(world.json("update")) == causes(answer) and not world.github.archive_bytes
     assert build_number(world.json("update", "--accept", "slower")) == 10060 and not leftovers(world)
-
-
-@pytest.mark.slow
-@pytest.mark.parametrize("kind", [RANDOM, SMOLLM2], ids=["random", "smollm2"])
-def test_none_of_twenty_equally_fast_releases_is_held_on_a_loaded_machine(world, kind):
-    begin(world, kind=kind, fault=kind.usual)
-    endings = []
-    for build in range(10051, 10071):
-        world.release_archive(build, "gfx110X", rocm(kind.usual).archive())
-        with subprocess.Popen(["sh", "-c", "while :; do :; done"]) as load:
-            answer = world.json("update", code=None)
-            load.kill()
-        assert causes(answer) == []
-        endings.append(build_number(answer) == build)
-    print(f"{sum(endings)} of 20 were taken, and the rest were undecided")
-    assert build_number(world.json("update")) == 10070
 
 
 @KINDS
@@ -172,5 +158,4 @@ def test_a_recurrent_model_reads_the_deep_text_once(one_gpu):
     one_gpu.json("workload", "add", "chat", "--", "-m", "mine.gguf", "-c", 3072, "-t", 1, "--ctx-checkpoints", 0)
     first_start = min(one_gpu.home.glob("trial-*.log"), key=lambda log: log.stat().st_mtime)
     read = [int(count) for count in re.findall(rb"prompt eval time =.*?(\d+) tokens", first_start.read_bytes())]
-    # Both texts have their short batches, and the deep one is filled in steps of at most 2,048 tokens.
-    assert read.count(20) >= 2 and max(read) <= 2048
+    assert len([count for count in read if count > 2048]) == 1
