@@ -67,6 +67,10 @@ pub enum Event {
     Costlier(Objection),
     /// The launcher goes on starting this model on its old build.
     LeftBehind(Objection),
+    /// A router's model was not tried, since it is not in use and the services had been down for long.
+    LeftOut {
+        workload: Label,
+    },
     Waived(Objection),
     Untried(Objection),
     Failing(Objection),

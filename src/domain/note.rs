@@ -18,6 +18,9 @@ pub struct Note {
     pub places: Vec<Place>,
     /// The systemd service that it ran in.
     pub unit: Option<String>,
+    /// Whether it was that service's own command, as opposed to one that the service started on demand.
+    #[serde(default)]
+    pub is_units_command: bool,
     /// Since 1970. It is the time of the note's file.
     #[serde(skip)]
     pub used: Duration,
@@ -34,13 +37,22 @@ pub struct Learnt {
     /// The lines that take the place of its own if they pass, from the newest.
     #[serde(skip)]
     pub other_lines: Vec<Note>,
+    /// Whether it is a router's model that nobody was seen to use.
+    #[serde(skip)]
+    pub is_spare: bool,
+}
+
+impl Learnt {
+    pub fn of(served: Sha256) -> Self {
+        Self { served, places: Vec::new(), router: None, refused: Vec::new(), other_lines: Vec::new(), is_spare: false }
+    }
 }
 
 impl Note {
     /// `None` for a start that serves nothing, or that must fail for want of a file.
     pub fn of(line: Line, settings: &Settings, unit: Option<String>) -> Option<Self> {
         let served = settings.served().filter(|_| !settings.exits_at_once())?;
-        Some(Self { places: places(settings)?, line, served, unit, used: Duration::ZERO })
+        Some(Self { places: places(settings)?, line, served, unit, is_units_command: false, used: Duration::ZERO })
     }
 }
 

@@ -24,6 +24,9 @@ pub struct Services {
     /// How each unit served before it was stopped. An entry goes once the unit is seen to be back.
     pub before: BTreeMap<Unit, Serving>,
     pub switches: Vec<Switch>,
+    /// When each model of a router or of llama-swap was last seen loaded, by unit and by the model's id.
+    #[serde(default)]
+    pub loaded: BTreeMap<String, BTreeMap<String, u64>>,
 }
 
 #[derive(Clone, PartialEq, Serialize, Deserialize)]
@@ -72,6 +75,23 @@ pub enum Doubt {
     /// It runs this build, which is no profile's active one.
     OtherBuild(String),
     DownBefore(Trouble),
+}
+
+impl Services {
+    /// The models that `unit` was seen to have loaded in the last 30 days, from the latest.
+    pub fn seen_loaded(&self, unit: &str, now: u64) -> Vec<String> {
+        let mut models: Vec<_> = self.loaded.get(unit).into_iter().flatten().collect();
+        models.retain(|(_, seen)| now <= **seen + 30 * DAY);
+        models.sort_by_key(|(_, seen)| std::cmp::Reverse(**seen));
+        models.into_iter().map(|(id, _)| id.clone()).collect()
+    }
+}
+
+impl Service {
+    /// A unit that is only named by `--service` or `config.toml`.
+    pub fn named(unit: Unit) -> Self {
+        Self { unit, profile: None, own_workload: None }
+    }
 }
 
 impl Switch {

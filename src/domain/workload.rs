@@ -214,6 +214,11 @@ impl Workload {
         self.learnt.as_ref()?.router.as_ref()
     }
 
+    /// Whether it is tried only while the services have not been down for long.
+    pub fn is_spare(&self) -> bool {
+        self.learnt.as_ref().is_some_and(|learnt| learnt.is_spare)
+    }
+
     /// What `workload remove` stops being learnt.
     pub fn served(&self) -> Option<Sha256> {
         self.learnt.as_ref().map(|learnt| learnt.served).or_else(|| self.line.settings().served())

@@ -22,7 +22,11 @@ pub fn note(store: &Store, line: Line, settings: &Settings) -> Option<(&'static 
     if !store.is_learning() || std::env::var_os(ROUTED).is_some() {
         return None;
     }
-    store.note(&Note::of(line, settings, own_unit())?)
+    let note = Note::of(line, settings, own_unit())?;
+    // systemd tells each command its process id, which a program that the command starts does not have.
+    let was_started_by_systemd =
+        std::env::var("SYSTEMD_EXEC_PID").is_ok_and(|pid| pid == std::process::id().to_string());
+    store.note(&Note { is_units_command: note.unit.is_some() && was_started_by_systemd, ..note })
 }
 
 /// The build that this model was left on, because an update could not try it. A service always gets the active build.

@@ -17,6 +17,8 @@ use crate::process::{self, Account};
 
 const MOST_NOTES: usize = 256;
 const MOST_OF_ONE_MODEL: usize = 24;
+/// Starts the name of a service's note. These are counted apart, so that no number of shell runs crowds one out.
+const OF_SERVICE: &str = "unit-";
 const LARGEST: u64 = 256 << 10;
 /// The variable in which a server carries a note that its launcher could not put in the store.
 const CARRIED: &str = "GFXUP_NOTE";
@@ -48,11 +50,11 @@ impl Store {
             let (profile, text) = self
                 .profiles()
                 .find_map(|profile| value.strip_prefix(&profile.notes_key()).map(|text| (profile, text)))?;
-            let Note { line, unit, .. } = format::parse(text.as_bytes())?;
+            let Note { line, unit, is_units_command, .. } = format::parse(text.as_bytes())?;
             let account = Account::of(server.uid()?).in_groups(groups.iter().map(String::as_str));
             let line = line.checked(Some(account).filter(Account::is_to_be_taken));
             // A file that only the sandbox has would look like one whose disk is away, and stop every update.
-            Some((profile, Note::of(line.clone(), &line.settings(), unit)?))
+            Some((profile, Note { is_units_command, ..Note::of(line.clone(), &line.settings(), unit)? }))
         };
         let servers = processes.iter().filter(|process| self.build_of(&process.program).is_some());
         for (profile, note) in servers.filter_map(carried) {
@@ -117,7 +119,7 @@ fn other_writer(file: &Metadata) -> Option<Account> {
 
 fn read_all(folder: &Path) -> Vec<(Note, Metadata)> {
     let names = names(folder).into_iter().filter(|name| name.ends_with(".json"));
-    names.take(MOST_NOTES * 2).filter_map(|name| read(&folder.join(name))).collect()
+    names.take(MOST_NOTES * 4).filter_map(|name| read(&folder.join(name))).collect()
 }
 
 fn read(path: &Path) -> Option<(Note, Metadata)> {
@@ -134,7 +136,8 @@ fn open(path: &Path) -> io::Result<File> {
 
 /// Nothing is flushed: a launch must not wait for the disk, and a note that is lost is written again.
 fn write(folder: &Path, note: &Note, used: SystemTime) -> io::Result<()> {
-    let (text, model) = (format::render(note)?, note.served.short());
+    let text = format::render(note)?;
+    let model = format!("{}{}", if note.unit.is_some() { OF_SERVICE } else { "" }, note.served.short());
     let writer = note.line.account.as_ref().map_or(rustix::process::geteuid().as_raw(), |account| account.uid);
     let key = Key::default().with(note.line.digest()).with_all(&note.unit).with(writer).finish();
     let path = folder.join(format!("{model}-{}.json", key.short()));
@@ -150,7 +153,8 @@ fn write(folder: &Path, note: &Note, used: SystemTime) -> io::Result<()> {
     let mut file = tempfile::Builder::new().prefix(atomic::TEMPORARY).tempfile_in(folder)?;
     file.write_all(text.as_bytes())?;
     file.persist(path)?.set_modified(used)?;
-    let all = names(folder);
+    let mut all = names(folder);
+    all.retain(|name| name.starts_with(OF_SERVICE) == note.unit.is_some());
     keep_newest(folder, all.iter().filter(|name| name.starts_with(&model)).collect(), MOST_OF_ONE_MODEL);
     keep_newest(folder, all.iter().collect(), MOST_NOTES);
     Ok(())

@@ -26,6 +26,8 @@ impl Store {
         let around = Surroundings {
             now: build::seconds_now(),
             ignored: &ignored,
+            // Whatever changes a build reads this file for itself, and fails if it is damaged.
+            services: &self.services().unwrap_or_default(),
             is_running: &|served| running.contains(&served),
             whereabouts: &learning::whereabouts,
         };

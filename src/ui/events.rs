@@ -76,6 +76,9 @@ fn words(event: &Event, wording: Wording) -> Told {
         Event::LeftBehind(why) => {
             Warning(format!("this model stays on its old build until it passes on the new one: {}", said(why)))
         }
+        Event::LeftOut { workload } => Warning(format!(
+            "`{workload}` was not tried, as nobody was seen to use it and the service has been down for five minutes"
+        )),
         Event::Passed { workload, evidence } => {
             Detail(format!("passed {}", evidence::about(Some(workload), evidence, wording)))
         }

@@ -1,5 +1,7 @@
 //! Makes workloads of the lines that launchers have noted.
 
+mod services;
+
 use std::cmp::Reverse;
 use std::collections::BTreeMap;
 use std::time::Duration;
@@ -7,6 +9,7 @@ use std::time::Duration;
 use super::build::DAY;
 use super::note::{Learnt, Note};
 use super::place::{Place, Whereabouts};
+use super::service::Services;
 use super::workload::Workload;
 use crate::digest::{Key, Sha256};
 use crate::label::Label;
@@ -23,6 +26,7 @@ pub struct Surroundings<'a> {
     pub now: u64,
     /// What `workload remove` has named.
     pub ignored: &'a [Sha256],
+    pub services: &'a Services,
     pub is_running: &'a dyn Fn(Sha256) -> bool,
     pub whereabouts: &'a dyn Fn(&Workload) -> Whereabouts,
 }
@@ -43,90 +47,123 @@ pub fn whereabouts(workload: &Workload) -> Whereabouts {
         .unwrap_or(Whereabouts::Present)
 }
 
-/// The workloads that count now, from the last used. A router is followed by its models.
-pub fn learn(stored: Vec<Workload>, notes: Vec<Note>, around: &Surroundings) -> Vec<Workload> {
-    let (mut typed, mut known): (Vec<_>, Vec<_>) = stored.into_iter().partition(|workload| workload.learnt.is_none());
+/// The workloads that count now, from the last used. A router is followed by the models that it was seen to load, and
+/// its other models come last.
+pub fn learn(stored: Vec<Workload>, mut notes: Vec<Note>, around: &Surroundings) -> Vec<Workload> {
+    let (mut typed, known): (Vec<_>, Vec<_>) = stored.into_iter().partition(|workload| workload.learnt.is_none());
     let mut names: Vec<_> = typed.iter().chain(&known).map(|workload| workload.name.clone()).collect();
-    let mut by_model = BTreeMap::<_, Vec<_>>::new();
-    known
-        .iter()
-        .filter(|one| one.router().is_none())
-        .for_each(|one| by_model.extend(one.served().map(|key| (key, Vec::new()))));
+    let (mut models, mut known): (Vec<_>, Vec<_>) = known.into_iter().partition(|workload| workload.router().is_some());
+
+    let mut guarded = Vec::new();
+    for unit in services::units(&notes, around) {
+        let stored = known.extract_if(.., |workload| workload.unit.as_ref() == Some(&unit)).collect();
+        let noted = notes.extract_if(.., |note| note.unit.as_ref() == Some(&unit)).collect();
+        guarded.extend(services::lines_of(&unit, stored, noted, &mut typed, &mut names, around));
+    }
+    typed.append(&mut guarded);
+
+    let from_shells = of_shells(known, notes, &mut typed, &mut names, around);
+    typed.extend(from_shells);
+    typed.sort_by_key(|workload| Reverse(workload.last_used));
+    let mut workloads = Vec::new();
+    for workload in typed {
+        let routed = routed(&workload, &mut models, &mut names, around);
+        workloads.push(workload);
+        workloads.extend(routed);
+    }
+    workloads.sort_by_key(Workload::is_spare);
+    workloads
+}
+
+/// One workload for each model that was run from a shell, unless one of `guarded` covers its line.
+fn of_shells(
+    mut known: Vec<Workload>,
+    notes: Vec<Note>,
+    guarded: &mut [Workload],
+    names: &mut Vec<Label>,
+    around: &Surroundings,
+) -> Vec<Workload> {
+    let mut by_model: BTreeMap<_, _> = known.iter().filter_map(|one| Some((one.served()?, Vec::new()))).collect();
     for note in notes {
-        match typed.iter_mut().find(|own| own.line.covers(&note.line)) {
+        match guarded.iter_mut().find(|own| own.line.covers(&note.line)) {
             Some(own) => note_use(own, &note),
             None => by_model.entry(note.served).or_default().push(note),
         }
     }
     let mut learnt = Vec::new();
     for (served, notes) in by_model.into_iter().filter(|(served, _)| !around.ignored.contains(served)) {
-        let workload = with_notes(served, notes, &mut known, &mut names, |line| line.settings().title());
-        learnt.extend(
-            workload.filter(|workload| {
-                !typed.iter().any(|own| own.line.covers(&workload.line) && !has_other_lines(workload))
-            }),
-        );
+        let stored = known.extract_if(.., |workload| workload.served() == Some(served)).next();
+        let Some(workload) = with_notes(served, notes, stored, names, |line| line.settings().title()) else { continue };
+        let is_covered = !has_other_lines(&workload) && guarded.iter().any(|own| own.line.covers(&workload.line));
+        if !is_covered && !is_deleted(&workload, around) {
+            learnt.push(workload);
+        }
     }
-    learnt.retain(|workload| !is_deleted(workload, around));
     // Lines that never worked must not crowd out those that do.
     learnt.sort_by_key(|workload| (workload.failure().is_some(), Reverse(workload.last_used)));
     let is_recent = |place, workload: &Workload| place < MOST_LEARNT && unused_for(workload, around) <= LONGEST_UNUSED;
     let counts =
         |(place, one): &(usize, Workload)| is_recent(*place, one) || one.served().is_some_and(around.is_running);
-    typed.extend(learnt.into_iter().enumerate().filter(counts).map(|(_, workload)| workload));
-    typed.sort_by_key(|workload| Reverse(workload.last_used));
-    typed
-        .into_iter()
-        .flat_map(|workload| {
-            let models = routed(&workload, &mut known, &mut names, around);
-            [workload].into_iter().chain(models)
-        })
-        .collect()
+    learnt.into_iter().enumerate().filter(counts).map(|(_, workload)| workload).collect()
 }
 
-/// One workload for each of a router's models.
+/// One workload for each of a router's models, with those that its presets name first.
 fn routed(
     router: &Workload,
     known: &mut Vec<Workload>,
     names: &mut Vec<Label>,
     around: &Surroundings,
 ) -> Vec<Workload> {
+    let mut routes: Vec<_> = router.standing().into_iter().flat_map(|standing| &standing.routes).collect();
+    if routes.is_empty() {
+        return Vec::new();
+    }
+    let presets = router.line.settings().presets();
+    routes.sort_by_key(|(id, _)| presets.iter().all(|(name, _)| !name.eq_ignore_ascii_case(id)));
+    let seen_loaded =
+        router.unit.as_ref().map(|unit| around.services.seen_loaded(unit, around.now)).unwrap_or_default();
+
     let mut models = Vec::new();
-    for (id, line) in router.standing().into_iter().flat_map(|standing| &standing.routes) {
-        let served = Key::default().with_all(router.served()).with(id).finish();
+    for (id, line) in routes {
+        let served = Key::default().with_all(router.line.settings().served()).with(id).finish();
         let line = Line { account: router.line.account.clone(), ..line.clone() };
         let used = Duration::from_secs(router.last_used.unwrap_or_default());
         let settings = line.settings();
         let note = Note::of(line, &settings, router.unit.clone()).map(|note| Note { served, used, ..note });
-        if let Some(mut model) = with_notes(served, note.into_iter().collect(), known, names, |_| id.clone())
+        let is_it = |model: &mut Workload| model.served() == Some(served) && model.router() == Some(&router.name);
+        let stored = known.extract_if(.., is_it).next();
+        if let Some(mut model) = with_notes(served, note.into_iter().collect(), stored, names, |_| id.clone())
             && !around.ignored.contains(&served)
             && !is_deleted(&model, around)
         {
             model.max_slowdown = router.max_slowdown;
-            model.learnt.iter_mut().for_each(|learnt| learnt.router = Some(router.name.clone()));
+            if let Some(learnt) = &mut model.learnt {
+                learnt.router = Some(router.name.clone());
+                learnt.is_spare = !seen_loaded.contains(id);
+            }
             models.push(model);
         }
     }
     models
 }
 
-/// Takes a model's workload out of `known`, or makes one, and brings it up to date with the model's notes.
+fn new_workload(served: Sha256, note: &Note, title: &str, names: &mut Vec<Label>) -> Workload {
+    let name = Label::made_from(title).unlike(names);
+    names.push(name.clone());
+    Workload { learnt: Some(Learnt::of(served)), ..Workload::new(name, Line::default()) }.with_line(note)
+}
+
+/// Brings a model's stored workload up to date with its notes, or makes one of them.
 fn with_notes(
     served: Sha256,
     mut notes: Vec<Note>,
-    known: &mut Vec<Workload>,
+    stored: Option<Workload>,
     names: &mut Vec<Label>,
     title: impl Fn(&Line) -> String,
 ) -> Option<Workload> {
     notes.sort_by_key(|note| Reverse(note.used));
-    let stored = known.extract_if(.., |workload| workload.served() == Some(served)).next();
-    let mut workload = stored.or_else(|| {
-        let newest = notes.first()?;
-        let learnt = Learnt { served, places: Vec::new(), router: None, refused: Vec::new(), other_lines: Vec::new() };
-        let name = Label::made_from(&title(&newest.line)).unlike(names);
-        names.push(name.clone());
-        Some(Workload { learnt: Some(learnt), ..Workload::new(name, Line::default()) }.with_line(newest))
-    })?;
+    let mut workload =
+        stored.or_else(|| notes.first().map(|newest| new_workload(served, newest, &title(&newest.line), names)))?;
     let mut refused = workload.learnt.as_ref()?.refused.clone();
     refused.extend(workload.failure().map(|_| workload.line.digest()));
     refused.retain(|digest| notes.iter().any(|note| note.line.digest() == *digest));
@@ -149,7 +186,7 @@ fn with_notes(
 
 fn note_use(workload: &mut Workload, note: &Note) {
     workload.last_used = workload.last_used.max(Some(note.used.as_secs()));
-    workload.unit = note.unit.clone().or(workload.unit.take());
+    workload.unit = workload.unit.take().or(note.unit.clone());
 }
 
 fn has_other_lines(workload: &Workload) -> bool {
@@ -176,26 +213,37 @@ mod tests {
     use super::*;
     use crate::domain::build::BuildKey;
     use crate::domain::evidence::Objection;
+    use crate::domain::service::Service;
     use crate::domain::standing::{Failing, Standing};
     use crate::error::Cause;
     use crate::gfx::Backend;
+    use crate::systemd::Unit;
 
     const TODAY: u64 = 100;
+    const SERVICE: &str = "chat.service";
 
     fn note(words: &str, day: u64) -> Note {
         let line = Line::new(&words.split(' ').map(String::from).collect::<Vec<_>>(), &[].into(), "/nowhere".as_ref());
         let (served, used) = (line.settings().served().unwrap(), Duration::from_secs(day * DAY));
-        Note { line, served, places: Vec::new(), unit: None, used }
+        Note { line, served, places: Vec::new(), unit: None, is_units_command: false, used }
     }
 
     fn learnt(stored: Vec<Workload>, notes: &[Note], found: Whereabouts) -> Vec<Workload> {
         let (running, ignored) = (note("-m running", 0).served, [note("-m removed", 0).served]);
         let is_running = |served| served == running;
-        learn(
-            stored,
-            notes.into(),
-            &Surroundings { now: TODAY * DAY, ignored: &ignored, is_running: &is_running, whereabouts: &|_| found },
-        )
+        let services = Services { remembered: vec![Service::named(Unit::own(SERVICE))], ..Services::default() };
+        let around = Surroundings {
+            now: TODAY * DAY,
+            ignored: &ignored,
+            services: &services,
+            is_running: &is_running,
+            whereabouts: &|_| found,
+        };
+        learn(stored, notes.into(), &around)
+    }
+
+    fn in_unit(unit: &str, is_units_command: bool, words: &str, day: u64) -> Note {
+        Note { unit: Some(unit.into()), is_units_command, ..note(words, day) }
     }
 
     fn lines(workloads: &[Workload]) -> Vec<String> {
@@ -232,6 +280,34 @@ mod tests {
         use Whereabouts::*;
         let counts = |(found, age)| learnt(Vec::new(), &[note("-m a", TODAY - age)], found).len();
         assert_eq!([(Deleted, 0), (DiskAway, 20), (FolderGone, 7), (FolderGone, 8)].map(counts), [0, 1, 1, 0]);
+    }
+
+    #[test]
+    fn a_services_line_outlasts_time_other_models_shell_runs_and_its_file() {
+        let mut notes: Vec<_> = (0..10).map(|age| note(&format!("-m m{age}"), TODAY - age)).collect();
+        notes.extend([note("-m a -ngl 0", TODAY), in_unit(SERVICE, true, "-m a", 1)]);
+        for found in [Whereabouts::Present, Whereabouts::Deleted] {
+            assert_eq!(lines(&learnt(Vec::new(), &notes, found)).last().unwrap(), "chat: -m a");
+        }
+    }
+
+    #[test]
+    fn each_unit_has_its_own_line_and_a_new_command_replaces_the_old() {
+        let mut notes = vec![in_unit(SERVICE, true, "-m a -c 1", 98), in_unit("code.service", true, "-m a -c 2", 97)];
+        let before = learnt(Vec::new(), &notes, Whereabouts::Present);
+        assert_eq!(lines(&before), ["chat: -m a -c 1", "code: -m a -c 2"]);
+        notes.push(in_unit(SERVICE, true, "-m b", 99));
+        let models: Vec<_> = learnt(before, &notes, Whereabouts::Present).into_iter().map(|one| one.line).collect();
+        assert_eq!(models, [notes[2].line.clone(), notes[1].line.clone()]);
+    }
+
+    #[test]
+    fn a_service_that_starts_models_on_demand_keeps_each_line_for_thirty_days_and_its_last_for_ever() {
+        let count = |days: &[u64]| {
+            let note = |day: &u64| in_unit(SERVICE, false, &format!("-m a -c {day}"), *day);
+            learnt(Vec::new(), &Vec::from_iter(days.iter().map(note)), Whereabouts::Present).len()
+        };
+        assert_eq!([count(&[69, 70, 99]), count(&[1, 2])], [2, 1]);
     }
 
     #[test]

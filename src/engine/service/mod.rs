@@ -50,7 +50,7 @@ impl Keeper {
     pub fn new(store: &Store, named: Option<Unit>, patience: Patience) -> Result<Self> {
         let mut services = store.services()?.remembered;
         let new = named.filter(|unit| services.iter().all(|known| known.unit != *unit));
-        services.extend(new.map(|unit| Service { unit, profile: None, own_workload: None }));
+        services.extend(new.map(|unit| Service::named(unit)));
         let (pause, downtime, has_more_to_do) = Default::default();
         Ok(Self { store: store.clone(), services, patience, has_more_to_do, pause, downtime })
     }

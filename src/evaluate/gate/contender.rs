@@ -29,6 +29,11 @@ pub trait Machine {
     /// Starts the services again, for work that does not need the GPU.
     fn resume_services(&self) {}
 
+    /// Whether the services have been down so long that only what is in use is still tried.
+    fn is_short_of_time(&self) -> bool {
+        false
+    }
+
     fn tell(&self, event: Event);
 }
 

@@ -90,6 +90,10 @@ impl<'a> Gate<'a> {
         };
         let mut clearance = Clearance::empty();
         for index in 0..workloads.len() {
+            if self.is_left_out(&workloads[index]) {
+                self.machine.tell(Event::LeftOut { workload: workloads[index].name.clone() });
+                continue;
+            }
             let result = match untried.remove(&workloads[index].name) {
                 Some(why) => Err(NotPassed::untried(why)),
                 None => {
@@ -234,6 +238,10 @@ impl<'a> Gate<'a> {
         }
         clearance.left_behind.push(workload.name.clone());
         self.machine.tell(Event::LeftBehind(why.of(workload)));
+    }
+
+    fn is_left_out(&self, workload: &Workload) -> bool {
+        workload.is_spare() && self.machine.is_short_of_time()
     }
 
     /// Whether the workload has a say in this switch.

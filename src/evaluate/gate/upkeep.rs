@@ -28,7 +28,8 @@ impl Gate<'_> {
             let workload = &mut workloads[index];
             workload.renew_stamp();
             let is_refused = self.earlier.contains(&(Expiry::StaysBehind, workload.name.clone()));
-            if workload.baseline().is_none() || workload.was_tried_on(self.build.setup()) || is_refused {
+            let is_due = workload.baseline().is_some() && !workload.was_tried_on(self.build.setup());
+            if !is_due || is_refused || self.is_left_out(workload) {
                 continue;
             }
             self.announce(workloads, index);
@@ -50,6 +51,9 @@ impl Gate<'_> {
     ) -> Tried<BTreeMap<Label, Objection>> {
         let mut measured = Vec::new();
         for index in 0..workloads.len() {
+            if self.is_left_out(&workloads[index]) {
+                continue;
+            }
             self.try_other_lines(active, &mut workloads[index])?;
             let workload = &workloads[index];
             if workload.baseline().is_some() || (workload.failure().is_some() && workload.was_tried_on(active.setup()))
