@@ -15,7 +15,8 @@ pub enum Written {
 }
 
 pub fn write(path: &Path, bytes: &[u8], mode: u32) -> io::Result<Written> {
-    if path.is_file() && std::fs::read(path).is_ok_and(|present| present == bytes) {
+    let is_as_long = path.metadata().is_ok_and(|file| file.is_file() && file.len() == bytes.len() as u64);
+    if is_as_long && std::fs::read(path).is_ok_and(|present| present == bytes) {
         return Ok(Written::Same);
     }
     replace_with(path, mode, |file| file.write_all(bytes)).map(|()| Written::Changed)

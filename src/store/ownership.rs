@@ -61,7 +61,7 @@ impl Store {
                     && !(self.exists() && self.home.join(CURRENT).is_symlink() && !self.home.join(CURRENT).exists())
             }
             _ => {
-                let bytes = std::fs::read(self.home.join(STATE)).unwrap_or_default();
+                let bytes = format::bytes_of(&self.home.join(STATE)).unwrap_or_default();
                 format::is_foreign(&bytes)
                     || (!self.exists() && matches!(format::read::<format::State>(&self.home.join(STATE)), Ok(None)))
             }

@@ -81,7 +81,7 @@ impl Store {
 
     /// Root does not follow a package that another user installed, such as one from `uv tool` in their home folder.
     fn package(&self) -> Option<(String, PathBuf)> {
-        let note = std::fs::read_to_string(self.home.join(PACKAGE)).ok()?;
+        let note = String::from_utf8(super::format::bytes_of(&self.home.join(PACKAGE)).ok()?).ok()?;
         note.split_once('\n')
             .map(|(noted, path)| (noted.into(), PathBuf::from(path)))
             .filter(|(_, path)| path.is_file() && process::trust::is_trusted(path))

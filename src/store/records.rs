@@ -60,7 +60,7 @@ impl Store {
             (Some(_), None) => (&receipt, &spare),
             _ => return Ok(Receipts::Unchanged),
         };
-        atomic::write(to, &fs_err::read(from)?, self.mode(0o644))?;
+        atomic::write(to, &format::bytes_of(from)?, self.mode(0o644))?;
         Ok(if *to == receipt { Receipts::Restored } else { Receipts::Unchanged })
     }
 
@@ -123,7 +123,7 @@ impl Store {
     pub(super) fn write_private(&self, path: &Path, content: &impl serde::Serialize) -> Result<()> {
         let text = render(path, content)?;
         let is_private = path.metadata().is_ok_and(|file| file.mode() & 0o077 == 0);
-        if is_private && std::fs::read(path).is_ok_and(|bytes| bytes == text.as_bytes()) {
+        if is_private && format::bytes_of(path).is_ok_and(|bytes| bytes == text.as_bytes()) {
             return Ok(());
         }
         Ok(atomic::replace_with(path, 0o600, |file| file.write_all(text.as_bytes()))?)

@@ -18,7 +18,10 @@ impl Store {
             Error::needs_user(Cause::DAMAGED_RECEIPT, format!("`{}` is damaged", path.display()))
                 .hint(Hint::AddServicesAgain)
         };
-        format::read(&path)?.or_else(|| (!path.exists()).then(Services::default)).ok_or_else(damaged)
+        if !fs_err::exists(&path)? {
+            return Ok(Services::default());
+        }
+        format::read(&path)?.ok_or_else(damaged)
     }
 
     /// Only for whoever holds the store's lock.
@@ -65,5 +68,5 @@ impl Store {
 }
 
 fn units_in(path: PathBuf) -> Vec<Unit> {
-    std::fs::read_to_string(path).unwrap_or_default().lines().filter_map(|name| name.parse().ok()).collect()
+    text::decode(&format::bytes_of(&path).unwrap_or_default()).lines().filter_map(|name| name.parse().ok()).collect()
 }

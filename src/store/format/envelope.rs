@@ -1,6 +1,6 @@
 //! Every file of the store is its content under a format version and a hash, which exposes even one flipped bit.
 
-use std::io::ErrorKind;
+use std::io::{self, ErrorKind, Read};
 use std::path::Path;
 
 use serde::de::DeserializeOwned;
@@ -11,6 +11,8 @@ use crate::digest::Sha256;
 use crate::error::{Error, Result};
 
 pub const NEWEST: u64 = 4;
+/// No file of gfxup's comes near this size, so a larger one is damaged.
+const LARGEST: u64 = 256 << 20;
 
 #[derive(Serialize, Deserialize)]
 struct Envelope {
@@ -34,7 +36,7 @@ enum Opened {
 /// `None` if the file is missing or damaged. A later version is an error, so that it is never "mended", and so is
 /// trouble in reading.
 pub fn read<T: DeserializeOwned>(path: &Path) -> Result<Option<T>> {
-    let bytes = match fs_err::read(path) {
+    let bytes = match bytes_of(path) {
         Err(error)
             if [ErrorKind::NotFound, ErrorKind::NotADirectory, ErrorKind::IsADirectory].contains(&error.kind()) =>
         {
@@ -49,6 +51,16 @@ pub fn read<T: DeserializeOwned>(path: &Path) -> Result<Option<T>> {
     }
 }
 
+/// Reads a file of the store. One that is too large reads as empty.
+pub fn bytes_of(path: &Path) -> io::Result<Vec<u8>> {
+    let file = fs_err::File::open(path)?;
+    let mut bytes = Vec::new();
+    if file.metadata()?.len() <= LARGEST {
+        file.take(LARGEST).read_to_end(&mut bytes)?;
+    }
+    Ok(bytes)
+}
+
 /// For a file that is skipped unless it is whole and of a known version.
 pub fn parse<T: DeserializeOwned>(bytes: &[u8]) -> Option<T> {
     if let Opened::Content(content) = open(bytes) { serde_json::from_str(&content).ok() } else { None }
@@ -56,7 +68,7 @@ pub fn parse<T: DeserializeOwned>(bytes: &[u8]) -> Option<T> {
 
 /// `None` if the file is missing or damaged.
 pub fn version_of(path: &Path) -> Option<u64> {
-    let envelope = serde_json::from_slice::<Envelope>(&std::fs::read(path).ok()?).ok()?;
+    let envelope = serde_json::from_slice::<Envelope>(&bytes_of(path).ok()?).ok()?;
     (seal(envelope.schema, &envelope.content) == envelope.sha256).then_some(envelope.schema)
 }
 

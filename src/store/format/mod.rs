@@ -11,7 +11,7 @@ mod state;
 mod workloads;
 mod workloads_v3;
 
-pub use envelope::{NEWEST, is_foreign, parse, read, render, version_of};
+pub use envelope::{NEWEST, bytes_of, is_foreign, parse, read, render, version_of};
 pub use record::{Receipt, Record};
 pub use runtime::{FirstUses, RuntimeReceipt};
 pub use state::{FailedInService, State};
