@@ -104,7 +104,7 @@ class Trials:
             answer = self.offer(change.script())
             seconds = time.monotonic() - began
             evidence = [one for row in answer["checks"] for one in row["evidence"]]
-            distances = [one for one in evidence if one["kind"] == "distance" and one["from"] == "reference"]
+            distances = [one for one in evidence if one["kind"] == "distance" and one["from"] == "baseline"]
             farthest = max(distances, key=lambda one: one["value"] / one["limit"], default={})
             yield Verdict(change, answer["ok"], (answer["error"] or {}).get("cause", ""), farthest, seconds)
             self.run("use", reference)
@@ -128,7 +128,9 @@ def main(arguments: list[str]) -> None:
             trials = Trials(Path(gfxup).resolve(), Path(build), backend, Path(models), Path(scratch))
             for verdict in trials.verdicts(model, trials.begin(model, arguments[end + 1 :])):
                 found = verdict.distance
-                figures = f"{found['question']} {found['value']:.3f} of {found['limit']:.3f}" if found else "no distance"
+                figures = (
+                    f"{found['question']} {found['value']:.3f} of {found['limit']:.3f}" if found else "no distance"
+                )
                 ending = "taken" if verdict.is_taken else verdict.cause
                 print(model, verdict.change.words, figures, ending, f"{verdict.seconds:.0f} s", sep="\t", flush=True)
 

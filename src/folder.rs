@@ -18,3 +18,9 @@ pub fn delete_where(folder: &Path, is_ours: impl Fn(&str) -> bool) {
 pub fn delete(path: &Path) {
     let _ = std::fs::remove_file(path).or_else(|_| std::fs::remove_dir_all(path));
 }
+
+/// The bytes that are free on the disk that `path` is on, or would be on. `None` if that disk tells no size.
+pub fn free_space(path: &Path) -> Option<u64> {
+    let disk = path.ancestors().find_map(|existing| rustix::fs::statvfs(existing).ok())?;
+    (disk.f_blocks > 0).then_some(disk.f_bavail * disk.f_frsize)
+}

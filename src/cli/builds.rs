@@ -74,10 +74,17 @@ pub fn rollback(app: &App, serving: &Serving) -> Result<Answer> {
     switch(app, Command::Rollback, serving, |store| {
         store.require_builds()?;
         let none = || {
-            Error::unsupplied(Cause::NO_CANDIDATE, "no earlier build is kept")
+            Error::unsupplied(Cause::NO_CANDIDATE, "no earlier build is kept that has not failed in service")
                 .hint("get an older release with `gfxup pin TAG`")
         };
-        store.kept()?.into_iter().find(|record| !store.is_active(&record.build.id)).ok_or_else(none)
+        let mut failed = store.state()?.verdicts;
+        failed.retain(|verdict| verdict.is_from_service(&store.label()));
+        let has_failed = |record: &Record| failed.iter().any(|verdict| verdict.build == Some(record.key()));
+        store
+            .kept()?
+            .into_iter()
+            .find(|record| !store.is_active(&record.build.id) && !has_failed(record))
+            .ok_or_else(none)
     })
 }
 

@@ -16,6 +16,7 @@ mod self_update;
 mod service;
 mod settings;
 mod status;
+mod timer;
 mod update;
 mod values;
 mod verify;
@@ -29,6 +30,7 @@ use serde_json::Value;
 
 use crate::domain::choices::Choices;
 use crate::engine::Proofs;
+use crate::engine::service::files::Files;
 use crate::engine::service::{Keeper, Patience};
 use crate::error::{Blame, Error, Hint, Result};
 use crate::fetch::{Location, Network};
@@ -97,6 +99,10 @@ pub fn main() -> ExitCode {
     );
     if let Some(Err(error)) = is_heavy.then(process::require_room) {
         return app.deliver(install::unstarted(error).unwrap_or_else(Answer::from));
+    }
+    if let Ok(store) = Store::locate() {
+        // Whoever may not change the units leaves them to the next command.
+        let _ = Files::new(&store).and_then(|files| files.migrate());
     }
     let answer = match command {
         Command::Install(args) => install::install(&app, &args).or_else(install::unstarted),
@@ -232,7 +238,7 @@ impl App {
         let (moot, configured): (Vec<_>, Vec<_>) = configured.into_iter().partition(is_moot);
         moot.iter().for_each(|unit| self.ui.warn(&format!("systemd cannot be reached, so {unit} is not looked after")));
         let named = serving.service.iter().chain(&configured).next().cloned();
-        Keeper::new(&store, named, if serving.now { Patience::None } else { Patience::Minute })
+        Keeper::new(&store, named, if serving.now { Patience::NONE } else { Patience::MINUTE })
     }
 
     fn network(&self) -> Network {

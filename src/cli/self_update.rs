@@ -2,7 +2,7 @@
 
 use super::args::Source;
 use super::{Answer, App};
-use crate::engine::service::builds_in;
+use crate::engine::service::Servers;
 use crate::error::{Cause, Error, Result};
 use crate::fetch::{Client, Location};
 use crate::ops::self_update::{self, FOLDER_IN_MIRROR, VERSION};
@@ -87,12 +87,9 @@ pub fn uninstall(app: &App) -> Result<Answer> {
     let lock = store.lock(&app.ui)?;
     // A unit of the owner's own keeps running, and so keeps its build in use.
     let own_units = store.services()?.remembered.into_iter().filter(|service| service.own_workload.is_some());
-    store.require_unused(
-        &own_units
-            .flat_map(|service| service.unit.state())
-            .flat_map(|state| builds_in(&store, &state))
-            .collect::<Vec<_>>(),
-    )?;
+    let builds =
+        own_units.flat_map(|service| service.unit.state().map(|state| Servers::of(&service, &state).builds(&store)));
+    store.require_unused(&Vec::from_iter(builds.flatten()))?;
     crate::ops::service::remove(&store, &lock, |_| true)?;
     store.uninstall(lock)?;
     if own.exists() {

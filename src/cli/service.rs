@@ -11,13 +11,13 @@ use crate::domain::run::Command;
 use crate::domain::workload::{USUAL_MAX_SLOWDOWN, Workload};
 use crate::engine::report::RunReport;
 use crate::engine::service::files::{Files, Server};
-use crate::engine::service::{Keeper, Patience, open_address, variables};
+use crate::engine::service::{Keeper, Patience, Servers, variables};
 use crate::engine::situation::Retry;
 use crate::engine::{Context, Reach, Rehash};
 use crate::error::{Cause, Error, Hint, Result};
 use crate::label::Label;
 use crate::llama::{self, Line};
-use crate::ops::service::Timer;
+use crate::ops::service::{NewService, Timer};
 use crate::process::{self, Account, account};
 use crate::progress::Progress;
 use crate::store::Store;
@@ -34,13 +34,7 @@ pub fn service(app: &App, command: Service) -> Result<Answer> {
     match command {
         Service::Add(args) => add(app, &args),
         Service::Remove { name } => remove(app, name),
-        Service::Stopped { unit, store } => {
-            // A stop that runs out of time is no crash.
-            if std::env::var("SERVICE_RESULT").is_ok_and(|result| !["success", "timeout"].contains(&result.as_str())) {
-                ops::service::count_crash(&Store::at(store), &unit)?;
-            }
-            Ok(Answer::new(String::new(), Nothing {}))
-        }
+        Service::Watch => watch(app),
         Service::Settle => settle(app),
     }
 }
@@ -54,13 +48,25 @@ fn add(app: &App, args: &ServiceAdd) -> Result<Answer> {
         variables: variables::for_updates(&store),
     };
     let report = if args.arguments.is_empty() {
-        let keeper = app.keeper(&Serving { service: Some(unit.clone()), now: args.now })?;
-        store = ops::service::adopt(&store, &keeper, unit, &timer, &app.ui)?;
+        let mut keeper = app.keeper(&Serving { service: Some(unit.clone()), now: args.now })?;
+        let key_file =
+            args.guarding.key_file(store.services()?.service(unit).and_then(|known| known.key_file.clone()))?;
+        for service in keeper.services.iter_mut().filter(|service| service.unit == *unit) {
+            service.key_file.clone_from(&key_file);
+        }
+        store = ops::service::adopt(&store, &keeper, unit, key_file, Some(&timer), &app.ui)?;
         take_baselines(app, &store, &keeper)?
     } else {
         let (typed, keeper) = (line::read(&args.arguments)?, app.keeper(&Serving { service: None, now: args.now })?);
         store = typed.store(store)?;
-        ops::service::create(&store, &keeper, unit, server(&store, args, typed)?, &timer, &app.ui)?
+        let (server, workload) = server(&store, args, typed)?;
+        ops::service::create(
+            &store,
+            &keeper,
+            &NewService { unit: unit.clone(), server, workload },
+            Some(&timer),
+            &app.ui,
+        )?
     };
     let url = report.events.iter().rev().find_map(|event| match event {
         Event::Confirmed { unit: own, url } if own == unit => Some(url.clone()),
@@ -72,7 +78,12 @@ fn add(app: &App, args: &ServiceAdd) -> Result<Answer> {
     let mut page = Page::new();
     if report.error.is_none() {
         status::warn_of_unguarded(app, &store);
-        if let Some(address) = unit.state().ok().and_then(|state| open_address(&state)) {
+        if let Some(address) = unit
+            .state()
+            .ok()
+            .zip(services.service(unit))
+            .and_then(|(state, service)| Servers::of(service, &state).open_address())
+        {
             app.ui.warn_with(&words::open_to_network(unit, address), Hint::AddKey);
         }
         page.line(url.as_ref().map_or(format!("gfxup looks after {unit}"), |url| format!("{unit} serves at {url}")));
@@ -111,6 +122,10 @@ fn server(store: &Store, args: &ServiceAdd, typed: Typed) -> Result<(Server, Wor
     let is_roots = |name: &str| account.is_some() && name.starts_with("XDG_");
     command.variables.retain(|name, _| llama::is_stored_variable(name) && !is_roots(name));
 
+    if let Some(file) = args.guarding.key_file(None)? {
+        command.arguments.extend(["--api-key-file".into(), file.to_string_lossy().into()]);
+    }
+
     // The service may be moving here from another profile.
     let is_own = |workload: &Workload| workload.name == name && workload.unit.as_deref() == Some(args.unit.as_str());
     let earlier = store.profiles().flat_map(|profile| profile.workloads().unwrap_or_default()).find(is_own);
@@ -141,6 +156,19 @@ fn server(store: &Store, args: &ServiceAdd, typed: Typed) -> Result<(Server, Wor
 }
 
 impl Guarding {
+    /// The key file that is given now, or else the `earlier` one unless that is unset.
+    fn key_file(&self, earlier: Option<PathBuf>) -> Result<Option<PathBuf>> {
+        let Some(file) = &self.api_key_file else {
+            return Ok(earlier.filter(|_| !self.unset.iter().any(|flag| flag.starts_with("--api-key"))));
+        };
+        if !file.is_file() || llama::first_key(&fs_err::read(file)?).is_none() {
+            return Err(
+                Error::usage(format!("`{}` is not a file that holds a key", file.display())).hint(Hint::CheckPath)
+            );
+        }
+        Ok(Some(std::path::absolute(file)?))
+    }
+
     fn apply(&self, workload: &mut Workload) -> Result<()> {
         if self.unset.iter().any(|flag| flag == "--check") {
             workload.check = None;
@@ -232,9 +260,17 @@ fn remove(app: &App, unit: Unit) -> Result<Answer> {
     Ok(Answer::new(Page::new().line(text).finish(), ChangedService { changed: true, unit, url: None, timer }))
 }
 
+fn watch(app: &App) -> Result<Answer> {
+    let store = app.store()?;
+    while let Some((profile, report)) = ops::service::watch(&store, &app.ui)? {
+        status::tell(app, &profile, &Keeper::new(&store, None, Patience::NONE)?, Command::Settle, &report);
+    }
+    Ok(Answer::new(String::new(), Nothing {}))
+}
+
 fn settle(app: &App) -> Result<Answer> {
     let store = app.store()?;
-    let (keeper, open) = (Keeper::new(&store, None, Patience::None)?, store.services()?.switches);
+    let (keeper, open) = (Keeper::new(&store, None, Patience::NONE)?, store.services()?.switches);
     let Some(mut report) = ops::service::settle(&store, &keeper, &app.ui)? else {
         return Ok(Answer::new(String::new(), Nothing {}));
     };

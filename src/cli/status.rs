@@ -11,11 +11,12 @@ use crate::domain::concern::{Concern, Status};
 use crate::domain::event::Event;
 use crate::domain::run::Command;
 use crate::engine::report::RunReport;
-use crate::engine::service::Keeper;
-use crate::error::{Error, Result};
-use crate::process::{Deadline, Scratch, Supervised};
+use crate::engine::service::{Keeper, Patience};
+use crate::error::{Cause, Error, Hint, Result};
+use crate::process::{Deadline, Supervised};
 use crate::progress::Progress;
 use crate::store::Store;
+use crate::store::config::Config;
 use crate::ui::json::Outcome;
 use crate::ui::json::status::{self as json, History, Notice};
 use crate::ui::{Page, Wording, events, status as words};
@@ -25,13 +26,37 @@ const LONGEST_NOTICE: Duration = Duration::from_secs(20);
 
 pub fn status(app: &App) -> Result<Answer> {
     let store = app.store()?;
-    let status = ops::status::read(&store, &app.keeper(&Serving::default())?)?;
+    // A store of a later release is not this one's to judge.
+    store.state()?;
+    let status = read(app, &store);
+    for service in &status.services {
+        if let Some(address) = service.server.as_ref().and_then(|server| server.open_address) {
+            app.ui.warn_with(&words::open_to_network(&service.service.unit, address), Hint::AddKey);
+        }
+    }
     let (concerns, mut page) = (status.concerns(build::seconds_now()), Page::new());
     words::status(&mut page, &status, &concerns, app.ui.wording());
     let error = concerns.first().map(|first| Error::failed(first.cause(), words::concern(first).0));
     let mut hints: Vec<_> = concerns.iter().map(|concern| words::concern(concern).1).collect();
     hints.dedup();
     Ok(Answer { error, hints, ..Answer::new(page.finish(), json::Status::new(&store, &status, &concerns)) })
+}
+
+/// If the services cannot be read, the status says so.
+pub fn read(app: &App, store: &Store) -> Status {
+    ops::status::read(store, &keeper_if_any(app, store))
+}
+
+fn keeper_if_any(app: &App, store: &Store) -> Keeper {
+    let remembered = app.keeper(&Serving::default()).or_else(|_| Keeper::new(store, None, Patience::NONE));
+    remembered.unwrap_or_else(|_| Keeper::without_services(store, Patience::NONE))
+}
+
+/// Tells the owner of an update that could not begin, if a file of the store is the reason.
+pub fn tell_of_obstacle(app: &App, store: &Store, error: &Error) {
+    if store.services().is_err() || app.config().is_err() {
+        tell(app, store, &keeper_if_any(app, store), Command::Update, &RunReport::of_error(error.clone(), store));
+    }
 }
 
 pub fn history(app: &App, limit: usize) -> Result<Answer> {
@@ -42,14 +67,14 @@ pub fn history(app: &App, limit: usize) -> Result<Answer> {
     Ok(Answer::new(page.finish(), History { runs: runs.iter().map(Into::into).collect() }))
 }
 
-/// What `status` finds, for `doctor`, which looks at the build by itself.
+/// What `status` finds, for `doctor`, which looks at the build, the disk and `config.toml` by itself.
 pub fn findings(app: &App, store: &Store) -> Vec<Finding> {
-    let keeper = app.keeper(&Serving::default());
-    let status = keeper.and_then(|keeper| ops::status::read(store, &keeper)).ok().filter(|_| store.active().is_ok());
+    let status = store.active().is_ok().then(|| read(app, store));
     let finding = |concern: Concern| {
         let severity = match concern {
             Concern::BuildFails(..) => return None,
-            Concern::ServiceDown(..) => Severity::Fault,
+            Concern::Unknown(ref error) if [Cause::DISK_FULL, Cause::BAD_INPUT].contains(&error.cause) => return None,
+            Concern::ServiceDown(..) | Concern::ServerUnwell(..) => Severity::Fault,
             _ => Severity::Warning,
         };
         let (detail, fix) = words::concern(&concern);
@@ -61,9 +86,9 @@ pub fn findings(app: &App, store: &Store) -> Vec<Finding> {
 /// Says which services are updated with no trial of what they serve.
 pub fn warn_of_unguarded(app: &App, store: &Store) {
     let keeper = app.keeper(&Serving::default()).ok().filter(|keeper| !keeper.services.is_empty());
-    let status = keeper.and_then(|keeper| ops::status::read(store, &keeper).ok());
+    let status = keeper.map(|keeper| ops::status::read(store, &keeper));
     let concerns = status.iter().flat_map(|status| status.concerns(build::seconds_now()));
-    for concern in concerns.filter(|concern| matches!(concern, Concern::Unguarded(_))) {
+    for concern in concerns.filter(|concern| matches!(concern, Concern::Unguarded(_) | Concern::RunsOtherProgram(..))) {
         let (warning, hint) = words::concern(&concern);
         app.ui.warn_with(&warning, hint);
     }
@@ -80,7 +105,9 @@ pub fn tell(app: &App, store: &Store, keeper: &Keeper, command: Command, report:
     let recorded = ops::status::record(store, keeper, command, report);
     let unrecorded = |error: &Error| app.ui.detail(&format!("this run is not in the history: {}", error.message));
     let turned_bad = recorded.inspect_err(unrecorded).ok().flatten();
-    let notifier = app.config().map(|config| config.notify).unwrap_or_default();
+    // A mistake elsewhere in the file is one of the things to tell.
+    let read_alone = || Config::setting(store.home(), "notify").ok().flatten().unwrap_or_default();
+    let notifier = app.config().map_or_else(|_| read_alone(), |config| config.notify);
     for notice in notices(store, report, turned_bad).iter().filter(|_| !notifier.is_empty()) {
         if let Err(why) = notify(&notifier, &Outcome::new(notice, None, &[]).render()) {
             // A whole command in one string may hold a key, so only its first word is quoted.
@@ -108,14 +135,14 @@ fn notices(store: &Store, report: &RunReport, turned_bad: Option<Status>) -> Vec
     report.lasting_events().filter_map(of_event).chain(of_status).collect()
 }
 
-/// The document comes from a file, so a program that never reads it cannot block gfxup.
+/// The document passes through no file, as it may be about a full disk.
 fn notify(program: &[String], document: &str) -> Result<(), String> {
     let run = || {
-        let folder = Scratch::new()?;
-        let file = folder.path().join("notice.json");
-        fs_err::write(&file, document)?;
         let mut command = Program::new("/bin/sh");
-        command.args(["-c", r#"exec "$@" <"$0""#]).arg(file).args(program);
+        command
+            .args(["-c", r#"printf %s "$NOTICE" | { unset NOTICE; exec "$@"; }"#, "sh"])
+            .args(program)
+            .env("NOTICE", document);
         std::io::Result::Ok(Supervised::spawn_tree(&mut command)?.wait(Deadline::total(LONGEST_NOTICE)).ending)
     };
     match run() {

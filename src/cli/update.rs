@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 
 use super::args::Update;
+use super::timer::Nightly;
 use super::{Answer, App, install};
 use crate::digest::Sha256;
 use crate::domain::choices::{Choices, SourceChoice};
@@ -52,20 +53,40 @@ struct Planned {
 }
 
 pub fn update(app: &App, args: &Update) -> Result<Answer> {
-    let (store, mut keeper) = (app.store()?, app.keeper(&args.serving)?);
-    if args.nightly && keeper.patience != Patience::None {
-        keeper.patience = Patience::Hour;
+    let store = app.store()?;
+    update_store(app, args, &store).inspect_err(|error| {
+        if !args.check {
+            super::status::tell_of_obstacle(app, &store, error);
+        }
+    })
+}
+
+fn update_store(app: &App, args: &Update, store: &Store) -> Result<Answer> {
+    let mut keeper = app.keeper(&args.serving)?;
+    app.config()?;
+    let nightly = args.nightly.then(|| Nightly::begin(store));
+    if let Some(nightly) = nightly.as_ref().filter(|_| keeper.patience != Patience::NONE) {
+        keeper.patience = nightly.patience(app);
     }
+    let first_look = || {
+        let profile = store.profiles().find(|profile| profile.active_id().is_some()).unwrap_or(store.clone());
+        let Planned { host, choices, catalog, .. } = read_plan(app, args, &profile)?;
+        preview::check(&context(app, args, &keeper, &profile, &catalog), &host, &choices).map(drop)
+    };
+    let outage =
+        nightly.filter(|_| rest(args, store).is_none()).and_then(|nightly| nightly.wait_for_network(app, first_look));
     let has_builds = |profile: &Store| profile.require_builds().is_ok();
     let profiles = if args.all { store.profiles().filter(has_builds).collect() } else { Vec::new() };
     let held_back = app.ui.hold_warnings();
     let (mut answer, is_news) = if profiles.is_empty() {
-        let updated = one(app, args, &keeper, plan(app, args, &keeper, &store)?)?;
+        let updated = one(app, args, &keeper, plan(app, args, &keeper, store)?)?;
         let is_news = updated.is_news();
         (Answer { error: updated.error, hints: updated.hints, ..Answer::new(updated.text, updated.document) }, is_news)
     } else {
         all(app, args, &keeper, &profiles)?
     };
+    // The build has been proven and repaired all the same, but systemd should show that no update was looked for.
+    answer.error = answer.error.or(outage);
     if app.global.quiet && !is_news {
         held_back.discard();
         answer.text.clear();
@@ -142,12 +163,17 @@ fn each(app: &App, args: &Update, keeper: &Keeper, profiles: &[Store]) -> Vec<Up
 
 /// It downloads at once if a service runs, so that the service is never down for that.
 fn plan(app: &App, args: &Update, keeper: &Keeper, store: &Store) -> Result<Planned> {
+    let planned = read_plan(app, args, store)?;
+    if !args.check && rest(args, store).is_none() && keeper.is_running() {
+        let _ = ops::prefetch(&context(app, args, keeper, store, &planned.catalog), &planned.host, &planned.choices);
+    }
+    Ok(planned)
+}
+
+fn read_plan(app: &App, args: &Update, store: &Store) -> Result<Planned> {
     let host = store.host()?;
     let choices = store.choices()?.unwrap_or_default().on(&host);
     let catalog = app.catalog(args.source.location(choices.mirror.as_deref())?)?;
-    if !args.check && rest(args, store).is_none() && keeper.is_running() {
-        let _ = ops::prefetch(&context(app, args, keeper, store, &catalog), &host, &choices);
-    }
     Ok(Planned { store: store.clone(), host, choices, catalog })
 }
 

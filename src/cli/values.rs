@@ -91,11 +91,18 @@ pub fn profile(text: &str) -> Result<Label, String> {
         .parse()
 }
 
-pub fn time_of_day(text: &str) -> Result<String, String> {
-    let parts =
-        text.trim().split_once(':').and_then(|(hour, minute)| hour.parse::<u8>().ok().zip(minute.parse::<u8>().ok()));
-    let time = parts.filter(|(hour, minute)| *hour < 24 && *minute < 60);
-    time.map(|(hour, minute)| format!("{hour:02}:{minute:02}")).ok_or("expected a time of day, such as 04:30".into())
+/// A time of day, or any of systemd's calendar expressions that recurs.
+pub fn calendar(text: &str) -> Result<String, &'static str> {
+    let text = text.trim();
+    let parts = text.split_once(':').and_then(|(hour, minute)| hour.parse::<u8>().ok().zip(minute.parse::<u8>().ok()));
+    if let Some((hour, minute)) = parts.filter(|(hour, minute)| *hour < 24 && *minute < 60) {
+        return Ok(format!("{hour:02}:{minute:02}"));
+    }
+    let is_plain = text.chars().all(|c| c.is_ascii_alphanumeric() || " *:,./~_+-".contains(c));
+    if is_plain && crate::systemd::calendar::longest_gap(text).is_some() {
+        return Ok(text.into());
+    }
+    Err("expected a time of day such as 04:30, or a systemd calendar that recurs, such as \"Sun 04:00\"")
 }
 
 pub fn percent(text: &str) -> Result<u8, &'static str> {

@@ -1,10 +1,13 @@
 //! What needs the owner, and what `status` goes by to say so.
 
+use std::net::SocketAddr;
+use std::path::PathBuf;
+
 use super::build::{DAY, Failure, Record};
 use super::choices::Choices;
-use super::evidence::Objection;
+use super::evidence::{Evidence, Objection};
 use super::run::{Command, Run};
-use super::service::Service;
+use super::service::{Health, OtherProgram, Service};
 use super::workload::Workload;
 use crate::error::{Cause, Error};
 use crate::label::Label;
@@ -16,7 +19,18 @@ const LONGEST_LAG: u64 = 7 * DAY;
 pub struct Status {
     pub profiles: Vec<ProfileStatus>,
     pub services: Vec<ServiceStatus>,
-    pub timer_since: Option<u64>,
+    pub timer: Option<Timer>,
+    /// What stops every update until the owner acts, such as a full disk.
+    pub obstacles: Vec<Error>,
+}
+
+pub struct Timer {
+    /// When it was turned on.
+    pub since: u64,
+    /// The longest time between two of its runs.
+    pub period: u64,
+    /// When it fires, as a calendar expression.
+    pub calendar: Option<String>,
 }
 
 pub struct ProfileStatus {
@@ -26,6 +40,8 @@ pub struct ProfileStatus {
     /// The release that a rollback keeps `update` from.
     pub rolled_back_from: Option<Tag>,
     pub workloads: Result<Vec<Workload>, Error>,
+    /// Why workloads that every update needs cannot be tried.
+    pub missing_files: Vec<Objection>,
     pub last_run: Option<Run>,
     pub last_update: Option<Run>,
     /// When the active build's probation began, while it lasts.
@@ -35,10 +51,27 @@ pub struct ProfileStatus {
 pub struct ServiceStatus {
     pub service: Service,
     pub activity: Result<Activity, Error>,
+    /// `None` unless it is running.
+    pub server: Option<ServerStatus>,
+    /// Whether gfxup has stopped it, and has yet to start it.
+    pub is_owed: bool,
+    /// Whether that is because a run is under way.
+    pub is_paused: bool,
+}
+
+pub struct ServerStatus {
+    pub health: Health,
     /// The ids of the builds that its processes run.
     pub builds: Vec<String>,
-    /// Whether a run that is under way has stopped it.
-    pub is_paused: bool,
+    pub other_program: Option<OtherProgram>,
+    /// Where clients reach it, from other machines if they can.
+    pub url: Option<String>,
+    /// The models that it has loaded.
+    pub models: Vec<String>,
+    /// A file without which it could not start again.
+    pub missing_file: Option<PathBuf>,
+    /// Where it serves anyone on the network who asks.
+    pub open_address: Option<SocketAddr>,
 }
 
 pub enum Concern {
@@ -47,7 +80,11 @@ pub enum Concern {
     BuildFails(Label, Failure),
     RunFailed(Label, super::run::Failure),
     ServiceDown(Unit, Activity),
+    ServerUnwell(Unit, Health),
+    RunsOtherProgram(Unit, Box<OtherProgram>),
+    CouldNotRestart(Unit, PathBuf),
     Unguarded(Unit),
+    CannotBeTried(Objection),
     WorkloadFails(Objection),
     Behind(Label, u64),
     NoRun(u64),
@@ -59,9 +96,11 @@ impl Concern {
             Self::Unknown(Error { cause, .. })
             | Self::BuildFails(_, Failure { cause, .. })
             | Self::RunFailed(_, super::run::Failure { cause, .. })
+            | Self::CannotBeTried(Objection { cause, .. })
             | Self::WorkloadFails(Objection { cause, .. }) => cause.clone(),
-            Self::ServiceDown(..) => Cause::SERVICE,
-            Self::Unguarded(_) => Cause::NO_WORKLOAD,
+            Self::ServiceDown(..) | Self::ServerUnwell(..) => Cause::SERVICE,
+            Self::CouldNotRestart(..) => Cause::MISSING_MODEL,
+            Self::Unguarded(_) | Self::RunsOtherProgram(..) => Cause::NO_WORKLOAD,
             Self::Behind(..) => Cause::BEHIND,
             Self::NoRun(_) => Cause::NO_RUN,
         }
@@ -71,43 +110,74 @@ impl Concern {
 impl Status {
     pub fn concerns(&self, now: u64) -> Vec<Concern> {
         let mut concerns: Vec<_> = self.services.iter().filter_map(|service| self.of_service(service)).collect();
-        concerns.extend(self.profiles.iter().flat_map(|profile| profile.concerns(now)));
-        let updates = self.profiles.iter().filter_map(|profile| Some(profile.last_update.as_ref()?.time));
-        let latest = self.timer_since.and(updates.chain(self.timer_since).max());
-        concerns.extend(latest.filter(|time| now >= time + LONGEST_LAG).map(Concern::NoRun));
+        concerns.extend(self.obstacles.iter().cloned().map(Concern::Unknown));
+        for profile in &self.profiles {
+            concerns.extend(profile.concerns(now, &self.obstacles));
+        }
+        if let Some(timer) = &self.timer {
+            let updates = self.profiles.iter().filter_map(|profile| Some(profile.last_update.as_ref()?.time));
+            let latest = updates.fold(timer.since, u64::max);
+            if now + DAY >= latest + timer.period + LONGEST_LAG {
+                concerns.push(Concern::NoRun(latest));
+            }
+        }
         concerns
     }
 
-    fn of_service(&self, ServiceStatus { service, activity, is_paused, .. }: &ServiceStatus) -> Option<Concern> {
-        let guards = |profile: &ProfileStatus| {
-            let is_own = service.profile.as_ref().is_none_or(|name| *name == profile.name);
-            profile.workloads.iter().flatten().any(|workload| match &workload.unit {
-                Some(unit) => unit == service.unit.as_str(),
-                // With learning off, nothing says which service a typed line stands for.
-                None => is_own && workload.learnt.is_none(),
-            })
-        };
-        match activity {
-            Err(error) => Some(Concern::Unknown(error.clone())),
-            Ok(down) if !is_paused && !matches!(down, Activity::Running | Activity::Starting) => {
-                Some(Concern::ServiceDown(service.unit.clone(), *down))
-            }
-            Ok(_) => (!self.profiles.iter().any(guards)).then(|| Concern::Unguarded(service.unit.clone())),
+    fn of_service(&self, status: &ServiceStatus) -> Option<Concern> {
+        let unit = status.service.unit.clone();
+        match status.activity {
+            Err(ref error) => return Some(Concern::Unknown(error.clone())),
+            Ok(Activity::Running | Activity::Starting) => {}
+            _ if status.is_paused => return None,
+            // Its owner has stopped it, or another unit that conflicts with it is running.
+            Ok(Activity::Stopped | Activity::Stopping) if !status.is_owed => return None,
+            Ok(down) => return Some(Concern::ServiceDown(unit, down)),
         }
+        if let Some(server) = &status.server {
+            if [Health::Closed, Health::Hung].contains(&server.health) {
+                return Some(Concern::ServerUnwell(unit, server.health));
+            }
+            if let Some(program) = &server.other_program {
+                return Some(Concern::RunsOtherProgram(unit, program.clone().into()));
+            }
+            if let Some(path) = &server.missing_file {
+                let gone = Evidence::FileAway { path: path.clone() };
+                let mut told = self.profiles.iter().flat_map(|profile| &profile.missing_files);
+                return told
+                    .all(|why| !why.evidence.contains(&gone))
+                    .then(|| Concern::CouldNotRestart(unit, path.clone()));
+            }
+        }
+        (!self.profiles.iter().any(|profile| profile.guards(&status.service))).then_some(Concern::Unguarded(unit))
     }
 }
 
 impl ProfileStatus {
-    fn concerns(&self, now: u64) -> Vec<Concern> {
+    pub fn guards(&self, service: &Service) -> bool {
+        let is_own = service.profile.as_ref().is_none_or(|name| *name == self.name);
+        self.workloads.iter().flatten().any(|workload| match &workload.unit {
+            Some(unit) => unit == service.unit.as_str(),
+            // With learning off, nothing says which service a typed line stands for.
+            None => is_own && workload.learnt.is_none(),
+        })
+    }
+
+    fn concerns(&self, now: u64, obstacles: &[Error]) -> Vec<Concern> {
         let errors = [self.active.as_ref().err(), self.workloads.as_ref().err()].into_iter().flatten();
         let mut concerns: Vec<_> = errors.cloned().map(Concern::Unknown).collect();
         let failure = self.active.as_ref().ok().and_then(|active| active.failure.clone());
         concerns.extend(failure.map(|failure| Concern::BuildFails(self.name.clone(), failure)));
-        // Whoever typed a command has seen it fail, and a service says for itself whether it is back.
+        concerns.extend(self.missing_files.iter().cloned().map(Concern::CannotBeTried));
+        // These are looked at afresh, so that the owner need not run an update to see that they are mended.
+        let seen_now = [Cause::SERVICE, Cause::MISSING_MODEL, Cause::CORRUPT_MODEL, Cause::BAD_INPUT];
+        let is_seen_now =
+            |cause: &Cause| seen_now.contains(cause) || obstacles.iter().any(|error| error.cause == *cause);
+        // Whoever typed a command has seen it fail.
         let unattended = self.last_run.iter().filter(|run| matches!(run.command, Command::Update | Command::Settle));
         let errors = unattended
             .filter_map(|run| run.error.clone())
-            .filter(|error| !error.may_pass && error.cause != Cause::SERVICE);
+            .filter(|error| !error.may_pass && !is_seen_now(&error.cause));
         concerns.extend(errors.map(|error| Concern::RunFailed(self.name.clone(), error)));
         let counted_on = self.workloads.iter().flatten().filter(|workload| workload.is_guarded());
         concerns.extend(counted_on.filter_map(|workload| workload.failure().cloned()).map(Concern::WorkloadFails));

@@ -76,6 +76,7 @@ pub enum Event {
     Failing(Objection),
     AwaitingIdle {
         unit: Unit,
+        seconds: u64,
     },
     Stopping {
         unit: Unit,
@@ -96,6 +97,10 @@ pub enum Event {
         from: String,
         to: String,
         why: Objection,
+    },
+    /// The earlier builds failed in service too, so this one is active again and nothing is held back.
+    NotToBlame {
+        build: String,
     },
     /// After long trials, the timer looks for nothing newer until then.
     Resting {

@@ -164,6 +164,7 @@ pub enum Trouble {
     Unhealthy(Option<Address>),
     NoAnswer(Address),
     Crashes(usize),
+    Hung,
 }
 
 /// What speaks against a build, or kept it from being judged.

@@ -5,7 +5,7 @@ use serde::{Deserialize, Serialize};
 use super::build::Build;
 use super::candidate::Rejection;
 use super::event::{Event, NotTaken};
-use crate::error::{Blame, Cause, Error};
+use crate::error::{Blame, Cause, Error, Hint};
 use crate::host::Versions;
 use crate::label::Label;
 
@@ -63,8 +63,9 @@ pub struct Hold {
 impl From<&Error> for Failure {
     fn from(error: &Error) -> Self {
         let passing = [Cause::SERVER_BUSY, Cause::OUT_OF_VRAM, Cause::SLOWER, Cause::STORE_BUSY];
-        let may_pass =
-            error.blame == Blame::Network || (error.blame == Blame::Machine && passing.contains(&error.cause));
+        let may_pass = error.blame == Blame::Network
+            || error.hints.contains(&Hint::TryLater)
+            || (error.blame == Blame::Machine && passing.contains(&error.cause));
         Self { cause: error.cause.clone(), message: error.message.clone(), may_pass }
     }
 }
@@ -98,10 +99,12 @@ impl Run {
             }
             _ => None,
         });
+        let has_switched = before.map_or(self.command != Command::Update, |before| before.build != self.build);
         let is_newer = |rejection: &Rejection| {
-            active.is_some_and(|active| {
-                active.publisher == rejection.publisher && rejection.tag.number() > active.tag.number()
-            })
+            // A tag with no number, such as a fork's rolling one, is newer until another build has gone in.
+            let is_later =
+                |active: &Build| rejection.tag.number().map_or(!has_switched, |own| Some(own) > active.tag.number());
+            active.is_some_and(|active| active.publisher == rejection.publisher && is_later(active))
         };
         let mut held: Vec<_> = before.iter().flat_map(|before| before.held.clone()).collect();
         for (rejection, how) in found {

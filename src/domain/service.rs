@@ -1,12 +1,14 @@
 //! The owner's services, and the switches that have yet to prove themselves in them. These types are stored as they are.
 
 use std::collections::BTreeMap;
+use std::path::PathBuf;
 
 use serde::{Deserialize, Serialize};
 
 use super::build::DAY;
 use super::evidence::Trouble;
 use crate::label::Label;
+use crate::llama::Line;
 use crate::process::running::Address;
 use crate::systemd::Unit;
 
@@ -19,11 +21,17 @@ pub struct Services {
     pub remembered: Vec<Service>,
     /// When the timer was turned on.
     pub timer_since: Option<u64>,
+    /// The longest time between two of its runs, in seconds. `None` stands for a day.
+    pub timer_period: Option<u64>,
     /// Until then the timer only repairs.
     pub rest_until: u64,
     /// How each unit served before it was stopped. An entry goes once the unit is seen to be back.
     pub before: BTreeMap<Unit, Serving>,
+    /// The latest of each profile that has services.
     pub switches: Vec<Switch>,
+    /// For each profile, the last build that served a full day or was active when a service was added.
+    #[serde(default)]
+    pub fallbacks: BTreeMap<Label, String>,
     /// When each model of a router or of llama-swap was last seen loaded, by unit and by the model's id.
     #[serde(default)]
     pub loaded: BTreeMap<String, BTreeMap<String, u64>>,
@@ -36,6 +44,29 @@ pub struct Service {
     pub profile: Option<Label>,
     /// The workload that was added with it, if gfxup wrote its file.
     pub own_workload: Option<Label>,
+    /// The file that holds the key with which gfxup asks an adopted unit.
+    pub key_file: Option<PathBuf>,
+}
+
+/// How a unit that systemd calls running does for its clients.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Health {
+    Healthy,
+    Loading,
+    /// None of its processes listens anywhere.
+    Closed,
+    Hung,
+    Unknown,
+}
+
+/// A llama.cpp that a unit runs in place of gfxup's build.
+#[derive(Clone)]
+pub struct OtherProgram {
+    pub path: PathBuf,
+    /// What the unit should run.
+    pub launcher: PathBuf,
+    pub line: Line,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -64,6 +95,11 @@ pub struct Switch {
     pub is_confirmed: bool,
     /// The owner's own choice of a kept build is not second-guessed later.
     pub has_probation: bool,
+    /// What the watcher has seen go wrong, until the switch is settled.
+    pub trouble: Option<(Unit, Trouble)>,
+    /// The builds that failed in service and were left for this one, from the newest.
+    #[serde(default)]
+    pub abandoned: Vec<String>,
 }
 
 /// Why a service that seems to run could not be confirmed.
@@ -72,12 +108,58 @@ pub struct Switch {
 pub enum Doubt {
     NoAddress,
     NoAnswer,
+    NoKey,
+    /// No answer came in this many seconds.
+    Timeout(u64),
     /// It runs this build, which is no profile's active one.
     OtherBuild(String),
     DownBefore(Trouble),
 }
 
 impl Services {
+    pub fn service(&self, unit: &Unit) -> Option<&Service> {
+        self.remembered.iter().find(|service| service.unit == *unit)
+    }
+
+    /// Notes a new switch. The build that it leaves becomes the fallback if it has served a full day.
+    pub fn begin(&mut self, mut switch: Switch) {
+        let earlier = self.switches.iter().find(|earlier| earlier.profile == switch.profile);
+        match (earlier, switch.from.clone()) {
+            // A build that no service has run yet is none to go back to.
+            (Some(earlier), from) if !earlier.is_confirmed => {
+                switch.from = earlier.from.clone().filter(|before| *before != switch.to).or(from);
+            }
+            (Some(earlier), _) if switch.time < earlier.time + DAY => {}
+            (_, Some(from)) if !switch.units.is_empty() => _ = self.fallbacks.insert(switch.profile.clone(), from),
+            _ => {}
+        }
+        self.put(switch);
+    }
+
+    /// Makes it the profile's latest switch.
+    pub fn put(&mut self, switch: Switch) {
+        self.switches.retain(|known| known.profile != switch.profile);
+        if !switch.units.is_empty() {
+            self.switches.push(switch);
+        }
+    }
+
+    /// The builds to try, in turn, if the one that `switch` leads to fails.
+    pub fn ways_back(&self, switch: &Switch) -> Vec<String> {
+        let mut ids: Vec<_> = switch.from.iter().chain(self.fallbacks.get(&switch.profile)).cloned().collect();
+        ids.retain(|id| *id != switch.to && !switch.abandoned.contains(id));
+        ids.dedup();
+        ids
+    }
+
+    /// The builds that a profile must keep while its latest switch is young.
+    pub fn needed_builds(&self, profile: &Label, now: u64) -> Vec<String> {
+        let is_young =
+            |switch: &&Switch| switch.profile == *profile && (!switch.is_confirmed || now < switch.time + PROBATION);
+        let needed = |switch| [self.ways_back(switch), Vec::from_iter(switch.abandoned.first().cloned())].concat();
+        self.switches.iter().find(is_young).map(needed).unwrap_or_default()
+    }
+
     /// The models that `unit` was seen to have loaded in the last 30 days, from the latest.
     pub fn seen_loaded(&self, unit: &str, now: u64) -> Vec<String> {
         let mut models: Vec<_> = self.loaded.get(unit).into_iter().flatten().collect();
@@ -90,11 +172,43 @@ impl Services {
 impl Service {
     /// A unit that is only named by `--service` or `config.toml`.
     pub fn named(unit: Unit) -> Self {
-        Self { unit, profile: None, own_workload: None }
+        Self { unit, profile: None, own_workload: None, key_file: None }
     }
 }
 
 impl Switch {
+    /// One that is pending, with no way back and no probation.
+    pub fn new(profile: Label, to: String, units: Vec<Unit>, time: u64) -> Self {
+        let from = None;
+        Self {
+            profile,
+            from,
+            to,
+            units,
+            time,
+            is_confirmed: false,
+            has_probation: false,
+            trouble: None,
+            abandoned: Vec::new(),
+        }
+    }
+
+    /// Why the build is to be left. `down` are the services that have just failed to come back.
+    pub fn failure(&self, down: &[(Unit, Trouble)]) -> Option<(Unit, Trouble)> {
+        let unconfirmed = down.iter().find(|(unit, _)| !self.is_confirmed && self.units.contains(unit));
+        self.trouble.as_ref().or(unconfirmed).cloned()
+    }
+
+    /// The switch to an earlier build. That is on probation in turn, since it has yet to show that it does better.
+    #[must_use]
+    pub fn back_to(self, earlier: String, now: u64) -> Self {
+        Self {
+            has_probation: self.has_probation,
+            abandoned: [self.abandoned, vec![self.to]].concat(),
+            ..Self::new(self.profile, earlier, self.units, now)
+        }
+    }
+
     pub fn is_on_probation(&self, now: u64) -> bool {
         self.has_probation && now < self.time + PROBATION
     }
@@ -112,6 +226,29 @@ pub fn rest_until(now: u64, downtime_seconds: f64) -> u64 {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    /// Makes a switch that is confirmed, `hours` after the first.
+    fn switch(services: &mut Services, from: &str, to: &str, hours: u64) -> Switch {
+        let new = Switch::new(Label::made_from("default"), to.into(), vec![Unit::own("chat.service")], hours * 3600);
+        services.begin(Switch { from: Some(from.into()), ..new });
+        services.switches[0].is_confirmed = true;
+        services.switches[0].clone()
+    }
+
+    #[test]
+    fn going_back_tries_the_previous_build_and_then_the_last_that_served_a_day() {
+        let mut services = Services::default();
+        switch(&mut services, "a", "b", 0);
+        switch(&mut services, "b", "c", 25);
+        switch(&mut services, "c", "d", 26);
+        let last = switch(&mut services, "d", "e", 27);
+        assert_eq!(services.ways_back(&last), ["d", "b"]);
+        assert_eq!(services.needed_builds(&last.profile, 28 * 3600), ["d", "b"]);
+        assert!(services.needed_builds(&last.profile, 76 * 3600).is_empty());
+        let back = last.back_to("d".into(), 0);
+        assert_eq!(services.ways_back(&back), ["b"]);
+        assert!(services.ways_back(&back.back_to("b".into(), 0)).is_empty());
+    }
 
     #[test]
     fn each_ten_minutes_of_trials_skip_a_night() {

@@ -71,6 +71,11 @@ impl PastVerdict {
             && self.workload.is_some_and(|filed| workloads.contains(filed))
     }
 
+    /// Whether the build failed in one of this profile's services.
+    pub fn is_from_service(&self, profile: &Label) -> bool {
+        self.workload == Some(WorkloadKeys::of_services(profile))
+    }
+
     pub fn keeps_build_out(&self) -> bool {
         ![Expiry::FailedOnce, Expiry::StaysBehind].contains(&self.expiry)
     }

@@ -1,6 +1,7 @@
 //! The machine as one run meets it: the owner's services can be stopped, and all that is told is also kept.
 
 use std::cell::{Cell, RefCell};
+use std::time::Duration;
 
 use super::service::{Keeper, Patience};
 use crate::domain::event::{Event, Repair, Reporter};
@@ -8,6 +9,9 @@ use crate::error::Result;
 use crate::evaluate::gate::Machine;
 use crate::store::{Store, StoreLock};
 use crate::systemd::Unit;
+
+/// A router's models that nobody was seen to use are tried only until the services have been down this long.
+const LONGEST_FOR_SPARE_MODELS: Duration = Duration::from_secs(300);
 
 pub struct Room<'a> {
     pub keeper: &'a Keeper,
@@ -50,7 +54,7 @@ impl<'a> Room<'a> {
     }
 
     pub fn stop(&self, units: &[Unit]) -> Result<()> {
-        self.keeper.stop(units, if self.is_repair.get() { Patience::None } else { self.keeper.patience }, self)
+        self.keeper.stop(units, if self.is_repair.get() { Patience::NONE } else { self.keeper.patience }, self)
     }
 
     pub fn events(&self) -> Vec<Event> {
@@ -64,10 +68,15 @@ impl Machine for Room<'_> {
     }
 
     fn resume_services(&self) {
-        if self.keeper.is_paused() {
-            // One that does not start is reported when the run ends.
-            let _ = self.keeper.start(self);
-        }
+        self.keeper.resume(self);
+    }
+
+    fn is_short_of_time(&self) -> bool {
+        self.keeper.downtime() > LONGEST_FOR_SPARE_MODELS
+    }
+
+    fn stop_services(&self) -> Result<()> {
+        self.stop(&Vec::from_iter(self.keeper.own_services().map(|service| service.unit.clone())))
     }
 
     fn make_room(&self) -> Result<()> {

@@ -2,6 +2,7 @@
 
 use crate::diagnose::doctor;
 use crate::digest::Key;
+use crate::domain::build;
 use crate::domain::choices::Choices;
 use crate::domain::verdict::WorkloadKeys;
 use crate::domain::workload::Workload;
@@ -42,6 +43,9 @@ pub fn read(
     });
     let workloads = store.workloads().unwrap_or_default();
     let kept: Vec<_> = kept.collect();
+    let ways_back = store.services()?.needed_builds(&store.label(), build::seconds_now());
+    let ways_back = kept.iter().filter(|kept| ways_back.contains(&kept.record.build.id)).map(|kept| kept.record.key());
+    let needed_builds = workloads.iter().flat_map(Workload::needed_builds).chain(ways_back).collect();
     let previous = kept.get(1).map(|kept| kept.record.key());
     Ok(Situation {
         aim,
@@ -56,7 +60,7 @@ pub fn read(
             workloads: WorkloadKeys::new(&store.label(), &workloads),
             verdicts: if retry == Retry::Never { state.verdicts } else { Vec::new() },
         },
-        needed_builds: workloads.iter().flat_map(Workload::needed_builds).collect(),
+        needed_builds,
         earlier_references: workloads.iter().filter_map(|workload| workload.reference_under(previous?)).collect(),
         accepted: Vec::new(),
         wheels,

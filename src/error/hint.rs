@@ -103,6 +103,8 @@ pub enum Hint {
     NameOtherUnit,
     RemoveService(String),
     AddKey,
+    ChoosePort,
+    RestoreServedFile(String),
     CorrectFlags,
     LetUserServe(String),
     LeaveOutSudo,

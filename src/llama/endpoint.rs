@@ -1,26 +1,34 @@
 //! The owner's own running server, asked at an address that its process holds. Its key never leaves memory.
 
 use std::net::SocketAddr;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use reqwest::blocking::Client;
-use serde::de::DeserializeOwned;
+use serde::de::{DeserializeOwned, IgnoredAny};
 use serde::{Deserialize, Serialize};
 
-use super::{Line, SERVER};
+use super::swap::SwapConfig;
+use super::{Line, SERVER, Settings};
 use crate::process::running::{Address, Running};
 use crate::{fetch, text};
 
 const QUICK: Duration = Duration::from_secs(5);
 
 pub struct Endpoint {
+    pub pid: i32,
     /// Where this machine reaches it.
     pub address: Address,
     listens_on: Address,
     /// Whether it is llama.cpp itself, rather than llama-swap or a proxy.
     pub is_llama: bool,
-    /// The scheme, the host and any prefix.
-    base: String,
+    /// What a person would call its model, if it serves just one.
+    pub title: Option<String>,
+    /// Whether it is counting the seconds until it sleeps, which a question about its slots would start afresh.
+    is_dozing: bool,
+    /// The models that llama-swap starts itself.
+    swap_models: Vec<String>,
+    scheme: &'static str,
+    prefix: String,
     key: Option<String>,
     client: Client,
 }
@@ -31,7 +39,18 @@ pub enum Work {
     Busy,
     /// With the last task of each slot, which shows a request that came and went.
     Idle(Vec<Option<i64>>),
+    /// It does not respond, because it has a long batch in hand or has hung.
+    Silent,
     Unknown,
+}
+
+/// Why a request was not answered.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Refusal {
+    Loading,
+    Timeout,
+    Key,
+    Other,
 }
 
 #[derive(Deserialize)]
@@ -58,12 +77,16 @@ struct Models {
 struct Model {
     #[serde(alias = "model")]
     id: String,
+    /// Only a router gives one.
     status: Option<Status>,
 }
 
-#[derive(Deserialize)]
+#[derive(Default, Deserialize)]
+#[serde(default)]
 struct Status {
     value: String,
+    failed: bool,
+    args: Vec<String>,
 }
 
 #[derive(Serialize)]
@@ -78,36 +101,55 @@ struct Small<'a> {
 }
 
 impl Endpoint {
-    /// One for each address on which the process listens.
-    pub fn all_of(process: &Running) -> Vec<Self> {
+    /// One for each address on which the process listens. `given_key` is used if the process shows none of its own.
+    pub fn all_of(process: &Running, given_key: Option<&str>) -> Vec<Self> {
+        let addresses = process.addresses();
+        if addresses.is_empty() {
+            return Vec::new();
+        }
         let settings = Line::unfiltered(process);
-        let in_file = || {
-            let keys = text::decode(&process.read_file(settings.value("--api-key-file")?.as_ref())?);
-            keys.lines().map(str::trim).find(|key| !key.is_empty() && !key.starts_with('#')).map(String::from)
-        };
-        let key =
-            settings.value("--api-key").and_then(|keys| keys.split(',').next()).map(String::from).or_else(in_file);
+        let is_llama = is_llama(process, &settings);
+        let swap = if is_llama { SwapConfig::default() } else { SwapConfig::of(process) };
+        let in_file = || first_key(&process.read_file(settings.value("--api-key-file")?.as_ref())?);
+        let own_key = settings.value("--api-key").and_then(|keys| keys.split(',').next()).map(String::from);
+        let key = own_key.or_else(in_file).or(given_key.map(String::from)).or(swap.key());
         let is_tls = settings.last("--ssl-cert-file").is_some()
             || process.arguments.iter().any(|word| word.contains("tls-cert"));
-        let name = process.program.file_name().unwrap_or_default();
-        let is_llama = name == SERVER || name == "llama" || settings.names_model();
         let endpoint = |listens_on: Address| {
             let address = listens_on.for_local_client();
-            let (host, socket) = match &address {
-                Address::Tcp(address) => (address.to_string(), None),
-                Address::Unix(path) => ("localhost".into(), Some(path.as_path())),
-            };
-            let prefix = settings.value("--api-prefix").unwrap_or_default().trim_end_matches('/');
-            let (base, client) =
-                (format!("http{}://{host}{prefix}", if is_tls { "s" } else { "" }), fetch::local_client(socket).ok()?);
-            Some(Self { address, listens_on, is_llama, base, key: key.clone(), client })
+            let socket = if let Address::Unix(path) = &address { Some(path.as_path()) } else { None };
+            Some(Self {
+                client: fetch::local_client(socket).ok()?,
+                pid: process.pid(),
+                address,
+                listens_on,
+                is_llama,
+                title: settings.names_model().then(|| settings.title()),
+                is_dozing: settings.last("--sleep-idle-seconds").is_some() && !process.has_clients(),
+                swap_models: swap.models(),
+                scheme: if is_tls { "https" } else { "http" },
+                prefix: settings.value("--api-prefix").unwrap_or_default().trim_end_matches('/').into(),
+                key: key.clone(),
+            })
         };
-        process.addresses().into_iter().filter_map(endpoint).collect()
+        addresses.into_iter().filter_map(endpoint).collect()
     }
 
-    /// What a client is pointed at.
+    /// What a client on this machine is pointed at.
     pub fn url(&self) -> String {
-        if let Address::Unix(path) = &self.address { path.display().to_string() } else { self.base.clone() }
+        if let Address::Unix(path) = &self.address { path.display().to_string() } else { self.base() }
+    }
+
+    /// What a client on another machine is pointed at, if it can reach the server. Otherwise this is `url`.
+    pub fn url_for_others(&self) -> String {
+        let on_every_address = self.network_address().filter(|address| address.ip().is_unspecified());
+        let outer = on_every_address
+            .and_then(|address| Some(SocketAddr::new(crate::process::running::lan_address()?, address.port())));
+        outer.map_or(self.url(), |address| self.url_at(address))
+    }
+
+    fn url_at(&self, address: impl std::fmt::Display) -> String {
+        format!("{}://{address}{}", self.scheme, self.prefix)
     }
 
     /// The address that it listens on, if other machines can reach that.
@@ -121,12 +163,16 @@ impl Endpoint {
     /// The server is asked, since a build may ignore the setting that was meant to give it a key.
     pub fn needs_no_key(&self) -> bool {
         let path = if self.is_llama { "props" } else { "v1/models" };
-        let response = self.client.get(format!("{}/{path}", self.base)).timeout(QUICK).send();
+        let response = self.client.get(format!("{}/{path}", self.base())).timeout(QUICK).send();
         response.is_ok_and(|response| response.status().is_success())
     }
 
+    pub fn health(&self) -> Result<(), Refusal> {
+        self.send("health", None, QUICK).map(drop)
+    }
+
     pub fn is_healthy(&self) -> bool {
-        self.send("health", None, QUICK).is_ok()
+        self.health().is_ok()
     }
 
     /// It wakes no server that sleeps, and loads no model.
@@ -139,26 +185,88 @@ impl Endpoint {
         match slots {
             Ok(slots) if slots.iter().any(|slot| slot.is_processing) => Work::Busy,
             Ok(slots) => Work::Idle(slots.iter().map(|slot| slot.id_task).collect()),
-            Err(Refusal::NotYet) => Work::Busy,
-            Err(Refusal::Other) => Work::Unknown,
+            Err(Refusal::Loading) => Work::Busy,
+            Err(Refusal::Timeout) => Work::Silent,
+            // With `--no-slots`, this is another request that waits for the batch in hand.
+            Err(_) if matches!(self.get::<IgnoredAny>("lora-adapters"), Err(Refusal::Timeout)) => Work::Silent,
+            Err(_) => Work::Unknown,
         }
     }
 
-    /// The model to ask for: one that is loaded, if any is.
-    pub fn model(&self) -> String {
-        let listed = |path| self.get::<Models>(path).map(|models| models.data).unwrap_or_default();
-        let mut models = listed("v1/models");
-        models.sort_by_key(|model| model.status.as_ref().is_none_or(|status| status.value != "loaded"));
-        let running = if self.is_llama { Vec::new() } else { listed("running") };
-        running.into_iter().chain(models).next().map(|model| model.id).unwrap_or_default()
+    /// Unlike `work`, this keeps no idle server from falling asleep.
+    pub fn is_silent(&self) -> bool {
+        if self.is_llama && !self.is_dozing {
+            self.work() == Work::Silent
+        } else {
+            self.health() == Err(Refusal::Timeout)
+        }
     }
 
-    /// Whether it computes something with `model`. Embeddings come first, as generating can end an embedder.
-    pub fn answers(&self, model: &str, limit: Duration) -> bool {
-        [("v1/embeddings", Some("Hello")), ("v1/completions", None)].into_iter().any(|(path, input)| {
+    /// Returns at once if the server responds.
+    pub fn stays_silent_for(&self, limit: Duration) -> bool {
+        let began = Instant::now();
+        while self.is_silent() {
+            if began.elapsed() >= limit {
+                return true;
+            }
+        }
+        false
+    }
+
+    /// The models that a router or llama-swap has started.
+    pub fn loaded_models(&self) -> Vec<String> {
+        if !self.is_llama {
+            return self.listed("running").into_iter().map(|model| model.id).collect();
+        }
+        self.routed(|status| ["loaded", "sleeping"].contains(&status.value.as_str()))
+    }
+
+    /// The models of a router that ended badly when they last ran.
+    pub fn failed_models(&self) -> Vec<String> {
+        self.routed(|status| status.failed)
+    }
+
+    /// The model to ask for: one that is loaded, or else one of those that have `worked`, or else one that could load.
+    pub fn model(&self, worked: &[String]) -> String {
+        // A router lists the keys above the first section of its presets as a model, although they name none.
+        let could_load = |status: &Status| {
+            let names_model = |word: &String| ["--model", "-m", "--hf-repo", "--model-url"].contains(&word.as_str());
+            !status.failed && status.args.iter().any(names_model)
+        };
+        let mut offered = self.swap_models.clone();
+        if offered.is_empty() {
+            let mut listed = self.listed("v1/models");
+            listed.retain(|model| !self.is_llama || model.status.as_ref().is_none_or(could_load));
+            offered = listed.into_iter().map(|model| model.id).collect();
+        }
+        let known = worked.iter().find(|id| offered.contains(id)).cloned();
+        self.loaded_models().into_iter().chain(known).chain(offered).next().unwrap_or_default()
+    }
+
+    /// Has it compute something with `model`. Embeddings come first, as generating can end an embedder.
+    pub fn answer(&self, model: &str, limit: Duration) -> Result<(), Refusal> {
+        let ask = |path: &str, input| {
             let request = Small { model, input, prompt: "Hello", max_tokens: 4, grammar: super::api::PLAIN_WORDS };
-            self.send(path, serde_json::to_vec(&request).ok(), limit).is_ok()
-        })
+            // Under `--no-models-autoload`, a router loads a model only if the request says so.
+            self.send(&format!("{path}?autoload=true"), serde_json::to_vec(&request).ok(), limit).map(drop)
+        };
+        match ask("v1/embeddings", Some("Hello")) {
+            Err(Refusal::Other | Refusal::Loading) => ask("v1/completions", None),
+            result => result,
+        }
+    }
+
+    fn routed(&self, is_wanted: impl Fn(&Status) -> bool) -> Vec<String> {
+        let models = if self.title.is_none() { self.listed("v1/models") } else { Vec::new() };
+        models.into_iter().filter(|model| model.status.as_ref().is_some_and(&is_wanted)).map(|model| model.id).collect()
+    }
+
+    fn listed(&self, path: &str) -> Vec<Model> {
+        self.get::<Models>(path).map(|models| models.data).unwrap_or_default()
+    }
+
+    fn base(&self) -> String {
+        if let Address::Tcp(address) = &self.address { self.url_at(address) } else { self.url_at("localhost") }
     }
 
     fn get<T: DeserializeOwned>(&self, path: &str) -> Result<T, Refusal> {
@@ -166,23 +274,29 @@ impl Endpoint {
     }
 
     fn send(&self, path: &str, body: Option<Vec<u8>>, limit: Duration) -> Result<Vec<u8>, Refusal> {
-        let url = format!("{}/{path}", self.base);
+        let url = format!("{}/{path}", self.base());
         let request = match body {
             Some(body) => self.client.post(url).header("content-type", "application/json").body(body),
             None => self.client.get(url),
         };
         let sent = self.key.iter().fold(request, |request, key| request.bearer_auth(key)).timeout(limit).send();
-        let response = sent.map_err(|error| if error.is_timeout() { Refusal::NotYet } else { Refusal::Other })?;
+        let response = sent.map_err(|error| if error.is_timeout() { Refusal::Timeout } else { Refusal::Other })?;
         match response.status().as_u16() {
             200 => response.bytes().map(Into::into).map_err(|_| Refusal::Other),
-            503 => Err(Refusal::NotYet),
+            401 | 403 => Err(Refusal::Key),
+            503 => Err(Refusal::Loading),
             _ => Err(Refusal::Other),
         }
     }
 }
 
-enum Refusal {
-    /// It is loading, or has a long batch in hand.
-    NotYet,
-    Other,
+/// Whether the process is llama.cpp's server.
+fn is_llama(process: &Running, settings: &Settings) -> bool {
+    let name = process.program.file_name().unwrap_or_default();
+    name == SERVER || name == "llama" || settings.names_model()
+}
+
+/// The first key in a file of keys.
+pub fn first_key(content: &[u8]) -> Option<String> {
+    text::decode(content).lines().map(str::trim).find(|key| !key.is_empty() && !key.starts_with('#')).map(String::from)
 }

@@ -15,11 +15,12 @@ mod server;
 mod setting;
 mod settings;
 mod stand_ins;
+mod swap;
 
 pub use arguments::{flag_value, flag_values, tool_of};
 pub use command_line::CommandLine;
 pub use config_ini::presets_loading_nothing;
-pub use endpoint::{Endpoint, Work};
+pub use endpoint::{Endpoint, Refusal, Work, first_key};
 pub use help::Help;
 pub use line::Line;
 pub use pasted::Pasted;

@@ -26,12 +26,7 @@ pub fn examine(store: &Store, host: &Host) -> Vec<Finding> {
     if process::is_noexec(store.home()) {
         findings.push(of_error(Severity::Fault, noexec(store.home())));
     }
-    let disk = store
-        .home()
-        .ancestors()
-        .find_map(|existing| rustix::fs::statvfs(existing).ok())
-        .filter(|disk| disk.f_blocks > 0);
-    if let Some(free) = disk.map(|disk| disk.f_bavail * disk.f_frsize).filter(|free| *free < COMFORTABLE_ROOM) {
+    if let Some(free) = crate::folder::free_space(store.home()).filter(|free| *free < COMFORTABLE_ROOM) {
         let detail =
             format!("`{}` has {} free, and a ROCm build needs about 4 GiB", store.home().display(), text::size(free));
         findings.push(of_error(

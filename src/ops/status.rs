@@ -1,45 +1,49 @@
 //! `status`, and the entry in the history that it will go by. It runs no build, and needs no network and no lock.
 
-use crate::domain::build;
-use crate::domain::concern::{ProfileStatus, ServiceStatus, Status};
+use std::time::Duration;
+
+use crate::domain::build::{self, DAY};
+use crate::domain::concern::{ProfileStatus, ServerStatus, ServiceStatus, Status, Timer};
 use crate::domain::recent::{self, Change};
 use crate::domain::run::{Command, Run};
+use crate::domain::service::{Service, Services};
 use crate::engine::report::RunReport;
-use crate::engine::service::{Keeper, builds_in};
-use crate::error::{Cause, Result};
+use crate::engine::service::files::Files;
+use crate::engine::service::{Keeper, Servers};
+use crate::error::{Cause, Error, Result};
+use crate::evaluate::gate::files;
 use crate::host::{Sysroot, Versions};
+use crate::llama::Endpoint;
 use crate::manifests::failures;
 use crate::store::Store;
+use crate::store::config::Config;
+use crate::systemd::Activity;
+use crate::{folder, text};
+
+/// No release of llama.cpp can be downloaded and unpacked in less.
+const LEAST_ROOM: u64 = 64 << 20;
+/// A sound server responds between two batches, and a GPU takes less than this for one.
+const LONGEST_SILENCE: Duration = Duration::from_secs(30);
 
 /// The store's own profile comes first, and then the others that have a build.
-pub fn read(store: &Store, keeper: &Keeper) -> Result<Status> {
-    let (services, is_busy) = (store.services()?, store.is_locked());
+pub fn read(store: &Store, keeper: &Keeper) -> Status {
+    let services = store.services();
+    let mut obstacles = Vec::from_iter(services.as_ref().err().cloned());
+    obstacles.extend(Config::read(store.home()).err());
+    if let Some(free) = folder::free_space(store.home()).filter(|free| *free < LEAST_ROOM && store.exists()) {
+        obstacles.push(Error::disk_full(format!(
+            "the disk of `{}` has only {} free",
+            store.home().display(),
+            text::size(free)
+        )));
+    }
+    let services = services.unwrap_or_default();
+
     let others = store.profiles().filter(|other| other.profile() != store.profile() && other.active_id().is_some());
     let own = Some(store.clone()).filter(|own| {
         own.active_id().is_some() || !own.is_default() || store.profiles().all(|other| other.active_id().is_none())
     });
-    let mut profiles: Vec<_> = own
-        .into_iter()
-        .chain(others)
-        .map(|profile| {
-            let switch = services
-                .switches
-                .iter()
-                .find(|switch| switch.profile == profile.label() && profile.is_active(&switch.to));
-            ProfileStatus {
-                name: profile.label(),
-                active: profile.active(),
-                choices: profile.choices().ok().flatten().unwrap_or_default(),
-                rolled_back_from: profile.state().ok().and_then(|state| Some(state.stepped_back?.tag)),
-                workloads: profile.workloads(),
-                last_run: None,
-                last_update: None,
-                probation_since: switch
-                    .filter(|switch| switch.is_on_probation(build::seconds_now()))
-                    .map(|switch| switch.time),
-            }
-        })
-        .collect();
+    let mut profiles: Vec<_> = own.into_iter().chain(others).map(|profile| of_profile(&profile, &services)).collect();
     for run in store.history() {
         if let Some(profile) = profiles.iter_mut().find(|profile| profile.name == run.profile) {
             profile.last_update =
@@ -50,25 +54,67 @@ pub fn read(store: &Store, keeper: &Keeper) -> Result<Status> {
             break;
         }
     }
-    let of_service = |service: &crate::domain::service::Service| {
-        let state = service.unit.state();
-        ServiceStatus {
-            service: service.clone(),
-            builds: state.iter().flat_map(|state| builds_in(store, state)).collect(),
-            activity: state.map(|state| state.activity),
-            is_paused: is_busy && store.stopped().contains(&service.unit),
-        }
-    };
-    Ok(Status {
-        profiles,
-        services: keeper.services.iter().map(of_service).collect(),
-        timer_since: services.timer_since,
-    })
+    let timer = services.timer_since.map(|since| Timer {
+        since,
+        period: services.timer_period.unwrap_or(DAY),
+        calendar: Files::new(store).ok().and_then(|files| files.timer_calendar()),
+    });
+    let services = keeper.services.iter().map(|service| of_service(store, service, &profiles)).collect();
+    Status { profiles, services, timer, obstacles }
+}
+
+fn of_profile(profile: &Store, services: &Services) -> ProfileStatus {
+    let switch =
+        services.switches.iter().find(|switch| switch.profile == profile.label() && profile.is_active(&switch.to));
+    let workloads = profile.workloads();
+    let needed =
+        workloads.iter().flatten().filter(|one| one.is_guarded() && !one.is_spare() && one.failure().is_none());
+    ProfileStatus {
+        name: profile.label(),
+        active: profile.active(),
+        choices: profile.choices().ok().flatten().unwrap_or_default(),
+        rolled_back_from: profile.state().ok().and_then(|state| Some(state.stepped_back?.tag)),
+        missing_files: needed.filter_map(|workload| Some(files::inspect(workload).err()?.of(workload))).collect(),
+        workloads,
+        last_run: None,
+        last_update: None,
+        probation_since: switch.filter(|switch| switch.is_on_probation(build::seconds_now())).map(|switch| switch.time),
+    }
+}
+
+fn of_service(store: &Store, service: &Service, profiles: &[ProfileStatus]) -> ServiceStatus {
+    let state = service.unit.state();
+    let running = state.as_ref().ok().filter(|state| matches!(state.activity, Activity::Running | Activity::Starting));
+    let mut workloads = profiles.iter().flat_map(|profile| profile.workloads.iter().flatten());
+    // A unit that has started a launcher is known to serve from its own processes.
+    let must_listen = workloads.any(|workload| workload.unit.as_deref() == Some(service.unit.as_str()));
+    let is_owed = store.stopped().contains(&service.unit);
+    ServiceStatus {
+        service: service.clone(),
+        server: running.map(|state| of_server(store, &Servers::of(service, state), must_listen)),
+        activity: state.map(|state| state.activity),
+        is_owed,
+        is_paused: is_owed && store.is_locked(),
+    }
+}
+
+fn of_server(store: &Store, servers: &Servers, must_listen: bool) -> ServerStatus {
+    let models = |front: &Endpoint| front.title.clone().map_or_else(|| front.loaded_models(), |title| vec![title]);
+    ServerStatus {
+        health: servers.health(store, must_listen, LONGEST_SILENCE),
+        builds: servers.builds(store),
+        other_program: servers.other_program(store),
+        url: servers.fronts.first().map(Endpoint::url_for_others),
+        models: servers.fronts.first().map(models).unwrap_or_default(),
+        missing_file: servers.missing_file(),
+        open_address: servers.open_address(),
+    }
 }
 
 /// Adds a run to the history. Returns the status if this run is the first after which it needs the owner.
 pub fn record(store: &Store, keeper: &Keeper, command: Command, report: &RunReport) -> Result<Option<Status>> {
-    let (mut status, time) = (read(store, keeper)?, build::seconds_now());
+    let mut status = read(store, keeper);
+    let time = build::seconds_now();
     let Some(own) = status.profiles.iter_mut().find(|profile| profile.name == store.label()) else { return Ok(None) };
     let run = Run {
         build: store.active_id(),
@@ -85,8 +131,11 @@ pub fn record(store: &Store, keeper: &Keeper, command: Command, report: &RunRepo
     status.services.iter_mut().for_each(|service| service.is_paused |= keeper.is_paused());
     let needs_owner = !status.concerns(time).is_empty();
     let is_news = needs_owner && !store.history().next().is_some_and(|last| last.needs_owner);
-    store.add_to_history([Run { needs_owner, ..run }])?;
-    Ok(is_news.then_some(status))
+    // On a full disk the run cannot be recorded, and the owner must hear of that all the more.
+    match store.add_to_history([Run { needs_owner, ..run }]) {
+        Err(error) if !needs_owner => Err(error),
+        _ => Ok(is_news.then_some(status)),
+    }
 }
 
 /// Those of the last week's changes on this machine that have brought on `cause` for others.

@@ -29,7 +29,7 @@ fn recipe(engine: &mut Engine<Live>, reach: Reach) -> Result<()> {
     if !engine::update(engine, reach, |live| live.room.keeper.is_running())? {
         return Err(report::nothing_passed(engine));
     }
-    engine.effects.room.keeper.revive()?;
+    engine.effects.room.keeper.revive(&engine.effects.room)?;
     report_outage(engine)
 }
 

@@ -38,7 +38,7 @@ pub fn add(store: &Store, keeper: &Keeper, new: Workload, progress: &dyn Reporte
 }
 
 /// Stores nothing.
-pub(super) fn try_out(store: &Store, room: &Room, mut new: Workload) -> Result<Added> {
+pub(in crate::ops) fn try_out(store: &Store, room: &Room, mut new: Workload) -> Result<Added> {
     let earlier = store.workloads()?.into_iter().find(|known| known.name == new.name);
     let is_same =
         |old: &Workload| (&old.line, old.max_slowdown, &old.check) == (&new.line, new.max_slowdown, &new.check);

@@ -3,11 +3,13 @@
 use std::collections::BTreeMap;
 use std::fs::File;
 use std::io::Read;
-use std::net::{Ipv4Addr, Ipv6Addr, SocketAddr};
+use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
 use std::os::unix::fs::FileTypeExt;
 use std::os::unix::net::UnixStream;
 use std::path::{Path, PathBuf};
+use std::time::Duration;
 
+use nix::net::if_::InterfaceFlags;
 use procfs::net::{TcpState, UnixState};
 use procfs::process::{FDTarget, Process};
 use rustix::fs::{Mode, OFlags, ResolveFlags, openat2};
@@ -137,11 +139,27 @@ impl Running {
         self.process.stat().map_or(0.0, |stat| (stat.utime + stat.stime) as f64 / procfs::ticks_per_second() as f64)
     }
 
-    pub fn addresses(&self) -> Vec<Address> {
+    /// How long ago it was started.
+    pub fn age(&self) -> Duration {
+        let now = rustix::time::clock_gettime(rustix::time::ClockId::Boottime).tv_sec.cast_unsigned();
+        let started = self.process.stat().map_or(0, |stat| stat.starttime / procfs::ticks_per_second());
+        Duration::from_secs(now.saturating_sub(started))
+    }
+
+    /// Whether it holds a TCP connection, besides the sockets on which it listens.
+    pub fn has_clients(&self) -> bool {
+        let own = self.sockets();
+        let mut tcp = [self.process.tcp(), self.process.tcp6()].into_iter().flatten().flatten();
+        tcp.any(|socket| socket.state != TcpState::Listen && own.contains(&socket.inode))
+    }
+
+    fn sockets(&self) -> Vec<u64> {
         let files = self.process.fd().into_iter().flatten().flatten();
-        let own: Vec<_> = files
-            .filter_map(|file| if let FDTarget::Socket(inode) = file.target { Some(inode) } else { None })
-            .collect();
+        files.filter_map(|file| if let FDTarget::Socket(inode) = file.target { Some(inode) } else { None }).collect()
+    }
+
+    pub fn addresses(&self) -> Vec<Address> {
+        let own = self.sockets();
         let tcp = [self.process.tcp(), self.process.tcp6()].into_iter().flatten().flatten();
         let listening = tcp.filter(|socket| socket.state == TcpState::Listen && own.contains(&socket.inode));
         let tcp = listening.map(|socket| Address::Tcp(socket.local_address));
@@ -162,4 +180,16 @@ pub fn service_of(pid: u32) -> Option<String> {
 
 fn groups(process: &Process) -> Vec<String> {
     process.cgroups().into_iter().flatten().map(|group| group.pathname).collect()
+}
+
+/// This machine's IPv4 address on its network. The bridges of containers and virtual machines are no such network.
+pub fn lan_address() -> Option<IpAddr> {
+    let interfaces = nix::ifaddrs::getifaddrs().ok()?.filter(|interface| {
+        interface.flags.contains(InterfaceFlags::IFF_RUNNING)
+            && !interface.flags.intersects(InterfaceFlags::IFF_LOOPBACK | InterfaceFlags::IFF_POINTOPOINT)
+            && !["docker", "podman", "virbr", "br-", "veth", "cni", "lxc"]
+                .iter()
+                .any(|start| interface.interface_name.starts_with(start))
+    });
+    interfaces.filter_map(|interface| Some(interface.address?.as_sockaddr_in()?.ip().into())).next()
 }

@@ -4,7 +4,7 @@ use std::num::NonZeroUsize;
 
 use super::Situation;
 
-/// The builds that a workload needs stay in any case.
+/// The builds that a workload needs, or that a service may have to go back to, stay in any case.
 #[derive(Clone, Copy)]
 pub enum Keep {
     /// The active build, the one before with its references, and a better backend's that the active one stands in for.

@@ -22,6 +22,8 @@ pub struct Config {
     pub service: Option<Unit>,
     /// A program and its arguments.
     pub notify: Vec<String>,
+    /// After this many minutes of waiting, the timer stops a server that is still busy.
+    pub stop_busy_after: Option<u16>,
 }
 
 #[derive(Deserialize)]
@@ -37,6 +39,7 @@ struct File {
     service: Option<Unit>,
     #[serde(default)]
     notify: Vec<String>,
+    stop_busy_after: Option<u16>,
 }
 
 impl Config {
@@ -78,7 +81,7 @@ impl Config {
             }
             publishers.push(listed);
         }
-        Ok(Self { publishers, service: file.service, notify: file.notify })
+        Ok(Self { publishers, service: file.service, notify: file.notify, stop_busy_after: file.stop_busy_after })
     }
 }
 

@@ -54,16 +54,16 @@ impl Store {
         units_in(self.home.join(CRASHES))
     }
 
-    /// It takes no lock, as systemd waits for it.
-    pub fn count_crash(&self, unit: &Unit) -> Result<()> {
+    /// It takes no lock, so that the watcher goes on counting while an update runs.
+    pub fn count_crashes(&self, unit: &Unit, count: usize) -> Result<()> {
         let mut file = fs_err::OpenOptions::new().append(true).create(true).open(self.home.join(CRASHES))?;
-        Ok(file.write_all(format!("{unit}\n").as_bytes())?)
+        Ok(file.write_all(format!("{unit}\n").repeat(count).as_bytes())?)
     }
 
     pub fn forget_crashes(&self, units: &[Unit]) -> Result<()> {
         let others = self.crashes().into_iter().filter(|unit| !units.contains(unit)).collect::<Vec<_>>();
         delete(&self.home.join(CRASHES));
-        others.iter().try_for_each(|unit| self.count_crash(unit))
+        others.iter().try_for_each(|unit| self.count_crashes(unit, 1))
     }
 }
 

@@ -1,5 +1,6 @@
 //! systemd, through `systemctl`: root's units are the system's, and anyone else's are their own manager's.
 
+pub mod calendar;
 mod state;
 pub mod syntax;
 
@@ -131,6 +132,19 @@ pub fn run(words: &[&str], units: &[&Unit]) -> Result<String> {
     let child = Supervised::spawn(command.env("XDG_RUNTIME_DIR", runtime_folder()));
     let output = child.map_err(|error| failed(&error.to_string()))?.wait(Deadline::total(Duration::from_secs(600)));
     if output.ending.is_success() { Ok(output.stdout) } else { Err(failed(&output.stderr)) }
+}
+
+/// `journalctl` for one unit.
+pub fn journal(unit: &Unit) -> Command {
+    let mut command = Command::new("journalctl");
+    command.args([if process::is_root() { "--unit" } else { "--user-unit" }, unit.as_str()]);
+    command
+}
+
+/// The end of a unit's log, on lines of its own. It is empty if the journal cannot be read.
+pub fn last_log_lines(unit: &Unit) -> String {
+    let printed = process::output_of(journal(unit).args(["--quiet", "--no-pager", "--output=cat", "--lines=8"]));
+    text::join(printed.unwrap_or_default().lines().map(|line| format!("\n  {}", text::excerpt(line))), "")
 }
 
 /// Whether this user's units run while they are logged out.

@@ -19,6 +19,12 @@ pub fn command(words: &[String]) -> String {
     text::join(shell.chain(words.iter().cloned()).map(|word| quoted(&word)), " ")
 }
 
+/// The same for a person to read, with quotes only where they are needed.
+pub fn readable_command(words: &[String]) -> String {
+    let is_plain = |word: &str| !word.is_empty() && word.chars().all(|c| c.is_alphanumeric() || "-_./:,=+".contains(c));
+    text::join(words.iter().map(|word| if is_plain(word) { word.clone() } else { quoted(word) }), " ")
+}
+
 /// The words of a value that `command` wrote, or that the owner has since edited with ordinary quoting.
 pub fn read_command(value: &str) -> Option<Vec<String>> {
     let escape = Regex::new(r"\\\\|\\x([0-7][0-9a-f])|%%|\$\$").ok()?;
@@ -58,7 +64,8 @@ pub fn variables<'a>(all: impl IntoIterator<Item = (&'a String, &'a String)>) ->
     text::join(all.into_iter().map(|(name, value)| format!("{name}=\"{}\"\n", escaped(value))), "")
 }
 
-fn plain(path: &Path) -> Result<String> {
+/// A path as the whole value of a setting that takes no quotes.
+pub fn plain(path: &Path) -> Result<String> {
     let text = path.to_str().filter(|text| !text.contains(char::is_control)).map(|text| text.replace('%', "%%"));
     text.ok_or_else(|| Error::usage(format!("a unit file cannot name `{}`", text::excerpt(&path.to_string_lossy()))))
 }

@@ -91,7 +91,10 @@ fn words(event: &Event, wording: Wording) -> Told {
         }
         Event::DefaultMoved(why) => Warning(said(why)),
         Event::Waived(why) => Warning(format!("going on despite this ({}): {}", why.cause, said(why))),
-        Event::AwaitingIdle { unit } => Step(format!("waiting until {unit} has been idle for ten seconds")),
+        Event::AwaitingIdle { unit, seconds } => Step(format!(
+            "waiting until {unit} has been idle for {}",
+            indicatif::HumanDuration(Duration::from_secs(*seconds))
+        )),
         Event::Stopping { unit } => Step(format!("stopping {unit}")),
         Event::Starting { unit } => Step(format!("starting {unit}")),
         Event::Confirmed { unit, url } => Step(format!("{unit} is healthy and answers at {url}")),
@@ -99,13 +102,20 @@ fn words(event: &Event, wording: Wording) -> Told {
             "could not confirm {unit}: {}",
             match doubt {
                 Doubt::NoAddress => "it runs, but none of its own processes is healthy at any address".into(),
-                Doubt::NoAnswer => "it is healthy, but turns gfxup's request down, perhaps for want of a key".into(),
+                Doubt::NoAnswer => "it is healthy, but turns gfxup's request down".into(),
+                Doubt::NoKey => format!(
+                    "it wants a key; name a file that has one with `gfxup service add {unit} --api-key-file FILE`"
+                ),
+                Doubt::Timeout(seconds) => format!("it is healthy, but gave no answer within {seconds} s"),
                 Doubt::OtherBuild(id) =>
                     format!("it runs the build {id}, so its command does not go through a launcher"),
                 Doubt::DownBefore(now) => format!("it was not serving before, and now it {}", evidence::trouble(now)),
             }
         )),
         Event::SwitchUndone { from, to, why } => Warning(format!("went back from {from} to {to}: {}", said(why))),
+        Event::NotToBlame { build } => {
+            Warning(format!("the service fails on the earlier builds too, so {build} stays and nothing is held back"))
+        }
         Event::Resting { until } => Step(format!(
             "the last trials were long, so the timer looks for nothing newer before {}",
             &super::json::time(*until)[..10]

@@ -179,6 +179,7 @@ pub fn trouble(trouble: &Trouble) -> String {
         Trouble::Unhealthy(None) => "does not become healthy".into(),
         Trouble::NoAnswer(address) => format!("no longer answers a request at {address}"),
         Trouble::Crashes(count) => format!("has crashed {count} times since the switch"),
+        Trouble::Hung => "has stopped responding".into(),
     }
 }
 

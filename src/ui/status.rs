@@ -3,8 +3,10 @@
 use std::net::SocketAddr;
 
 use super::{Page, Wording, ago, builds, choices, events, evidence, json, word, workloads};
-use crate::domain::concern::{Concern, ProfileStatus, ServiceStatus, Status};
+use crate::domain::build::DAY;
+use crate::domain::concern::{Concern, ProfileStatus, ServiceStatus, Status, Timer};
 use crate::domain::run::{Hold, Run};
+use crate::domain::service::{Health, OtherProgram};
 use crate::error::Hint;
 use crate::label::Label;
 use crate::systemd::Unit;
@@ -25,7 +27,10 @@ pub fn status(page: &mut Page, status: &Status, concerns: &[Concern], wording: W
         page.table(rows.drain(..)).heading("all profiles");
     }
     rows.extend(status.services.iter().map(service));
-    rows.push(match (status.timer_since, status.services.is_empty()) {
+    rows.push(match (&status.timer, status.services.is_empty()) {
+        (Some(Timer { period, calendar: Some(calendar), .. }), _) if *period != DAY => {
+            vec!["updates".into(), format!("at {calendar}")]
+        }
         (Some(_), _) => vec!["updates".into(), "every night".into()],
         (None, false) => vec!["updates".into(), "only when you run `gfxup update`".into()],
         (None, true) => vec!["service".into(), "none; `gfxup service add` sets one up, with a nightly update".into()],
@@ -44,6 +49,19 @@ pub fn concern(concern: &Concern) -> (String, Hint) {
         Concern::BuildFails(profile, failure) => (format!("the active build{} fails: {}", of(profile), failure.detail), Hint::Repair),
         Concern::RunFailed(profile, error) => (format!("the last run{} failed: {}", of(profile), error.message), update()),
         Concern::ServiceDown(unit, activity) => (format!("{unit} is not serving ({})", word(activity)), unit.hint()),
+        Concern::ServerUnwell(unit, Health::Hung) => (format!("{unit} has stopped responding"), "`gfxup update` restarts it".into()),
+        Concern::ServerUnwell(unit, _) => (format!("{unit} runs, but listens on no port"), unit.hint()),
+        Concern::RunsOtherProgram(unit, program) => (
+            format!("{unit} runs `{}`, so no update reaches it", program.path.display()),
+            format!("to have it run gfxup's build, give its unit `ExecStart={}`", exec_start(program)).into(),
+        ),
+        Concern::CouldNotRestart(unit, path) => {
+            (format!("{unit} could not start again, as `{}` is gone", path.display()), Hint::RestoreServedFile(unit.to_string()))
+        }
+        Concern::CannotBeTried(why) => (
+            format!("no update can be tried: {}", evidence::about(why.workload.as_ref(), &why.evidence, Wording::Plain)),
+            Hint::RestoreModel,
+        ),
         Concern::Unguarded(unit) => (
             format!("{unit} has no workload, so no update is tried on what it serves"),
             "have it start `llama-server` through gfxup's launcher, or run `gfxup workload add NAME -- ARGS`".into(),
@@ -55,6 +73,13 @@ pub fn concern(concern: &Concern) -> (String, Hint) {
             "`systemctl list-timers` shows the timer; a user's timer runs only with a login or `loginctl enable-linger`".into(),
         ),
     }
+}
+
+/// The unit's own command with gfxup's launcher in front. A value that may be a secret is left for the owner to fill in.
+fn exec_start(program: &OtherProgram) -> String {
+    let known = [vec![program.launcher.to_string_lossy().into()], program.line.arguments.clone()].concat();
+    let withheld = program.line.withheld.iter().map(|flag| format!(" {flag} ..."));
+    crate::systemd::syntax::readable_command(&known) + &text::join(withheld, "")
 }
 
 pub fn open_to_network(unit: &Unit, address: SocketAddr) -> String {
@@ -133,9 +158,17 @@ fn hold(Hold { rejection, since, how }: &Hold, wording: Wording) -> Vec<String> 
     vec![events::verb(*how).into(), format!("{} ({}, since {day}): {reason}", rejection.tag, rejection.cause)]
 }
 
-fn service(ServiceStatus { service, activity, builds, is_paused }: &ServiceStatus) -> Vec<String> {
-    let state =
-        if *is_paused { "stopped for a trial".into() } else { activity.as_ref().map_or("unknown".into(), word) };
-    let builds = if builds.is_empty() { String::new() } else { format!(" on {}", text::list(builds)) };
-    vec!["service".into(), format!("{}: {state}{builds}", service.unit)]
+fn service(status: &ServiceStatus) -> Vec<String> {
+    let state = match &status.server {
+        _ if status.is_paused => "stopped for a trial".into(),
+        Some(server) if server.health == Health::Hung => "not responding".into(),
+        Some(server) if server.health == Health::Loading => "starting".into(),
+        Some(server) if server.health == Health::Healthy => {
+            let models =
+                if server.models.is_empty() { String::new() } else { format!(" {}", text::list(&server.models)) };
+            format!("serving{models} at {}", server.url.as_deref().unwrap_or_default())
+        }
+        _ => status.activity.as_ref().map_or("unknown".into(), word),
+    };
+    vec!["service".into(), format!("{}: {state}", status.service.unit)]
 }

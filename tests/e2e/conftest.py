@@ -15,6 +15,7 @@ from rig import systemd as rig_systemd
 from rig.bundles import Bundle
 from rig.parts import REPO, sh
 from rig.world import World
+from serving import Chat
 
 # A run in the background inherits an ignored SIGINT, and would pass that on to everything under test.
 signal.signal(signal.SIGINT, signal.default_int_handler)
@@ -59,6 +60,11 @@ def systemd(one_gpu):
         pytest.skip("a user manager takes root, systemd and a control group")
     with rig_systemd.user_manager(one_gpu) as manager:
         yield manager
+
+
+@pytest.fixture
+def chat(systemd):
+    return Chat(systemd)
 
 
 @pytest.fixture

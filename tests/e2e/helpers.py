@@ -40,6 +40,15 @@ def causes(answer):
     return [rejection["cause"] for rejection in answer["rejected"]]
 
 
+def held(world):
+    return [hold["cause"] for hold in world.json("status", code=None)["held"]]
+
+
+def concerns(world):
+    """Why `status` exits 1."""
+    return [concern["cause"] for concern in world.json("status", code=1)["concerns"]]
+
+
 def events(answer):
     return [event["event"] for event in answer["events"]]
 

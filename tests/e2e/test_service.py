@@ -1,68 +1,20 @@
 """Under real systemd, the owner's server is stopped with care, started again and seen to serve."""
 
-import contextlib
 import itertools
 import json
-import random
 import shutil
 import signal
 import subprocess
 import time
-import urllib.request
 
 import pytest
 
-from helpers import LINE, WRONG, build_number, events, on_model, rocm, update, workloads
+from helpers import LINE, build_number, events, on_model, rocm, update, workloads
 from rig import models
-from rig.world import DIRECT, free_port, wait_for
+from rig.world import wait_for
+from serving import IN_SERVICE
 
 slow = pytest.mark.slow
-# Only a unit's own environment has this.
-IN_SERVICE = '[ -z "$GFXUP_STRICT" ] || [ "$1" = --list-devices ] ||'
-
-
-class Chat:
-    """A service on the model `mine.gguf`."""
-
-    def __init__(self, systemd, unit="chat"):
-        self.systemd, self.world, self.unit, self.port, self.key = systemd, systemd.world, unit, free_port(), "none"
-
-    def add(self, *flags, own=()):
-        answer = self.world.json("service", "add", self.unit, *own, "--", *LINE, "--port", self.port, *flags)
-        self.expected = self.answer()
-        return answer
-
-    def write(self, more="", command=None):
-        """A unit of the owner's own."""
-        command = command or f"{self.world.store}/bin/llama-server {' '.join(LINE)} --port {self.port}"
-        self.systemd.write(
-            f"{self.unit}.service", f"[Service]\nEnvironment=GFXUP_STRICT=1\nExecStart={command}\n{more}"
-        )
-        self.systemd.ctl("start", self.unit)
-
-    def post(self, **request):
-        request = {"prompt": "Hello", "n_predict": 8, "temperature": 0, "grammar": "root ::= [a-z]*", **request}
-        url, headers = f"http://127.0.0.1:{self.port}/completion", {"Authorization": f"Bearer {self.key}"}
-        with DIRECT.open(urllib.request.Request(url, json.dumps(request).encode(), headers), timeout=60) as reply:
-            return json.load(reply)
-
-    def answer(self, **request):
-        with contextlib.suppress(OSError):
-            return self.post(**request)["content"]
-
-    def build(self):
-        (service,) = self.world.json("status", code=None)["services"]
-        return [int(build[1:6]) for build in service["builds"]]
-
-    def crash(self):
-        wait_for(lambda: self.systemd.is_quiet() and self.answer())
-        self.systemd.ctl("kill", "--signal=SEGV", self.unit)
-        wait_for(lambda: not self.answer())
-
-
-@pytest.fixture
-def chat(systemd):
-    return Chat(systemd)
 
 
 def test_add_serves_any_text_as_text_and_remove_leaves_nothing(chat):
@@ -123,23 +75,6 @@ def test_a_build_that_fails_only_in_service_is_taken_back_and_the_owner_told(cha
     assert "went back" in world.run("gfxup", "doctor", "--report", code=None).out
 
 
-@pytest.mark.parametrize("restart", ["always", pytest.param("no", marks=slow)])
-def test_the_third_crash_on_probation_sends_a_build_back_at_once(chat, restart):
-    chat.write(f"Restart={restart}\n")
-    wait_for(chat.answer)
-    before = (chat.systemd.folder / "chat.service").read_text()
-    chat.world.json("service", "add", "chat", "--now", "--no-timer")
-    assert [one["state"] for one in workloads(chat.world).values()] == ["proven"]
-    chat.world.release(10060, rocm())
-    assert update(chat.world, "--now") == (10060, [])
-    for _ in range(3):
-        assert chat.world.active()["tag"].startswith("b10060")
-        chat.crash()
-    wait_for(lambda: chat.systemd.is_quiet() and chat.build() == [10050] and chat.answer())
-    assert "switch-undone" in events(chat.world.json("history")["runs"][0])
-    assert (chat.systemd.folder / "chat.service").read_text() == before
-
-
 def test_a_unit_that_cannot_be_found_reached_or_restarted_changes_nothing(chat):
     world = chat.world
     world.release(10060, rocm())
@@ -164,7 +99,7 @@ def test_dependents_and_sockets_come_back_and_a_failed_start_is_not_forgotten(ch
     world.release_changed(10060, rocm(), on_model('systemctl --user is-active chat.socket web >>"$HOME/seen"'))
     for _ in "12":
         answer = world.json("update", "--now", code=3)
-        assert (answer["error"]["cause"], build_number(answer)) == ("service", 10050)
+        assert (answer["error"]["cause"], build_number(answer), answer["rejected"]) == ("service", 10060, [])
         assert world.json("status", code=1)["concerns"][0]["cause"] == "service"
     assert set((world.home / "seen").read_text().split()) <= {"inactive", "failed"}
     assert "chat.service" in str(world.json("doctor", code=1)["findings"])
@@ -258,37 +193,3 @@ def test_confirming_goes_through_a_router_a_key_a_prefix_a_socket_and_tls(chat, 
     assert world.json("service", "add", "chat", "--", *flags, "--api-key-file", "keys", "--port", chat.port)["url"]
     world.release(10060, rocm())
     assert "confirmed" in events(world.json("update", "--now")) and chat.build() == [10060]
-
-
-@slow
-def test_thirty_nights_by_the_timers_own_unit(chat):
-    world, systemd, dice = chat.world, chat.systemd, random.Random(24)
-    chat.add()
-    releases = {
-        "sound": {"bundle": rocm()},
-        "wrong": {"bundle": rocm(WRONG)},
-        "dead": {"bundle": rocm("crash-at-start")},
-        "in service": {"bundle": rocm(), "script": f"{IN_SERVICE} kill -SEGV $$"},
-        "later": {"bundle": rocm(), "script": ":"},
-    }
-    kinds = dice.sample([*releases, *releases, *["sound"] * 10, *[None] * 9], 29)
-    published = {10050: "sound"}
-    for build, kind in enumerate([*kinds, "sound"], 10051):
-        if kind:
-            world.release_changed(build, **releases[kind])
-            published[build] = kind
-        systemd.ctl("start", "--no-block", "gfxup-update.service")
-        if kind and build < 10080 and dice.random() < 0.3:
-            # The first ten seconds only wait for an idle server.
-            time.sleep(dice.choice([0.5, 11 + dice.random() * 6]))
-            systemd.ctl("kill", "--signal=KILL", "gfxup-update.service", code=None)
-        wait_for(lambda: systemd.is_quiet() and systemd.is_quiet(), 300)
-        for _ in range(3 if published[build_number(world.json("status", code=None))] == "later" else 0):
-            chat.crash()
-        wait_for(lambda: systemd.is_quiet() and chat.answer(), 60)
-        status = world.json("status")
-        assert chat.answer() == chat.expected and published[build_number(status)] == "sound", (build, kind)
-        assert chat.build() == [build_number(status)]
-    told = [event for run in world.json("history", "--limit", 100)["runs"] for event in run["events"]]
-    held = {event["rejection"]["cause"] for event in told if event["event"] == "not-taken"}
-    assert chat.build() == [10080] and {"garbage-output", "startup-crash", "service-failed"} <= held

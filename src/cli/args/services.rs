@@ -28,10 +28,10 @@ pub enum Service {
         /// As `status` shows it
         name: Unit,
     },
-    /// What a service runs each time that it has ended
+    /// Watch the services while a build is on probation
     #[command(hide = true)]
-    Stopped { unit: Unit, store: PathBuf },
-    /// Finish what a killed run left, and act on crashes
+    Watch,
+    /// Finish what a killed run left
     #[command(hide = true)]
     Settle,
 }
@@ -41,10 +41,10 @@ pub struct ServiceAdd {
     /// What to call the new unit; with no ARGS, a unit that is there
     #[arg(value_name = "NAME|UNIT")]
     pub unit: Unit,
-    /// When to update each day, as HH:MM [default: between 03:00 and 04:00]
-    #[arg(long, value_name = "TIME", value_parser = values::time_of_day)]
+    /// When to update, as HH:MM or a systemd calendar such as "Sun 04:00" [default: between 03:00 and 04:00]
+    #[arg(long, value_name = "TIME", value_parser = values::calendar)]
     pub at: Option<String>,
-    /// Do not turn on the nightly update
+    /// Turn the nightly update off
     #[arg(long, conflicts_with = "at")]
     pub no_timer: bool,
     /// For root: the user that the new unit runs as
@@ -69,6 +69,9 @@ pub struct Guarding {
     /// A test of your own, which gets GFXUP_URL and GFXUP_API_KEY and must exit 0
     #[arg(long, value_name = "PROGRAM")]
     pub check: Option<OsString>,
+    /// A file with the key that clients need, and with which gfxup asks the server
+    #[arg(long, value_name = "FILE")]
+    pub api_key_file: Option<PathBuf>,
     /// Remove a setting that the service has, as in --unset=--api-key or --unset=--check
     #[arg(long, value_name = "FLAG", allow_hyphen_values = true)]
     pub unset: Vec<String>,

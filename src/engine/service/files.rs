@@ -1,8 +1,10 @@
 //! The unit files that gfxup writes, each under a heading that says whose it is.
 
 use std::collections::BTreeMap;
+use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 
+use crate::domain::build;
 use crate::error::{Cause, Error, Hint, Result};
 use crate::folder::delete;
 use crate::llama::CommandLine;
@@ -11,7 +13,8 @@ use crate::systemd::{self, Unit, syntax};
 use crate::{process, text};
 
 pub const TIMER: &str = "gfxup-update.timer";
-pub const SETTLER: &str = "gfxup-settle.service";
+const WATCHER: &str = "gfxup-watch.service";
+const SETTLER: &str = "gfxup-settle.service";
 const UPDATER: &str = "gfxup-update.service";
 /// The variables of the timer's runs.
 const OWN_VARIABLES: &str = "gfxup-update.env";
@@ -31,6 +34,9 @@ pub struct Server {
     pub has_secret: bool,
 }
 
+/// The content and the mode of a server's unit file, and of its file of variables.
+pub struct Saved([(Vec<u8>, u32); 2]);
+
 impl<'a> Files<'a> {
     pub fn new(store: &'a Store) -> Result<Self> {
         Ok(Self {
@@ -39,8 +45,19 @@ impl<'a> Files<'a> {
         })
     }
 
+    /// Fails unless a server may have a unit of this name.
+    pub fn require_free(&self, unit: &Unit) -> Result<()> {
+        require_unreserved(unit)?;
+        if !self.is_free(unit)? {
+            return Err(
+                Error::usage(format!("there is a {unit} already, which gfxup did not write")).hint(Hint::NameOtherUnit)
+            );
+        }
+        Ok(())
+    }
+
     /// Whether gfxup may write a unit of this name.
-    pub fn is_free(&self, unit: &Unit) -> Result<bool> {
+    fn is_free(&self, unit: &Unit) -> Result<bool> {
         let is_there = self.folder.join(unit.as_str()).symlink_metadata().is_ok() || unit.state_if_any()?.is_some();
         Ok(!is_there || self.is_ours(unit.as_str()))
     }
@@ -58,12 +75,12 @@ impl<'a> Files<'a> {
             .map(|(user, groups)| format!("User={user}\nSupplementaryGroups={}\n", groups.join(" ")));
         let content = format!(
             "[Unit]\nDescription=llama.cpp server\n\n[Service]\nType=exec\n{}WorkingDirectory={}\nEnvironmentFile={}\n\
-             ExecStart={}\nRestart=on-failure\nRestartSec=3\n\n[Install]\nWantedBy={}.target\n",
+             ExecStart={}\nRestart=on-failure\nRestartSec=3\nTimeoutStopSec=20\n\n{}",
             identity.unwrap_or_default(),
             syntax::folder(&server.folder)?,
             syntax::file(&self.folder.join(&variables))?,
             syntax::command(&[vec![launcher], server.command.arguments.clone()].concat()),
-            if process::is_root() { "multi-user" } else { "default" },
+            at_boot(),
         );
         self.write(&variables, &syntax::variables(&server.command.variables), 0o600)?;
         self.write(unit.as_str(), &content, if server.has_secret { 0o600 } else { 0o644 })
@@ -86,14 +103,52 @@ impl<'a> Files<'a> {
         Ok(Some(CommandLine { arguments: arguments.into(), variables }))
     }
 
-    /// A drop-in that tells gfxup of each crash, and the unit that then acts on it.
-    pub fn write_watch(&self, unit: &Unit, variables: &BTreeMap<String, String>) -> Result<()> {
-        let home = self.store.home().to_string_lossy();
-        let hook = self.command(&["service", "stopped", unit.as_str(), &home])?;
-        self.write(OWN_VARIABLES, &syntax::variables(variables), 0o600)?;
-        // `-` keeps a failure of the hook from counting, and `+` lets it write to a store that the unit's user cannot.
-        self.write(&drop_in(unit), &format!("[Service]\nExecStopPost=-+{hook}\n"), 0o644)?;
-        self.write(SETTLER, &self.oneshot("See a switch of llama.cpp through", &["service", "settle"])?, 0o644)
+    /// The files of a unit that gfxup wrote, as they are now. Returns `None` if there is no such unit.
+    pub fn save_server(&self, unit: &Unit) -> Result<Option<Saved>> {
+        if !self.is_ours(unit.as_str()) {
+            return Ok(None);
+        }
+        let save = |name: &str| -> Result<_> {
+            let path = self.folder.join(name);
+            Ok((fs_err::read(&path)?, fs_err::metadata(&path)?.permissions().mode() & 0o777))
+        };
+        Ok(Some(Saved([save(unit.as_str())?, save(&format!("{unit}.env"))?])))
+    }
+
+    pub fn restore_server(&self, unit: &Unit, saved: &Saved) -> Result<()> {
+        for (name, (content, mode)) in [unit.to_string(), format!("{unit}.env")].iter().zip(&saved.0) {
+            store::write_atomically(&self.folder.join(name), content, *mode)?;
+        }
+        Ok(())
+    }
+
+    /// Keeps systemd from starting a unit that another upholds, until `pause_mark` is deleted.
+    /// Stopping the other unit is no way out, since it is often a target of the whole system.
+    pub fn hold_down(&self, unit: &Unit) -> Result<()> {
+        let condition = format!("[Unit]\nConditionPathExists=!{}\n", syntax::plain(&pause_mark())?);
+        self.write(&pause_drop_in(unit), &condition, 0o644)?;
+        fs_err::write(pause_mark(), "")?;
+        systemd::run(&["daemon-reload"], &[]).map(drop)
+    }
+
+    /// Writes the variables of gfxup's own units.
+    pub fn write_variables(&self, variables: &BTreeMap<String, String>) -> Result<()> {
+        self.write(OWN_VARIABLES, &syntax::variables(variables), 0o600)
+    }
+
+    /// Starts the watcher if a build is on probation. It stays enabled, and ends at once at a boot with nothing to watch.
+    pub fn start_watcher(&self) -> Result<()> {
+        if !self.store.services()?.switches.iter().any(|switch| switch.is_on_probation(build::seconds_now())) {
+            return Ok(());
+        }
+        if !self.is_ours(OWN_VARIABLES) {
+            self.write_variables(&super::variables::for_updates(self.store))?;
+        }
+        if !self.is_ours(WATCHER) {
+            let unit = self.own_unit("Watch a new llama.cpp in service", "exec", &["service", "watch"])?;
+            self.write(WATCHER, &format!("{unit}Restart=on-failure\nRestartSec=10\n\n{}", at_boot()), 0o644)?;
+        }
+        systemd::run(&["enable", "--now"], &[&Unit::own(WATCHER)]).map(drop)
     }
 
     /// `false` if the owner has units of these names, which then stay as they are.
@@ -101,10 +156,7 @@ impl<'a> Files<'a> {
         if !self.is_free(&Unit::own(TIMER))? || !self.is_free(&Unit::own(UPDATER))? {
             return Ok(false);
         }
-        let words = [&["update", "--all", "--verify", "--nightly"], flags].concat();
-        let update = self.oneshot("Re-prove, repair and update llama.cpp", &words)?;
-        let after_a_kill = format!("ExecStopPost=-systemctl {} start --no-block {SETTLER}\n", systemd::scope());
-        self.write(UPDATER, &(update + &after_a_kill), 0o644)?;
+        self.write_updater(flags)?;
         let when = at.map_or("OnCalendar=03:00\nRandomizedDelaySec=1h".into(), |at| format!("OnCalendar={at}"));
         let timer = format!(
             "[Unit]\nDescription=Nightly gfxup update\n\n[Timer]\n{when}\nPersistent=true\n\n[Install]\nWantedBy=timers.target\n"
@@ -116,18 +168,70 @@ impl<'a> Files<'a> {
         Ok(true)
     }
 
+    /// When the timer fires, as a calendar expression.
+    pub fn timer_calendar(&self) -> Option<String> {
+        let content = std::fs::read_to_string(self.folder.join(TIMER)).ok()?;
+        content.lines().find_map(|line| line.strip_prefix("OnCalendar=")).map(String::from)
+    }
+
+    fn write_updater(&self, flags: &[&str]) -> Result<()> {
+        let words = [&["update", "--all", "--verify", "--nightly"], flags].concat();
+        let update = self.own_unit("Re-prove, repair and update llama.cpp", "oneshot", &words)?;
+        let after_a_kill = format!("ExecStopPost=-systemctl {} start --no-block {SETTLER}\n", systemd::scope());
+        self.write(UPDATER, &(update + &after_a_kill), 0o644)?;
+        self.write(
+            SETTLER,
+            &self.own_unit("See a switch of llama.cpp through", "oneshot", &["service", "settle"])?,
+            0o644,
+        )
+    }
+
+    /// Brings the units that gfxup 0.2 wrote up to date. Those had a privileged hook in each service.
+    pub fn migrate(&self) -> Result<()> {
+        let mut hooked = self.store.services()?.remembered;
+        hooked.retain(|service| self.is_ours(&hook_drop_in(&service.unit)));
+        if hooked.is_empty() {
+            return Ok(());
+        }
+        for service in &hooked {
+            self.remove_drop_ins(&service.unit);
+        }
+        let renewed = match std::fs::read_to_string(self.folder.join(UPDATER)) {
+            Ok(old) if self.is_ours(UPDATER) => self.write_updater(&Vec::from_iter(old.matches("--offline").next())),
+            _ => Ok(()),
+        };
+        systemd::run(&["daemon-reload"], &[])?;
+        renewed.and_then(|()| self.start_watcher())
+    }
+
     /// Stops the unit only if it is gfxup's own.
     pub fn remove_service(&self, unit: &Unit) -> Result<()> {
         self.retire(unit)?;
-        [format!("{unit}.env"), drop_in(unit)].iter().for_each(|name| self.remove(name));
-        let _ = std::fs::remove_dir(self.folder.join(format!("{unit}.d")));
+        self.remove(&format!("{unit}.env"));
+        self.remove_drop_ins(unit);
         Ok(())
+    }
+
+    fn remove_drop_ins(&self, unit: &Unit) {
+        self.remove(&hook_drop_in(unit));
+        self.remove(&pause_drop_in(unit));
+        let _ = std::fs::remove_dir(self.folder.join(format!("{unit}.d")));
     }
 
     pub fn remove_timer(&self) -> Result<()> {
         self.retire(&Unit::own(TIMER))?;
-        [UPDATER, SETTLER, OWN_VARIABLES].iter().for_each(|name| self.remove(name));
+        self.remove(UPDATER);
+        self.remove(SETTLER);
         Ok(())
+    }
+
+    /// Removes the timer, the watcher and their variables. Returns whether there were any.
+    pub fn remove_own_units(&self) -> Result<bool> {
+        let had_any = self.is_ours(OWN_VARIABLES);
+        self.remove_timer()?;
+        self.retire(&Unit::own(WATCHER))?;
+        self.remove(OWN_VARIABLES);
+        Ok(had_any)
     }
 
     fn retire(&self, unit: &Unit) -> Result<()> {
@@ -139,10 +243,12 @@ impl<'a> Files<'a> {
         Ok(())
     }
 
-    fn oneshot(&self, description: &str, words: &[&str]) -> Result<String> {
-        let (variables, command) = (syntax::file(&self.folder.join(OWN_VARIABLES))?, self.command(words)?);
+    /// A trial that runs out of memory must not take gfxup with it, as it would under systemd's default `OOMPolicy`.
+    fn own_unit(&self, description: &str, kind: &str, words: &[&str]) -> Result<String> {
+        let variables = syntax::file(&self.folder.join(OWN_VARIABLES))?;
+        let command = self.command(words)?;
         Ok(format!(
-            "[Unit]\nDescription={description}\nStartLimitIntervalSec=0\n\n[Service]\nType=oneshot\n\
+            "[Unit]\nDescription={description}\nStartLimitIntervalSec=0\n\n[Service]\nType={kind}\nOOMPolicy=continue\n\
              EnvironmentFile={variables}\nExecStart={command}\n"
         ))
     }
@@ -187,6 +293,29 @@ impl<'a> Files<'a> {
     }
 }
 
-fn drop_in(unit: &Unit) -> String {
+/// gfxup's own units all have names that start like this.
+pub fn require_unreserved(unit: &Unit) -> Result<()> {
+    if unit.as_str().starts_with("gfxup-") {
+        return Err(
+            Error::usage("names that start with `gfxup-` are kept for gfxup's own units").hint(Hint::NameOtherUnit)
+        );
+    }
+    Ok(())
+}
+
+/// While this file is there, upheld units stay stopped. A reboot deletes it.
+pub fn pause_mark() -> PathBuf {
+    PathBuf::from(if process::is_root() { "/run".into() } else { systemd::runtime_folder() }).join("gfxup-paused")
+}
+
+fn at_boot() -> String {
+    format!("[Install]\nWantedBy={}.target\n", if process::is_root() { "multi-user" } else { "default" })
+}
+
+fn hook_drop_in(unit: &Unit) -> String {
     format!("{unit}.d/gfxup.conf")
+}
+
+fn pause_drop_in(unit: &Unit) -> String {
+    format!("{unit}.d/gfxup-pause.conf")
 }

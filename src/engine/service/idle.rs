@@ -2,20 +2,43 @@
 
 use std::time::{Duration, Instant};
 
-use super::Patience;
+use super::{Keeper, time_limit};
 use crate::domain::event::Event;
 use crate::error::{Cause, Error, Hint, Result};
 use crate::evaluate::gate::Machine;
-use crate::llama::{Endpoint, Work};
+use crate::llama::Work;
 use crate::process::running::Running;
 use crate::systemd::{Activity, Unit};
 use crate::text;
 
-/// An agent pauses for seconds between its requests.
-const QUIET: Duration = Duration::from_secs(10);
 const BETWEEN_LOOKS: Duration = Duration::from_millis(500);
 /// A server that cannot be asked is at work if it uses more than this share of one core.
 const MOST_IDLE_CPU: f64 = 0.05;
+
+/// How a busy server is waited for.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub struct Patience {
+    /// How long it must have been idle.
+    quiet: Duration,
+    limit: Duration,
+    /// Whether it is stopped in the middle of its work once the limit is reached.
+    then_stops: bool,
+}
+
+impl Patience {
+    pub const NONE: Self = Self { quiet: Duration::ZERO, limit: Duration::ZERO, then_stops: true };
+    /// An agent pauses for seconds between its requests.
+    pub const MINUTE: Self = Self { quiet: Duration::from_secs(10), limit: Duration::from_secs(60), then_stops: false };
+
+    /// A timer that `is_catching_up` fires just as the owner starts work, so a short pause does not show that they are away.
+    pub fn of_timer(is_catching_up: bool, stop_after_minutes: Option<u16>) -> Self {
+        Self {
+            quiet: if is_catching_up { Duration::from_secs(600) } else { Self::MINUTE.quiet },
+            limit: Duration::from_secs(u64::from(stop_after_minutes.unwrap_or(60)) * 60),
+            then_stops: stop_after_minutes.is_some(),
+        }
+    }
+}
 
 /// What the services are doing at one moment.
 #[derive(Clone)]
@@ -26,24 +49,34 @@ struct Look {
     cpu_seconds: f64,
 }
 
-pub fn wait(units: &[&Unit], patience: Patience, room: &dyn Machine) -> Result<()> {
-    let limit = Duration::from_secs(match patience {
-        Patience::None => return Ok(()),
-        Patience::Minute => 60,
-        Patience::Hour => 3600,
-    });
-    let Some(mut last) = look(units)? else { return Ok(()) };
-    units.iter().for_each(|unit| room.tell(Event::AwaitingIdle { unit: (*unit).clone() }));
-    let (began, mut quiet_since) = (last.time, last.time);
-    while quiet_since.elapsed() < QUIET {
+/// A server that has hung is not waited for any longer than it takes to be sure of that.
+pub fn wait(keeper: &Keeper, units: &[&Unit], patience: Patience, room: &dyn Machine) -> Result<()> {
+    if patience == Patience::NONE {
+        return Ok(());
+    }
+    let began = Instant::now();
+    let Some(mut last) = look(keeper, units)? else { return Ok(()) };
+    for &unit in units {
+        room.tell(Event::AwaitingIdle { unit: unit.clone(), seconds: patience.quiet.as_secs() });
+    }
+    let hang = time_limit(&keeper.store);
+    let mut quiet_since = last.time;
+    let mut responded = began;
+    while quiet_since.elapsed() < patience.quiet {
         std::thread::sleep(BETWEEN_LOOKS);
-        let Some(now) = look(units)? else { return Ok(()) };
-        if has_worked(&last, &now) {
+        let Some(now) = look(keeper, units)? else { return Ok(()) };
+        if now.work.contains(&Work::Silent) {
             quiet_since = now.time;
-            if began.elapsed() > limit {
-                let message =
-                    format!("{} is still at work after {}", text::list(units), indicatif::HumanDuration(limit));
-                return Err(Error::needs_user(Cause::SERVER_BUSY, message).hint(Hint::DoNotWait));
+            if responded.elapsed() > hang {
+                return Ok(());
+            }
+        } else {
+            responded = now.time;
+            if has_worked(&last, &now) {
+                quiet_since = now.time;
+                if began.elapsed() > patience.limit {
+                    return if patience.then_stops { Ok(()) } else { Err(still_busy(units, patience)) };
+                }
             }
         }
         last = now;
@@ -51,15 +84,25 @@ pub fn wait(units: &[&Unit], patience: Patience, room: &dyn Machine) -> Result<(
     Ok(())
 }
 
+fn still_busy(units: &[&Unit], patience: Patience) -> Error {
+    let message = format!("{} is still at work after {}", text::list(units), indicatif::HumanDuration(patience.limit));
+    Error::needs_user(Cause::SERVER_BUSY, message).hint(Hint::DoNotWait)
+}
+
 /// `None` if none of them is running.
-fn look(units: &[&Unit]) -> Result<Option<Look>> {
-    let mut states = units.iter().map(|unit| unit.state()).collect::<Result<Vec<_>>>()?;
-    states.retain(|state| state.activity == Activity::Running);
-    let processes: Vec<_> = states.iter().flat_map(|state| Running::all_in(&state.control_group)).collect();
-    let servers = processes.iter().filter_map(|process| Endpoint::all_of(process).into_iter().find(|one| one.is_llama));
-    let (work, cpu_seconds) =
-        (servers.map(|server| server.work()).collect(), processes.iter().map(Running::cpu_seconds).sum());
-    Ok((!states.is_empty()).then(|| Look { time: Instant::now(), work, cpu_seconds }))
+fn look(keeper: &Keeper, units: &[&Unit]) -> Result<Option<Look>> {
+    let mut look = None;
+    for unit in units {
+        let state = unit.state()?;
+        if state.activity == Activity::Running {
+            let servers = keeper.servers(unit, &state);
+            let look = look.get_or_insert(Look { time: Instant::now(), work: Vec::new(), cpu_seconds: 0.0 });
+            look.work.extend(servers.all().filter(|server| server.is_llama).map(|server| server.work()));
+            look.cpu_seconds += servers.processes.iter().map(Running::cpu_seconds).sum::<f64>();
+            look.time = Instant::now();
+        }
+    }
+    Ok(look)
 }
 
 fn has_worked(before: &Look, now: &Look) -> bool {

@@ -3,36 +3,36 @@
 mod confirm;
 pub mod files;
 mod idle;
+mod servers;
 mod settle;
 pub mod variables;
+mod watch;
 
 use std::cell::{Cell, RefCell};
 use std::collections::BTreeSet;
 use std::ffi::OsString;
 use std::time::{Duration, Instant};
 
-pub use confirm::{builds_in, open_address};
+pub use confirm::time_limit;
+pub use idle::Patience;
+pub use servers::Servers;
+pub use settle::could_start;
+pub use watch::Watch;
 
+use crate::domain::build;
 use crate::domain::event::Event;
 use crate::domain::service::Service;
 use crate::error::{Cause, Error, Hint, Result};
 use crate::evaluate::gate::Machine;
-use crate::process::running::{Address, Running};
+use crate::llama::Endpoint;
+use crate::process::running::Running;
 use crate::process::{Account, Undo};
 use crate::store::{Store, StoreLock};
 use crate::systemd::{self, Activity, Unit, UnitState};
 
-/// It gets the mark, the manager's flag, its runtime folder and the units.
-const START_AGAIN: &str = r#"mark=$1 scope=$2; export XDG_RUNTIME_DIR="$3"; shift 3; test -e "$mark" || exit
+/// It gets the mark, the file that holds upheld units down, the manager's flag, its runtime folder and the units.
+const START_AGAIN: &str = r#"mark=$1 scope=$3; rm -f -- "$2"; export XDG_RUNTIME_DIR="$4"; shift 4; test -e "$mark" || exit
 systemctl "$scope" reset-failed "$@"; systemctl "$scope" start "$@" && rm -f -- "$mark""#;
-
-/// How long a busy server is waited for.
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Patience {
-    None,
-    Minute,
-    Hour,
-}
 
 /// Looks after the services for one command, which may span several profiles.
 pub struct Keeper {
@@ -41,8 +41,20 @@ pub struct Keeper {
     pub patience: Patience,
     /// Whether another profile's run follows, so that the services can stay down until that has ended.
     pub has_more_to_do: Cell<bool>,
-    pause: RefCell<Option<(Undo, Instant)>>,
+    /// A unit that is about to get another line, and so need not be able to start with the one that it has.
+    pub replaced: RefCell<Option<Unit>>,
+    /// Starts the services again if gfxup is killed while they are stopped.
+    pause: RefCell<Option<Undo>>,
+    down_since: Cell<Option<Instant>>,
     downtime: Cell<Duration>,
+}
+
+/// A unit that is to be stopped.
+struct Due<'a> {
+    unit: &'a Unit,
+    state: UnitState,
+    /// The unit, those that would start it, and those that stop with it.
+    entourage: Vec<Unit>,
 }
 
 impl Keeper {
@@ -50,9 +62,27 @@ impl Keeper {
     pub fn new(store: &Store, named: Option<Unit>, patience: Patience) -> Result<Self> {
         let mut services = store.services()?.remembered;
         let new = named.filter(|unit| services.iter().all(|known| known.unit != *unit));
-        services.extend(new.map(|unit| Service::named(unit)));
-        let (pause, downtime, has_more_to_do) = Default::default();
-        Ok(Self { store: store.clone(), services, patience, has_more_to_do, pause, downtime })
+        services.extend(new.map(Service::named));
+        Ok(Self { services, ..Self::without_services(store, patience) })
+    }
+
+    /// For telling the owner that the services' own file cannot be read.
+    pub fn without_services(store: &Store, patience: Patience) -> Self {
+        Self {
+            store: store.clone(),
+            services: Vec::new(),
+            patience,
+            has_more_to_do: Cell::default(),
+            replaced: RefCell::default(),
+            pause: RefCell::default(),
+            down_since: Cell::default(),
+            downtime: Cell::default(),
+        }
+    }
+
+    pub fn servers(&self, unit: &Unit, state: &UnitState) -> Servers {
+        let known = self.services.iter().find(|service| service.unit == *unit);
+        Servers::of(known.unwrap_or(&Service::named(unit.clone())), state)
     }
 
     /// Fails unless every unit can be reached. Takes in what they and this user have noted outside the store.
@@ -60,7 +90,8 @@ impl Keeper {
         self.store.import_carried(lock, &Running::all_own(), &[]);
         for service in &self.services {
             let state = service.unit.state()?;
-            let processes = Running::all_in(&state.control_group);
+            let Servers { processes, fronts, .. } = Servers::of(service, &state);
+            self.note_loaded(&service.unit, fronts.iter().flat_map(Endpoint::loaded_models).collect())?;
             self.store.import_carried(lock, &processes, &state.groups);
             let Some(account) = account_of(&state) else { continue };
             let cache_of = |process: &Running| {
@@ -73,6 +104,14 @@ impl Keeper {
             }
         }
         Ok(())
+    }
+
+    fn note_loaded(&self, unit: &Unit, models: Vec<String>) -> Result<()> {
+        self.store.change_services(|services| {
+            for model in models {
+                services.loaded.entry(unit.to_string()).or_default().insert(model, build::seconds_now());
+            }
+        })
     }
 
     pub fn is_running(&self) -> bool {
@@ -93,65 +132,117 @@ impl Keeper {
         self.downtime.take()
     }
 
+    /// How long they have been down in this run so far.
+    pub fn downtime(&self) -> Duration {
+        self.downtime.get() + self.down_since.get().map(|since| since.elapsed()).unwrap_or_default()
+    }
+
+    /// The services, less those that run a llama.cpp which is not the store's.
+    pub fn own_services(&self) -> impl Iterator<Item = &Service> {
+        let runs_other = |service: &Service| {
+            service.unit.state().is_ok_and(|state| Servers::of(service, &state).other_program(&self.store).is_some())
+        };
+        self.services.iter().filter(move |service| !runs_other(service))
+    }
+
     /// The units that run the build of `profile`, or may.
     pub fn serving(&self, profile: &Store) -> Vec<Unit> {
         let workloads = profile.workloads().unwrap_or_default();
         let serves = |service: &&Service| {
             let may = || {
-                let builds = service.unit.state().map(|state| builds_in(profile, &state)).unwrap_or_default();
+                let builds =
+                    service.unit.state().map(|state| Servers::of(service, &state).builds(profile)).unwrap_or_default();
                 builds.is_empty() || builds.iter().any(|id| profile.ids().contains(id))
             };
             workloads.iter().any(|workload| workload.unit.as_deref() == Some(service.unit.as_str()))
                 || service.profile.as_ref().map_or_else(may, |own| *own == profile.label())
         };
-        self.services.iter().filter(serves).map(|service| service.unit.clone()).collect()
+        self.own_services().filter(serves).map(|service| service.unit.clone()).collect()
     }
 
     /// Stops those of `units` that are meant to run, with all that would start them or that stops with them.
     pub fn stop(&self, units: &[Unit], patience: Patience, room: &dyn Machine) -> Result<()> {
-        let (mut due, mut owed) = (Vec::new(), self.store.stopped());
-        for unit in units {
-            let (state, mut entourage) = (unit.state()?, Vec::new());
-            gather(unit, &mut entourage)?;
-            if !entourage.is_empty() {
-                due.push((unit, state, entourage));
-            }
-        }
-        idle::wait(&Vec::from_iter(due.iter().map(|(unit, ..)| *unit)), patience, room)?;
-        for (unit, state, entourage) in due {
-            let serving = confirm::look(&state, patience);
-            let addresses = Vec::from_iter(serving.fronts.iter().map(|front| front.address.clone()));
+        let running: Vec<_> = self.due(units)?.into_iter().map(|due| due.unit).collect();
+        idle::wait(self, &running, patience, room)?;
+        // The owner may have stopped one during the wait, which is then not gfxup's to start.
+        for Due { unit, state, entourage } in self.due(units)? {
+            let servers = self.servers(unit, &state);
+            let is_silent = servers.all().any(Endpoint::is_silent);
+            let serving = self.look(unit, &state, &servers, patience, is_silent);
             self.store.change_services(|services| {
                 // A server that an earlier run left broken was up before that run.
                 let earlier = services.before.remove(unit).filter(|_| !serving.was_up || self.is_paused());
                 services.before.insert(unit.clone(), earlier.unwrap_or(serving));
             })?;
-            owed.extend(entourage.iter().filter(|one| !owed.contains(one)).cloned().collect::<Vec<_>>());
-            self.owe(&owed)?;
+            let mut owed = self.store.stopped();
+            owed.retain(|known| !entourage.contains(known));
+            self.owe(&[owed, entourage.clone()].concat())?;
             room.tell(Event::Stopping { unit: unit.clone() });
-            systemd::run(&["stop"], &Vec::from_iter(&entourage))?;
-            // llama.cpp leaves its Unix socket behind, and then cannot start again.
-            addresses.iter().for_each(Address::clear);
+            if state.is_upheld {
+                files::Files::new(&self.store)?.hold_down(unit)?;
+            }
+            stop_units(unit, &entourage, &servers, is_silent)?;
         }
         Ok(())
     }
 
+    /// Has a service that systemd has given up on, or that has hung, started again when the run settles.
+    pub fn revive(&self, room: &dyn Machine) -> Result<()> {
+        for service in self.own_services() {
+            let state = service.unit.state()?;
+            if state.activity == Activity::Failed {
+                self.expect(&service.unit)?;
+            } else if !self.is_paused() && Servers::of(service, &state).has_hung(time_limit(&self.store)) {
+                self.stop(std::slice::from_ref(&service.unit), Patience::NONE, room)?;
+            }
+        }
+        Ok(())
+    }
+
+    /// Fails if one of them could not be started again.
+    fn due<'a>(&self, units: &'a [Unit]) -> Result<Vec<Due<'a>>> {
+        let mut due = Vec::new();
+        for unit in units {
+            let state = unit.state()?;
+            if self.replaced.borrow().as_ref() != Some(unit)
+                && let Some(path) = self.servers(unit, &state).missing_file()
+            {
+                let message =
+                    format!("{unit} is not stopped, as it could not start again: `{}` is gone", path.display());
+                return Err(
+                    Error::needs_user(Cause::MISSING_MODEL, message).hint(Hint::RestoreServedFile(unit.to_string()))
+                );
+            }
+            let mut entourage = Vec::new();
+            gather(unit, &mut entourage)?;
+            if !entourage.is_empty() {
+                due.push(Due { unit, state, entourage });
+            }
+        }
+        Ok(due)
+    }
+
     /// Notes that these units are to be started, and sees to it that they are even if gfxup is killed.
     fn owe(&self, units: &[Unit]) -> Result<()> {
-        let first = [self.store.stopped_mark().into(), systemd::scope().into(), systemd::runtime_folder().into()];
+        let first = [
+            self.store.stopped_mark().into(),
+            files::pause_mark().into(),
+            systemd::scope().into(),
+            systemd::runtime_folder().into(),
+        ];
         let words: Vec<OsString> = first.into_iter().chain(units.iter().map(|unit| unit.as_str().into())).collect();
         let undo = Undo::arm(START_AGAIN, &Vec::from_iter(words.iter().map(OsString::as_os_str)))?;
-        let earlier = self.pause.take().map(|(undo, since)| {
-            undo.cancel();
-            since
-        });
-        self.pause.replace(Some((undo, earlier.unwrap_or_else(Instant::now))));
+        if let Some(earlier) = self.pause.replace(Some(undo)) {
+            earlier.cancel();
+        }
+        self.down_since.set(self.down_since.get().or(Some(Instant::now())));
         self.store.mark_stopped(units)
     }
 
     /// Starts all that is owed a start, by this run or by an earlier one. One that fails does not keep the others down.
     pub fn start(&self, room: &dyn Machine) -> Result<()> {
         let mut result = Ok(());
+        crate::folder::delete(&files::pause_mark());
         for unit in self.store.stopped() {
             if unit.state_if_any()?.is_some_and(|state| state.activity != Activity::Running) {
                 room.tell(Event::Starting { unit: unit.clone() });
@@ -163,13 +254,43 @@ impl Keeper {
         result
     }
 
-    /// Once the services are back, or have had their chance.
-    fn end_pause(&self) {
-        if let Some((undo, since)) = self.pause.take() {
-            undo.cancel();
-            self.downtime.set(self.downtime.get() + since.elapsed());
+    /// Starts the services in the middle of a run. One that does not start is reported when the run ends.
+    pub fn resume(&self, room: &dyn Machine) {
+        if self.is_paused() {
+            let _ = self.start(room);
+            self.count_downtime();
         }
     }
+
+    /// Once the services are back, or have had their chance.
+    fn end_pause(&self) {
+        if let Some(undo) = self.pause.take() {
+            undo.cancel();
+        }
+        self.count_downtime();
+    }
+
+    fn count_downtime(&self) {
+        self.downtime.set(self.downtime());
+        self.down_since.set(None);
+    }
+}
+
+/// Stops `unit` and the others of its `entourage`. One that `is_silent` would only sit out systemd's time limit.
+pub fn stop_units(unit: &Unit, entourage: &[Unit], servers: &Servers, is_silent: bool) -> Result<()> {
+    let entourage = Vec::from_iter(entourage);
+    if is_silent {
+        systemd::run(&["stop", "--no-block"], &entourage)?;
+        // Killed before the stop has begun, it would look like a crash.
+        std::thread::sleep(Duration::from_millis(500));
+        let _ = systemd::run(&["kill", "--signal=KILL"], &[unit]);
+    }
+    systemd::run(&["stop"], &entourage)?;
+    // llama.cpp leaves its Unix socket behind, and then cannot start again.
+    for front in &servers.fronts {
+        front.address.clear();
+    }
+    Ok(())
 }
 
 /// Who a system unit runs as, unless that is root.

@@ -1,59 +1,49 @@
-//! Sees a switch through: the services come back on the new build, or the old build does.
+//! Sees a switch through. The services come back on the new build, or on an earlier one that does better.
 
-use super::confirm::{Outcome, confirm};
+use super::confirm::Outcome;
+use super::files::Files;
 use super::{Keeper, Patience};
 use crate::domain::build::{self, Record};
 use crate::domain::candidate::{Candidate, Rejection};
 use crate::domain::event::{Event, NotTaken};
 use crate::domain::evidence::{Evidence, Objection, Trouble};
-use crate::domain::service::{Doubt, LAST_CRASH, Serving, Switch};
+use crate::domain::service::{Doubt, Serving, Switch};
 use crate::domain::verdict::PastVerdict;
 use crate::engine::choose;
 use crate::engine::room::Room;
 use crate::error::{Cause, Error, Result};
-use crate::evaluate::gate::Machine;
+use crate::evaluate::gate::{Cleared, Machine, files};
 use crate::store::{Store, StoreLock};
-use crate::systemd::{Activity, Unit};
+use crate::systemd::{Activity, Unit, UnitState};
 
-/// A service that is not back, and why.
-type Down = (Unit, Trouble);
+/// What came of starting the services.
+#[derive(Default)]
+struct Return {
+    /// Those that were up and are not back, and why.
+    down: Vec<(Unit, Trouble)>,
+    /// Why systemd refused a start.
+    refusal: Option<Error>,
+}
 
 impl Keeper {
     /// Notes on disk that `profile` is about to switch, so that the next run can settle it if this one is killed.
     pub fn note_switch(&self, profile: &Store, to: &Record, has_probation: bool) -> Result<()> {
-        let (units, id) = (self.serving(profile), &to.build.id);
-        let working = profile.active_if_any()?.filter(|active| active.failure.is_none() && active.build.id != *id);
-        self.store.forget_crashes(&units)?;
-        self.store.change_services(|services| {
-            let earlier = services.switches.extract_if(.., |switch| switch.profile == profile.label()).next();
-            // A build that no service has run yet is none to go back to.
-            let from =
-                earlier.filter(|switch| !switch.is_confirmed).and_then(|switch| switch.from).filter(|from| from != id);
-            let (from, time) = (from.or(working.map(|active| active.build.id)), build::seconds_now());
-            let switch = Switch {
-                profile: profile.label(),
-                from,
-                to: id.clone(),
-                units,
-                time,
-                is_confirmed: false,
-                has_probation,
-            };
-            services.switches.extend(Some(switch).filter(|switch| !switch.units.is_empty()));
-        })
+        let working =
+            profile.active_if_any()?.filter(|active| active.failure.is_none() && active.build.id != to.build.id);
+        let switch = Switch {
+            from: working.map(|active| active.build.id),
+            has_probation,
+            ..Switch::new(profile.label(), to.build.id.clone(), self.serving(profile), build::seconds_now())
+        };
+        self.store.forget_crashes(&switch.units)?;
+        self.store.change_services(|services| services.begin(switch))
     }
 
-    /// Whether a run was cut short, or a build on probation has crashed.
+    /// Whether a run was cut short, or the watcher has found something.
     pub fn has_unfinished_work(&self) -> Result<bool> {
         let services = self.store.services()?;
-        let is_open = |switch: &Switch| !switch.is_confirmed || self.crashes(switch).is_some();
-        Ok(!self.store.stopped().is_empty() || !services.before.is_empty() || services.switches.iter().any(is_open))
-    }
-
-    /// Has a service that systemd has given up on started along with those that are owed a start.
-    pub fn revive(&self) -> Result<()> {
-        let is_failed = |unit: &&Unit| unit.state().is_ok_and(|state| state.activity == Activity::Failed);
-        self.services.iter().map(|service| &service.unit).filter(is_failed).try_for_each(|unit| self.expect(unit))
+        let is_pending = services.switches.iter().any(|switch| !switch.is_confirmed);
+        Ok(is_pending || !self.store.stopped().is_empty() || !services.before.is_empty())
     }
 
     /// Has a unit that is not running started and confirmed when the run settles.
@@ -65,106 +55,138 @@ impl Keeper {
 
     /// It is an error if a service that was up is down afterwards. The next run then tries again.
     pub fn settle(&self, lock: &StoreLock, room: &Room) -> Result<()> {
-        let (mut down, mut refusal) = self.bring_back(room)?;
-        for switch in self.store.services()?.switches {
-            let profile = self.store.with_profile(&switch.profile);
-            let is_active = profile.is_active(&switch.to);
-            let unconfirmed =
-                down.iter().find(|(unit, _)| !switch.is_confirmed && switch.units.contains(unit)).cloned();
-            let crashed = self.crashes(&switch).filter(|(_, count)| *count >= LAST_CRASH);
-            let failure =
-                unconfirmed.or(crashed.map(|(unit, count)| (unit, Trouble::Crashes(count)))).filter(|_| is_active);
-            if let (Some(failure), Some(from)) = (&failure, &switch.from) {
-                (down, refusal) = self.go_back(lock, room, &switch, from, failure.clone())?;
-            }
-            let goes_on = is_active && failure.is_none() && switch.is_on_probation(build::seconds_now());
-            self.store.change_services(|services| {
-                services.switches.retain(|known| known.profile != switch.profile);
-                services.switches.extend(goes_on.then_some(Switch { is_confirmed: true, ..switch }));
-            })?;
+        let switches = self.store.services()?.switches;
+        // A build that the watcher has seen fail need not be started only to be stopped again.
+        let has_failed = switches.iter().any(|switch| switch.trouble.is_some());
+        let mut back = if has_failed { Return::default() } else { self.bring_back(room)? };
+        for switch in switches {
+            self.see_through(lock, room, switch, &mut back)?;
         }
         self.end_pause();
+        if let Err(error) = Files::new(&self.store).and_then(|files| files.start_watcher()) {
+            room.reporter.warn(&format!("the new build is not being watched: {error}"));
+        }
+
         // Where it listened may change before it is mended, but it stays owed.
-        let owed = |(unit, _): &Down| (unit.clone(), Serving { was_up: true, fronts: Vec::new() });
-        self.store.change_services(|services| services.before = down.iter().map(owed).collect())?;
-        let Some((unit, trouble)) = down.into_iter().next() else {
-            let mut owed = self.store.stopped();
-            owed.retain(|unit| refusal.is_some() && unit.state().is_ok_and(|state| !state.is_alive()));
-            return self.store.mark_stopped(&owed).and(refusal.filter(|_| !owed.is_empty()).map_or(Ok(()), Err));
-        };
-        let why = Objection::new(Cause::SERVICE, [Evidence::InService { unit: unit.clone(), trouble }]);
-        Err(Error::needs_user(Cause::SERVICE, room.reporter.describe(&why)).hint(unit.hint()))
+        let owed = |(unit, _): &(Unit, Trouble)| (unit.clone(), Serving { was_up: true, fronts: Vec::new() });
+        self.store.change_services(|services| services.before = back.down.iter().map(owed).collect())?;
+        let mut unstarted = self.store.stopped();
+        let is_in_trouble = back.refusal.is_some() || !back.down.is_empty();
+        unstarted.retain(|unit| is_in_trouble && unit.state().is_ok_and(|state| !state.is_alive()));
+        self.store.mark_stopped(&unstarted)?;
+        match back.down.into_iter().next() {
+            Some((unit, trouble)) => {
+                let why = Objection::new(Cause::SERVICE, [Evidence::InService { unit: unit.clone(), trouble }]);
+                Err(Error::needs_user(Cause::SERVICE, room.reporter.describe(&why)).hint(unit.hint()))
+            }
+            None => back.refusal.filter(|_| !unstarted.is_empty()).map_or(Ok(()), Err),
+        }
     }
 
-    /// Returns the services that were up and are not back, and why a start was refused.
-    fn bring_back(&self, room: &Room) -> Result<(Vec<Down>, Option<Error>)> {
-        let (refusal, mut down) = (self.start(room).err(), Vec::new());
-        for (unit, before) in self.store.services()?.before {
-            // The owner may have stopped or removed it since a run that was killed.
-            let is_wanted = |state: crate::systemd::UnitState| {
-                state.activity != Activity::Stopped || self.store.stopped().contains(&unit)
+    /// Goes back from build to build until the services work. If none does better, the first one returns.
+    fn see_through(&self, lock: &StoreLock, room: &Room, mut switch: Switch, back: &mut Return) -> Result<()> {
+        let profile = self.store.with_profile(&switch.profile);
+        if !profile.is_active(&switch.to) {
+            return self.store.change_services(|services| services.switches.retain(|known| *known != switch));
+        }
+        let first = switch.to.clone();
+        let mut held = Vec::new();
+        while let Some((unit, trouble)) = switch.failure(&back.down) {
+            if switch.trouble.is_none() && !could_start(&profile, &unit) {
+                // No build is to blame for a GPU or a disk that is late. The switch stays pending until they are there.
+                return Ok(());
+            }
+            self.stop(&switch.units, Patience::NONE, room)?;
+            self.store.change_services(|services| services.before.entry(unit.clone()).or_default().was_up = true)?;
+            self.store.forget_crashes(&switch.units)?;
+            let ways_back = self.store.services()?.ways_back(&switch);
+            let Some(earlier) = first_that_clears(&profile, lock, &ways_back, room) else {
+                self.give_up(lock, room, switch, &first)?;
+                *back = self.bring_back(room)?;
+                return Ok(());
             };
-            match unit
-                .state_if_any()?
-                .is_some_and(is_wanted)
-                .then(|| confirm(&self.store, &unit, &before))
-                .transpose()?
-            {
-                None => {}
-                Some(Outcome::Confirmed(url)) => room.tell(Event::Confirmed { unit, url }),
-                Some(Outcome::Doubtful(doubt)) => room.tell(Event::Unconfirmed { unit, doubt }),
-                Some(Outcome::Failed(trouble)) if before.was_up => down.push((unit, trouble)),
-                Some(Outcome::Failed(trouble)) => {
-                    room.tell(Event::Unconfirmed { unit, doubt: Doubt::DownBefore(trouble) })
-                }
+            held.push(hold(&profile, lock, room, Evidence::InService { unit, trouble })?);
+            switch = switch.back_to(earlier.record().build.id.clone(), build::seconds_now());
+            self.store.change_services(|services| services.put(switch.clone()))?;
+            profile.activate(lock, &earlier)?;
+            *back = self.bring_back(room)?;
+        }
+        if let Some(rejection) = held.first() {
+            room.tell(Event::SwitchUndone { from: first, to: switch.to.clone(), why: rejection.objection() });
+        }
+        for rejection in held {
+            room.tell(Event::NotTaken { rejection, how: NotTaken::Held, was_found_earlier: false });
+        }
+        self.store.change_services(|services| services.put(Switch { is_confirmed: true, ..switch }))
+    }
+
+    /// Ends a probation in which no earlier build did better. `first` was active when this run began to settle.
+    fn give_up(&self, lock: &StoreLock, room: &Room, switch: Switch, first: &str) -> Result<()> {
+        let profile = self.store.with_profile(&switch.profile);
+        let mut active = switch.to.clone();
+        if let Some(newest) = first_that_clears(&profile, lock, &switch.abandoned, room) {
+            active.clone_from(&newest.record().build.id);
+            profile.activate(lock, &newest)?;
+            room.tell(Event::NotToBlame { build: active.clone() });
+            if active != first {
+                room.tell(Event::Switched { from: Some(first.into()), to: active.clone() });
             }
         }
-        Ok((down, refusal))
+        let cleared: Vec<_> = switch.abandoned.iter().filter_map(|id| Some(profile.record(id).ok()?.key())).collect();
+        profile.change_state(lock, |state| {
+            state.verdicts.retain(|verdict| {
+                !verdict.is_from_service(&switch.profile) || verdict.build.is_none_or(|build| !cleared.contains(&build))
+            });
+        })?;
+        let ended =
+            Switch { is_confirmed: true, ..Switch::new(switch.profile, active, switch.units, build::seconds_now()) };
+        self.store.change_services(|services| services.put(ended))
     }
 
-    /// The build is held only if the one before does better, or if it has crashed on probation.
-    fn go_back(
-        &self,
-        lock: &StoreLock,
-        room: &Room,
-        switch: &Switch,
-        to: &str,
-        (unit, trouble): Down,
-    ) -> Result<(Vec<Down>, Option<Error>)> {
-        let profile = self.store.with_profile(&switch.profile);
-        let (failed, earlier) = (profile.active()?, profile.record(to)?);
-        let why = Objection::new(Cause::SERVICE_FAILED, [Evidence::InService { unit: unit.clone(), trouble }]);
-        let rejection = Candidate::kept(&failed).rejection(Cause::SERVICE_FAILED, room.reporter.describe(&why));
-        let rejection = Rejection { evidence: why.evidence.clone(), ..rejection };
-        self.stop(&switch.units, Patience::None, room)?;
-        let cleared = choose::clear(&profile, lock, &earlier, room.reporter)?;
-        let verdict = PastVerdict::of_service(failed.key(), &switch.profile, rejection.clone());
-        profile.change_state(lock, |state| state.remember(verdict.clone()))?;
-        self.store.change_services(|services| services.before.entry(unit.clone()).or_default().was_up = true)?;
-        profile.activate(lock, &cleared)?;
-        self.store.forget_crashes(&switch.units)?;
-        room.tell(Event::SwitchUndone { from: failed.build.id.clone(), to: to.into(), why });
-        let (down, refusal) = self.bring_back(room)?;
-        match switch.is_confirmed || down.iter().all(|(known, _)| *known != unit) {
-            true => room.tell(Event::NotTaken { rejection, how: NotTaken::Held, was_found_earlier: false }),
-            false => profile.change_state(lock, |state| state.verdicts.retain(|known| *known != verdict))?,
+    fn bring_back(&self, room: &Room) -> Result<Return> {
+        let mut back = Return { down: Vec::new(), refusal: self.start(room).err() };
+        for (unit, before) in self.store.services()?.before {
+            // The owner may have stopped or removed it since a run that was killed.
+            let is_wanted =
+                |state: UnitState| state.activity != Activity::Stopped || self.store.stopped().contains(&unit);
+            if !unit.state_if_any()?.is_some_and(is_wanted) {
+                continue;
+            }
+            match self.confirm(&unit, &before)? {
+                Outcome::Confirmed(url) => room.tell(Event::Confirmed { unit, url }),
+                Outcome::Doubtful(doubt) => room.tell(Event::Unconfirmed { unit, doubt }),
+                Outcome::Failed(trouble) if before.was_up => back.down.push((unit, trouble)),
+                Outcome::Failed(trouble) => room.tell(Event::Unconfirmed { unit, doubt: Doubt::DownBefore(trouble) }),
+            }
         }
-        Ok((down, refusal))
+        Ok(back)
     }
+}
 
-    /// The unit that has crashed most on probation, if any has. systemd's own count stands in where there is no hook.
-    fn crashes(&self, switch: &Switch) -> Option<(Unit, usize)> {
-        let (told, is_watched) =
-            (self.store.crashes(), switch.is_confirmed && switch.is_on_probation(build::seconds_now()));
-        let count = |unit: &Unit| {
-            let restarts = unit.state().ok().filter(|_| is_watched).map_or(0, |state| state.restarts as usize);
-            (unit.clone(), told.iter().filter(|crashed| *crashed == unit).count().max(restarts))
-        };
-        switch
-            .units
-            .iter()
-            .map(count)
-            .max_by_key(|(_, count)| *count)
-            .filter(|(_, count)| switch.has_probation && *count > 0)
-    }
+/// Whether the GPU and the unit's files are there, without which no build could start.
+pub fn could_start(profile: &Store, unit: &Unit) -> bool {
+    let has_gpu = || Some(crate::evaluate::absence(&profile.active().ok()?, &profile.host().ok()?).is_none());
+    let mut own = profile.workloads().unwrap_or_default();
+    own.retain(|workload| workload.unit.as_deref() == Some(unit.as_str()) && !workload.is_spare());
+    has_gpu() == Some(true) && own.iter().all(|workload| files::inspect(workload).is_ok())
+}
+
+/// The first of these builds that is still kept and passes on the host as it is now.
+fn first_that_clears(profile: &Store, lock: &StoreLock, ids: &[String], room: &Room) -> Option<Cleared> {
+    ids.iter().filter_map(|id| profile.record(id).ok()).find_map(|record| {
+        choose::clear(profile, lock, &record, room.reporter)
+            .inspect_err(|error| room.reporter.warn(&error.message))
+            .ok()
+    })
+}
+
+/// Records that the active build has failed in service. That is done before it is left, in case the run is killed.
+fn hold(profile: &Store, lock: &StoreLock, room: &Room, evidence: Evidence) -> Result<Rejection> {
+    let failed = profile.active()?;
+    let why = Objection::new(Cause::SERVICE_FAILED, [evidence]);
+    let rejection = Candidate::kept(&failed).rejection(Cause::SERVICE_FAILED, room.reporter.describe(&why));
+    let rejection = Rejection { evidence: why.evidence, ..rejection };
+    let verdict = PastVerdict::of_service(failed.key(), &profile.label(), rejection.clone());
+    profile.change_state(lock, |state| state.remember(verdict))?;
+    Ok(rejection)
 }

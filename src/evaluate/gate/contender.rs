@@ -21,7 +21,12 @@ pub trait Machine {
         Vec::new()
     }
 
-    /// Stops the owner's services.
+    /// Stops the owner's services, except for those that run a llama.cpp of their own.
+    fn stop_services(&self) -> Result<()> {
+        Ok(())
+    }
+
+    /// Stops all the owner's services, for want of GPU memory.
     fn make_room(&self) -> Result<()> {
         Ok(())
     }
@@ -92,8 +97,11 @@ impl Contender<'_> {
         if !services.is_empty() {
             require_room(&self.build.gpu_load(self.workload, &services), needed)?;
         }
-        self.machine.make_room()?;
-        require_room(&self.build.gpu_load(self.workload, &[]), needed)?;
+        self.machine.stop_services()?;
+        if self.build.gpu_load(self.workload, &[]).pressure(needed) == Pressure::Full {
+            self.machine.make_room()?;
+            require_room(&self.build.gpu_load(self.workload, &[]), needed)?;
+        }
         match self.build.run(self.workload, request)? {
             // Such a failure is gfxup's own or the machine's, for example a `ulimit` or a full disk.
             Err(failure) if failure.fault > Fault::Transient => Err(NotPassed::untried(failure.objection())),

@@ -8,6 +8,7 @@ use crate::domain::candidate::Rejection;
 use crate::domain::concern::{self, ProfileStatus, ServiceStatus};
 use crate::domain::event::Event;
 use crate::domain::run::{self, Command};
+use crate::domain::service::Health;
 use crate::error::Cause;
 use crate::label::Label;
 use crate::publisher::Tag;
@@ -43,7 +44,12 @@ struct Service {
     unit: Unit,
     profile: Option<Label>,
     state: Option<Activity>,
+    health: Option<Health>,
+    url: Option<String>,
+    models: Vec<String>,
     builds: Vec<String>,
+    /// The llama.cpp that it runs, if that is not gfxup's.
+    other_program: Option<String>,
 }
 
 #[derive(Serialize)]
@@ -116,18 +122,22 @@ impl Status {
             last_run: profile.last_run.as_ref().map(Into::into),
             held: profile.last_run.iter().flat_map(|run| &run.held).map(Into::into).collect(),
         };
-        let service = |ServiceStatus { service, activity, builds, .. }: &ServiceStatus| Service {
+        let service = |ServiceStatus { service, activity, server, .. }: &ServiceStatus| Service {
             unit: service.unit.clone(),
             profile: service.profile.clone(),
             state: activity.as_ref().ok().copied(),
-            builds: builds.clone(),
+            health: server.as_ref().map(|server| server.health),
+            url: server.as_ref().and_then(|server| server.url.clone()),
+            models: server.iter().flat_map(|server| server.models.clone()).collect(),
+            builds: server.iter().flat_map(|server| server.builds.clone()).collect(),
+            other_program: server.as_ref().and_then(|server| Some(super::path(server.other_program.clone()?.path))),
         };
         let mut profiles = status.profiles.iter().map(profile);
         Self {
             own: profiles.next(),
             other_profiles: profiles.collect(),
             services: status.services.iter().map(service).collect(),
-            timer: status.timer_since.is_some(),
+            timer: status.timer.is_some(),
             concerns: concerns.iter().map(Into::into).collect(),
         }
     }

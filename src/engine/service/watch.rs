@@ -1,0 +1,108 @@
+//! Follows one unit from look to look while its build is on probation. It never loads a model or wakes a server.
+
+use std::time::{Duration, Instant};
+
+use super::servers::{Servers, TIME_TO_LISTEN};
+use crate::llama::Endpoint;
+use crate::process::{Ending, Followed, Signal};
+use crate::systemd::{Activity, UnitState};
+
+#[derive(Default)]
+pub struct Watch {
+    /// The servers that have been seen healthy.
+    servers: Vec<Watched>,
+    last: Option<UnitState>,
+    /// Whether the unit has been healthy since systemd last started it.
+    has_been_healthy: bool,
+}
+
+struct Watched {
+    process: Followed,
+    is_front: bool,
+    silent_since: Option<Instant>,
+}
+
+/// What has happened since the last look.
+#[derive(Default)]
+pub struct Sight {
+    pub crashes: usize,
+    pub has_hung: bool,
+    /// It has ended before it was healthy, or systemd has given up on it.
+    pub is_down: bool,
+}
+
+impl Watch {
+    /// `limit` is asked for the time after which silence is a hang.
+    pub fn look(&mut self, state: &UnitState, servers: &Servers, limit: impl Fn() -> Duration) -> Sight {
+        let last = self.last.replace(state.clone()).unwrap_or(state.clone());
+        let mut sight = Sight::default();
+        for ended in self.servers.extract_if(.., |server| server.process.has_ended()) {
+            let router_saw_failure = || servers.fronts.iter().any(|front| !front.failed_models().is_empty());
+            let has_failed = match ended.process.ending() {
+                Some(ending) => !is_clean(ending),
+                None if ended.is_front => !state.has_ended_cleanly(),
+                None => router_saw_failure(),
+            };
+            sight.crashes += usize::from(has_failed && !was_stopped(&last, state));
+        }
+
+        let restarts = state.restarts.saturating_sub(last.restarts);
+        sight.is_down = state.activity == Activity::Failed || restarts > u32::from(self.has_been_healthy);
+        self.has_been_healthy &= state.invocation == last.invocation;
+        sight.is_down |= state.activity == Activity::Restarting && !self.has_been_healthy;
+
+        for endpoint in servers.all() {
+            self.follow(endpoint, servers.fronts.iter().any(|front| front.pid == endpoint.pid));
+        }
+        // A unit that listens nowhere itself, such as a container's client, counts as healthy once it has stayed up.
+        if let Some(main) = servers.processes.first().filter(|main| main.age() > TIME_TO_LISTEN)
+            && servers.fronts.is_empty()
+            && !self.has_been_healthy
+        {
+            self.add(main.pid(), true);
+        }
+        sight.has_hung =
+            self.servers.iter().filter_map(|server| server.silent_since).any(|since| since.elapsed() > limit());
+        sight
+    }
+
+    /// Whether the next look should not wait, because a server has ended or has yet to become healthy.
+    pub fn is_changing(&self) -> bool {
+        let is_starting = !self.has_been_healthy && self.last.as_ref().is_some_and(UnitState::is_alive);
+        is_starting || self.servers.iter().any(|server| server.process.has_ended())
+    }
+
+    fn follow(&mut self, endpoint: &Endpoint, is_front: bool) {
+        match self.servers.iter_mut().find(|server| server.process.pid() == endpoint.pid) {
+            Some(known) => {
+                // The clients of a hung server give up, and it then looks as idle as one that is about to sleep.
+                let is_silent = match known.silent_since {
+                    Some(_) if endpoint.is_llama => endpoint.work() == crate::llama::Work::Silent,
+                    _ => endpoint.is_silent(),
+                };
+                known.silent_since = is_silent.then(|| known.silent_since.unwrap_or_else(Instant::now));
+            }
+            None if !endpoint.is_llama || endpoint.is_healthy() => self.add(endpoint.pid, is_front),
+            None => {}
+        }
+    }
+
+    fn add(&mut self, pid: i32, is_front: bool) {
+        self.servers.extend(Followed::new(pid).map(|process| Watched { process, is_front, silent_since: None }));
+        self.has_been_healthy |= is_front;
+    }
+}
+
+fn is_clean(ending: Ending) -> bool {
+    let is_asked_to_end = |signal: Signal| [libc::SIGTERM, libc::SIGINT, libc::SIGHUP].contains(&signal.0);
+    ending.is_success() || ending.signal().is_some_and(is_asked_to_end)
+}
+
+/// Whether the owner or gfxup has stopped or restarted the unit between two looks. How a server then ends is no crash.
+fn was_stopped(last: &UnitState, now: &UnitState) -> bool {
+    if now.invocation == last.invocation || now.invocation.is_empty() {
+        now.was_told_to_stop
+    } else {
+        now.restarts <= last.restarts
+    }
+}

@@ -1,0 +1,146 @@
+//! `service add` and `service remove`.
+
+mod create;
+mod watch;
+
+use std::collections::BTreeMap;
+use std::path::PathBuf;
+
+pub use create::{NewService, create};
+pub use watch::{settle, watch};
+
+use crate::domain::build;
+use crate::domain::event::Reporter;
+use crate::domain::service::Service;
+use crate::engine::Room;
+use crate::engine::service::Keeper;
+use crate::engine::service::files::{self, Files, TIMER};
+use crate::error::{Cause, Error, Hint, Result};
+use crate::store::{Store, StoreLock};
+use crate::systemd::{self, Unit, calendar};
+
+pub struct Timer<'a> {
+    pub is_wanted: bool,
+    /// As a calendar expression.
+    pub at: Option<&'a str>,
+    /// What its runs get of this one's flags and variables.
+    pub flags: Vec<&'a str>,
+    pub variables: BTreeMap<String, String>,
+}
+
+/// Takes a unit that is there. Returns the profile that it serves.
+pub fn adopt(
+    store: &Store,
+    keeper: &Keeper,
+    unit: &Unit,
+    key_file: Option<PathBuf>,
+    timer: Option<&Timer>,
+    progress: &dyn Reporter,
+) -> Result<Store> {
+    files::require_unreserved(unit)?;
+    let state = unit.state()?;
+    let lock = store.require_builds().and_then(|()| store.lock(progress))?;
+    if state.is_transient || !unit.as_str().ends_with(".service") {
+        let message = format!("{unit} is not a service that can be stopped and started again");
+        return Err(Error::needs_user(Cause::SERVICE, message).hint(Hint::MakeLastingUnit));
+    }
+    let room = Room::open(keeper, &lock, progress)?;
+    let has_noted = |profile: &Store| {
+        profile.workloads().is_ok_and(|all| all.iter().any(|one| one.unit.as_deref() == Some(unit.as_str())))
+    };
+    // A server that was started before its launcher could note it is started again.
+    if store.is_learning()
+        && !store.profiles().any(|profile| has_noted(&profile))
+        && !keeper.servers(unit, &state).builds(store).is_empty()
+    {
+        room.stop(std::slice::from_ref(unit)).and(room.close(&lock))?;
+        keeper.begin(&lock)?;
+    }
+    let profile = [store.clone()].into_iter().chain(store.profiles()).find(has_noted).unwrap_or(store.clone());
+    let own_workload = store.services()?.service(unit).and_then(|known| known.own_workload.clone());
+    let service = Service { unit: unit.clone(), profile: Some(profile.label()), own_workload, key_file };
+    remember(&profile, service, timer, progress)?;
+    Ok(profile)
+}
+
+/// `timer` is `None` to leave the nightly update as it is.
+fn remember(profile: &Store, service: Service, timer: Option<&Timer>, progress: &dyn Reporter) -> Result<()> {
+    profile.change_services(|services| {
+        if services.service(&service.unit).is_none() {
+            services.fallbacks.extend(profile.active_id().map(|id| (profile.label(), id)));
+        }
+        services.remembered.retain(|known| known.unit != service.unit);
+        services.remembered.push(service);
+    })?;
+    match timer {
+        Some(timer) => set_timer(profile, timer, progress),
+        None => systemd::run(&["daemon-reload"], &[]).map(drop),
+    }
+}
+
+fn set_timer(store: &Store, timer: &Timer, progress: &dyn Reporter) -> Result<()> {
+    let files = Files::new(store)?;
+    files.write_variables(&timer.variables)?;
+    if !timer.is_wanted {
+        files.remove_timer()?;
+    }
+    let has_timer = timer.is_wanted && files.write_timer(timer.at, &timer.flags)?;
+    store.change_services(|services| {
+        services.timer_since = has_timer.then(|| services.timer_since.unwrap_or_else(build::seconds_now));
+        services.timer_period =
+            timer.at.and_then(calendar::longest_gap).or(services.timer_period.filter(|_| has_timer));
+    })?;
+    systemd::run(&["daemon-reload"], &[])?;
+    if has_timer {
+        systemd::run(&["enable", "--now"], &[&Unit::own(TIMER)])?;
+    } else if timer.is_wanted {
+        progress.warn(&format!("there is a {TIMER} that gfxup did not write for this store, and it stays as it is"));
+    }
+    Ok(())
+}
+
+/// Removes all that gfxup wrote for these, and its own units with the last.
+pub fn remove(store: &Store, lock: &StoreLock, is_named: impl Fn(&Service) -> bool) -> Result<Vec<Service>> {
+    let (gone, left): (Vec<_>, Vec<_>) = store.services()?.remembered.into_iter().partition(is_named);
+    let Ok(files) = Files::new(store) else { return Ok(Vec::new()) };
+    for service in &gone {
+        files.remove_service(&service.unit)?;
+        forget_workload(store, lock, service)?;
+    }
+    let had_own_units = left.is_empty() && files.remove_own_units()?;
+    if gone.is_empty() && !had_own_units {
+        return Ok(gone);
+    }
+    let is_kept = |unit: &Unit| gone.iter().all(|service| service.unit != *unit);
+    store.mark_stopped(&Vec::from_iter(store.stopped().into_iter().filter(is_kept)))?;
+    store.change_services(|services| {
+        services.before.retain(|unit, _| is_kept(unit));
+        services.loaded.retain(|unit, _| gone.iter().all(|service| service.unit.as_str() != unit));
+        for mut switch in services.switches.clone() {
+            switch.units.retain(is_kept);
+            services.put(switch);
+        }
+        if left.is_empty() {
+            services.timer_since = None;
+            services.timer_period = None;
+        }
+        services.remembered = left;
+    })?;
+    // The files are gone even where the manager is out of reach.
+    let _ = systemd::run(&["daemon-reload"], &[]);
+    Ok(gone)
+}
+
+/// Drops what stands for a unit that gfxup wrote. An adopted unit goes on running, and so keeps its workloads.
+fn forget_workload(store: &Store, lock: &StoreLock, service: &Service) -> Result<()> {
+    let profile = service.profile.as_ref().map(|name| store.with_profile(name)).filter(Store::has_profile);
+    let Some(profile) = profile.filter(|_| service.own_workload.is_some()) else { return Ok(()) };
+    let unit = Some(service.unit.as_str());
+    let mut workloads = profile.workloads()?;
+    workloads.retain(|workload| {
+        Some(&workload.name) != service.own_workload.as_ref()
+            && (workload.learnt.is_none() || workload.unit.as_deref() != unit)
+    });
+    profile.forget_notes(lock, |note| note.unit.as_deref() == unit);
+    profile.write_workloads(lock, workloads)
+}

@@ -1,0 +1,97 @@
+//! What gfxup's own units run: the watcher of a probation, and the end of a run that was killed.
+
+use std::collections::BTreeMap;
+use std::time::{Duration, Instant};
+
+use crate::domain::build;
+use crate::domain::event::Reporter;
+use crate::domain::evidence::Trouble;
+use crate::domain::service::{LAST_CRASH, Switch};
+use crate::engine::Room;
+use crate::engine::report::RunReport;
+use crate::engine::service::{Keeper, Patience, Watch, could_start, time_limit};
+use crate::error::Result;
+use crate::store::Store;
+use crate::systemd::Unit;
+
+const BETWEEN_LOOKS: Duration = Duration::from_secs(2);
+const SHORTEST_PAUSE: Duration = Duration::from_millis(200);
+
+/// Watches the services until one needs attention, sees to that, and returns the profile and what was done.
+/// Returns `None` once no build is on probation.
+pub fn watch(store: &Store, progress: &dyn Reporter) -> Result<Option<(Store, RunReport)>> {
+    let mut watches = BTreeMap::<Unit, Watch>::new();
+    loop {
+        let keeper = Keeper::new(store, None, Patience::NONE)?;
+        let mut switches = store.services()?.switches;
+        switches.retain(|switch| {
+            switch.is_on_probation(build::seconds_now()) && store.with_profile(&switch.profile).is_active(&switch.to)
+        });
+        if switches.is_empty() {
+            return Ok(None);
+        }
+        for switch in &switches {
+            let profile = store.with_profile(&switch.profile);
+            for unit in &switch.units {
+                let Some(state) = unit.state_if_any()? else { continue };
+                let watch = watches.entry(unit.clone()).or_default();
+                let sight = watch.look(&state, &keeper.servers(unit, &state), || time_limit(store));
+                if sight.crashes > 0 && could_start(&profile, unit) {
+                    store.count_crashes(unit, sight.crashes)?;
+                }
+                let crashes = store.crashes().iter().filter(|crashed| *crashed == unit).count();
+                let trouble = if sight.has_hung {
+                    Some(Trouble::Hung)
+                } else {
+                    (crashes >= LAST_CRASH).then_some(Trouble::Crashes(crashes))
+                };
+                let needs_attention = trouble.is_some() || sight.is_down || !switch.is_confirmed;
+                if needs_attention && !store.is_locked() && could_start(&profile, unit) {
+                    let report = attend(&profile, &keeper, switch, unit, trouble, progress)?;
+                    return Ok(Some((profile, report)));
+                }
+            }
+        }
+        let began = Instant::now();
+        std::thread::sleep(SHORTEST_PAUSE);
+        while began.elapsed() < BETWEEN_LOOKS && !watches.values().any(Watch::is_changing) {
+            std::thread::sleep(SHORTEST_PAUSE);
+        }
+    }
+}
+
+/// With `trouble`, an earlier build is tried. Without, the unit gets one more start, and only a failure of that counts.
+fn attend(
+    profile: &Store,
+    keeper: &Keeper,
+    switch: &Switch,
+    unit: &Unit,
+    trouble: Option<Trouble>,
+    progress: &dyn Reporter,
+) -> Result<RunReport> {
+    let lock = profile.lock(progress)?;
+    // Opening the room settles a switch that is pending.
+    let room = Room::open(keeper, &lock, progress)?;
+    let mut result = Ok(());
+    if switch.is_confirmed && profile.services()?.switches.contains(switch) {
+        keeper.stop(std::slice::from_ref(unit), Patience::NONE, &room)?;
+        profile.change_services(|services| {
+            services.before.entry(unit.clone()).or_default().was_up = true;
+            let trouble = trouble.map(|trouble| (unit.clone(), trouble));
+            services.put(Switch { is_confirmed: false, trouble, ..switch.clone() });
+        })?;
+        result = room.close(&lock);
+    }
+    Ok(RunReport { error: result.err(), ..RunReport::of_room(&room, profile) })
+}
+
+/// Finishes what a killed run left. `None` if there was nothing to do.
+pub fn settle(store: &Store, keeper: &Keeper, progress: &dyn Reporter) -> Result<Option<RunReport>> {
+    if !keeper.has_unfinished_work()? {
+        return Ok(None);
+    }
+    let lock = store.lock(progress)?;
+    let room = Room::open(keeper, &lock, progress)?;
+    let report = RunReport { error: room.close(&lock).err(), ..RunReport::of_room(&room, store) };
+    Ok(Some(report).filter(|report| report.error.is_some() || !report.events.is_empty()))
+}
