@@ -2,8 +2,8 @@
 
 usage: python3 scripts/real_models.py GFXUP BUILD BACKEND MODELS [MODEL...] [-- SERVER-FLAGS...]
 
-BUILD is a flat folder. MODELS holds granite.gguf, smollm2.gguf, smolvlm.gguf and projector.gguf, as tests/rig/trained.py
-makes them. It needs only Python, so it also runs on a machine that cannot build the rig.
+BUILD is a flat folder. MODELS holds granite.gguf, smollm2.gguf, smolvlm.gguf and projector.gguf, as
+tests/rig/trained.py makes them. It needs only Python, so it also runs on a machine that cannot build the rig.
 """
 
 import json

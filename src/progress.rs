@@ -3,8 +3,10 @@
 use crate::error::Hint;
 
 pub trait Progress: Sync {
-    /// A step that is starting or has ended.
+    /// Something that was done or found, which stays on the screen.
     fn step(&self, text: &str);
+    /// What is under way now. It is shown only until the next such step, or if it takes long.
+    fn working(&self, text: &str);
     fn warn(&self, text: &str);
     /// A warning and what to do about it, on one line.
     fn warn_with(&self, text: &str, hint: Hint);
@@ -31,6 +33,7 @@ pub struct Silent;
 
 impl Progress for Silent {
     fn step(&self, _: &str) {}
+    fn working(&self, _: &str) {}
     fn warn(&self, _: &str) {}
     fn warn_with(&self, _: &str, _: Hint) {}
     fn detail(&self, _: &str) {}

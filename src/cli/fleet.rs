@@ -100,8 +100,9 @@ pub fn lock(app: &App, args: &args::Lock) -> Result<Answer> {
         );
     }
     let known = [store.first_uses()?, runtimes::on_offer(&store, &catalog, &choices)?].concat();
-    let assets =
-        Picker { catalog: &catalog, choices: &choices, wheels: &known, progress: &app.ui }.for_lock(active.as_ref())?;
+    let wants_newest = args.release.tag.as_ref().is_some_and(|tag| tag.as_str() == "latest");
+    let proven = active.as_ref().filter(|_| !wants_newest);
+    let assets = Picker { catalog: &catalog, choices: &choices, wheels: &known, progress: &app.ui }.for_lock(proven)?;
     app.note_unknown_publishers(&catalog, &choices);
     let in_use =
         store.runtimes()?.into_iter().filter(|runtime| active.as_ref().is_some_and(|active| runtime.serves(active)));

@@ -53,7 +53,7 @@ pub fn install(app: &App, args: &Install) -> Result<Answer> {
     let after = store.choices().ok().flatten();
     let dropped = before.as_ref().zip(after.as_ref()).map(|(before, after)| ui::choices::dropped(before, after));
     let document = Installed { run: Run::of(&store, &report), dropped: dropped.unwrap_or_default() };
-    let mut answer = Answer::new(text(app, &store, &host, &report), document);
+    let mut answer = Answer::new(text(app, &store, &host, &report, None), document);
     ui::choices::loss(before.as_ref(), after.as_ref()).iter().for_each(|loss| app.ui.warn(loss));
     (answer.error, answer.hints) = (report.error, report.hints);
     if answer.error.is_none() {
@@ -61,6 +61,9 @@ pub fn install(app: &App, args: &Install) -> Result<Answer> {
         let findings: Vec<_> = hidden.into_iter().chain(spill).collect();
         answer.notes.extend(findings.iter().chain(&path_problem).map(|finding| finding.detail.clone()));
         answer.hints.extend(findings.into_iter().map(|finding| finding.fix));
+        if choices.own_files().is_some() {
+            answer.asides.push(Hint::MoveToReleases);
+        }
         if is_first && store.is_learning() {
             answer
                 .notes
@@ -144,9 +147,9 @@ fn choices(args: &Install, host: &Host, config: &Config) -> Result<Choices> {
     }
 }
 
-pub fn text(app: &App, store: &Store, host: &Host, report: &RunReport) -> String {
+pub fn text(app: &App, store: &Store, host: &Host, report: &RunReport, before: Option<outcome::Before>) -> String {
     let mut page = Page::new();
-    outcome::render(&mut page, report, host, app.ui.wording());
+    outcome::render(&mut page, report, before, host, app.ui.wording());
     match (&report.active, &report.error) {
         (Some(active), None) => {
             if select::is_lesser(host, &active.choices, active.plan.backend) {

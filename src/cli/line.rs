@@ -37,8 +37,7 @@ impl Typed {
 
 /// The line gets this shell's variables and working folder, as it would from a launcher.
 pub fn read(words: &[OsString]) -> Result<Typed> {
-    let words = words.iter().map(|word| word.to_str().map(String::from)).collect::<Option<Vec<_>>>();
-    let pasted = Pasted::parse(&words.ok_or_else(|| Error::usage("an argument is not UTF-8, and cannot be stored"))?);
+    let pasted = Pasted::parse(&self::words(words)?);
     let folder = std::env::current_dir()?;
     if pasted.is_container {
         let same = ui::workloads::command(&Line::new(&pasted.arguments, &pasted.variables, &folder));
@@ -53,6 +52,11 @@ pub fn read(words: &[OsString]) -> Result<Typed> {
     Ok(Typed { line, profile, command: CommandLine { arguments: pasted.arguments, variables } })
 }
 
+pub fn words(arguments: &[OsString]) -> Result<Vec<String>> {
+    let words = arguments.iter().map(|word| word.to_str().map(String::from)).collect::<Option<_>>();
+    words.ok_or_else(|| Error::usage("an argument is not UTF-8, and cannot be stored"))
+}
+
 /// The absolute path of the program that `--check` names.
 pub fn check_program(program: &OsStr) -> Result<PathBuf> {
     let Ok(found) = which::which(program) else {
@@ -62,7 +66,7 @@ pub fn check_program(program: &OsStr) -> Result<PathBuf> {
     Ok(std::path::absolute(found)?)
 }
 
-fn require_model(line: &Line) -> Result<()> {
+pub fn require_model(line: &Line) -> Result<()> {
     let settings = line.settings();
     match settings.model_file() {
         Some(model) if !model.is_file() && !settings.has_any(&FLAGS.remote_models) => {

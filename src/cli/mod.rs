@@ -266,6 +266,12 @@ impl App {
 
 /// Help and wrong usage. A script that asked for JSON gets it here too.
 fn refuse(mut error: clap::Error) -> ExitCode {
+    let words: Vec<_> = std::env::args_os().map(|word| word.to_string_lossy().into_owned()).collect();
+    if let Some(corrected) = args::help::with_forgotten_dashes(&words) {
+        let corrected = crate::text::printable(&crate::text::shell_line(&corrected));
+        let message = format!("llama-server's arguments go after `--`\n\n  tip: run `{corrected}`\n");
+        error = clap::Error::raw(clap::error::ErrorKind::UnknownArgument, message);
+    }
     args::help::suggest(&mut error);
     let _ = error.print();
     if error.use_stderr() && std::env::args_os().any(|argument| argument == "--json") {

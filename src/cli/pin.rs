@@ -50,10 +50,10 @@ fn move_to(app: &App, args: &Pin, store: &Store, tag: &Tag) -> Result<Answer> {
     };
     let report = ops::install(&context, host.clone(), choices.clone(), Best::ByLadder);
     app.note_unknown_publishers(&catalog, &choices);
-    super::status::tell(app, store, &keeper, Command::Install, &report);
+    super::status::tell(app, store, &keeper, Command::Pin, &report);
     let pin = store.choices()?.and_then(|choices| choices.pin());
     let mut answer =
-        Answer::new(install::text(app, store, &host, &report), Pinned { run: Run::of(store, &report), pin });
+        Answer::new(install::text(app, store, &host, &report, None), Pinned { run: Run::of(store, &report), pin });
     if report.error.is_none() {
         answer.text += &Page::new().line(format!("it {PINNED}")).finish();
     }

@@ -44,7 +44,7 @@ pub fn releases(app: &App, args: &args::Releases) -> Result<Answer> {
             builds::day(row.date.as_deref()),
             row.backend.to_string(),
             row.size.map(text::size).unwrap_or_default(),
-            word(row.state),
+            if row.held { "held back".into() } else { word(row.state) },
         ]
     }));
     if rows.is_empty() && error.is_none() {

@@ -79,9 +79,13 @@ pub fn uninstall(app: &App) -> Result<Answer> {
     if !store.exists() && !own.starts_with(store.bin()) {
         return unchanged(format!("nothing is installed in `{home}`"));
     }
-    if !app.global.yes
-        && app.ui.confirm(&format!("This removes the builds and launchers in `{home}`.\nGo on?")) == Some(false)
-    {
+    let own_services =
+        store.services().unwrap_or_default().remembered.into_iter().filter(|service| service.own_workload.is_some());
+    let names = crate::text::list(own_services.map(|service| service.unit));
+    let with_services = |verb: &str| if names.is_empty() { String::new() } else { format!(", and {verb} {names}") };
+    let question =
+        format!("This removes the builds and launchers in `{home}`{}.\nGo on?", with_services("stops and removes"));
+    if !app.global.yes && app.ui.confirm(&question) == Some(false) {
         return unchanged("nothing was removed".into());
     }
     let lock = store.lock(&app.ui)?;
@@ -96,7 +100,9 @@ pub fn uninstall(app: &App) -> Result<Answer> {
         app.ui.note(&format!("`{}` stays, as gfxup did not put it there", own.display()));
     }
     Ok(Answer::new(
-        Page::new().line(format!("removed the builds and launchers in `{home}`")).finish(),
+        Page::new()
+            .line(format!("removed the builds and launchers in `{home}`{}", with_services("stopped and removed")))
+            .finish(),
         Changed { changed: true },
     ))
 }

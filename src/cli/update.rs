@@ -137,7 +137,7 @@ fn each(app: &App, args: &Update, keeper: &Keeper, profiles: &[Store]) -> Vec<Up
     planned.sort_by_cached_key(|(place, _)| !keeper.serving(&profiles[*place]).is_empty());
     let mut results = BTreeMap::new();
     let update = |place: usize, planned: Result<Planned>, is_last: bool| {
-        app.ui.step(&format!("profile {}", profiles[place].profile()));
+        app.ui.working(&format!("updating the profile {}", profiles[place].profile()));
         keeper.has_more_to_do.set(!is_last);
         let own = planned.and_then(|planned| one(app, args, keeper, planned));
         own.unwrap_or_else(|error| Updated { error: Some(error), ..Updated::default() })
@@ -248,9 +248,17 @@ fn one(
     let mut answer = if args.check {
         check(app, &context, &host, &choices)?
     } else {
+        let earlier = store.active().ok();
         let report = run(app, args, &context, &host, &choices);
+        let moved = earlier.as_ref().zip(report.active.as_ref()).filter(|(old, new)| old.build.id != new.build.id);
+        let before = moved.map(|(old, new)| {
+            let ends = [old, new].map(|record| (record.build.tag.clone(), record.build.commit.clone()));
+            let is_comparable = old.build.publisher == new.build.publisher && ends[0] != ends[1];
+            let changes = catalog.compare_url(&new.build.publisher, [&ends[0], &ends[1]]).filter(|_| is_comparable);
+            crate::ui::outcome::Before { build: old, changes }
+        });
         let document = runs::Update { run: Run::of(store, &report), ..runs::Update::default() };
-        let text = install::text(app, store, &host, &report);
+        let text = install::text(app, store, &host, &report, before);
         Updated { text, document, error: report.error, hints: report.hints, wanted_downloads: report.wanted_downloads }
     };
     app.note_unknown_publishers(&catalog, &choices);
@@ -266,7 +274,9 @@ fn pin(store: &Store, choices: &Choices) -> Result<Option<String>> {
     Ok(match (&choices.tag, choices.own_files(), store.state()?.stepped_back) {
         _ if choices.locked.is_some() => Some("a lock file pins this build; `gfxup pin --off` lifts that".into()),
         (Some(tag), ..) => Some(format!("this build is pinned to {tag}; `gfxup pin --off` lifts that")),
-        (_, Some(place), _) => Some(format!("this build came from `{place}`, so no publisher is asked")),
+        (_, Some(place), _) => {
+            Some(format!("this build came from `{place}`, so no publisher is asked; `gfxup install` moves to releases"))
+        }
         (.., left) => left.map(|left| crate::ui::choices::rolled_back(&left.tag)),
     })
 }

@@ -44,9 +44,9 @@ pub fn count(text: &str) -> Result<std::num::NonZeroUsize, &'static str> {
 
 pub fn feature(text: &str) -> Result<String, &'static str> {
     let name = text.trim().to_ascii_lowercase();
-    let is_known = ["mtp", "rpc", crate::domain::proof::AGREEMENT].contains(&name.as_str())
+    let is_known = ["mtp", "rpc", crate::domain::facts::TLS, crate::domain::proof::AGREEMENT].contains(&name.as_str())
         || (is_llama_tool(&name) && text::is_plain_name(&name));
-    is_known.then_some(name).ok_or("expected `mtp`, `rpc`, `agreement` or a tool such as `llama-bench`")
+    is_known.then_some(name).ok_or("expected `mtp`, `rpc`, `tls`, `agreement` or a tool such as `llama-bench`")
 }
 
 pub fn proof(text: &str) -> Result<Proof, &'static str> {

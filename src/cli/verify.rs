@@ -12,6 +12,7 @@ use crate::engine::{Room, gpu_users};
 use crate::environment::Environment;
 use crate::error::{Cause, Error, Result};
 use crate::evaluate::gate::Machine;
+use crate::gfx::Backend;
 use crate::host::{GpuLoad, Host, Pressure};
 use crate::label::Label;
 use crate::ops;
@@ -140,6 +141,10 @@ fn one(app: &App, path: Option<&PathBuf>, host: &Host, request: &Request) -> Res
         (passed, flaws) => {
             builds::flaws(page.heading(passed.map_or("flaws", |_| "passed, but not for every model")), flaws)
         }
+    }
+    let is_on_cpu = report.proven.as_ref().is_some_and(|proven| proven.plan().backend == Backend::Cpu);
+    if let Some(gpu) = host.topology.gpus.first().filter(|_| is_on_cpu && verification.is_ok) {
+        page.line(format!("this is a build for the CPU, so this machine's {} is not used", gpu.name));
     }
     if let Some(found) = verification.environment.as_ref().filter(|found| !found.changes.is_empty()) {
         launch_lines(&mut page, found);

@@ -47,4 +47,6 @@ pub struct Interface {
     pub unknown: BTreeSet<String>,
     /// The defaults to which the line leaves its address, by flag.
     pub defaults: BTreeMap<String, String>,
+    /// Whether the line names a download, and the build cannot download over HTTPS.
+    pub lacks_tls: bool,
 }

@@ -96,6 +96,14 @@ pub enum Expiry {
 }
 
 impl Candidate {
+    /// Such as `llama.cpp b10069 (ROCm)`. The user's own files have no tag until they are kept.
+    pub fn title(&self) -> String {
+        match &self.tag {
+            Some(tag) => format!("llama.cpp {tag} ({})", self.backend.device_prefix()),
+            None => format!("`{}`", self.name),
+        }
+    }
+
     pub fn published(asset: Asset, backend: Backend, offer: Option<Offer>) -> Self {
         let hash = asset.sha256.unwrap_or_else(|| Sha256::of(&asset.name));
         Self {

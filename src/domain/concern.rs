@@ -68,6 +68,9 @@ pub struct ServerStatus {
     pub url: Option<String>,
     /// The models that it has loaded.
     pub models: Vec<String>,
+    /// Whether a request need not name a model.
+    pub is_one_model: bool,
+    pub needs_key: bool,
     /// A file without which it could not start again.
     pub missing_file: Option<PathBuf>,
     /// Where it serves anyone on the network who asks.

@@ -48,6 +48,11 @@ pub enum Event {
     AskingCpu {
         workload: Label,
     },
+    /// The end of what the owner's check printed when it failed.
+    CheckPrinted {
+        workload: Label,
+        lines: Vec<String>,
+    },
     Passed {
         workload: Label,
         evidence: Vec<Evidence>,
@@ -117,6 +122,7 @@ impl Event {
             Trying { .. }
                 | TryingAgain(_)
                 | AskingCpu { .. }
+                | CheckPrinted { .. }
                 | AwaitingIdle { .. }
                 | Stopping { .. }
                 | Starting { .. }

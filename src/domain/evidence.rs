@@ -183,6 +183,11 @@ impl Evidence {
 }
 
 impl Objection {
+    /// For a hint.
+    pub fn workload_name(&self) -> Option<String> {
+        self.workload.as_ref().map(ToString::to_string)
+    }
+
     pub fn new(cause: Cause, evidence: impl IntoIterator<Item = Evidence>) -> Self {
         Self { cause, workload: None, evidence: evidence.into_iter().collect() }
     }

@@ -2,6 +2,9 @@
 
 use super::proof::AGREEMENT;
 
+/// The feature of downloading over HTTPS.
+pub const TLS: &str = "tls";
+
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Facts {
     /// `None` also for the 0 and 1 that builds without their git history report.
@@ -30,6 +33,14 @@ impl Facts {
         let is_kept =
             |name: &String| self.provides(name) || (is_rpc_server(name) && self.tools.iter().any(is_rpc_server));
         let tools = before.tools.iter().filter(|tool| MAIN_TOOLS.contains(&tool.as_str()) || is_rpc_server(tool));
-        before.features.iter().chain(tools).filter(|name| !is_kept(name)).cloned().collect()
+        // Whether the loss of TLS matters is for the workloads to say.
+        before
+            .features
+            .iter()
+            .filter(|feature| *feature != TLS)
+            .chain(tools)
+            .filter(|name| !is_kept(name))
+            .cloned()
+            .collect()
     }
 }

@@ -37,6 +37,7 @@ pub struct Run {
 pub enum Command {
     Install,
     Update,
+    Pin,
     Use,
     Rollback,
     /// What a crash or a killed run sets off.

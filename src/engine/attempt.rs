@@ -51,8 +51,7 @@ impl Attempter<'_, '_> {
             }
         };
         let (candidate, layout) = (files.candidate.clone(), files.layout.clone());
-        let name = candidate.tag.as_ref().map_or("it".into(), ToString::to_string);
-        self.site.context.progress.step(&format!("testing {name} on this machine"));
+        self.site.context.progress.working(&format!("testing {} on this machine", candidate.title()));
         let judgement = self.judge(&candidate, &layout)?;
         let judgement = self.retry_after_fix(&candidate, &layout, judgement)?;
         self.conclude(candidate, files.checksum.clone(), judgement, layout, Some(files))
@@ -75,10 +74,10 @@ impl Attempter<'_, '_> {
     fn kept(&mut self, candidate: &Candidate, record: &Record) -> Result<Attempt<Checked>> {
         let (context, id, is_repair) = (self.site.context, &record.build.id, self.situation.is_repairing(candidate));
         let store = context.store;
-        context.progress.step(&if is_repair {
+        context.progress.working(&if is_repair {
             "checking the active build".into()
         } else {
-            format!("checking the kept build {id}")
+            format!("checking {}", candidate.title())
         });
         if store.mend_receipt(&self.site.lock, id)? == Receipts::Restored {
             self.room.tell(Event::Repair(Repair::ReceiptRestored { build: id.clone() }));
@@ -239,7 +238,7 @@ impl Attempter<'_, '_> {
         let Site { context, host, .. } = &*self.site;
         context
             .progress
-            .step(&format!("`{}` has a flaw; asking whether the active build still has it too", candidate.name));
+            .working(&format!("{} has a flaw; asking whether the active build still has it too", candidate.title()));
         let goal = Goal { depth: Depth::Families, only: Some(active.plan.ordering), ..Goal::again(active, host) };
         let layout = Layout::inside(&context.store.files(&active.build.id))?;
         match evaluate::judge(&layout, &goal, Role::Active(active), context.progress)?.verdict {

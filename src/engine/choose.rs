@@ -24,7 +24,7 @@ pub fn clear(store: &Store, lock: &StoreLock, record: &Record, progress: &dyn Re
     let clearance = Clearance::by_choice(holds);
     let clearance = clearance.map_err(|why| {
         Error::failed(why.cause.clone(), format!("build {} is not taken: {}", record.build.id, progress.describe(&why)))
-            .hint(Hint::ChangeWorkload)
+            .hint(Hint::ChangeWorkload(why.workload_name()))
     })?;
     Ok(Cleared::new(proven, clearance))
 }
@@ -40,7 +40,7 @@ fn require_whole(store: &Store, record: &Record, host: &Host) -> Result<()> {
 
 fn prove(store: &Store, record: &Record, host: &Host, progress: &dyn Progress) -> Result<ProvenRecord> {
     let (id, active) = (&record.build.id, store.active_if_any()?);
-    progress.step(&format!("proving build {id} on the host as it is now"));
+    progress.working(&format!("proving build {id} on the host as it is now"));
     let role = match &active {
         Some(active) if active.build.id == *id => Role::Active(record),
         _ => Role::Candidate(Witness::of(active.as_ref(), host, |id| store.files(id))),

@@ -7,6 +7,7 @@ use crate::domain::build::{Failure, Record};
 use crate::domain::candidate::{Candidate, Expiry, Rejection, Supply};
 use crate::domain::event::{Event, NotTaken, Repair};
 use crate::domain::evidence::Objection;
+use crate::domain::workload::Workload;
 use crate::error::{Blame, Error, Result};
 use crate::evaluate::gate::Clearance;
 use crate::publisher::Tag;
@@ -33,6 +34,12 @@ struct Entry<B> {
     candidate: Candidate,
     passed: Passed<B>,
     clearance: Option<Clearance>,
+}
+
+impl<B> Winner<B> {
+    pub fn passes(&self, workload: &Workload) -> bool {
+        self.clearance.passes(workload)
+    }
 }
 
 impl<E: Effects> Engine<E> {
@@ -125,7 +132,7 @@ impl<E: Effects> Engine<E> {
                 self.show(&checks);
                 self.effects.postpone(candidate);
                 return Err(Error {
-                    message: format!("`{}` could not be proven: {}", candidate.name, error.message),
+                    message: format!("{} could not be proven: {}", candidate.title(), error.message),
                     ..error
                 });
             }

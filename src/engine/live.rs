@@ -28,6 +28,8 @@ pub struct Live<'a> {
     pub room: Room<'a>,
     pub site: Site<'a>,
     pub fixes: Fixes,
+    /// A service's new line. Candidates are tried on it in place of the lines that the service has, and it is not stored.
+    pub stand_in: Option<Workload>,
     miniature_folder: Option<Scratch>,
 }
 
@@ -40,7 +42,13 @@ impl<'a> Live<'a> {
         }
         context.catalog.offer_conda(lock.workspace.conda_cache());
         let room = Room::open(context.keeper, &lock, context.progress)?;
-        Ok(Self { room, site: Site { context, lock, host, choices }, fixes: Fixes::default(), miniature_folder: None })
+        Ok(Self {
+            room,
+            site: Site { context, lock, host, choices },
+            fixes: Fixes::default(),
+            stand_in: None,
+            miniature_folder: None,
+        })
     }
 
     /// Whether a candidate's files take no download and no compiler.
@@ -106,11 +114,21 @@ impl Effects for Live<'_> {
     }
 
     fn workloads(&self) -> Result<Vec<Workload>> {
-        self.site.context.store.workloads()
+        let mut workloads = self.site.context.store.workloads()?;
+        if let Some(new) = &self.stand_in {
+            workloads.retain(|workload| !is_replaced_by(new, workload));
+            workloads.insert(0, new.clone());
+        }
+        Ok(workloads)
     }
 
-    fn save_workloads(&mut self, workloads: Vec<Workload>) -> Result<()> {
-        self.site.context.store.write_workloads(&self.site.lock, workloads)
+    fn save_workloads(&mut self, mut workloads: Vec<Workload>) -> Result<()> {
+        let store = self.site.context.store;
+        if let Some(new) = &self.stand_in {
+            workloads.retain(|workload| !is_replaced_by(new, workload));
+            workloads.extend(store.workloads()?.into_iter().filter(|workload| is_replaced_by(new, workload)));
+        }
+        store.write_workloads(&self.site.lock, workloads)
     }
 
     fn miniature(&mut self) -> Result<Option<Workload>> {
@@ -121,6 +139,9 @@ impl Effects for Live<'_> {
     }
 
     fn remember(&mut self, verdict: PastVerdict) -> Result<()> {
+        if self.stand_in.as_ref().is_some_and(|new| verdict.rejection.workload.as_ref() == Some(&new.name)) {
+            return Ok(());
+        }
         if verdict.keeps_build_out() {
             self.clear_downloads();
         }
@@ -142,4 +163,8 @@ impl Effects for Live<'_> {
         }
         activate::activate(&self.site, &self.room, passed, clearance)
     }
+}
+
+fn is_replaced_by(new: &Workload, workload: &Workload) -> bool {
+    workload.name == new.name || workload.unit == new.unit
 }

@@ -28,7 +28,7 @@ pub fn measure<E: Effects>(
             Err(NotPassed::Undecided(doubt, objection)) => {
                 let error = undecided(&objection, effects.describe(&objection));
                 let ending = if doubt == Doubt::Untried { "could not be tried" } else { "could not be judged" };
-                let message = format!("`{}` {ending}: {}", passed.candidate.name, error.message);
+                let message = format!("{} {ending}: {}", passed.candidate.title(), error.message);
                 return Err(Error { message, ..error }.hints((doubt == Doubt::Untried).then_some(Hint::AcceptUntried)));
             }
             Err(NotPassed::Error(error)) => return Err(error),
@@ -47,7 +47,9 @@ pub fn measure<E: Effects>(
 pub fn undecided(objection: &Objection, words: String) -> Error {
     let hint = match &objection.cause {
         cause if *cause == Cause::OUT_OF_VRAM => Hint::FreeGpu,
-        cause if [Cause::MISSING_MODEL, Cause::CORRUPT_MODEL].contains(cause) => Hint::RestoreModel,
+        cause if [Cause::MISSING_MODEL, Cause::CORRUPT_MODEL].contains(cause) => {
+            Hint::RestoreModel(objection.workload_name())
+        }
         cause if *cause == Cause::RESOURCE_LIMIT => Hint::RaiseLimit,
         cause if *cause == Cause::SLOWER => Hint::TryWhenQuiet,
         _ => Hint::TryLater,

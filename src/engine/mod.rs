@@ -26,6 +26,7 @@ mod tests;
 
 pub use attempt::Checked;
 pub use climb::Engine;
+pub use climb::Winner;
 pub use context::{Consent, Context, Downloads, Rehash, Site};
 pub use effects::{Attempt, Effects, Passed};
 pub use live::Live;

@@ -72,7 +72,10 @@ impl RunReport {
 pub fn undone(room: &Room) -> Option<Error> {
     let is_switch = |event: &Event| matches!(event, Event::Switched { .. } | Event::SwitchUndone { .. });
     let Event::SwitchUndone { from, why, .. } = room.events().into_iter().rfind(is_switch)? else { return None };
-    Some(Error::failed(why.cause.clone(), format!("build {from} failed in service: {}", room.reporter.describe(&why))))
+    Some(Error::failed(
+        why.cause.clone(),
+        format!("the build {from} failed in service: {}", room.reporter.describe(&why)),
+    ))
 }
 
 pub fn nothing_passed(engine: &Engine<Live>) -> Error {
@@ -126,13 +129,13 @@ pub fn finish(engine: Engine<Live>, result: Result<()>, accept: fn(Cause) -> Hin
             fixes.remedies.iter().cloned().chain(next_step(&site.choices, &events).filter(|_| is_plain)).collect()
         }
     };
-    let holds = rejections(&events).filter(|(_, how)| *how == NotTaken::Held).map(|(hold, _)| hold.cause.clone());
+    let holds = rejections(&events).filter(|(_, how)| *how == NotTaken::Held).map(|(hold, _)| match &hold.cause {
+        cause if Cause::HOLDS.contains(cause) => accept(cause.clone()),
+        cause if *cause == Cause::SERVICE_FAILED => Hint::RetryRejected,
+        _ => Hint::AwaitNextRelease(hold.objection().workload_name()),
+    });
     let mut hints = Vec::new();
-    for hint in further.into_iter().chain(holds.map(|cause| match cause {
-        _ if Cause::HOLDS.contains(&cause) => accept(cause),
-        _ if cause == Cause::SERVICE_FAILED => Hint::RetryRejected,
-        _ => Hint::AwaitNextRelease,
-    })) {
+    for hint in further.into_iter().chain(holds) {
         if !hints.contains(&hint) {
             hints.push(hint);
         }
@@ -188,6 +191,7 @@ fn what_would_get_rocm(engine: &Engine<Live>, events: &[Event]) -> Vec<Hint> {
     match targets.len() {
         _ if !known.is_empty() => known,
         _ if !history.outages().is_empty() => vec![Hint::UpdateOnceOnline],
+        _ if choices.tag.is_some() => vec![Hint::UnpinForRocm],
         2.. => vec![Hint::ChooseFamily],
         _ => vec![Hint::UpdateOrCompile],
     }

@@ -50,13 +50,13 @@ pub enum Hint {
     // Verdicts
     AcceptOnInstall(Cause),
     TryWhenQuiet,
-    RestoreModel,
+    RestoreModel(Option<String>),
     AcceptUntried,
     MoveSystemSettings,
     OtherEnds,
     AddWorkload,
     ListWorkloads,
-    ChangeWorkload,
+    ChangeWorkload(Option<String>),
     AddWorkloadsAgain,
     NameModel,
     CheckOrAdopt(PathBuf),
@@ -77,6 +77,8 @@ pub enum Hint {
     TellSupplier,
     UpdateOrCompile,
     ChooseFamily,
+    UnpinForRocm,
+    MoveToReleases,
     UpdateOnceOnline,
     ShowOffers,
     ListReleases,
@@ -113,6 +115,19 @@ pub enum Hint {
     RetryRejected,
     AddServicesAgain,
 
+    ReadJournal,
+    ServeFromOwnProfile {
+        name: String,
+        arguments: Vec<String>,
+    },
+
+    // Models
+    CheckRepository,
+    UseHubToken,
+    MoveModelCache,
+    RequireTls,
+    ResumeDownload,
+
     // Compiling
     CheckGitRef,
     NameTopFolder,
@@ -141,7 +156,7 @@ pub enum Hint {
     UseLargeGpu(usize),
     LeaveReported,
     VerifyOnGpu,
-    AwaitNextRelease,
+    AwaitNextRelease(Option<String>),
     /// With the profile, unless that is `default`.
     Serve(Option<String>),
     Unpin,

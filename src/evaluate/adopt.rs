@@ -15,7 +15,7 @@ use crate::gfx::Backend;
 
 pub fn adopt(supplier: &Supplier, candidate: &Candidate, path: &Path) -> Result<Obtained> {
     let (staging, name) = (supplier.workspace.stage()?, &candidate.name);
-    supplier.progress.step(&format!("copying `{name}`"));
+    supplier.progress.working(&format!("copying `{name}`"));
     let (identity, files) = if is_archive(path) {
         archive::unpack_file(path, None, &staging.files()).map(|unpacked| (unpacked.sha256, unpacked.inventory))
     } else {

@@ -158,6 +158,7 @@ impl<'a> PlanCheck<'a> {
         let help_failure =
             self.facts.flags.is_empty().then(|| format!("`--help` {} without listing flags", help.ending));
         self.facts.confirm_rpc(&runner)?;
+        self.facts.read_tls(self.layout)?;
         let devices = if self.goal.proof == Proof::Inference { self.prove_inference(&mut runner)? } else { Vec::new() };
         if !self.is_blocked() {
             self.checks.push(self.facts.check(&self.goal.require, help_failure.as_deref()));

@@ -154,7 +154,8 @@ impl Transfer<'_> {
                 if gained > pace::LEAST_BYTES {
                     delays = fresh_delays();
                 }
-                let has_expired = was_direct && matches!(failure, Failure::Refused { .. } | Failure::NotFound(_));
+                let has_expired = was_direct
+                    && matches!(failure, Failure::Refused { .. } | Failure::Denied { .. } | Failure::NotFound(_));
                 match delays.next() {
                     Some(delay) if failure.is_passing() || has_expired || is_alone_in_dripping => {
                         std::thread::sleep(failure.delay(delay))

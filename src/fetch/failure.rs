@@ -36,6 +36,9 @@ pub enum Failure {
     Certificate { place: String, reason: String },
     #[error("could not fetch `{place}`: {reason}")]
     Refused { place: String, reason: String },
+    /// The server wants a login, or a better one.
+    #[error("could not fetch `{place}`: {reason}")]
+    Denied { place: String, reason: String },
     #[error(transparent)]
     Local(Error),
 }
@@ -92,6 +95,7 @@ impl Failure {
             (403, wait @ Some(_)) | (408 | 500 | 502..=504 | 618, wait) => {
                 Self::Passing { place, reason, wait: wait.map(|wait| wait.min(LONGEST_WAIT)) }
             }
+            (401 | 403, _) => Self::Denied { place, reason },
             _ => Self::Refused { place, reason },
         }
     }

@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 use std::path::Path;
 
 use super::setting::{self, Setting, Source};
+use crate::manifests::flags::FLAGS;
 
 const KEY_FLAGS: [&str; 2] = ["--api-key", "--api-key-file"];
 
@@ -37,6 +38,46 @@ impl CommandLine {
         self.remove(|setting| setting.sets_same_as(&named) || (is_key(&named) && is_key(setting)));
     }
 
+    /// Takes the flags and variables of `given` in place of its own, in whatever spelling.
+    /// Any way of naming a model or a key replaces any other.
+    pub fn set(&mut self, given: Self) {
+        let settings = given.settings();
+        let has_model = settings.iter().any(names_model);
+        let has_key = settings.iter().any(is_key);
+        self.remove(|own| {
+            settings.iter().any(|setting| setting.sets_same_as(own))
+                || (has_model && (names_model(own) || own.is("--hf-file")))
+                || (has_key && is_key(own))
+        });
+        self.arguments.extend(given.arguments);
+        self.variables.extend(given.variables);
+    }
+
+    /// The value that a flag or its variable has.
+    pub fn value(&self, flag: &str) -> Option<String> {
+        self.settings().iter().rfind(|setting| setting.is(flag))?.value().map(String::from)
+    }
+
+    /// Whether it names a model, or another file from the hub.
+    pub fn names_files_to_fetch(&self) -> bool {
+        self.settings()
+            .iter()
+            .any(|setting| names_model(setting) || setting.is("--hf-file") || setting.is_any(&FLAGS.downloads))
+    }
+
+    /// Makes the paths among the arguments absolute, for a line that is to be run in another folder.
+    pub fn start_paths_from(&mut self, folder: &Path) {
+        for mut flag in setting::flags(&std::mem::take(&mut self.arguments)) {
+            let is_path =
+                flag.is_any(&FLAGS.files) || ["-file", "-dir", "-path"].iter().any(|end| flag.name.ends_with(end));
+            if let Some(value) = flag.values.first().filter(|_| is_path && !flag.is("--hf-file")) {
+                flag.values[0] =
+                    crate::text::join(value.split(',').map(|path| folder.join(path).display().to_string()), ",");
+            }
+            self.arguments.extend(flag.words());
+        }
+    }
+
     /// Moves secrets from the arguments, which any user can see, into variables. Returns whether any is left behind.
     pub fn hide_secrets(&mut self, folder: &Path) -> bool {
         let mut has_secret = false;
@@ -63,8 +104,11 @@ impl CommandLine {
     }
 
     fn keys(&self) -> Vec<Setting> {
-        let variables = self.variables.iter().map(setting::variable);
-        variables.chain(setting::flags(&self.arguments)).filter(is_key).collect()
+        self.settings().into_iter().filter(is_key).collect()
+    }
+
+    fn settings(&self) -> Vec<Setting> {
+        self.variables.iter().map(setting::variable).chain(setting::flags(&self.arguments)).collect()
     }
 
     fn remove(&mut self, is_unwanted: impl Fn(&Setting) -> bool) {
@@ -72,6 +116,10 @@ impl CommandLine {
         self.arguments = kept.flat_map(|flag| flag.words()).collect();
         self.variables.retain(|name, value| !is_unwanted(&setting::variable((name, value))));
     }
+}
+
+fn names_model(setting: &Setting) -> bool {
+    setting.is("--model") || setting.is_any(&FLAGS.remote_models)
 }
 
 /// An empty key is none, as when a script's variable was not set.
@@ -85,6 +133,16 @@ mod tests {
 
     fn line(words: &str) -> CommandLine {
         CommandLine { arguments: words.split(' ').map(String::from).collect(), variables: BTreeMap::new() }
+    }
+
+    #[test]
+    fn a_flag_replaces_its_other_spellings_and_a_model_any_other() {
+        let mut own = line("-hf a/b -hff c --ctx-size 8 --jinja -t 1");
+        own.variables.insert("LLAMA_ARG_CTX_SIZE".into(), "4".into());
+        let mut given = line("-c 16 -m mine.gguf --no-jinja");
+        given.start_paths_from("/srv".as_ref());
+        own.set(given);
+        assert!(own == line("-t 1 -c 16 -m /srv/mine.gguf --no-jinja"), "{:?}", own.arguments);
     }
 
     #[test]

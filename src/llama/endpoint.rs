@@ -1,5 +1,6 @@
 //! The owner's own running server, asked at an address that its process holds. Its key never leaves memory.
 
+use std::collections::BTreeMap;
 use std::net::SocketAddr;
 use std::time::{Duration, Instant};
 
@@ -103,12 +104,13 @@ struct Small<'a> {
 impl Endpoint {
     /// One for each address on which the process listens. `given_key` is used if the process shows none of its own.
     pub fn all_of(process: &Running, given_key: Option<&str>) -> Vec<Self> {
-        let addresses = process.addresses();
+        let settings = Line::unfiltered(process);
+        let is_llama = is_llama(process, &settings);
+        // llama.cpp holds a socket from systemd, but never answers on it.
+        let addresses = process.addresses(!is_llama);
         if addresses.is_empty() {
             return Vec::new();
         }
-        let settings = Line::unfiltered(process);
-        let is_llama = is_llama(process, &settings);
         let swap = if is_llama { SwapConfig::default() } else { SwapConfig::of(process) };
         let in_file = || first_key(&process.read_file(settings.value("--api-key-file")?.as_ref())?);
         let own_key = settings.value("--api-key").and_then(|keys| keys.split(',').next()).map(String::from);
@@ -167,6 +169,10 @@ impl Endpoint {
         response.is_ok_and(|response| response.status().is_success())
     }
 
+    pub fn has_key(&self) -> bool {
+        self.key.is_some()
+    }
+
     pub fn health(&self) -> Result<(), Refusal> {
         self.send("health", None, QUICK).map(drop)
     }
@@ -193,13 +199,12 @@ impl Endpoint {
         }
     }
 
-    /// Unlike `work`, this keeps no idle server from falling asleep.
+    /// Unlike `work`, this keeps no idle server from falling asleep. Any other program may not speak HTTP at all.
     pub fn is_silent(&self) -> bool {
-        if self.is_llama && !self.is_dozing {
-            self.work() == Work::Silent
-        } else {
-            self.health() == Err(Refusal::Timeout)
+        if !self.is_llama {
+            return false;
         }
+        if !self.is_dozing { self.work() == Work::Silent } else { self.health() == Err(Refusal::Timeout) }
     }
 
     /// Returns at once if the server responds.
@@ -253,6 +258,13 @@ impl Endpoint {
         match ask("v1/embeddings", Some("Hello")) {
             Err(Refusal::Other | Refusal::Loading) => ask("v1/completions", None),
             result => result,
+        }
+    }
+
+    /// Has a router unload a model. Any other server ignores this.
+    pub fn unload(&self, model: &str) {
+        if self.is_llama && self.title.is_none() {
+            let _ = self.send("models/unload", serde_json::to_vec(&BTreeMap::from([("model", model)])).ok(), QUICK);
         }
     }
 

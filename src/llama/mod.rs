@@ -7,6 +7,7 @@ mod config_ini;
 mod endpoint;
 pub mod gguf;
 mod help;
+pub mod hub;
 mod line;
 pub mod log;
 pub mod miniature;
@@ -30,3 +31,5 @@ pub use settings::Settings;
 pub use stand_ins::StandIns;
 
 pub const SERVER: &str = "llama-server";
+/// Only a build that cannot download over HTTPS has one of these in its code, and it prints that when it is asked to.
+pub const NO_TLS: [&str; 2] = ["HTTPS is not supported", "built without libcurl"];

@@ -124,6 +124,11 @@ impl Settings {
         self.named_files().into_iter().chain(found.map(walkdir::DirEntry::into_path).filter(is_wanted)).collect()
     }
 
+    /// The files from the hub that a line counts on because it may not download them again.
+    pub fn cached_files(&self) -> Vec<PathBuf> {
+        if self.would_download() && self.is_on("--offline") { self.files() } else { Vec::new() }
+    }
+
     /// Stands for all that the settings say. A trial never sees the values of those that only serve.
     pub fn key(&self) -> Key {
         let add = |key: Key, setting: &Setting| {

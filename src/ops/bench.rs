@@ -72,6 +72,6 @@ pub fn bench(
             Err(NotPassed::Error(error)) => return Err(error),
         }
     }
-    let none = || Error::failed(Cause::MISSING_MODEL, "no workload has its model").hint(Hint::ChangeWorkload);
+    let none = || Error::failed(Cause::MISSING_MODEL, "no workload has its model").hint(Hint::ListWorkloads);
     Some(timings).filter(|timings| !timings.is_empty()).ok_or_else(none)
 }

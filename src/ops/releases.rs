@@ -3,7 +3,7 @@
 use serde::Serialize;
 
 use crate::domain::build::Record;
-use crate::domain::candidate::Candidate;
+use crate::domain::candidate::{Candidate, Expiry};
 use crate::domain::choices::Choices;
 use crate::engine::{Context, situation};
 use crate::error::{Error, Result};
@@ -22,6 +22,8 @@ pub struct Release {
     pub backend: Backend,
     pub size: Option<u64>,
     pub state: Option<ReleaseState>,
+    /// Whether one that is `rejected` works here, and was only held back.
+    pub held: bool,
     #[serde(skip)]
     number: Option<u64>,
 }
@@ -54,6 +56,10 @@ pub fn list(context: &Context, host: &Host, choices: &Choices, limit: usize) -> 
                 size: candidate.asset().and_then(|asset| asset.size),
                 number: candidate.asset().and_then(Asset::upstream_number),
                 state: state(&situation, candidate),
+                held: situation.verdicts_on(candidate).iter().any(|verdict| {
+                    verdict.keeps_build_out()
+                        && (verdict.workload.is_some() || [Expiry::Hold, Expiry::Outdone].contains(&verdict.expiry))
+                }),
             }));
             if rows.len() - before >= limit || (barren >= MOST_BARREN && !catalog.is_partial()) {
                 break;

@@ -106,6 +106,8 @@ fn of_server(store: &Store, servers: &Servers, must_listen: bool) -> ServerStatu
         other_program: servers.other_program(store),
         url: servers.fronts.first().map(Endpoint::url_for_others),
         models: servers.fronts.first().map(models).unwrap_or_default(),
+        is_one_model: servers.fronts.iter().any(|front| front.title.is_some()),
+        needs_key: servers.fronts.iter().any(Endpoint::has_key),
         missing_file: servers.missing_file(),
         open_address: servers.open_address(),
     }

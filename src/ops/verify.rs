@@ -152,7 +152,7 @@ pub fn active(store: &Store, host: &Host, request: &Request, progress: &dyn Prog
         .ok_or_else(|| store.not_installed().hint(Hint::NameBuild).hints(crate::engine::other_installs::hints(host)))?;
     let _in_use = store.hold(&id);
     let mut verification = Verification { hints: vec![Hint::Repair], ..Verification::default() };
-    progress.step(&format!("checking the active build {id}"));
+    progress.working(&format!("checking the active build {id}"));
     let mut checks = vec![evaluate::rehash(&store.files(&id), store.inventory(&id)?)?];
     let record = match store.record(&id) {
         Err(error) if error.cause == Cause::DAMAGED_RECEIPT => {
@@ -294,7 +294,7 @@ fn open(
         ));
     };
     let name = path.display().to_string();
-    progress.step(&format!("unpacking `{name}`"));
+    progress.working(&format!("unpacking `{name}`"));
     let mut unpacked = archive::unpack_file(path, expected, scratch.path()).map_err(|error| error.about(&name))?;
     let checksum = match expected {
         Some(_) => Check::ok(Name::Checksum, "it has the given SHA-256"),

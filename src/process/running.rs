@@ -148,18 +148,21 @@ impl Running {
 
     /// Whether it holds a TCP connection, besides the sockets on which it listens.
     pub fn has_clients(&self) -> bool {
-        let own = self.sockets();
+        let own = self.sockets(false);
         let mut tcp = [self.process.tcp(), self.process.tcp6()].into_iter().flatten().flatten();
         tcp.any(|socket| socket.state != TcpState::Listen && own.contains(&socket.inode))
     }
 
-    fn sockets(&self) -> Vec<u64> {
-        let files = self.process.fd().into_iter().flatten().flatten();
+    /// The sockets that systemd has handed it are left out unless `with_inherited` is true.
+    fn sockets(&self, with_inherited: bool) -> Vec<u64> {
+        let count = || self.variables().get("LISTEN_FDS")?.parse::<i32>().ok();
+        let inherited = 3..3 + if with_inherited { 0 } else { count().unwrap_or(0) };
+        let files = self.process.fd().into_iter().flatten().flatten().filter(|file| !inherited.contains(&file.fd));
         files.filter_map(|file| if let FDTarget::Socket(inode) = file.target { Some(inode) } else { None }).collect()
     }
 
-    pub fn addresses(&self) -> Vec<Address> {
-        let own = self.sockets();
+    pub fn addresses(&self, with_inherited: bool) -> Vec<Address> {
+        let own = self.sockets(with_inherited);
         let tcp = [self.process.tcp(), self.process.tcp6()].into_iter().flatten().flatten();
         let listening = tcp.filter(|socket| socket.state == TcpState::Listen && own.contains(&socket.inode));
         let tcp = listening.map(|socket| Address::Tcp(socket.local_address));

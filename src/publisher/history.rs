@@ -26,6 +26,25 @@ impl Published {
 }
 
 impl Catalog {
+    /// Where the changes between two releases, each a tag and a commit, can be read.
+    /// A repackager's own tags point at no llama.cpp source, so upstream's tags or commits stand for them.
+    pub fn compare_url(&self, publisher: &str, ends: [&(Tag, Option<String>); 2]) -> Option<String> {
+        let is_repackager = crate::manifests::publishers::by_name(publisher).is_some() || publisher == super::PACKED;
+        let [good, bad] = ends.map(|(tag, commit)| match is_repackager {
+            true if crate::manifests::publishers::counts_upstream(publisher) => {
+                tag.number().map(|number| format!("b{number}"))
+            }
+            true => commit.clone(),
+            false => Some(tag.to_string()),
+        });
+        Some(format!(
+            "https://github.com/{}/compare/{}...{}",
+            self.spec(if is_repackager { "ggml-org" } else { publisher })?.repo,
+            good?,
+            bad?
+        ))
+    }
+
     /// Newest first, and fetched only as far as it is read. Without the API there is only the feed, and then the error.
     pub fn history<'a>(&'a self, publisher: &'a str) -> Box<dyn Iterator<Item = Result<Published>> + 'a> {
         let bare = |tag| Published { tag, described: None };

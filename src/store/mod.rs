@@ -11,6 +11,7 @@ mod launchers;
 mod location;
 mod locking;
 mod migration;
+mod models;
 mod notes;
 mod ownership;
 mod package;
@@ -49,6 +50,7 @@ pub use atomic::{Written, copy as copy_atomically, replace_with, write as write_
 pub use launchers::OWN_NAME;
 pub use location::own_path;
 pub use locking::lock_file;
+pub use models::Revision;
 pub use package::{Manager, manager};
 pub use records::Receipts;
 pub use removal::Pruned;
@@ -59,6 +61,7 @@ const CURRENT: &str = "current";
 const STATE: &str = "state.json";
 const WORKLOADS: &str = "gfxup-workloads.json";
 const LEFT_BEHIND: &str = "gfxup-left-behind.json";
+const MODELS: &str = "gfxup-models";
 const NOTES: &str = "gfxup-notes";
 const SERVICES: &str = "gfxup-services.json";
 /// Lists the units that a run has stopped. The shipped units look for it after gfxup is killed with all its children.

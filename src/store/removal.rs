@@ -96,6 +96,7 @@ impl Store {
             self.home.join(super::PACKAGE),
             self.home.join(super::WORKLOADS),
             self.home.join(super::LEFT_BEHIND),
+            self.home.join(super::MODELS),
             self.home.join(super::NOTES),
             self.home.join(super::SERVICES),
             self.home.join(super::STOPPED),

@@ -69,6 +69,11 @@ impl Unit {
         &self.0
     }
 
+    /// The name as people type it.
+    pub fn short_name(&self) -> &str {
+        self.0.strip_suffix(".service").unwrap_or(&self.0)
+    }
+
     /// A unit that is not there is an error too, as it could be neither stopped nor vouched for.
     pub fn state(&self) -> Result<UnitState> {
         let (message, hint) = match self.state_if_any() {

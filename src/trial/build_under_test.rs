@@ -13,7 +13,7 @@ use crate::domain::answers::Question;
 use crate::domain::baseline::{Footprint, Interface};
 use crate::domain::build::BuildKey;
 use crate::domain::evidence::NoCpu;
-use crate::domain::facts::Facts;
+use crate::domain::facts::{Facts, TLS};
 use crate::domain::guards;
 use crate::domain::workload::Workload;
 use crate::environment::{self, Inherited, Plan, masks};
@@ -66,6 +66,7 @@ impl Subject for BuildUnderTest {
             .filter(|flag| settings.last(flag).is_none() && workload.router().is_none());
         Ok(Interface {
             unknown: unknown.filter(|_| !help.is_empty()).map(|setting| setting.name.clone()).collect(),
+            lacks_tls: settings.would_download() && !self.facts.provides(&TLS.into()),
             defaults: unset.filter_map(|flag| Some((flag.into(), help.default_of(flag)?))).collect(),
         })
     }

@@ -7,10 +7,10 @@ use std::path::PathBuf;
 use super::runner::Runner;
 use crate::checks::layout::{Layout, file_name};
 use crate::checks::{Check, Name, Status};
-use crate::domain::facts::Facts;
+use crate::domain::facts::{Facts, TLS};
 use crate::error::Cause;
 use crate::folder::names;
-use crate::llama::Help;
+use crate::llama::{Help, NO_TLS};
 use crate::text;
 
 impl Facts {
@@ -51,29 +51,21 @@ impl Facts {
         if !crate::elf::head(&layout.server).starts_with(b"\x7fELF") {
             return Err(std::io::Error::other("`llama-server` is a script, which only running can tell"));
         }
-        let libraries =
-            layout.libraries.iter().flat_map(|folder| names(folder).into_iter().map(move |name| folder.join(name)));
-        let is_own = |path: &PathBuf| {
-            ["libllama", "libggml-rpc", "libggml.so"].iter().any(|start| file_name(path).starts_with(start))
-                && path.is_file()
-        };
         // A compiler may keep a short word's first eight bytes inside an instruction.
-        let marks = [("mtp", &b"draft-mt"[..]), ("rpc", b"ggml-rpc.cpp")];
-        let mut found = BTreeSet::new();
-        for path in libraries.chain(layout.plugins.clone()).filter(is_own).chain([layout.server.clone()]) {
-            let (mut file, mut chunk) = (fs_err::File::open(&path)?, Vec::new());
-            while file.by_ref().take(1 << 20).read_to_end(&mut chunk)? > 0 {
-                found.extend(
-                    marks
-                        .iter()
-                        .filter(|(_, mark)| memchr::memmem::find(&chunk, mark).is_some())
-                        .map(|(feature, _)| *feature),
-                );
-                chunk.drain(..chunk.len().saturating_sub(16));
-            }
-            found.extend(file_name(&path).starts_with("libggml-rpc").then_some("rpc"));
+        let found = words_in_code(layout, &["draft-mt", "ggml-rpc.cpp"])?;
+        let has_rpc_library = own_code(layout).iter().any(|path| file_name(path).starts_with("libggml-rpc"));
+        let features =
+            [("mtp", found.contains("draft-mt")), ("rpc", has_rpc_library || found.contains("ggml-rpc.cpp"))];
+        self.features = features.into_iter().filter(|(_, is_there)| *is_there).map(|(name, _)| name.into()).collect();
+        self.read_tls(layout)
+    }
+
+    /// `--help` lists the flags for downloading either way, so only the code tells whether that works over HTTPS.
+    pub fn read_tls(&mut self, layout: &Layout) -> std::io::Result<()> {
+        let found = words_in_code(layout, &[&NO_TLS[..], &["huggingface.co"]].concat())?;
+        if found.into_iter().eq(["huggingface.co"]) {
+            self.features.push(TLS.into());
         }
-        self.features = found.into_iter().map(Into::into).collect();
         Ok(())
     }
 
@@ -92,6 +84,33 @@ impl Facts {
             }
         }
     }
+}
+
+/// The server, and the libraries that hold llama.cpp's own code.
+fn own_code(layout: &Layout) -> Vec<PathBuf> {
+    let libraries =
+        layout.libraries.iter().flat_map(|folder| names(folder).into_iter().map(move |name| folder.join(name)));
+    let is_own = |path: &PathBuf| {
+        ["libllama", "libggml-rpc", "libggml.so"].iter().any(|start| file_name(path).starts_with(start))
+            && path.is_file()
+    };
+    let files = libraries.chain(layout.plugins.clone()).filter(is_own).chain([layout.server.clone()]);
+    // A library is there under several names.
+    files.filter_map(|path| path.canonicalize().ok()).collect::<BTreeSet<_>>().into_iter().collect()
+}
+
+/// Returns those of `words` that the code holds. None may be longer than 32 bytes.
+fn words_in_code(layout: &Layout, words: &[&'static str]) -> std::io::Result<BTreeSet<&'static str>> {
+    let mut found = BTreeSet::new();
+    for path in own_code(layout) {
+        let mut file = fs_err::File::open(&path)?;
+        let mut chunk = Vec::new();
+        while file.by_ref().take(1 << 20).read_to_end(&mut chunk)? > 0 {
+            found.extend(words.iter().filter(|word| memchr::memmem::find(&chunk, word.as_bytes()).is_some()));
+            chunk.drain(..chunk.len().saturating_sub(32));
+        }
+    }
+    Ok(found)
 }
 
 #[cfg(test)]

@@ -111,6 +111,8 @@ pub struct ServerRun {
     pub answers: Answers,
     /// What the server said to the questions that it turned down.
     pub refusals: BTreeMap<Question, String>,
+    /// The end of what the owner's check printed, if it failed. It is shown and never stored.
+    pub check_output: Vec<String>,
     /// The questions that did not fit in its context.
     pub too_long: BTreeSet<Question>,
     /// The request's script, with the parts that this run wrote.

@@ -37,6 +37,14 @@ pub fn title(Record { build, plan, .. }: &Record) -> String {
     format!("{name} ({}{origin})", plan.backend.device_prefix())
 }
 
+/// The same for a build that is known only by its id, which is its tag, its backend and a hash.
+pub fn of_id(id: &str) -> String {
+    let title = |backend: Backend| {
+        Some(format!("llama.cpp {} ({})", id.rsplit_once(&format!("-{backend}-"))?.0, backend.device_prefix()))
+    };
+    [Backend::Rocm, Backend::Vulkan, Backend::Cpu].into_iter().find_map(title).unwrap_or(id.into())
+}
+
 /// Such as `llama.cpp b10069 (unsloth, rocm, bundled libraries)`.
 pub fn full_title(record: &Record) -> String {
     let (build, plan) = (&record.build, &record.plan);

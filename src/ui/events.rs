@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use super::builds::of_id;
 use super::{Ui, Wording, evidence};
 use crate::domain::candidate::Rejection;
 use crate::domain::event::{Event, NotTaken, Repair, Reporter};
@@ -13,6 +14,7 @@ use crate::text;
 
 enum Told {
     Step(String),
+    Working(String),
     Warning(String),
     /// It is shown only under `--verbose`, as the command's answer has it too.
     Detail(String),
@@ -22,6 +24,7 @@ impl Reporter for Ui {
     fn tell(&self, event: &Event) {
         match words(event, self.wording()) {
             Told::Step(words) => self.step(&words),
+            Told::Working(words) => self.working(&words),
             Told::Warning(words) => self.warn(&words),
             Told::Detail(words) => self.detail(&words),
         }
@@ -34,12 +37,12 @@ impl Reporter for Ui {
 
 /// An event's words, however loudly they would be told.
 pub fn line(event: &Event, wording: Wording) -> String {
-    let (Told::Step(line) | Told::Warning(line) | Told::Detail(line)) = words(event, wording);
+    let (Told::Step(line) | Told::Working(line) | Told::Warning(line) | Told::Detail(line)) = words(event, wording);
     line
 }
 
 fn words(event: &Event, wording: Wording) -> Told {
-    use Told::{Detail, Step, Warning};
+    use Told::{Detail, Step, Warning, Working};
     let said = |why: &Objection| evidence::about(why.workload.as_ref(), &why.evidence, wording);
     match event {
         Event::NotTaken { rejection, how, was_found_earlier } => {
@@ -58,8 +61,10 @@ fn words(event: &Event, wording: Wording) -> Told {
         }
         Event::Repair(broken @ Repair::Broken { .. }) => Detail(repair(broken)),
         Event::Repair(done) => Step(repair(done)),
-        Event::Switched { from: Some(from), to } if from != to => Detail(format!("switched from {from} to {to}")),
-        Event::Switched { to, .. } => Detail(format!("made {to} the active build")),
+        Event::Switched { from: Some(from), to } if from != to => {
+            Detail(format!("switched from {} to {}", of_id(from), of_id(to)))
+        }
+        Event::Switched { to, .. } => Detail(format!("made {} the active build", of_id(to))),
         Event::Changed => Detail("the store has changed".into()),
         Event::NoRoomToProve => Step("the running server leaves no room to prove the active build again".into()),
         Event::LostFeatures { names } => {
@@ -68,10 +73,13 @@ fn words(event: &Event, wording: Wording) -> Told {
         Event::Trying { workload, place, count, seconds_left } => {
             let left = seconds_left
                 .map(|seconds| format!(", about {} left", indicatif::HumanDuration(Duration::from_secs(seconds))));
-            Step(format!("trying the workload `{workload}` ({place} of {count}{})", left.unwrap_or_default()))
+            Working(format!("trying the workload `{workload}` ({place} of {count}{})", left.unwrap_or_default()))
         }
-        Event::TryingAgain(why) => Step(format!("{}; running both builds again, to be sure", said(why))),
-        Event::AskingCpu { workload } => Step(format!("checking the answers of `{workload}` on the CPU")),
+        Event::TryingAgain(why) => Working(format!("{}; running both builds again, to be sure", said(why))),
+        Event::AskingCpu { workload } => Working(format!("checking the answers of `{workload}` on the CPU")),
+        Event::CheckPrinted { workload, lines } => {
+            Warning(format!("the check of `{workload}` failed, and its output ended with:\n  {}", lines.join("\n  ")))
+        }
         Event::Costlier(why) => Warning(said(why)),
         Event::LeftBehind(why) => {
             Warning(format!("this model stays on its old build until it passes on the new one: {}", said(why)))
@@ -82,7 +90,7 @@ fn words(event: &Event, wording: Wording) -> Told {
         Event::Passed { workload, evidence } => {
             Detail(format!("passed {}", evidence::about(Some(workload), evidence, wording)))
         }
-        Event::BaselineTaken { workload } => Step(format!("recorded how `{workload}` answers, as its baseline")),
+        Event::BaselineTaken { workload } => Detail(format!("recorded how `{workload}` answers, as its baseline")),
         Event::BaselineLowered(why) => {
             Warning(format!("on this machine as it is now, {}; that is the baseline from here on", said(why)))
         }
@@ -91,13 +99,13 @@ fn words(event: &Event, wording: Wording) -> Told {
         }
         Event::DefaultMoved(why) => Warning(said(why)),
         Event::Waived(why) => Warning(format!("going on despite this ({}): {}", why.cause, said(why))),
-        Event::AwaitingIdle { unit, seconds } => Step(format!(
+        Event::AwaitingIdle { unit, seconds } => Working(format!(
             "waiting until {unit} has been idle for {}",
             indicatif::HumanDuration(Duration::from_secs(*seconds))
         )),
-        Event::Stopping { unit } => Step(format!("stopping {unit}")),
-        Event::Starting { unit } => Step(format!("starting {unit}")),
-        Event::Confirmed { unit, url } => Step(format!("{unit} is healthy and answers at {url}")),
+        Event::Stopping { unit } => Working(format!("stopping {unit}")),
+        Event::Starting { unit } => Working(format!("starting {unit}")),
+        Event::Confirmed { unit, url } => Detail(format!("{unit} is healthy and answers at {url}")),
         Event::Unconfirmed { unit, doubt } => Warning(format!(
             "could not confirm {unit}: {}",
             match doubt {
@@ -112,16 +120,21 @@ fn words(event: &Event, wording: Wording) -> Told {
                 Doubt::DownBefore(now) => format!("it was not serving before, and now it {}", evidence::trouble(now)),
             }
         )),
-        Event::SwitchUndone { from, to, why } => Warning(format!("went back from {from} to {to}: {}", said(why))),
-        Event::NotToBlame { build } => {
-            Warning(format!("the service fails on the earlier builds too, so {build} stays and nothing is held back"))
+        Event::SwitchUndone { from, to, why } => {
+            Warning(format!("went back from {} to {}: {}", of_id(from), of_id(to), said(why)))
         }
+        Event::NotToBlame { build } => Warning(format!(
+            "the service fails on the earlier builds too, so {} stays and nothing is held back",
+            of_id(build)
+        )),
         Event::Resting { until } => Step(format!(
             "the last trials were long, so the timer looks for nothing newer before {}",
             &super::json::time(*until)[..10]
         )),
         Event::Untried(why) => Warning(format!("could not try {}", said(why))),
-        Event::Failing(why) => Warning(format!("a workload has never passed, and so blocks nothing: {}", said(why))),
+        Event::Failing(why) => {
+            Warning(format!("a workload fails on the active build too, and so blocks nothing: {}", said(why)))
+        }
     }
 }
 
@@ -141,7 +154,7 @@ fn name(Rejection { publisher, tag, asset, .. }: &Rejection) -> String {
     match publisher.as_str() {
         _ if asset.is_empty() => publisher.clone(),
         LOCAL => format!("`{asset}`"),
-        _ => format!("{tag} from {publisher}"),
+        _ => format!("llama.cpp {tag} from {publisher}"),
     }
 }
 
@@ -159,6 +172,6 @@ pub fn repair(repair: &Repair) -> String {
         Repair::Reordered { from, to } => {
             format!("it no longer works as well with the {from} libraries, and now uses the {to} ones")
         }
-        Repair::Replaced { build } => format!("build {build} is now active"),
+        Repair::Replaced { build } => format!("{} is now active", of_id(build)),
     }
 }

@@ -113,7 +113,7 @@ format!("its libraries look for `.kpack` one folder up: `gfxup install --from {f
         Hint::CheckOrAdopt(folder) => format!("there is a llama.cpp in `{}`: `gfxup verify {word}` checks it, and `gfxup install --from {word}` adopts it", folder.display(), word = text::shell_word(folder)),
         Hint::NameModel => "give the arguments of `llama-server` after `--`, with `-m FILE` or `-hf REPO` among them".into(),
         Hint::AddWorkloadsAgain => "delete it, and add each workload again with `gfxup workload add`".into(),
-        Hint::ChangeWorkload => "if that workload is out of date, `gfxup workload add` replaces it and `gfxup workload remove` drops it".into(),
+        Hint::ChangeWorkload(name) => format!("if that workload is out of date, {}", removal(name)),
         Hint::UseService(unit) => format!("add `--service {unit}` to have it stopped for the trial and started again, or run `gfxup service add {unit}` once", unit = text::shell_word(unit)),
         Hint::StopProcess(pid) => format!("stop it with `kill {pid}` and run this again; as a service (`gfxup service add NAME -- ARGS`, or `--service UNIT`) it is stopped and started for you"),
         Hint::CheckUnitName(unit) => format!("check the name, and run gfxup as the unit's owner (as root for a system unit); `gfxup service remove {}` forgets it", text::shell_word(unit)),
@@ -143,15 +143,32 @@ format!("its libraries look for `.kpack` one folder up: `gfxup install --from {f
         Hint::EnableNixLd => "set `programs.nix-ld.enable = true;`, `programs.nix-ld.libraries = [ pkgs.vulkan-loader ];` and `hardware.graphics.enable = true;`, run `sudo nixos-rebuild switch`, and log in again".into(),
         Hint::MoveSystemSettings => "move those keys to the server's own flags, or to `~/.config/llama.cpp/config.ini` of the user who runs it".into(),
         Hint::AcceptUntried => "`--accept untried` goes on without a workload that cannot be tried".into(),
-        Hint::RestoreModel => "put the file back or let its copy finish; if it is gone for good, `gfxup workload remove` drops the workload".into(),
+        Hint::RestoreModel(name) => format!("put the file back or let its copy finish; if it is gone for good, {}", removal(name)),
         Hint::TryWhenQuiet => "try again when the machine has less else to do".into(),
         Hint::AcceptOnInstall(cause) => format!("add `--accept {cause}` to take it all the same"),
         Hint::LeaveReported => "`gfxup update` moves past those releases, and `gfxup install --backend vulkan` avoids them".into(),
         Hint::VerifyOnGpu => "run it on a machine with that GPU; `--deny-flaws` fails only on what is found, and needs none".into(),
-        Hint::AwaitNextRelease => "you need do nothing, as the next release gets its own trial; if you no longer run that model, `gfxup workload remove` drops it".into(),
-        Hint::Serve(None) => "serve a model with `gfxup service add chat -- -m MODEL.gguf`".into(),
+        Hint::AwaitNextRelease(None) => "you need do nothing, as the next release gets its own trial".into(),
+        Hint::AwaitNextRelease(name) => format!("you need do nothing, as the next release gets its own trial; if you no longer run that model, {}", removal(name)),
+        Hint::ReadJournal => "this user may need to be in the group `systemd-journal`".into(),
+        Hint::ServeFromOwnProfile { name, arguments } => format!("give it a build of its own: `gfxup install --profile {name} && gfxup service add {name} --profile {name} -- {}`", text::shell_line(arguments)),
+        Hint::CheckRepository => "name a repository that has GGUF files as `-hf ORG/MODEL`, or one of them as `-hf ORG/MODEL:Q4_K_M`".into(),
+        Hint::UseHubToken => "for a gated or private one, accept its terms on its page and set `HF_TOKEN` to a token of that account".into(),
+        Hint::MoveModelCache => "free some space, choose a smaller quantisation, or point `LLAMA_CACHE` at a larger disk".into(),
+        Hint::RequireTls => "get a build that has it with `gfxup install --require tls`, or download the file yourself and name it with `-m`".into(),
+        Hint::ResumeDownload => "run the same command again, which goes on where the download stopped".into(),
+        Hint::UnpinForRocm => "this release has no ROCm build that works here; after `gfxup pin --off`, `gfxup update` looks for one".into(),
+        Hint::MoveToReleases => "this build gets no updates; `gfxup install` moves to the published releases, which do".into(),
+        Hint::Serve(None) => "serve a model with `gfxup service add chat -- -hf ggml-org/gemma-3-1b-it-GGUF`, or name a file of yours with `-m`".into(),
         Hint::Serve(Some(profile)) => format!("serve a model with `llama-server +{profile} -m MODEL.gguf`"),
         Hint::Unpin => "`gfxup pin --off` lifts that".into(),
         Hint::CheckHost => "`gfxup doctor` checks the host".into(),
+    }
+}
+
+fn removal(workload: &Option<String>) -> String {
+    match workload {
+        Some(name) => format!("`gfxup workload remove {name}` drops it"),
+        None => "`gfxup workload list` shows its name and its files".into(),
     }
 }

@@ -1,5 +1,6 @@
 //! Long work, as a bar on a terminal and as sparse plain lines elsewhere.
 
+use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::mpsc::{RecvTimeoutError, Sender, channel};
 use std::sync::{Arc, Mutex, PoisonError};
 use std::time::{Duration, Instant};
@@ -12,7 +13,37 @@ use crate::text;
 
 const HEARTBEAT: Duration = Duration::from_secs(20);
 
+/// A log gets a line for a step that takes longer than this.
+const LONG_STEP: Duration = Duration::from_secs(3);
+
 static SHOWN: Mutex<Option<ProgressBar>> = Mutex::new(None);
+/// Counts the steps that have ended.
+static ENDED: AtomicU64 = AtomicU64::new(0);
+
+/// Shows a step with a spinner, until `clear_bars` or the next step.
+pub fn spin(label: &str) {
+    spinner(label);
+}
+
+/// Tells a step as a plain line, if it is still under way after a while.
+pub fn tell_if_long(ui: Ui, label: String) {
+    let own = ENDED.fetch_add(1, Ordering::Relaxed) + 1;
+    let _ = crate::process::detach(move || {
+        std::thread::sleep(LONG_STEP);
+        if ENDED.load(Ordering::Relaxed) == own {
+            ui.step(&label);
+        }
+    });
+}
+
+fn spinner(label: &str) -> ProgressBar {
+    clear_bars();
+    let bar =
+        ProgressBar::no_length().with_message(text::excerpt(label)).with_style(style("{spinner} {wide_msg} {elapsed}"));
+    bar.enable_steady_tick(Duration::from_millis(120));
+    *SHOWN.lock().unwrap_or_else(PoisonError::into_inner) = Some(bar.clone());
+    bar
+}
 
 pub fn hiding_bars(write: impl FnOnce()) {
     let shown = SHOWN.lock().unwrap_or_else(PoisonError::into_inner).clone();
@@ -22,7 +53,9 @@ pub fn hiding_bars(write: impl FnOnce()) {
     }
 }
 
+/// Ends the step that is under way.
 pub fn clear_bars() {
+    ENDED.fetch_add(1, Ordering::Relaxed);
     if let Some(bar) = SHOWN.lock().unwrap_or_else(PoisonError::into_inner).take() {
         bar.finish_and_clear();
     }
@@ -32,12 +65,7 @@ pub struct Bar(ProgressBar, Unit);
 
 impl Bar {
     pub fn new(label: &str, unit: Unit) -> Self {
-        let bar = ProgressBar::no_length()
-            .with_message(text::excerpt(label))
-            .with_style(style("{spinner} {wide_msg} {elapsed}"));
-        bar.enable_steady_tick(Duration::from_millis(120));
-        *SHOWN.lock().unwrap_or_else(PoisonError::into_inner) = Some(bar.clone());
-        Self(bar, unit)
+        Self(spinner(label), unit)
     }
 }
 
@@ -79,15 +107,7 @@ struct Line {
 
 impl Heartbeat {
     pub fn new(ui: Ui, label: &str, unit: Unit) -> Self {
-        // An archive that was fetched ahead of a trial is metered again as it is unpacked.
-        static FETCHED: Mutex<Vec<String>> = Mutex::new(Vec::new());
-        let mut fetched = FETCHED.lock().unwrap_or_else(PoisonError::into_inner);
-        if unit == Unit::Steps {
-            ui.step(label);
-        } else if !fetched.iter().any(|title| title == label) {
-            fetched.push(label.into());
-            ui.step(&format!("fetching {label}"));
-        }
+        ui.working(&if unit == Unit::Steps { label.into() } else { format!("fetching {label}") });
         let line = Arc::new(Line { ui, label: label.into(), unit, started: Instant::now(), counts: Mutex::default() });
         let ((alive, dropped), beating) = (channel(), Arc::clone(&line));
         let _ = crate::process::detach(move || {
@@ -116,6 +136,7 @@ impl Meter for Heartbeat {
 
 impl Drop for Heartbeat {
     fn drop(&mut self) {
+        clear_bars();
         if self.line.started.elapsed() > HEARTBEAT {
             self.line.show();
         }

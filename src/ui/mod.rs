@@ -15,6 +15,7 @@ mod meter;
 pub mod outcome;
 mod page;
 mod prompt;
+pub mod service;
 pub mod status;
 pub mod workloads;
 
@@ -80,12 +81,17 @@ pub fn choose_colours(choice: Option<bool>) {
     console::set_colors_enabled_stderr(forced.unwrap_or(std::io::stderr().is_terminal() && !is_dumb()));
 }
 
+fn has_live_terminal() -> bool {
+    std::io::stderr().is_terminal() && !is_dumb()
+}
+
 fn is_dumb() -> bool {
     std::env::var_os("TERM").is_some_and(|term| term == "dumb")
 }
 
 /// A reader that has gone away is no failure of ours.
 pub fn print(answer: &str) -> std::io::Result<()> {
+    meter::clear_bars();
     let mut out = std::io::stdout().lock();
     match out.write_all(answer.as_bytes()).and_then(|()| out.flush()) {
         Err(error) if error.kind() == std::io::ErrorKind::BrokenPipe => Ok(()),
@@ -157,6 +163,15 @@ impl Progress for Ui {
         }
     }
 
+    fn working(&self, text: &str) {
+        match self.volume {
+            Volume::Quiet => {}
+            Volume::Normal if has_live_terminal() => meter::spin(text),
+            Volume::Normal => meter::tell_if_long(self.clone(), text.into()),
+            Volume::Verbose => self.step(text),
+        }
+    }
+
     fn warn(&self, text: &str) {
         self.say("warning", Style::new().yellow(), text);
     }
@@ -174,7 +189,7 @@ impl Progress for Ui {
     fn meter(&self, label: &str, unit: Unit) -> Box<dyn Meter> {
         match self.volume {
             Volume::Quiet => Box::new(Silent),
-            Volume::Normal if std::io::stderr().is_terminal() && !is_dumb() => Box::new(meter::Bar::new(label, unit)),
+            Volume::Normal if has_live_terminal() => Box::new(meter::Bar::new(label, unit)),
             _ => Box::new(meter::Heartbeat::new(self.clone(), label, unit)),
         }
     }

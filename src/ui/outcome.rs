@@ -1,23 +1,77 @@
 //! What an install or an update came to, and what that means for the user.
 
+use std::collections::BTreeMap;
+
 use super::{Page, Wording, builds, checks};
 use crate::domain::build::Record;
 use crate::domain::event::Event;
+use crate::domain::evidence::Evidence;
 use crate::domain::proof::Proof;
+use crate::domain::speed::Metric;
 use crate::engine::report::{self, RunReport};
 use crate::gfx::Backend;
 use crate::host::Host;
 use crate::text;
 
-pub fn render(page: &mut Page, report: &RunReport, host: &Host, wording: Wording) {
+/// The build that an update moved on from.
+pub struct Before<'a> {
+    pub build: &'a Record,
+    /// Where the changes since then can be read.
+    pub changes: Option<String>,
+}
+
+/// Such as `updated llama.cpp b10060 → b10070 (ROCm)`.
+pub fn updated(before: &Record, now: &Record) -> String {
+    let backend = |record: &Record| format!(" ({})", record.plan.backend.device_prefix());
+    let earlier = if before.plan.backend == now.plan.backend { String::new() } else { backend(before) };
+    format!("updated llama.cpp {}{earlier} → {}{}", before.build.tag, now.build.tag, backend(now))
+}
+
+/// What each workload that was tried on the new build makes of it.
+fn trials(report: &RunReport) -> Vec<String> {
+    let since_last_refusal = report.events.rsplit(|event| matches!(event, Event::NotTaken { .. })).next();
+    let events = since_last_refusal.unwrap_or_default();
+    let mut lines = BTreeMap::new();
+    for event in events {
+        let Event::Passed { workload, evidence } = event else { continue };
+        let mut answers = "same answers";
+        for other in events {
+            match other {
+                Event::BaselineCorrected { workload: own } if own == workload => answers = "corrected answers",
+                Event::Waived(why) if why.workload.as_ref() == Some(workload) && why.is_about_answers() => {
+                    answers = "other answers"
+                }
+                _ => {}
+            }
+        }
+        let speed = evidence.iter().find_map(|one| match one {
+            Evidence::Speed { metric: Metric::Generation | Metric::Embedding | Metric::Reranking, baseline, now } => {
+                let decimals = usize::from(*now < 10.0);
+                Some(format!(", {baseline:.decimals$} → {now:.decimals$} tokens/s"))
+            }
+            _ => None,
+        });
+        lines.insert(workload, format!("{workload}: {answers}{}", speed.unwrap_or_default()));
+    }
+    lines.into_values().collect()
+}
+
+pub fn render(page: &mut Page, report: &RunReport, before: Option<Before>, host: &Host, wording: Wording) {
     match (&report.active, &report.error) {
-        (Some(active), None) => of_success(page, report, active, host, wording),
+        (Some(active), None) => of_success(page, report, active, before, host, wording),
         (_, Some(_)) if report.checks.iter().any(|check| check.blocks()) => checks::matrix(page, &report.checks),
         _ => {}
     }
 }
 
-fn of_success(page: &mut Page, report: &RunReport, active: &Record, host: &Host, wording: Wording) {
+fn of_success(
+    page: &mut Page,
+    report: &RunReport,
+    active: &Record,
+    before: Option<Before>,
+    host: &Host,
+    wording: Wording,
+) {
     let has = |is_it: fn(&Event) -> bool| report.events.iter().any(is_it);
     let flaws = active.flaws.as_deref().unwrap_or_default();
     // Beside a server that fills the GPU, this run may have proven nothing.
@@ -35,13 +89,19 @@ fn of_success(page: &mut Page, report: &RunReport, active: &Record, host: &Host,
         () => "is now active",
     };
     let title = if wording == Wording::Full { builds::full_title(active) } else { builds::title(active) };
-    page.heading(format!("{title} {state}"));
+    let before = before.filter(|_| !has(|event| matches!(event, Event::Repair(_) | Event::SwitchUndone { .. })));
+    page.heading(before.as_ref().map_or(format!("{title} {state}"), |before| updated(before.build, active)));
     // The checks of a build that then failed in service say nothing of this one.
     if wording == Wording::Full && !has(|event| matches!(event, Event::SwitchUndone { .. })) {
         checks::list(page, &report.checks, &active.plan.label());
     }
-    if is_sound && report.has_changed() {
-        page.line(assurance(report, active, host));
+    if report.has_changed() {
+        let mut lines = trials(report);
+        if lines.is_empty() && is_sound {
+            lines.push(assurance(active, host));
+        }
+        lines.extend(before.and_then(|before| before.changes).map(|url| format!("changes: {url}")));
+        page.table(lines.into_iter().map(|line| vec![line]));
     }
     if active.proof < Proof::Inference && was_tested {
         page.line(builds::proof(active.proof, active.plan.backend));
@@ -52,7 +112,7 @@ fn of_success(page: &mut Page, report: &RunReport, active: &Record, host: &Host,
     builds::flaws(page, flaws);
 }
 
-fn assurance(report: &RunReport, active: &Record, host: &Host) -> String {
+fn assurance(active: &Record, host: &Host) -> String {
     let selected = host.topology.select(&active.plan.gpus);
     let mut names: Vec<_> = selected.iter().map(|place| host.topology.gpus[*place].name.as_str()).collect();
     names.dedup();
@@ -62,15 +122,5 @@ fn assurance(report: &RunReport, active: &Record, host: &Host) -> String {
         (_, [name]) if selected.len() > 1 => format!("{} × {name}", selected.len()),
         _ => text::list(names),
     };
-    let mut passed = Vec::new();
-    for event in report.events.iter().rev().take_while(|event| !matches!(event, Event::NotTaken { .. })) {
-        if let Event::Passed { workload, .. } = event
-            && !passed.contains(&format!("`{workload}`"))
-        {
-            passed.insert(0, format!("`{workload}`"));
-        }
-    }
-    let own =
-        if passed.is_empty() { String::new() } else { format!(", and passed your {}", text::first_few(&passed, ", ")) };
-    format!("it gives the right answers on this machine's {place}{own}")
+    format!("it gives the right answers on this machine's {place}")
 }

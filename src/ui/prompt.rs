@@ -15,6 +15,7 @@ pub fn confirm(question: &str) -> Option<bool> {
     if !term.is_term() || tcgetpgrp(&tty).ok()? != rustix::process::getpgrp() {
         return None;
     }
+    super::meter::clear_bars();
     let modes = tcgetattr(&tty).ok()?;
     *ASKING.lock().unwrap_or_else(PoisonError::into_inner) = Some((tty, modes));
     let (context, question) = question.rsplit_once('\n').unwrap_or(("", question));

@@ -7,6 +7,7 @@ use crate::domain::build::DAY;
 use crate::domain::concern::{Concern, ProfileStatus, ServiceStatus, Status, Timer};
 use crate::domain::run::{Hold, Run};
 use crate::domain::service::{Health, OtherProgram};
+use crate::domain::workload::Workload;
 use crate::error::Hint;
 use crate::label::Label;
 use crate::systemd::Unit;
@@ -14,19 +15,23 @@ use crate::text;
 
 pub fn status(page: &mut Page, status: &Status, concerns: &[Concern], wording: Wording) {
     page.heading(if concerns.is_empty() { "all is well" } else { "something needs you" });
-    page.table(concerns.iter().map(|one| vec![one.cause().to_string(), concern(one).0]));
+    let mut rows: Vec<_> = concerns.iter().map(|one| vec!["problem".into(), concern(one).0]).collect();
     let is_one_table = status.profiles.iter().all(|one| one.name.as_str() == "default");
-    let mut rows = Vec::new();
     for one in &status.profiles {
         if !is_one_table {
             page.table(rows.drain(..)).heading(format!("profile {}", one.name));
         }
-        rows.extend(profile(one, wording));
+        rows.extend(profile(one, status, wording));
     }
     if !is_one_table {
         page.table(rows.drain(..)).heading("all profiles");
     }
-    rows.extend(status.services.iter().map(service));
+    let is_told_down = |unit: &Unit| {
+        concerns
+            .iter()
+            .any(|one| matches!(one, Concern::ServiceDown(down, _) | Concern::ServerUnwell(down, _) if down == unit))
+    };
+    rows.extend(status.services.iter().filter(|one| !is_told_down(&one.service.unit)).map(service));
     rows.push(match (&status.timer, status.services.is_empty()) {
         (Some(Timer { period, calendar: Some(calendar), .. }), _) if *period != DAY => {
             vec!["updates".into(), format!("at {calendar}")]
@@ -60,13 +65,13 @@ pub fn concern(concern: &Concern) -> (String, Hint) {
         }
         Concern::CannotBeTried(why) => (
             format!("no update can be tried: {}", evidence::about(why.workload.as_ref(), &why.evidence, Wording::Plain)),
-            Hint::RestoreModel,
+            Hint::RestoreModel(why.workload_name()),
         ),
         Concern::Unguarded(unit) => (
             format!("{unit} has no workload, so no update is tried on what it serves"),
             "have it start `llama-server` through gfxup's launcher, or run `gfxup workload add NAME -- ARGS`".into(),
         ),
-        Concern::WorkloadFails(why) => (format!("a workload fails, and guards nothing: {}", evidence::about(why.workload.as_ref(), &why.evidence, Wording::Plain)), Hint::ChangeWorkload),
+        Concern::WorkloadFails(why) => (format!("a workload fails, and guards nothing: {}", evidence::about(why.workload.as_ref(), &why.evidence, Wording::Plain)), Hint::ChangeWorkload(why.workload_name())),
         Concern::Behind(profile, since) => (format!("the build{} fell behind {}, and no update has gone in since", of(profile), ago(*since)), update()),
         Concern::NoRun(since) => (
             format!("the timer is on, but the last update ran {}", ago(*since)),
@@ -111,7 +116,12 @@ pub fn history_for_report(runs: &[Run], redact: impl Fn(&str) -> String) -> Stri
 
 fn summary(run: &Run) -> String {
     let profile = if run.profile.as_str() == "default" { String::new() } else { format!(" of {}", run.profile) };
-    format!("{}{profile}: {}, with {}", word(run.command), ending(run), run.build.as_deref().unwrap_or("no build"))
+    format!(
+        "{}{profile}: {}, with {}",
+        word(run.command),
+        ending(run),
+        run.build.as_deref().map_or("no build".into(), builds::of_id)
+    )
 }
 
 fn details(run: &Run, wording: Wording) -> impl Iterator<Item = String> {
@@ -124,7 +134,7 @@ fn details(run: &Run, wording: Wording) -> impl Iterator<Item = String> {
         .chain(run.error.as_ref().map(|error| error.message.clone()))
 }
 
-fn profile(profile: &ProfileStatus, wording: Wording) -> Vec<Vec<String>> {
+fn profile(profile: &ProfileStatus, status: &Status, wording: Wording) -> Vec<Vec<String>> {
     let row = |label: &str, words: String| vec![label.into(), words];
     let active = profile.active.as_ref().ok();
     let probation = profile.probation_since.map(|since| format!("; on probation, as it went in {}", ago(since)));
@@ -136,9 +146,15 @@ fn profile(profile: &ProfileStatus, wording: Wording) -> Vec<Vec<String>> {
     let flags = choices::flags(&profile.choices);
     rows.extend((!flags.is_empty()).then(|| row("choices", flags.join(" "))));
     rows.extend(profile.rolled_back_from.iter().map(|left| row("rollback", choices::rolled_back(left))));
-    rows.extend(profile.workloads.iter().flatten().map(|workload| {
-        row("workload", format!("{} ({}, {})", workload.name, workloads::origin(workload), word(workload.state())))
-    }));
+    // A service's row stands for its workloads, and a guarded one that fails is among the problems.
+    let is_of_service = |workload: &&Workload| {
+        status.services.iter().any(|one| workload.unit.as_deref() == Some(one.service.unit.as_str()))
+    };
+    for workload in profile.workloads.iter().flatten().filter(|workload| !is_of_service(workload)) {
+        if workload.failure().is_none() || !workload.is_guarded() {
+            rows.push(row("workload", format!("{}: {}", workload.name, workloads::state(workload))));
+        }
+    }
     rows.extend(
         profile
             .last_run
@@ -155,7 +171,7 @@ fn ending(run: &Run) -> String {
 
 fn hold(Hold { rejection, since, how }: &Hold, wording: Wording) -> Vec<String> {
     let (day, reason) = (&json::time(*since)[..10], events::reason(rejection, wording));
-    vec![events::verb(*how).into(), format!("{} ({}, since {day}): {reason}", rejection.tag, rejection.cause)]
+    vec![events::verb(*how).into(), format!("llama.cpp {} ({}, since {day}): {reason}", rejection.tag, rejection.cause)]
 }
 
 fn service(status: &ServiceStatus) -> Vec<String> {

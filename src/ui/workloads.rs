@@ -1,8 +1,8 @@
 //! Workloads, in words.
 
-use super::{Page, evidence, word};
+use super::{Page, evidence};
 use crate::domain::speed::Metric;
-use crate::domain::workload::Workload;
+use crate::domain::workload::{State, Workload};
 use crate::evaluate::gate::files;
 use crate::llama::Line;
 use crate::ops::bench::Timing;
@@ -18,15 +18,17 @@ pub fn origin(workload: &Workload) -> &'static str {
     if workload.learnt.is_some() { "learnt" } else { "typed" }
 }
 
+pub fn state(workload: &Workload) -> &'static str {
+    match workload.state() {
+        State::Proven => "each update is tried on it",
+        State::Untried => "the next update tries it for the first time",
+        State::Failing => "it fails on the active build",
+    }
+}
+
 pub fn list(page: &mut Page, workloads: &[Workload]) {
     for workload in workloads {
-        page.heading(format!(
-            "{} ({}, {}; may be {}% slower)",
-            workload.name,
-            origin(workload),
-            word(workload.state()),
-            workload.max_slowdown
-        ));
+        page.heading(format!("{}: {}", workload.name, state(workload)));
         page.literal(format!("  {}", command(&workload.line)));
         let measured = workload.measured();
         let speed = |(metric, speed): (&Metric, &f64)| format!("{} {speed:.1}", evidence::metric(*metric));
@@ -34,6 +36,7 @@ pub fn list(page: &mut Page, workloads: &[Workload]) {
             ("in", Some(workload.line.folder.display().to_string())),
             ("last used", workload.last_used.map(super::ago)),
             ("started by", workload.router().map(|router| format!("the router {router}")).or(workload.unit.clone())),
+            ("allowance", Some(format!("an update that makes it over {}% slower is held back", workload.max_slowdown))),
             ("check", workload.check.as_ref().map(|check| check.display().to_string())),
             (
                 "left out",

@@ -13,6 +13,7 @@ from helpers import rocm
 from rig import models
 from rig import systemd as rig_systemd
 from rig.bundles import Bundle
+from rig.hub import Hub, Repository
 from rig.parts import REPO, sh
 from rig.world import World
 from serving import Chat
@@ -65,6 +66,16 @@ def systemd(one_gpu):
 @pytest.fixture
 def chat(systemd):
     return Chat(systemd)
+
+
+@pytest.fixture
+def hub(world):
+    """It has the random model as `org/tiny`, in two quantisations."""
+    content = models.random_model().read_bytes()
+    hub = Hub({"org/tiny": Repository({"tiny-Q8_0.gguf": content + bytes(32), "tiny-Q4_K_M.gguf": content})})
+    world.env["MODEL_ENDPOINT"] = hub.url
+    yield hub
+    hub.close()
 
 
 @pytest.fixture

@@ -2,7 +2,7 @@
 
 import pytest
 
-from helpers import LINE, WRONG, adding, build_number, causes, leftovers, on_model, rocm, update, workloads
+from helpers import LINE, WRONG, adding, build_number, causes, leftovers, rocm, update, workloads
 from rig import models
 from rig.bundles import Bundle
 

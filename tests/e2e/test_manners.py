@@ -82,3 +82,9 @@ def test_completions_work_in_bash(world):
     assert (
         world.run("bash", stdin=(world.run("gfxup", "completions", "bash").out + complete).encode()).out == "verify\n"
     )
+
+
+def test_help_fits_a_terminal_of_eighty_columns(world):
+    narrow = world.run("gfxup", "--help", env={"COLUMNS": "80"}).out
+    assert max(map(len, narrow.splitlines())) <= 80
+    assert narrow.split() == world.run("gfxup", "--help", env={"COLUMNS": "200"}).out.split()

@@ -4,6 +4,7 @@ import contextlib
 import random
 import shutil
 import time
+from pathlib import Path
 
 import pytest
 
@@ -106,6 +107,8 @@ def test_a_routers_model_counts_as_a_server(chat):
         child = world.run("pgrep", "-P", chat.systemd.show("chat", "MainPID")).out.strip()
         chat.wait_until_watched(child)
         world.run("sh", "-c", f"kill -SEGV {child}")
+        # A request that meets the dying model can hang this release's router.
+        wait_for(lambda child=child: not Path(f"/proc/{child}").exists())
     wait_for(lambda: held(world) == ["service-failed"])
     assert chat.answer(model="mine") and chat.build() == [10050]
 

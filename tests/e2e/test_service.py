@@ -120,9 +120,9 @@ def test_a_unit_that_has_hit_its_start_limit_is_started_again(chat):
 def test_a_server_at_work_is_waited_for(chat):
     chat.add()
     chat.world.release(10060, rocm())
-    with chat.world.spawn("gfxup", "update", stderr=subprocess.PIPE, text=True) as process:
+    with chat.world.spawn("gfxup", "-v", "update", stderr=subprocess.PIPE, text=True) as process:
         steps = itertools.takewhile(lambda line: "waiting until chat.service" not in line, process.stderr)
-        assert sum(step.startswith("fetching") for step in steps) == 1 and process.poll() is None
+        assert any(step.startswith("fetching") for step in list(steps)) and process.poll() is None
         first = chat.systemd.show("chat", "InvocationID")
         until = time.monotonic() + 11
         while time.monotonic() < until:

@@ -102,6 +102,7 @@ class World:
             # All the cases take seconds, so tests that are about something else run one; see `prove_deeply`.
             "GFXUP_AGREEMENT_CASES": "latent",
             "GFXUP_ROCM_URL": f"{self.github.url}/rocm",
+            "MODEL_ENDPOINT": f"{self.github.url}/hub/",
             "GFXUP_GITHUB_URL": self.github.url,
             "GFXUP_GITHUB_API_URL": f"{self.github.url}/api",
         }

@@ -5,6 +5,7 @@ use clap::error::{ContextKind, ContextValue};
 use clap::{Command, CommandFactory};
 
 use super::Cli;
+use crate::llama::{self, Setting, Source};
 
 /// Each example starts with the command that it is for, and a group's first stands for the group.
 const GROUPS: [(&str, &[&str]); 4] = [
@@ -12,7 +13,7 @@ const GROUPS: [(&str, &[&str]); 4] = [
         "Everyday",
         &[
             "install",
-            "service add chat -- -m model.gguf",
+            "service add chat -- -hf ORG/MODEL",
             "status",
             "update",
             "history --limit 5",
@@ -71,6 +72,7 @@ pub fn command() -> Command {
         for example in examples {
             let name = name_in(example);
             let about = command.find_subcommand(name).and_then(Command::get_about).cloned().unwrap_or_default();
+            let about = textwrap::wrap(&about.to_string(), 64).join(&format!("\n{:15}", ""));
             listing += &format!("  {literal}{name:<13}{literal:#}{about}\n");
             command = command
                 .mut_subcommand(name, |own| own.after_help(format!("{heading}Example:{heading:#} gfxup {example}")));
@@ -94,6 +96,29 @@ pub fn suggest(error: &mut clap::Error) {
     }
 }
 
+/// The command as it should have been typed, if llama-server's flags stand among gfxup's with no `--` before them.
+pub fn with_forgotten_dashes(words: &[String]) -> Option<Vec<String>> {
+    let mut command = Cli::command();
+    command.build();
+    let mut current = &command;
+    for (place, word) in words.iter().enumerate().skip(1) {
+        let is_own = |arg: &clap::Arg| {
+            arg.get_long().is_some_and(|long| word.split('=').next() == Some(&format!("--{long}")))
+                || arg.get_short().is_some_and(|short| *word == format!("-{short}"))
+        };
+        let takes_line = current.get_arguments().any(|arg| arg.is_last_set() && arg.get_id() == "arguments");
+        let is_servers = word.ends_with(llama::SERVER) || Setting::new(Source::Flag, word, Vec::new()).role().is_some();
+        if let Some(inner) = current.find_subcommand(word) {
+            current = inner;
+        } else if word == "--" {
+            return None;
+        } else if takes_line && is_servers && !current.get_arguments().any(is_own) {
+            return Some([&["gfxup".into()], &words[1..place], &["--".into()], &words[place..]].concat());
+        }
+    }
+    None
+}
+
 fn name_in(example: &str) -> &str {
     example.split(' ').next().unwrap_or(example)
 }
@@ -101,6 +126,22 @@ fn name_in(example: &str) -> &str {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn forgotten_dashes_go_before_the_servers_first_word() {
+        let corrected = |typed: &str| {
+            with_forgotten_dashes(&Vec::from_iter(typed.split(' ').map(String::from))).map(|words| words.join(" "))
+        };
+        assert_eq!(corrected("x service add chat --now -hf a/b").unwrap(), "gfxup service add chat --now -- -hf a/b");
+        assert_eq!(
+            corrected("x -v workload add a llama-server -m b").unwrap(),
+            "gfxup -v workload add a -- llama-server -m b"
+        );
+        assert_eq!(
+            [corrected("x service add -h"), corrected("x service add a -- -m b"), corrected("x list -m")],
+            [None, None, None]
+        );
+    }
 
     #[test]
     fn every_command_is_in_one_group_with_an_example_that_parses() {

@@ -23,6 +23,29 @@ pub struct Serving {
 pub enum Service {
     /// Serve a line under systemd, or take a unit that is there, and keep it updated
     Add(ServiceAdd),
+    /// Change some flags of a service, and keep the old line if the new one fails
+    Set(ServiceSet),
+    /// Stop a service until you start it, or until a reboot
+    Stop {
+        /// It can be left out if there is only one
+        name: Option<Unit>,
+    },
+    /// Start a service, and wait until it answers
+    Start {
+        /// It can be left out if there is only one
+        name: Option<Unit>,
+    },
+    /// Show a service's log
+    Logs {
+        /// It can be left out if there is only one
+        name: Option<Unit>,
+        /// Go on showing new lines
+        #[arg(short, long)]
+        follow: bool,
+        /// How many lines to show
+        #[arg(short = 'n', long, value_name = "COUNT", default_value_t = 100)]
+        lines: usize,
+    },
     /// Remove all that gfxup wrote for a service
     Remove {
         /// As `status` shows it
@@ -56,6 +79,21 @@ pub struct ServiceAdd {
     #[arg(long)]
     pub now: bool,
     /// Your arguments to llama-server
+    #[arg(last = true, value_name = "ARGS")]
+    pub arguments: Vec<OsString>,
+}
+
+#[derive(Args)]
+pub struct ServiceSet {
+    /// As `status` shows it
+    #[arg(value_name = "NAME")]
+    pub unit: Unit,
+    #[command(flatten)]
+    pub guarding: Guarding,
+    /// Stop the service at once, without waiting until it is idle
+    #[arg(long)]
+    pub now: bool,
+    /// The arguments to llama-server that are to change
     #[arg(last = true, value_name = "ARGS")]
     pub arguments: Vec<OsString>,
 }

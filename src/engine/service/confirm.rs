@@ -98,7 +98,13 @@ impl Keeper {
             let earlier = before.fronts.iter().find(|front| front.address == endpoint.address);
             let answered = earlier.and_then(|front| front.answered.clone());
             let model = answered.clone().unwrap_or_else(|| endpoint.model(&self.worked(unit)));
-            match endpoint.answer(&model, limit) {
+            let was_in_use = self.worked(unit).contains(&model) || endpoint.loaded_models().contains(&model);
+            let result = endpoint.answer(&model, limit);
+            if !was_in_use {
+                // It would otherwise take GPU memory, and pass for a model that the owner uses.
+                endpoint.unload(&model);
+            }
+            match result {
                 Ok(()) => outcome = Outcome::Confirmed(endpoint.url()),
                 Err(_) if answered.is_some() => return Outcome::Failed(Trouble::NoAnswer(endpoint.address)),
                 Err(_) if matches!(outcome, Outcome::Confirmed(_)) => {}

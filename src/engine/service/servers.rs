@@ -77,7 +77,7 @@ impl Servers {
         for process in self.processes.iter().filter(is_front) {
             let settings = Line::unfiltered(process);
             let others = FILE_FLAGS.iter().filter_map(|flag| Some(settings.folder.join(settings.value(flag)?)));
-            let models = if settings.would_download() { Vec::new() } else { settings.named_files() };
+            let models = if settings.would_download() { settings.cached_files() } else { settings.named_files() };
             // The unit may have a file system of its own.
             let root = PathBuf::from(format!("/proc/{}/root", process.pid()));
             let is_gone =

@@ -50,6 +50,10 @@ impl Clearance {
         &self.concessions
     }
 
+    pub fn passes(&self, workload: &Workload) -> bool {
+        self.standings.iter().any(|(name, standing)| *name == workload.name && standing.failure.is_none())
+    }
+
     pub fn gives_up(&self, workload: &Workload) -> bool {
         self.given_up.contains(&workload.name)
     }

@@ -105,6 +105,13 @@ impl Contender<'_> {
         match self.build.run(self.workload, request)? {
             // Such a failure is gfxup's own or the machine's, for example a `ulimit` or a full disk.
             Err(failure) if failure.fault > Fault::Transient => Err(NotPassed::untried(failure.objection())),
+            Ok(run) if !run.check_output.is_empty() => {
+                self.machine.tell(Event::CheckPrinted {
+                    workload: self.workload.name.clone(),
+                    lines: run.check_output.clone(),
+                });
+                Ok(Ok(run))
+            }
             result => Ok(result),
         }
     }

@@ -3,6 +3,7 @@
 use crate::domain::answers::{Answers, Limits, Question, too_far};
 use crate::domain::baseline::{Baseline, Footprint, Interface};
 use crate::domain::evidence::{Evidence, Objection, Source};
+use crate::domain::facts::TLS;
 use crate::error::Cause;
 use crate::trial::subject::{Purpose, RunResult, ServerRun};
 
@@ -23,7 +24,12 @@ pub fn of_interface(before: &Interface, now: &Interface) -> Vec<Objection> {
             moved.push(Evidence::DefaultMoved { flag: flag.clone(), baseline: earlier.clone(), now: default.clone() });
         }
     }
-    with_evidence([Objection::new(Cause::UNKNOWN_FLAG, gone), Objection::new(Cause::DEFAULT_CHANGED, moved)])
+    let tls = (now.lacks_tls && !before.lacks_tls).then(|| Evidence::LostFeatures { names: vec![TLS.into()] });
+    with_evidence([
+        Objection::new(Cause::UNKNOWN_FLAG, gone),
+        Objection::new(Cause::MISSING_FEATURE, tls),
+        Objection::new(Cause::DEFAULT_CHANGED, moved),
+    ])
 }
 
 /// Why the reference's run cannot stand for its baseline tonight.

@@ -21,6 +21,12 @@ pub fn inspect(workload: &Workload) -> Result<u64, Objection> {
         }
         bytes += file.len();
     }
+    if let Some(path) = settings.cached_files().into_iter().find(|link| !link.exists()) {
+        return Err(Objection::new(
+            Cause::MISSING_MODEL,
+            [Evidence::FileAway { path: path.read_link().unwrap_or(path) }],
+        ));
+    }
     // A router starts well enough on an empty mount point, and would then vouch for nothing.
     let had_models = workload.standing().is_some_and(|standing| !standing.routes.is_empty());
     if had_models

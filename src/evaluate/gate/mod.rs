@@ -323,7 +323,12 @@ fn counts(workload: &Workload, objection: &Objection) -> bool {
     objection.cause != Cause::DEFAULT_CHANGED || workload.is_guarded()
 }
 
-/// Whether no other build would do better.
+/// Whether a line that fails for this cause asks for something that a later release may have.
+pub fn may_need_newer_build(cause: &Cause) -> bool {
+    [Cause::UNKNOWN_FLAG, Cause::MODEL_BUILD_MISMATCH].contains(cause)
+}
+
+/// Whether the line would fail so on a sound build too.
 fn is_fault_of_line(cause: &Cause) -> bool {
     [Cause::UNKNOWN_FLAG, Cause::MODEL_BUILD_MISMATCH, Cause::MISSING_MODEL].contains(cause)
 }

@@ -6,11 +6,8 @@ use crate::engine::{Context, situation};
 use crate::error::{Cause, Error, Hint, Result};
 use crate::gfx::Backend;
 use crate::host::Host;
-use crate::manifests::publishers;
 use crate::ops::releases;
-use crate::publisher::{self, Catalog, Offers, Tag};
-
-const UPSTREAM: &str = "ggml-org";
+use crate::publisher::{Catalog, Offers, Tag};
 
 pub struct Span {
     pub publisher: String,
@@ -76,7 +73,7 @@ impl Span {
             tag.number() >= self.oldest_listed || !catalog.assets(&self.publisher, tag).is_ok_and(|all| all.is_empty())
         };
         Ok(Culprit {
-            compare_url: self.compare_url(catalog, [&last_good, &first_bad]),
+            compare_url: catalog.compare_url(&self.publisher, [&last_good, &first_bad]),
             publisher: self.publisher.clone(),
             backend: self.backend,
             skipped: self.tags[range.good + 1..range.bad].iter().filter(exists).cloned().collect(),
@@ -85,22 +82,6 @@ impl Span {
             cause,
             detail,
         })
-    }
-
-    /// A repackager's own tags point at no llama.cpp source, so upstream's tags or commits stand for them.
-    fn compare_url(&self, catalog: &Catalog, ends: [&(Tag, Option<String>); 2]) -> Option<String> {
-        let is_repackager = publishers::by_name(&self.publisher).is_some() || self.publisher == publisher::PACKED;
-        let [good, bad] = ends.map(|(tag, commit)| match is_repackager {
-            true if publishers::counts_upstream(&self.publisher) => tag.number().map(|number| format!("b{number}")),
-            true => commit.clone(),
-            false => Some(tag.to_string()),
-        });
-        Some(format!(
-            "https://github.com/{}/compare/{}...{}",
-            catalog.spec(if is_repackager { UPSTREAM } else { &self.publisher })?.repo,
-            good?,
-            bad?
-        ))
     }
 }
 

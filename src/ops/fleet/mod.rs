@@ -53,6 +53,13 @@ impl Picker<'_> {
                 ..active.build.asset.as_ref().filter(is_asked_for)?.clone()
             })
         });
+        if let Some(tag) = self.choices.tag.as_ref().filter(|_| proven.is_none()) {
+            let lacks_it = |publisher: &&str| self.catalog.assets(publisher, tag).is_ok_and(|assets| assets.is_empty());
+            if super::releases::asked(self.catalog, self.choices).iter().all(lacks_it) {
+                let message = format!("no publisher has a release `{tag}`");
+                return Err(Error::unsupplied(Cause::NO_CANDIDATE, message).hint(Hint::ListReleases));
+            }
+        }
         let siblings = proven.as_ref().map_or(Ok([].into()), |asset| self.catalog.assets(&asset.publisher, &asset.tag));
         self.gather(self.needs(), |rung, targets| {
             let among = |assets: &[Asset]| {

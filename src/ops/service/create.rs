@@ -2,20 +2,23 @@
 
 use std::net::TcpListener;
 
-use super::{Timer, remember, remove};
-use crate::domain::event::{Event, Reporter};
-use crate::domain::evidence::{Evidence, Objection};
-use crate::domain::service::{Doubt, Service};
+use super::{Timer, remember, remove, start_and_confirm};
+use crate::domain::build::Record;
+use crate::domain::event::{Event, NotTaken};
+use crate::domain::evidence::Objection;
+use crate::domain::service::Service;
 use crate::domain::workload::Workload;
-use crate::engine::report::RunReport;
+use crate::engine::report::{self, RunReport};
 use crate::engine::service::Keeper;
-use crate::engine::service::files::{Files, Server};
-use crate::engine::{self, Room};
+use crate::engine::service::files::{Files, Saved, Server};
+use crate::engine::{self, Context, Engine, Live, choose};
 use crate::error::{Cause, Error, Hint, Result};
+use crate::evaluate::gate;
 use crate::ops::workload;
 use crate::process::running::Address;
-use crate::store::{Store, StoreLock};
-use crate::systemd::{self, Unit};
+use crate::select::Aim;
+use crate::store::Store;
+use crate::systemd::{self, Activity, Unit};
 
 /// A unit that is to be written.
 pub struct NewService {
@@ -23,34 +26,104 @@ pub struct NewService {
     pub server: Server,
     /// The workload that stands for the unit's line.
     pub workload: Workload,
+    /// Whether it is started even if its owner has stopped it.
+    pub always_starts: bool,
+}
+
+/// What there was before, to put back.
+struct Earlier {
+    files: Option<Saved>,
+    service: Option<Service>,
+    workloads: Vec<Workload>,
+    active: Record,
 }
 
 /// `timer` is `None` to leave the nightly update as it is.
-pub fn create(
-    store: &Store,
-    keeper: &Keeper,
-    new: &NewService,
-    timer: Option<&Timer>,
-    progress: &dyn Reporter,
-) -> Result<RunReport> {
-    let files = Files::new(store)?;
-    let lock = store.active().and_then(|_| store.lock(progress))?;
-    files.require_free(&new.unit)?;
-    require_free_port(keeper, new)?;
+pub fn create(context: &Context, new: &NewService, timer: Option<&Timer>) -> Result<RunReport> {
+    let Context { store, keeper, .. } = *context;
+    store.active()?;
     keeper.replaced.replace(Some(new.unit.clone()));
-    let room = Room::open(keeper, &lock, progress)?;
-    let result = try_line(store, &room, new).and_then(|workload| replace(store, &lock, &room, new, &workload, timer));
-    let result = result.and(room.close(&lock));
-    Ok(RunReport { error: result.err(), ..RunReport::of_room(&room, store) })
+    let host = store.host()?;
+    let choices = store.choices()?.unwrap_or_default().on(&host);
+    let mut engine = Engine::new(Live::begin(context, host, choices)?);
+    let result = replace(&mut engine, new, timer);
+    let Live { room, site, .. } = &engine.effects;
+    let result = result.and(room.close(&site.lock));
+    let in_use =
+        Files::new(store)?.read_server(&new.unit)?.and_then(|command| command.variables.get("LLAMA_CACHE").cloned());
+    store.unpin_models(&new.unit, in_use.as_deref().map(AsRef::as_ref));
+    Ok(RunReport { error: result.err(), ..RunReport::of_room(room, store) })
 }
 
-fn try_line(store: &Store, room: &Room, new: &NewService) -> Result<Workload> {
-    let added = workload::try_out(store, room, new.workload.clone())?;
-    if let Some(why) = added.workload.failure() {
-        let message = format!("nothing was changed, as the line fails: {}", room.reporter.describe(why));
-        let user = added.workload.line.account.as_ref().map(|other| Hint::LetUserServe(other.name()));
-        return Err(Error::failed(why.cause.clone(), message).hint(Hint::CorrectFlags).hints(user));
+/// Finds what would keep the unit from being written or from listening, before anything is downloaded or stopped.
+pub fn look_ahead(store: &Store, keeper: &Keeper, unit: &Unit, workload: &Workload) -> Result<()> {
+    Files::new(store)?.require_free(unit)?;
+    let settings = workload.line.settings();
+    let Some(port) = settings.value("--port").and_then(|port| port.parse::<u16>().ok()) else { return Ok(()) };
+    let own = unit.state_if_any()?.map(|state| keeper.servers(unit, &state).fronts).unwrap_or_default();
+    if own.iter().any(|front| matches!(front.address, Address::Tcp(address) if address.port() == port)) {
+        return Ok(());
     }
+    for host in settings.value("--host").unwrap_or("127.0.0.1").split(',').filter(|host| !host.ends_with(".sock")) {
+        if TcpListener::bind((host, port)).is_err_and(|error| error.kind() == std::io::ErrorKind::AddrInUse) {
+            let message = format!("nothing was changed, as another program listens on port {port}");
+            return Err(Error::needs_user(Cause::PORT_IN_USE, message).hint(Hint::ChoosePort));
+        }
+    }
+    Ok(())
+}
+
+fn replace(engine: &mut Engine<Live>, new: &NewService, timer: Option<&Timer>) -> Result<()> {
+    let Context { store, progress, .. } = *engine.effects.site.context;
+    let (unit, files) = (&new.unit, Files::new(store)?);
+    let activity = unit.state_if_any()?.map(|state| state.activity);
+    let earlier = Earlier {
+        files: files.save_server(unit)?,
+        service: store.services()?.service(unit).cloned(),
+        workloads: store.workloads()?,
+        active: store.active()?,
+    };
+    let tried = try_line(engine, new)?;
+    let newer = tried.failure().map(|why| newer_release(engine, &tried, why)).transpose()?;
+
+    // A change of the check or of the allowance alone cuts no client off.
+    let is_as_it_runs = activity == Some(Activity::Running)
+        && newer.is_none()
+        && files.read_server(unit)?.as_ref() == Some(&new.server.command)
+        && earlier.workloads.iter().any(|known| known.line == tried.line);
+    let Live { room, site, .. } = &engine.effects;
+    if earlier.files.is_some() && !is_as_it_runs {
+        room.stop(std::slice::from_ref(unit))?;
+    }
+    files.write_server(unit, &new.server)?;
+    let service = Service {
+        profile: Some(store.label()),
+        own_workload: Some(tried.name.clone()),
+        ..Service::named(unit.clone())
+    };
+    super::forget_workload(store, &site.lock, earlier.service.as_ref().unwrap_or(&service))?;
+    workload::keep(store, &site.lock, &tried)?;
+    remember(store, service, timer, progress)?;
+    systemd::run(&["enable"], &[unit])?;
+    let mut result = newer.map_or(Ok(()), |newer| engine.take(newer).map(drop));
+
+    let Live { room, site, .. } = &engine.effects;
+    let stays_stopped = !new.always_starts && activity == Some(Activity::Stopped);
+    if result.is_ok() && !is_as_it_runs && !stays_stopped {
+        result = start_and_confirm(store, &site.lock, room, unit);
+    }
+    result.map_err(|error| match put_back(engine, unit, earlier) {
+        Ok(outcome) => {
+            Error { message: format!("{}, so {outcome}{}", error.message, systemd::last_log_lines(unit)), ..error }
+        }
+        Err(graver) => graver,
+    })
+}
+
+/// Returns the workload with its standing on the active build, which may be a failure.
+fn try_line(engine: &Engine<Live>, new: &NewService) -> Result<Workload> {
+    let Live { room, site, .. } = &engine.effects;
+    let added = workload::try_out(site.context.store, room, new.workload.clone())?;
     match added.obstacle {
         Some(why) if added.keeps_earlier || why.is_about_files() => {
             let message =
@@ -63,81 +136,55 @@ fn try_line(store: &Store, room: &Room, new: &NewService) -> Result<Workload> {
     Ok(added.workload)
 }
 
-fn replace(
-    store: &Store,
-    lock: &StoreLock,
-    room: &Room,
-    NewService { unit, server, .. }: &NewService,
-    workload: &Workload,
-    timer: Option<&Timer>,
-) -> Result<()> {
-    let files = Files::new(store)?;
-    let earlier_files = files.save_server(unit)?;
-    let earlier_service = store.services()?.service(unit).cloned();
-    let earlier_workloads = store.workloads()?;
-    if earlier_files.is_some() {
-        room.stop(std::slice::from_ref(unit))?;
+/// Looks for a release that takes a model or a flag which the active build refuses, and passes every other workload.
+fn newer_release(
+    engine: &mut Engine<Live>,
+    new: &Workload,
+    why: &Objection,
+) -> Result<engine::Winner<engine::Checked>> {
+    let said = engine.effects.room.reporter.describe(why);
+    let refusal = Error::failed(why.cause.clone(), format!("nothing was changed, as the line fails: {said}"));
+    if gate::may_need_newer_build(&why.cause) {
+        engine.effects.stand_in = Some(new.clone());
+        let found = engine.climb(Aim::Upgrade);
+        engine.effects.stand_in = None;
+        if let Some(winner) = found?.filter(|winner| winner.passes(new)) {
+            return Ok(winner);
+        }
+        let events = engine.effects.room.events();
+        let mut holds = report::rejections(&events).filter(|(_, how)| *how == NotTaken::Held);
+        if let Some(other) = holds.find_map(|(hold, _)| hold.workload.as_ref().filter(|name| **name != new.name)) {
+            let message = format!("{}; `{other}` holds back the newer release", refusal.message);
+            let arguments = new.line.arguments.clone();
+            return Err(
+                Error { message, ..refusal }.hint(Hint::ServeFromOwnProfile { name: new.name.to_string(), arguments })
+            );
+        }
     }
-    files.write_server(unit, server)?;
-    workload::keep(store, lock, workload)?;
-    let service = Service {
-        profile: Some(store.label()),
-        own_workload: Some(workload.name.clone()),
-        ..Service::named(unit.clone())
-    };
-    remember(store, service, timer, room.reporter)?;
-    systemd::run(&["enable"], &[unit])?;
+    let user = new.line.account.as_ref().map(|other| Hint::LetUserServe(other.name()));
+    Err(refusal.hint(Hint::CorrectFlags).hints(user))
+}
 
-    let Some(error) = start(store, lock, room, unit)? else {
-        // The service may have moved here from another profile.
-        let left = earlier_service.filter(|earlier| earlier.profile != Some(store.label()));
-        return left.map_or(Ok(()), |left| super::forget_workload(store, lock, &left));
-    };
-    let log = systemd::last_log_lines(unit);
-    let Some((earlier_files, earlier_service)) = earlier_files.zip(earlier_service) else {
+/// Returns what became of the unit.
+fn put_back(engine: &Engine<Live>, unit: &Unit, earlier: Earlier) -> Result<&'static str> {
+    let Live { room, site, .. } = &engine.effects;
+    let (store, lock) = (site.context.store, &site.lock);
+    let Some((files, service)) = earlier.files.zip(earlier.service) else {
         remove(store, lock, |service| service.unit == *unit)?;
-        return Err(Error { message: format!("{}, so it was removed again{log}", error.message), ..error });
+        return Ok("it was removed again");
     };
     systemd::run(&["stop"], &[unit])?;
-    files.restore_server(unit, &earlier_files)?;
+    Files::new(store)?.restore_server(unit, &files)?;
     store.forget_notes(lock, |note| note.unit.as_deref() == Some(unit.as_str()));
-    store.write_workloads(lock, earlier_workloads)?;
-    remember(store, earlier_service, None, room.reporter)?;
-    let _ = start(store, lock, room, unit)?;
-    Err(Error { message: format!("{}, so it keeps its earlier line{log}", error.message), ..error })
-}
-
-/// Starts the unit and waits for it. Returns why it is not serving.
-fn start(store: &Store, lock: &StoreLock, room: &Room, unit: &Unit) -> Result<Option<Error>> {
-    // It may have listened elsewhere until now.
-    store.change_services(|services| _ = services.before.remove(unit))?;
-    room.keeper.expect(unit)?;
-    let told_before = room.events().len();
-    let closed = room.close(lock);
-    for event in room.events().split_off(told_before) {
-        if let Event::Unconfirmed { unit: own, doubt: Doubt::DownBefore(trouble) } = event
-            && own == *unit
-        {
-            let why = Objection::new(Cause::SERVICE, [Evidence::InService { unit: own, trouble }]);
-            return Ok(Some(Error::failed(Cause::SERVICE, room.reporter.describe(&why)).hint(Hint::CorrectFlags)));
-        }
+    store.write_workloads(lock, earlier.workloads)?;
+    remember(store, service, None, room.reporter)?;
+    // The newer release may refuse the earlier line.
+    if !store.is_active(&earlier.active.build.id) {
+        room.stop(&room.keeper.serving(store))?;
+        let cleared = choose::clear(store, lock, &earlier.active, room.reporter)?;
+        room.keeper.note_switch(store, &earlier.active, false)?;
+        store.activate(lock, &cleared)?;
     }
-    closed.map(|()| None)
-}
-
-/// A trial listens on a port of its own, and so would not show this.
-fn require_free_port(keeper: &Keeper, new: &NewService) -> Result<()> {
-    let settings = new.workload.line.settings();
-    let Some(port) = settings.value("--port").and_then(|port| port.parse::<u16>().ok()) else { return Ok(()) };
-    let own = new.unit.state_if_any()?.map(|state| keeper.servers(&new.unit, &state).fronts).unwrap_or_default();
-    if own.iter().any(|front| matches!(front.address, Address::Tcp(address) if address.port() == port)) {
-        return Ok(());
-    }
-    for host in settings.value("--host").unwrap_or("127.0.0.1").split(',').filter(|host| !host.ends_with(".sock")) {
-        if TcpListener::bind((host, port)).is_err_and(|error| error.kind() == std::io::ErrorKind::AddrInUse) {
-            let message = format!("nothing was changed, as another program listens on port {port}");
-            return Err(Error::needs_user(Cause::PORT_IN_USE, message).hint(Hint::ChoosePort));
-        }
-    }
-    Ok(())
+    start_and_confirm(store, lock, room, unit)?;
+    Ok("it keeps its earlier line")
 }

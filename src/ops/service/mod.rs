@@ -1,17 +1,23 @@
 //! `service add` and `service remove`.
 
+mod control;
 mod create;
+mod download;
 mod watch;
 
 use std::collections::BTreeMap;
 use std::path::PathBuf;
 
-pub use create::{NewService, create};
+use control::start_and_confirm;
+pub use control::{start, stop};
+pub use create::{NewService, create, look_ahead};
+pub use download::download;
 pub use watch::{settle, watch};
 
 use crate::domain::build;
 use crate::domain::event::Reporter;
 use crate::domain::service::Service;
+use crate::domain::workload::Workload;
 use crate::engine::Room;
 use crate::engine::service::Keeper;
 use crate::engine::service::files::{self, Files, TIMER};
@@ -63,6 +69,21 @@ pub fn adopt(
     Ok(profile)
 }
 
+/// Changes what an adopted unit's lines are held to.
+pub fn change_workloads(
+    store: &Store,
+    unit: &Unit,
+    change: impl Fn(&mut Workload) -> Result<()>,
+    progress: &dyn Reporter,
+) -> Result<()> {
+    let lock = store.lock(progress)?;
+    let mut workloads = store.workloads()?;
+    let is_own =
+        |workload: &&mut Workload| workload.unit.as_deref() == Some(unit.as_str()) && workload.router().is_none();
+    workloads.iter_mut().filter(is_own).try_for_each(change)?;
+    store.write_workloads(&lock, workloads)
+}
+
 /// `timer` is `None` to leave the nightly update as it is.
 fn remember(profile: &Store, service: Service, timer: Option<&Timer>, progress: &dyn Reporter) -> Result<()> {
     profile.change_services(|services| {
@@ -106,6 +127,7 @@ pub fn remove(store: &Store, lock: &StoreLock, is_named: impl Fn(&Service) -> bo
     for service in &gone {
         files.remove_service(&service.unit)?;
         forget_workload(store, lock, service)?;
+        store.unpin_models(&service.unit, None);
     }
     let had_own_units = left.is_empty() && files.remove_own_units()?;
     if gone.is_empty() && !had_own_units {

@@ -94,8 +94,22 @@ pub struct Told {
 pub struct ChangedService {
     pub changed: bool,
     pub unit: Unit,
+    /// Where a client on this machine reaches it.
     pub url: Option<String>,
+    /// Where a client on another machine does.
+    pub network_url: Option<String>,
     pub timer: bool,
+}
+
+impl ChangedService {
+    pub fn address(&self) -> Option<&String> {
+        self.network_url.as_ref().or(self.url.as_ref())
+    }
+}
+
+#[derive(Serialize)]
+pub struct Log {
+    pub lines: Vec<String>,
 }
 
 /// `event` is `switched`, `switch-undone` or `needs-owner`.

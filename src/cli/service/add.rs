@@ -1,0 +1,156 @@
+//! `service add` and `service set`.
+
+use super::draft::Draft;
+use super::{document, known};
+use crate::cli::args::{Guarding, ServiceAdd, ServiceSet, Serving, Source};
+use crate::cli::{Answer, App, install, line, status};
+use crate::domain::run::Command;
+use crate::engine::report::RunReport;
+use crate::engine::service::{Keeper, variables};
+use crate::engine::situation::Retry;
+use crate::engine::{Context, Reach, Rehash};
+use crate::error::{Error, Hint, Result};
+use crate::ops;
+use crate::ops::service::Timer;
+use crate::process::Account;
+use crate::progress::Progress;
+use crate::store::Store;
+use crate::systemd::{self, Unit};
+use crate::ui::{self, Page};
+
+pub fn add(app: &App, args: &ServiceAdd) -> Result<Answer> {
+    let store = app.store()?;
+    let timer = Timer {
+        is_wanted: !args.no_timer,
+        at: args.at.as_deref(),
+        flags: Vec::from_iter(app.global.offline.then_some("--offline")),
+        variables: variables::for_updates(&store),
+    };
+    let mut answer = if args.arguments.is_empty() {
+        adopt(app, &store, &args.unit, &args.guarding, args.now, Some(&timer))?
+    } else {
+        let typed = line::read(&args.arguments)?;
+        let store = typed.store(store)?;
+        let draft = Draft::new(&store, &args.unit, typed, args.user.as_deref(), &args.guarding)?;
+        write(app, &store, draft, args.now, Some(&timer))?
+    };
+    if answer.error.is_none() {
+        answer.hints.extend(lingering(app));
+    }
+    Ok(answer)
+}
+
+pub fn set(app: &App, args: &ServiceSet) -> Result<Answer> {
+    let service = known(&app.store()?, Some(args.unit.clone()))?;
+    let store = service.profile.as_ref().map_or(app.store(), |profile| Ok(app.store()?.with_profile(profile)))?;
+    if args.arguments.is_empty() && args.guarding.is_empty() {
+        let example = format!("gfxup service set {} -- -c 16384", args.unit.short_name());
+        return Err(
+            Error::usage("nothing to change was given").hint(format!("give the flags after `--`, as in `{example}`"))
+        );
+    }
+    if service.own_workload.is_some() {
+        let draft = Draft::changed(&store, &args.unit, &line::words(&args.arguments)?, &args.guarding)?;
+        write(app, &store, draft, args.now, None)
+    } else if args.arguments.is_empty() {
+        adopt(app, &store, &args.unit, &args.guarding, args.now, None)
+    } else {
+        let edit = format!("systemctl {} edit --full {}", systemd::scope(), args.unit);
+        Err(Error::usage(format!("gfxup did not write {}, and so does not change its line", args.unit))
+            .hint(format!("change it with `{edit}` and restart it; gfxup learns the new line by itself")))
+    }
+}
+
+/// Tries a line and serves it. `timer` is `None` to leave the nightly update as it is, and a stopped service stopped.
+pub(in crate::cli) fn write(
+    app: &App,
+    store: &Store,
+    mut draft: Draft,
+    now: bool,
+    timer: Option<&Timer>,
+) -> Result<Answer> {
+    let keeper = app.keeper(&Serving { service: None, now })?;
+    let line = draft.workload().line;
+    ops::service::look_ahead(store, &keeper, &draft.unit, &draft.workload())?;
+    ops::service::download(store, &draft.unit, &mut draft.command, &line, app.network(), &app.ui)?;
+    let new = draft.finish(store, timer.is_some());
+    let before = store.active()?;
+    // What the service's earlier line held against a release says nothing of the new line.
+    let report =
+        with_context(app, store, &keeper, Retry::Always, |context| ops::service::create(context, &new, timer))?;
+    let mut page = Page::new();
+    if let Some(active) = report.active.as_ref().filter(|active| active.build.id != before.build.id) {
+        status::tell(app, store, &keeper, Command::Update, &report);
+        page.line(format!("{}, which the line needs", ui::outcome::updated(&before, active)));
+    }
+    conclude(app, store, &keeper, &new.unit, report, page)
+}
+
+fn adopt(
+    app: &App,
+    store: &Store,
+    unit: &Unit,
+    guarding: &Guarding,
+    now: bool,
+    timer: Option<&Timer>,
+) -> Result<Answer> {
+    let mut keeper = app.keeper(&Serving { service: Some(unit.clone()), now })?;
+    let key_file = guarding.key_file(store.services()?.service(unit).and_then(|known| known.key_file.clone()))?;
+    for service in keeper.services.iter_mut().filter(|service| service.unit == *unit) {
+        service.key_file.clone_from(&key_file);
+    }
+    let store = ops::service::adopt(store, &keeper, unit, key_file, timer, &app.ui)?;
+    ops::service::change_workloads(&store, unit, |workload| guarding.apply(workload), &app.ui)?;
+    let take_baselines = |context: &Context| Ok(ops::update(context, store.host()?, Reach::Working));
+    let report = with_context(app, &store, &keeper, Retry::Never, take_baselines)?;
+    conclude(app, &store, &keeper, unit, report, Page::new())
+}
+
+fn with_context<T>(
+    app: &App,
+    store: &Store,
+    keeper: &Keeper,
+    retry: Retry,
+    work: impl FnOnce(&Context) -> Result<T>,
+) -> Result<T> {
+    let mirror = Source::default().location(store.choices()?.and_then(|choices| choices.mirror).as_deref())?;
+    let catalog = app.catalog(mirror)?;
+    work(&Context { rehash: Rehash::IfItFails, ..install::context(app, store, &catalog, keeper, retry) })
+}
+
+fn conclude(
+    app: &App,
+    store: &Store,
+    keeper: &Keeper,
+    unit: &Unit,
+    report: RunReport,
+    mut page: Page,
+) -> Result<Answer> {
+    let changed = report.error.is_none() && store.services()?.service(unit).is_some();
+    let document = document(store, keeper, unit, changed)?;
+    if report.error.is_none() {
+        status::warn_of_unguarded(app, store);
+        let status = status::read(app, store);
+        if let Some(service) = status.services.iter().find(|service| service.service.unit == *unit) {
+            if let Some(address) = service.server.as_ref().and_then(|server| server.open_address) {
+                app.ui.warn_with(&ui::status::open_to_network(unit, address), Hint::AddKey);
+            }
+            ui::service::added(&mut page, service, &status, &store.choices()?.unwrap_or_default());
+        }
+    }
+    Ok(Answer { error: report.error, ..Answer::new(page.finish(), document) })
+}
+
+/// The step that is left to the owner, if their units would stop when they log out.
+fn lingering(app: &App) -> Option<Hint> {
+    let offer = || {
+        app.global.yes
+            || app.ui.confirm("Without lingering, the server and its updates stop when you log out.\nTurn it on?")
+                == Some(true)
+    };
+    if systemd::is_lingering() || (offer() && systemd::enable_lingering()) {
+        return None;
+    }
+    app.ui.warn("without lingering, the server and its updates run only while you are logged in");
+    Some(Hint::EnableLingering(Account::own().name()))
+}
