@@ -62,8 +62,7 @@ impl Facts {
 
     /// `--help` lists the flags for downloading either way, so only the code tells whether that works over HTTPS.
     pub fn read_tls(&mut self, layout: &Layout) -> std::io::Result<()> {
-        let found = words_in_code(layout, &[&NO_TLS[..], &["huggingface.co"]].concat())?;
-        if found.into_iter().eq(["huggingface.co"]) {
+        if words_in_code(layout, &NO_TLS)?.is_empty() && (self.flags.is_empty() || self.has_flag("--hf-repo")) {
             self.features.push(TLS.into());
         }
         Ok(())

@@ -126,7 +126,7 @@ format!("its libraries look for `.kpack` one folder up: `gfxup install --from {f
         Hint::MakeSystemStore => "give root a store of its own: `sudo install -d -m 755 /opt/gfxup && sudo env GFXUP_HOME=/opt/gfxup \"$(command -v gfxup)\" install`; from then on, run `sudo /opt/gfxup/bin/gfxup`".into(),
         Hint::RemoveService(unit) => format!("run `gfxup service remove {}`, then add it again", text::shell_word(unit)),
         Hint::ChoosePort => "give it another `--port`, or leave that out to get a free one".into(),
-        Hint::RestoreServedFile(unit) => format!("put the file back, or give the service another line, or stop it with `gfxup service stop {}`", text::shell_word(unit)),
+        Hint::RestoreServedFile(unit) => format!("put the file back, or give the service another line, or stop it with `gfxup service stop {}`", text::shell_word(unit.trim_end_matches(".service"))),
         Hint::AddKey => "give it `--api-key` or `--api-key-file`, or have it listen on 127.0.0.1".into(),
         Hint::NameOtherUnit => "choose another name, or leave out `-- ARGS` to have gfxup look after that unit as it is".into(),
         Hint::EnableLingering(user) => format!("run `sudo loginctl enable-linger {}`", text::shell_word(user)),

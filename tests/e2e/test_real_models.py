@@ -23,7 +23,9 @@ def test_every_fault_is_held_back_and_every_sound_change_is_taken(world, model):
     for name, fetch in FILES[model].items():
         (world.home / f"{name}.gguf").symlink_to(fetch())
     script = (sys.executable, REPO / "scripts/real_models.py", world.binary, newest.cpu_bundle(), "cpu", world.home)
-    table = sh(*script, model, "--", "-c", 1024, "-t", 1)
+    # This projector makes over a thousand tokens of one image.
+    context = 2048 if model == "smolvlm" else 1024
+    table = sh(*script, model, "--", "-c", context, "-t", 1)
     print(table)
     endings = {row.split("\t")[1]: row.split("\t")[3] for row in table.splitlines()}
     sound = {change.words: "taken" for change in real_models.SOUND if change.backend != "vulkan"}

@@ -80,6 +80,8 @@ class Handler(BaseHTTPRequestHandler):
             self.reply(200, repository.tree())
         elif repository.is_gated and self.headers.get("Authorization") != f"Bearer {TOKEN}":
             self.reply(401, {"error": "Access to this model is restricted."})
+        elif "/".join(rest[1:]) not in repository.files:
+            self.reply(404, {"error": "Entry not found"})
         else:
             self.send_file(repository.files["/".join(rest[1:])])
 

@@ -83,7 +83,7 @@ impl Servers {
             let is_gone =
                 |path: &Path| matches!(root.join(path.strip_prefix("/").unwrap_or(path)).try_exists(), Ok(false));
             if let Some(path) = models.into_iter().chain(others).find(|path| is_gone(path) && root.exists()) {
-                return Some(path);
+                return Some(path.read_link().unwrap_or(path));
             }
         }
         None

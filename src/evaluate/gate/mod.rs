@@ -325,12 +325,12 @@ fn counts(workload: &Workload, objection: &Objection) -> bool {
 
 /// Whether a line that fails for this cause asks for something that a later release may have.
 pub fn may_need_newer_build(cause: &Cause) -> bool {
-    [Cause::UNKNOWN_FLAG, Cause::MODEL_BUILD_MISMATCH].contains(cause)
+    [Cause::UNKNOWN_FLAG, Cause::UNKNOWN_MODEL_ARCHITECTURE, Cause::MODEL_BUILD_MISMATCH].contains(cause)
 }
 
 /// Whether the line would fail so on a sound build too.
 fn is_fault_of_line(cause: &Cause) -> bool {
-    [Cause::UNKNOWN_FLAG, Cause::MODEL_BUILD_MISMATCH, Cause::MISSING_MODEL].contains(cause)
+    may_need_newer_build(cause) || *cause == Cause::MISSING_MODEL
 }
 
 fn row(status: Status, why: &Objection) -> Check {
