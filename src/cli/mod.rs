@@ -17,6 +17,7 @@ mod service;
 mod settings;
 mod status;
 mod timer;
+mod tune;
 mod update;
 mod values;
 mod verify;
@@ -95,6 +96,7 @@ pub fn main() -> ExitCode {
             | Command::Verify(_)
             | Command::Mirror(_)
             | Command::Bench(_)
+            | Command::Tune(_)
             | Command::Bisect(_)
     );
     if let Some(Err(error)) = is_heavy.then(process::require_room) {
@@ -115,6 +117,7 @@ pub fn main() -> ExitCode {
         Command::Releases(args) => releases::releases(&app, &args),
         Command::Workload(command) => workloads::workload(&app, command),
         Command::Bench(args) => workloads::bench(&app, &args),
+        Command::Tune(args) => tune::tune(&app, &args),
         Command::Bisect(args) => bisect::bisect(&app, &args),
         Command::List => builds::list(&app),
         Command::Use { build, serving } => builds::choose(&app, &build, &serving),

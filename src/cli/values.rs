@@ -2,6 +2,7 @@
 
 use crate::checks::is_llama_tool;
 use crate::domain::proof::Proof;
+use crate::domain::script::Job;
 use crate::environment::Ordering;
 use crate::error::Cause;
 use crate::gfx::Gfx;
@@ -103,6 +104,14 @@ pub fn calendar(text: &str) -> Result<String, &'static str> {
         return Ok(text.into());
     }
     Err("expected a time of day such as 04:30, or a systemd calendar that recurs, such as \"Sun 04:00\"")
+}
+
+pub fn job(text: &str) -> Result<Job, &'static str> {
+    let count = |part: &str| part.trim().parse().ok().filter(|count| (2..=1 << 20).contains(count));
+    let job = text
+        .split_once(',')
+        .and_then(|(prompt, generated)| Some(Job { prompt: count(prompt)?, generated: count(generated)? }));
+    job.ok_or("expected two numbers of tokens from 2 to 1048576, such as 2048,256")
 }
 
 pub fn percent(text: &str) -> Result<u8, &'static str> {

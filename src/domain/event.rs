@@ -43,6 +43,15 @@ pub enum Event {
         count: usize,
         seconds_left: Option<u64>,
     },
+    /// What `tune` is about to do, and how many seconds that may take.
+    Tuning {
+        workload: Label,
+        builds: usize,
+        settings: usize,
+        download_bytes: u64,
+        seconds: u64,
+        stops_services: bool,
+    },
     /// What one pair of runs showed has to be confirmed by another.
     TryingAgain(Objection),
     AskingCpu {

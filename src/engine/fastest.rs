@@ -8,11 +8,12 @@ use super::{Checked, situation};
 use crate::checks::{Check, Name, Status};
 use crate::domain::event::Event;
 use crate::domain::evidence::Evidence;
-use crate::domain::script::Job;
+use crate::domain::job::{Times, USUAL_JOB};
 use crate::error::Result;
-use crate::evaluate::gate::{NotPassed, side_by_side};
+use crate::evaluate::gate::contest::{self, Challenge};
+use crate::evaluate::gate::{Contender, NotPassed};
 use crate::gfx::Backend;
-use crate::select::{self, Aim};
+use crate::select::Aim;
 
 /// A Vulkan that wins becomes the chosen backend, which `update` then keeps to.
 pub fn choose(engine: &mut Engine<Live>) -> Result<Option<Winner<Checked>>> {
@@ -35,18 +36,28 @@ pub fn choose(engine: &mut Engine<Live>) -> Result<Option<Winner<Checked>>> {
         }
     };
     let live = &engine.effects;
-    let (builds, mut seconds) = ([live.subject(&rocm.passed), live.subject(&vulkan.passed)], [0.0; 2]);
-    for workload in live.workloads()?.iter().filter(|workload| workload.failure().is_none()) {
-        match side_by_side::time(
-            live.machine(),
-            &[&*builds[0], &*builds[1]],
-            workload,
-            Job { prompt: 512, generated: 32 },
-        ) {
-            Ok(timings) => {
-                for (sum, own) in seconds.iter_mut().zip(timings) {
-                    *sum += select::seconds_for_a_job(&own.speeds());
-                }
+    let [on_rocm, on_vulkan] = [&rocm, &vulkan].map(|winner| live.subject(&winner.passed));
+    let mut whole = Times { best: 0.0, contender: 0.0 };
+    let mut wins = 0;
+    let mut refusals = 0;
+    let mut workloads = live.workloads()?;
+    workloads.retain(|workload| workload.failure().is_none() && workload.line.settings().names_model());
+    for workload in &workloads {
+        progress.working(&format!("timing `{}` on ROCm and on Vulkan", workload.name));
+        let best = Contender { machine: live.machine(), workload, build: &*on_rocm };
+        let contender = Contender { build: &*on_vulkan, ..best };
+        match contest::baseline_of(best).and_then(|baseline| contest::challenge(best, &baseline, contender, USUAL_JOB))
+        {
+            Ok(Challenge { times: Some(times), outcome }) => {
+                whole = Times { best: whole.best + times.best, contender: whole.contender + times.contender };
+                wins += usize::from(outcome.is_ok());
+            }
+            Ok(Challenge { outcome, .. }) => {
+                outcome
+                    .err()
+                    .into_iter()
+                    .for_each(|why| progress.warn(&format!("on Vulkan, {}", live.describe(&why.of(workload)))));
+                refusals += 1;
             }
             Err(NotPassed::Undecided(_, why)) if !why.is_about_files() => {
                 return Err(undecided(&why, live.describe(&why.clone().of(workload))));
@@ -55,8 +66,8 @@ pub fn choose(engine: &mut Engine<Live>) -> Result<Option<Winner<Checked>>> {
             Err(NotPassed::Error(error)) => return Err(error),
         }
     }
-    let [rocm_seconds, vulkan_seconds] = seconds;
-    let is_vulkan = select::faster_backend(rocm_seconds, vulkan_seconds) == Backend::Vulkan;
+    let Times { best: rocm_seconds, contender: vulkan_seconds } = whole;
+    let is_vulkan = wins > 0 && refusals == 0 && whole.is_gain();
     engine.effects.site.choices.backend = is_vulkan.then_some(Backend::Vulkan);
     let mut winner = if is_vulkan { vulkan } else { rocm };
     winner.passed.checks.push(match rocm_seconds > 0.0 {

@@ -116,6 +116,7 @@ pub enum Hint {
     AddServicesAgain,
 
     ReadJournal,
+    Tune(String),
     ServeFromOwnProfile {
         name: String,
         arguments: Vec<String>,

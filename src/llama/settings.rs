@@ -169,6 +169,18 @@ impl Settings {
                 .any(|flag| self.last(flag).is_some())
     }
 
+    pub fn reranks(&self) -> bool {
+        self.is_on("--reranking") || self.value("--pooling") == Some("rank")
+    }
+
+    pub fn embeds(&self) -> bool {
+        self.is_on("--embeddings") || self.is_on("--embd-gemma-default")
+    }
+
+    pub fn generates(&self) -> bool {
+        !self.reranks() && !self.embeds()
+    }
+
     /// Whether tokens are drafted, and then verified several at a time.
     pub fn drafts(&self) -> bool {
         self.drafts_with_model() || self.draft_kinds().any(|kind| kind != "none") || self.is_on("--spec-default")

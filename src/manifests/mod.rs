@@ -11,6 +11,7 @@ pub mod publishers;
 pub mod reports;
 pub mod rocm;
 pub mod targets;
+pub mod tuning;
 pub mod wheels;
 
 /// Defines a static that holds a manifest. The tests parse each one, so a bad edit cannot be released.

@@ -8,12 +8,11 @@ use crate::domain::speed::{Metric, Speeds};
 use crate::domain::workload::Workload;
 use crate::engine::{self, Room, gpu_users};
 use crate::error::{Cause, Error, Hint, Result};
-use crate::evaluate::gate::{Machine, NotPassed, side_by_side};
+use crate::evaluate::gate::{Contender, Machine, NotPassed, contest};
 use crate::evaluate::subjects;
 use crate::host::Host;
 use crate::label::Label;
 use crate::store::Store;
-use crate::trial::subject::Subject;
 
 /// The lengths are `llama-bench`'s.
 const JOB: Job = Job { prompt: 512, generated: 128 };
@@ -47,7 +46,6 @@ pub fn bench(
     let subject =
         |record: &Record| Ok(subjects::of_record(Layout::inside(&store.files(&record.build.id))?, record, host));
     let subjects = builds.iter().map(subject).collect::<Result<Vec<_>>>()?;
-    let subjects: Vec<_> = subjects.iter().map(|subject| subject as &dyn Subject).collect();
     if let Some(other) = gpu_users::find(host).first() {
         progress.warn(&format!("{other} is running too, and may slow every build"));
     }
@@ -55,7 +53,8 @@ pub fn bench(
     for workload in workloads {
         let _working = progress.meter(&format!("timing {}", workload.name), crate::progress::Unit::Steps);
         let words = |why: &crate::domain::evidence::Objection| progress.describe(&why.clone().of(workload));
-        match side_by_side::time(room, &subjects, workload, JOB) {
+        let contenders: Vec<_> = subjects.iter().map(|build| Contender { machine: room, workload, build }).collect();
+        match contest::time(&contenders, JOB) {
             Ok(results) => timings.extend(builds.iter().zip(results).map(|(record, own)| Timing {
                 record: record.clone(),
                 workload: workload.name.clone(),

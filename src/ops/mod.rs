@@ -14,6 +14,7 @@ pub mod self_update;
 pub mod service;
 pub mod status;
 mod switch;
+pub mod tune;
 mod update;
 pub mod verify;
 pub mod workload;

@@ -90,6 +90,17 @@ pub fn check(context: &Context, host: &Host, choices: &Choices) -> Result<Option
     outage.map_or(Ok(None), |failure| Err(failure.error))
 }
 
+/// The build that `install` would try first with these choices.
+pub fn first_offer(context: &Context, host: &Host, choices: &Choices) -> Option<Candidate> {
+    let situation = context.situation(host, choices, Aim::Install).ok()?;
+    let mut history = History::default();
+    let first = next_to_try(&situation, context.catalog, &mut history);
+    for outage in history.outages().into_iter().filter(|_| !context.catalog.client.is_offline) {
+        context.progress.warn(&outage.error.message);
+    }
+    first
+}
+
 /// The archive that `update` would fetch first.
 pub fn first_download(context: &Context, host: &Host, choices: &Choices) -> Result<Option<Asset>> {
     let (situation, _conda_cache) = begin(context, host, choices, Aim::Upgrade)?;

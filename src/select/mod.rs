@@ -2,7 +2,6 @@
 //! `install`, `update`, repair, `--dry-run` and `--check` cannot disagree.
 
 mod costs;
-mod fastest;
 mod fit;
 mod history;
 mod ladder;
@@ -15,7 +14,6 @@ pub mod runtime;
 mod situation;
 mod waivers;
 
-pub use fastest::{faster_backend, seconds_for_a_job};
 pub use fit::best_fit;
 pub use history::{History, Merits, Outcome, WorkloadResult};
 pub use ladder::{Step, next};

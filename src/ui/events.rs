@@ -75,6 +75,14 @@ fn words(event: &Event, wording: Wording) -> Told {
                 .map(|seconds| format!(", about {} left", indicatif::HumanDuration(Duration::from_secs(seconds))));
             Working(format!("trying the workload `{workload}` ({place} of {count}{})", left.unwrap_or_default()))
         }
+        Event::Tuning { workload, builds, settings, download_bytes, seconds, stops_services } => {
+            let download = if *download_bytes == 0 { "nothing".into() } else { text::size(*download_bytes) };
+            let ending = if *stops_services { ", and the service is down for that time" } else { "" };
+            Step(format!(
+                "tuning `{workload}` with {builds} other builds and {settings} settings: this downloads {download}, takes up to about {}{ending}",
+                indicatif::HumanDuration(Duration::from_secs(*seconds))
+            ))
+        }
         Event::TryingAgain(why) => Working(format!("{}; running both builds again, to be sure", said(why))),
         Event::AskingCpu { workload } => Working(format!("checking the answers of `{workload}` on the CPU")),
         Event::CheckPrinted { workload, lines } => {

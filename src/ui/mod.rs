@@ -17,6 +17,7 @@ mod page;
 mod prompt;
 pub mod service;
 pub mod status;
+pub mod tune;
 pub mod workloads;
 
 use std::io::{IsTerminal, Write};

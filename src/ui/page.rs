@@ -110,3 +110,17 @@ pub fn hanging(start: &str, text: &str, indent: &str, width: Option<usize>) -> S
 pub fn word(value: impl serde::Serialize) -> String {
     serde_json::to_value(value).ok().and_then(|value| value.as_str().map(str::to_owned)).unwrap_or_default()
 }
+
+/// A table in Markdown whose columns also line up on a terminal.
+pub fn markdown_table(heads: &[&str], rows: impl IntoIterator<Item = Vec<String>>) -> String {
+    let clean = |row: Vec<String>| row.iter().map(|cell| cell.replace('|', "\\|").replace('\n', " ")).collect();
+    let mut rows: Vec<Vec<String>> =
+        [heads.iter().map(|head| head.to_string()).collect()].into_iter().chain(rows).map(clean).collect();
+    let width = |column: usize| rows.iter().map(|row| row[column].chars().count()).max().unwrap_or(0);
+    let widths: Vec<_> = (0..heads.len()).map(width).collect();
+    rows.insert(1, widths.iter().map(|width| "-".repeat(*width)).collect());
+    let line = |row: &Vec<String>| {
+        format!("| {} |", text::join(row.iter().zip(&widths).map(|(cell, width)| format!("{cell:width$}")), " | "))
+    };
+    text::join(rows.iter().map(line), "\n")
+}

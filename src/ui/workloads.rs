@@ -81,7 +81,7 @@ pub fn bench_table(timings: &[Timing], builds: usize) -> String {
             .map(|metric| timing.speeds.get(&metric).copied());
         [timing.reading_speed()].into_iter().chain(others)
     };
-    let mut rows = vec![heads.map(String::from).to_vec()];
+    let mut rows = Vec::new();
     for (timing, first) in timings.chunks(builds).flat_map(|group| group.iter().map(|timing| (timing, &group[0]))) {
         let ratios = speeds(timing).zip(speeds(first)).filter_map(|(own, first)| Some(format!("{:.2}", own? / first?)));
         let cells = speeds(timing).map(|speed| speed.map_or("-".into(), |speed| format!("{speed:.1}")));
@@ -94,11 +94,5 @@ pub fn bench_table(timings: &[Timing], builds: usize) -> String {
                 .collect(),
         );
     }
-    let widths: Vec<_> =
-        (0..heads.len()).map(|column| rows.iter().map(|row| row[column].len()).max().unwrap_or(0)).collect();
-    rows.insert(1, widths.iter().map(|width| "-".repeat(*width)).collect());
-    let line = |row: &Vec<String>| {
-        format!("| {} |", text::join(row.iter().zip(&widths).map(|(cell, width)| format!("{cell:width$}")), " | "))
-    };
-    text::join(rows.iter().map(line), "\n")
+    super::page::markdown_table(&heads, rows)
 }

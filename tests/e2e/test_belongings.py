@@ -147,7 +147,7 @@ def test_a_flipped_bit_in_the_version_is_damage(installed, name):
     file = installed.store / name
     file.write_text(file.read_text().replace('"schema":3', '"schema":7', 1))
     installed.json("update", "--verify")
-    assert json.loads(file.read_text())["schema"] == 3
+    assert json.loads(file.read_text())["schema"] == 4
 
 
 @pytest.mark.parametrize("home", ["/tmp/$ORIGIN/gfxup", "/tmp/a${LIB}b", "~someone/gfxup"])

@@ -168,7 +168,10 @@ def test_a_model_that_needs_a_release_which_another_workload_holds_back_gets_a_p
 def test_no_timer_turns_the_nightly_update_off_and_own_files_promise_none(chat):
     world = chat.world
     chat.add()
-    assert "moves to the published" in world.run("gfxup", "install", "--now", "--from", rocm().copy(world.root / "own")).err
+    assert (
+        "moves to the published"
+        in world.run("gfxup", "install", "--now", "--from", rocm().copy(world.root / "own")).err
+    )
     said = world.run("gfxup", "service", "add", "chat", "--no-timer", "--now", "--", *LINE, "--host", "0.0.0.0")
     assert "gets no updates" in said.out and "0.0.0.0" not in said.out
     assert not world.json("status")["timer"] and chat.systemd.show("gfxup-update.timer", "LoadState") == "not-found"

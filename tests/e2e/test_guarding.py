@@ -210,7 +210,7 @@ def test_what_stops_every_update_is_told_at_once(one_gpu, mishap):
 
 def test_a_full_disk_is_told_at_once(world, mount):
     world.become("rx7900xtx-arch")
-    mount(world.store, "size=200m,mode=755")
+    mount(world.store, "size=200m")
     world.release(10050, rocm())
     world.json("install")
     world.tool("tell", 'cat >>"$HOME/told"')

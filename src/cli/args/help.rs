@@ -42,6 +42,7 @@ const GROUPS: [(&str, &[&str]); 4] = [
     (
         "Tuning and upkeep",
         &[
+            "tune chat",
             "bench b10050 b10069",
             "releases --limit 5",
             "profile list",

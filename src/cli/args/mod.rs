@@ -106,6 +106,8 @@ pub enum Command {
     /// Show or change the llama-server lines that each update is tried on
     #[command(subcommand)]
     Workload(Workload),
+    /// Find a faster build and settings that give the same answers
+    Tune(Tune),
     /// Time kept builds on your own work
     Bench(Bench),
     /// Find the release that broke something

@@ -99,7 +99,7 @@ pub struct ServiceSet {
 }
 
 /// What a service is held to. Each setting stays until it is given again or unset.
-#[derive(Args)]
+#[derive(Args, Default)]
 pub struct Guarding {
     /// How much slower an update may make it [default: 15]
     #[arg(long, value_name = "PERCENT", value_parser = values::percent)]

@@ -41,6 +41,23 @@ pub struct WorkloadAdd {
 }
 
 #[derive(Args)]
+pub struct Tune {
+    /// A service or a workload; it can be left out if there is only one
+    pub workload: Option<Label>,
+    /// The tokens to read and to generate, for which the time counts
+    #[arg(long, value_name = "PROMPT,GENERATED", default_value = "2048,256", value_parser = values::job)]
+    pub job: crate::domain::script::Job,
+    /// Start no contender that would end after this long
+    #[arg(long, value_name = "MINUTES", default_value_t = 15, value_parser = clap::value_parser!(u16).range(1..))]
+    pub minutes: u16,
+    /// Change the service to the winner
+    #[arg(long)]
+    pub apply: bool,
+    #[command(flatten)]
+    pub serving: Serving,
+}
+
+#[derive(Args)]
 pub struct Bench {
     /// Builds as `use` names them, or +PROFILE for a profile's [default: the active one]
     #[arg(value_name = "BUILD|+PROFILE")]

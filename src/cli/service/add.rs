@@ -14,6 +14,7 @@ use crate::ops;
 use crate::ops::service::Timer;
 use crate::process::Account;
 use crate::progress::Progress;
+use crate::publisher::Catalog;
 use crate::store::Store;
 use crate::systemd::{self, Unit};
 use crate::ui::{self, Page};
@@ -32,7 +33,10 @@ pub fn add(app: &App, args: &ServiceAdd) -> Result<Answer> {
         let typed = line::read(&args.arguments)?;
         let store = typed.store(store)?;
         let draft = Draft::new(&store, &args.unit, typed, args.user.as_deref(), &args.guarding)?;
-        write(app, &store, draft, args.now, Some(&timer))?
+        let has_one_model = draft.workload().line.settings().names_model();
+        let mut answer = write(app, &store, draft, args.now, Some(&timer))?;
+        answer.asides.extend(has_one_model.then(|| Hint::Tune(args.unit.short_name().into())));
+        answer
     };
     if answer.error.is_none() {
         answer.hints.extend(lingering(app));
@@ -42,8 +46,12 @@ pub fn add(app: &App, args: &ServiceAdd) -> Result<Answer> {
 
 pub fn set(app: &App, args: &ServiceSet) -> Result<Answer> {
     let service = known(&app.store()?, Some(args.unit.clone()))?;
-    let store = service.profile.as_ref().map_or(app.store(), |profile| Ok(app.store()?.with_profile(profile)))?;
-    if args.arguments.is_empty() && args.guarding.is_empty() {
+    let named = app.store()?;
+    // With `--profile`, the service moves there.
+    let moves = !named.is_default() && service.own_workload.is_some();
+    let store =
+        service.profile.as_ref().filter(|_| !moves).map_or(named.clone(), |profile| named.with_profile(profile));
+    if args.arguments.is_empty() && args.guarding.is_empty() && !moves {
         let example = format!("gfxup service set {} -- -c 16384", args.unit.short_name());
         return Err(
             Error::usage("nothing to change was given").hint(format!("give the flags after `--`, as in `{example}`"))
@@ -61,14 +69,13 @@ pub fn set(app: &App, args: &ServiceSet) -> Result<Answer> {
     }
 }
 
+/// `service set` for `tune`, which has waited for an idle server already.
+pub fn change_line(app: &App, store: &Store, unit: &Unit, words: &[String]) -> Result<Answer> {
+    write(app, store, Draft::changed(store, unit, words, &Guarding::default())?, true, None)
+}
+
 /// Tries a line and serves it. `timer` is `None` to leave the nightly update as it is, and a stopped service stopped.
-pub(in crate::cli) fn write(
-    app: &App,
-    store: &Store,
-    mut draft: Draft,
-    now: bool,
-    timer: Option<&Timer>,
-) -> Result<Answer> {
+fn write(app: &App, store: &Store, mut draft: Draft, now: bool, timer: Option<&Timer>) -> Result<Answer> {
     let keeper = app.keeper(&Serving { service: None, now })?;
     let line = draft.workload().line;
     ops::service::look_ahead(store, &keeper, &draft.unit, &draft.workload())?;
@@ -106,15 +113,19 @@ fn adopt(
     conclude(app, &store, &keeper, unit, report, Page::new())
 }
 
-fn with_context<T>(
+/// The publishers, or the mirror that the profile remembers.
+pub fn catalog(app: &App, store: &Store) -> Result<Catalog> {
+    app.catalog(Source::default().location(store.choices()?.and_then(|choices| choices.mirror).as_deref())?)
+}
+
+pub fn with_context<T>(
     app: &App,
     store: &Store,
     keeper: &Keeper,
     retry: Retry,
     work: impl FnOnce(&Context) -> Result<T>,
 ) -> Result<T> {
-    let mirror = Source::default().location(store.choices()?.and_then(|choices| choices.mirror).as_deref())?;
-    let catalog = app.catalog(mirror)?;
+    let catalog = catalog(app, store)?;
     work(&Context { rehash: Rehash::IfItFails, ..install::context(app, store, &catalog, keeper, retry) })
 }
 

@@ -5,6 +5,8 @@ mod draft;
 
 use std::os::unix::process::CommandExt;
 
+pub use add::{catalog, change_line, with_context};
+
 use super::args::{Service, Serving};
 use super::{Answer, App, status};
 use crate::domain::run::Command;

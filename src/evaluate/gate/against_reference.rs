@@ -117,6 +117,7 @@ impl AgainstReference<'_> {
             has_failed_before: self.has_failed_before,
             waivers: self.waivers.clone(),
             may_differ: false,
+            job: None,
         }
     }
 

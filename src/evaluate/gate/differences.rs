@@ -111,12 +111,16 @@ pub fn has_other_offload(one: Footprint, other: Footprint) -> bool {
     one.gpu_weights_mib.min(other.gpu_weights_mib) < one.gpu_weights_mib.max(other.gpu_weights_mib) * SAME_OFFLOAD
 }
 
+pub fn less_context(before: Footprint, now: Footprint) -> Option<Evidence> {
+    (now.context < before.context).then_some(Evidence::Context { baseline: before.context, now: now.context })
+}
+
 fn lost_memory(before: Footprint, run: &ServerRun) -> Vec<Evidence> {
     let now = run.footprint;
     let mut lost = Vec::new();
     let has_much_less = now.context as f64 <= before.context as f64 * LEAST_CONTEXT;
-    if now.context < before.context && (has_much_less || !run.too_long.is_empty()) {
-        lost.push(Evidence::Context { baseline: before.context, now: now.context });
+    if has_much_less || !run.too_long.is_empty() {
+        lost.extend(less_context(before, now));
     }
     if now.gpu_weights_mib < before.gpu_weights_mib * SAME_OFFLOAD {
         lost.push(Evidence::GpuWeights { baseline_mib: before.gpu_weights_mib, now_mib: now.gpu_weights_mib });

@@ -8,11 +8,11 @@ mod against_reference;
 pub mod baseline;
 mod clearance;
 mod contender;
+pub mod contest;
 mod differences;
 pub mod files;
 mod pairs;
 mod rule;
-pub mod side_by_side;
 mod upkeep;
 
 use std::collections::BTreeMap;

@@ -51,6 +51,8 @@ impl<'a> PairedTrial<'a> {
                     let result = self.candidate.run(&request).map_err(|why| self.interrupted(why))?;
                     self.runs.candidate.push(result);
                 }
+                // In a contest it does not matter whose answers are wrong, as the owner keeps what they have.
+                Step::AskCpu(difference) if self.terms.job.is_some() => return Err(NotPassed::Held(difference)),
                 Step::AskCpu(difference) => other_answers = self.look_into(difference)?,
                 Step::Pass(waived) => return Ok(self.passed(other_answers.into_iter().chain(waived).collect())),
                 Step::Hold(why) if self.reference.is_none() => return Err(self.candidate.blame_alone(why)),
@@ -58,6 +60,10 @@ impl<'a> PairedTrial<'a> {
                 Step::Undecided(doubt, why) => return Err(NotPassed::Undecided(doubt, why)),
             }
         }
+    }
+
+    pub fn runs(&self) -> &Runs {
+        &self.runs
     }
 
     /// The reference's first run, if that got to its end.
@@ -78,7 +84,9 @@ impl<'a> PairedTrial<'a> {
             Scope::First => {}
             Scope::Failure(why) => self.candidate.machine.tell(Event::TryingAgain(why.of(self.candidate.workload))),
             Scope::Timing(questions, why) => {
-                self.candidate.machine.tell(Event::TryingAgain(why.of(self.candidate.workload)));
+                if self.terms.job.is_none() {
+                    self.candidate.machine.tell(Event::TryingAgain(why.of(self.candidate.workload)));
+                }
                 request = request.only(Purpose::Timing, questions);
             }
         }

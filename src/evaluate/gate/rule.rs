@@ -7,14 +7,19 @@
 //! - A failure takes up to three pairs. Twice holds the candidate back, counting earlier nights, and once is undecided.
 //! - A speed below the allowance takes three pairs. Slower in all holds it back, in two is undecided, and in one passes.
 //! - Otherwise the candidate passes after one pair.
+//!
+//! In a contest the candidate must also keep all the context, and be faster. It passes if it needs less time for the
+//! job in each of three pairs, and 5% less in their median.
 
 use std::collections::BTreeSet;
 
 use super::contender::Doubt;
 use super::differences;
-use crate::domain::answers::{Limits, Question};
+use crate::domain::answers::{Answer, Limits, Question};
 use crate::domain::baseline::Baseline;
 use crate::domain::evidence::{Evidence, Objection};
+use crate::domain::job::{self, Times};
+use crate::domain::script::Job;
 use crate::domain::speed::{self, Metric, Speeds};
 use crate::domain::waivers::Waivers;
 use crate::error::Cause;
@@ -38,6 +43,8 @@ pub struct Terms<'a> {
     pub waivers: Waivers,
     /// Whether other answers have been looked into, and found right or accepted.
     pub may_differ: bool,
+    /// What the candidate must do faster, in a contest.
+    pub job: Option<Job>,
 }
 
 /// The runs so far. The reference has as many as the candidate, or one more.
@@ -98,6 +105,9 @@ pub fn next_step(runs: &Runs, terms: &Terms) -> Step {
         };
     }
 
+    if let Some(job) = terms.job {
+        return step_of_contest(runs, job);
+    }
     let losses = runs.losses(terms.allowance);
     let most_often = losses.iter().map(|(_, pairs)| *pairs).max().unwrap_or(0);
     let worst = losses.iter().filter(|(_, pairs)| *pairs == most_often);
@@ -111,6 +121,27 @@ pub fn next_step(runs: &Runs, terms: &Terms) -> Step {
         1 => Step::Pass(waived),
         2 => Step::Undecided(Doubt::Unclear, slower.and(Evidence::Noisy)),
         _ => Step::Hold(slower),
+    }
+}
+
+fn step_of_contest(runs: &Runs, job: Job) -> Step {
+    if let Some(lost) =
+        runs.finished().find_map(|(theirs, own)| differences::less_context(theirs.footprint, own.footprint))
+    {
+        return Step::Hold(Objection::new(Cause::NEEDS_MORE_MEMORY, [lost]));
+    }
+    let metrics = [Metric::Prompt, Metric::Generation, Metric::Embedding, Metric::Reranking];
+    let timed: Vec<_> = metrics.into_iter().filter_map(|metric| Some((metric, runs.timing(metric)?))).collect();
+    let slower = Objection::new(Cause::SLOWER, timed.iter().map(|(_, timing)| timing.clone()));
+    let times = runs.times(job);
+    let is_always_faster = !times.is_empty() && times.iter().all(|times| times.speedup() > 1.0);
+    let small_gains = times.iter().filter(|times| !times.is_gain()).count();
+    if !is_always_faster || small_gains >= 2 {
+        Step::Hold(slower)
+    } else if times.len() < MOST_PAIRS {
+        Step::RunReference(Scope::Timing(timed.iter().map(|(metric, _)| metric.question()).collect(), slower))
+    } else {
+        Step::Pass(Vec::new())
     }
 }
 
@@ -151,6 +182,7 @@ impl Terms<'_> {
             has_failed_before: false,
             waivers: Waivers::default(),
             may_differ: false,
+            job: None,
         }
     }
 
@@ -162,7 +194,12 @@ impl Terms<'_> {
     }
 
     fn changed_answers(&self, theirs: &ServerRun, own: &ServerRun) -> Option<Objection> {
-        differences::changed_answers(&own.answers, &theirs.answers, self.limits(theirs, own))
+        let mut expected = theirs.answers.clone();
+        if self.job.is_some() {
+            // Without drafts a model keeps to its likeliest tokens.
+            expected.entry(Question::Drafting).or_insert(Answer::UnlikelyTokens(0));
+        }
+        differences::changed_answers(&own.answers, &expected, self.limits(theirs, own))
     }
 }
 
@@ -184,6 +221,11 @@ impl Runs {
         pairs.sort_by(|one, other| (one.1 / one.0).total_cmp(&(other.1 / other.0)));
         let &(baseline, now) = pairs.get(pairs.len() / 2)?;
         Some(Evidence::Speed { metric, baseline, now })
+    }
+
+    pub fn times(&self, job: Job) -> Vec<Times> {
+        let seconds = |run: &ServerRun| job::seconds(job, &run.timings.speeds());
+        self.finished().map(|(theirs, own)| Times { best: seconds(theirs), contender: seconds(own) }).collect()
     }
 
     /// For each pair, the candidate's speeds over the reference's.
@@ -227,7 +269,6 @@ impl Runs {
 mod tests {
     use super::*;
     use crate::checks::Fault;
-    use crate::domain::answers::Answer;
     use crate::domain::baseline::{Footprint, Inputs};
     use crate::domain::reading::{Distribution, Reading};
     use crate::trial::subject::RunFailure;
@@ -310,6 +351,19 @@ mod tests {
     fn a_failure_of_an_earlier_night_counts_only_with_another() {
         assert_eq!(ending("100 crash", |terms| terms.has_failed_before = true), "hold inference-crash");
         assert_eq!(ending("100 100", |terms| terms.has_failed_before = true), "pass");
+    }
+
+    #[test]
+    fn a_contender_must_be_faster_in_every_pair_and_clearly_so_in_their_median() {
+        for (story, expected) in [
+            ("100 106, 100 101, 100 130", "pass"),
+            ("100 100", "hold slower"),
+            ("100 130, 100 99", "hold slower"),
+            ("100 104, 100 104", "hold slower"),
+            ("100 130, 100 104, 100 104", "hold slower"),
+        ] {
+            assert_eq!(ending(story, |terms| terms.job = Some(job::USUAL_JOB)), expected, "{story}");
+        }
     }
 
     #[test]

@@ -34,6 +34,8 @@ pub struct NewService {
 struct Earlier {
     files: Option<Saved>,
     service: Option<Service>,
+    /// The profile that the service ran, and its workloads.
+    profile: Store,
     workloads: Vec<Workload>,
     active: Record,
 }
@@ -77,10 +79,16 @@ fn replace(engine: &mut Engine<Live>, new: &NewService, timer: Option<&Timer>) -
     let Context { store, progress, .. } = *engine.effects.site.context;
     let (unit, files) = (&new.unit, Files::new(store)?);
     let activity = unit.state_if_any()?.map(|state| state.activity);
+    let service = store.services()?.service(unit).cloned();
+    let profile = service
+        .as_ref()
+        .and_then(|service| service.profile.as_ref())
+        .map_or(store.clone(), |name| store.with_profile(name));
     let earlier = Earlier {
         files: files.save_server(unit)?,
-        service: store.services()?.service(unit).cloned(),
-        workloads: store.workloads()?,
+        workloads: profile.workloads()?,
+        profile,
+        service,
         active: store.active()?,
     };
     let tried = try_line(engine, new)?;
@@ -89,6 +97,7 @@ fn replace(engine: &mut Engine<Live>, new: &NewService, timer: Option<&Timer>) -
     // A change of the check or of the allowance alone cuts no client off.
     let is_as_it_runs = activity == Some(Activity::Running)
         && newer.is_none()
+        && earlier.profile.label() == store.label()
         && files.read_server(unit)?.as_ref() == Some(&new.server.command)
         && earlier.workloads.iter().any(|known| known.line == tried.line);
     let Live { room, site, .. } = &engine.effects;
@@ -175,9 +184,11 @@ fn put_back(engine: &Engine<Live>, unit: &Unit, earlier: Earlier) -> Result<&'st
     };
     systemd::run(&["stop"], &[unit])?;
     Files::new(store)?.restore_server(unit, &files)?;
-    store.forget_notes(lock, |note| note.unit.as_deref() == Some(unit.as_str()));
-    store.write_workloads(lock, earlier.workloads)?;
-    remember(store, service, None, room.reporter)?;
+    if let Some(new) = store.services()?.service(unit) {
+        super::forget_workload(store, lock, new)?;
+    }
+    earlier.profile.write_workloads(lock, earlier.workloads)?;
+    remember(&earlier.profile, service, None, room.reporter)?;
     // The newer release may refuse the earlier line.
     if !store.is_active(&earlier.active.build.id) {
         room.stop(&room.keeper.serving(store))?;

@@ -87,7 +87,12 @@ pub fn change_workloads(
 /// `timer` is `None` to leave the nightly update as it is.
 fn remember(profile: &Store, service: Service, timer: Option<&Timer>, progress: &dyn Reporter) -> Result<()> {
     profile.change_services(|services| {
-        if services.service(&service.unit).is_none() {
+        if services.service(&service.unit).is_none_or(|known| known.profile != service.profile) {
+            // Another profile's probation is no longer this unit's.
+            for mut switch in services.switches.clone().into_iter().filter(|switch| switch.profile != profile.label()) {
+                switch.units.retain(|unit| *unit != service.unit);
+                services.put(switch);
+            }
             services.fallbacks.extend(profile.active_id().map(|id| (profile.label(), id)));
         }
         services.remembered.retain(|known| known.unit != service.unit);

@@ -14,7 +14,7 @@ const VERY_UNLIKELY: f64 = 100.0;
 const FEWEST_DRAFTS: usize = 32;
 
 pub fn ask(session: &mut Session) -> Asked {
-    if !session.settings.drafts() {
+    if !session.settings.drafts() || !session.settings.generates() {
         return Ok(None);
     }
     let count = GENERATED.min(session.room() / 2);

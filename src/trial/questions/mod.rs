@@ -14,7 +14,7 @@ mod vectors;
 use std::cell::Cell;
 use std::collections::BTreeSet;
 use std::path::Path;
-use std::time::{Duration, Instant};
+use std::time::Instant;
 
 use super::subject::{Purpose, Request, ServerRun};
 use crate::domain::answers::{Answer, Question};
@@ -110,8 +110,8 @@ pub fn ask(
 fn main_question(settings: &Settings) -> Question {
     match () {
         () if !settings.names_model() => Question::Routing,
-        () if settings.is_on("--reranking") || settings.value("--pooling") == Some("rank") => Question::Reranking,
-        () if settings.is_on("--embeddings") || settings.is_on("--embd-gemma-default") => Question::Embeddings,
+        () if settings.reranks() => Question::Reranking,
+        () if settings.embeds() => Question::Embeddings,
         () => Question::Text,
     }
 }
@@ -187,10 +187,9 @@ impl Session<'_> {
     /// Times a request. One that is too short to be timed by itself, and that the context keeps from being longer,
     /// is sent until the time is filled. The first then only warms up its shapes.
     fn time(&mut self, mut timed: impl FnMut(&mut Self) -> Result<Speeds, ServerError>) -> Result<(), ServerError> {
-        const LONG_ENOUGH: Duration = Duration::from_secs(2);
         let began = Instant::now();
         let first = timed(self)?;
-        if began.elapsed() >= LONG_ENOUGH {
+        if began.elapsed() >= self.request.timing * 4 {
             self.run.timings.add(first);
             return Ok(());
         }

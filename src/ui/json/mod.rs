@@ -5,6 +5,7 @@ pub mod host;
 pub mod runs;
 pub mod status;
 pub mod store;
+pub mod tune;
 pub mod workloads;
 
 use serde::Serialize;
