@@ -11,7 +11,6 @@ use crate::llama::ServerError;
 
 const SIDE: u32 = 224;
 const REQUEST: &str = "Describe the colours and the shapes in this picture in detail.";
-/// A server prepares the image again for each position, so the reply is shorter than that of the text.
 const REPLY: usize = 48;
 const BATCH_SIZES: [usize; 6] = [2, 3, 4, 5, 6, 7];
 
@@ -60,7 +59,8 @@ fn read(session: &mut Session, image: &str) -> Result<Answer, ServerError> {
     let mut transcript = Transcript::Image { prompt: &prompt, image, reply: &mut text.reply };
     let mut read = reading::singly(session, &mut transcript, length)?;
     // The text has judged the kernels for batches. Here they only give the noise, which one run is enough for.
-    if is_new {
+    // Where the time has run out, the noise of the text stands in.
+    if is_new && read.singly.len() == REPLY {
         read.batched = reading::in_batches(session, &transcript, &BATCH_SIZES, read.singly.len())?;
     }
     session.run.script.image = Some(text);

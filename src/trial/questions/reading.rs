@@ -17,6 +17,8 @@ const LIKELIEST: usize = 40;
 /// A reading that is cut short still has this many positions.
 const FEWEST_POSITIONS: usize = 16;
 const CPU_TIME: Duration = Duration::from_secs(60);
+/// A server prepares an image again for each position, which takes a second with some projectors.
+const IMAGE_TIME: Duration = Duration::from_secs(8);
 /// A server that computes this much for one more token does not reuse its cache.
 const WHOLE_PROMPT: usize = 256;
 /// Some templates open a reply with a few control tokens. Any later one would end it.
@@ -78,6 +80,11 @@ impl Transcript<'_> {
 pub fn singly(session: &mut Session, transcript: &mut Transcript, length: usize) -> Result<Reading, ServerError> {
     let began = Instant::now();
     let mut random = Rng::with_seed(1);
+    let time = match transcript {
+        Transcript::Image { reply, .. } if reply.is_empty() => IMAGE_TIME,
+        _ if session.request.purpose == Purpose::Cpu => CPU_TIME,
+        _ => Duration::MAX,
+    };
     let mut singly = Vec::new();
     for position in 0..length {
         if position > transcript.reply_length() {
@@ -88,8 +95,7 @@ pub fn singly(session: &mut Session, transcript: &mut Transcript, length: usize)
         if position == transcript.reply_length() {
             transcript.extend(reply.likeliest(), &mut random);
         }
-        let is_out_of_time = session.request.purpose == Purpose::Cpu && began.elapsed() > CPU_TIME;
-        if singly.len() >= FEWEST_POSITIONS && (is_out_of_time || has_read_whole_prompt(&reply)) {
+        if singly.len() >= FEWEST_POSITIONS && (began.elapsed() > time || has_read_whole_prompt(&reply)) {
             break;
         }
     }
