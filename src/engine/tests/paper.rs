@@ -52,6 +52,8 @@ pub enum Trouble {
     /// The same, but by luck it runs half as fast again.
     FastOnce(usize),
     Loaded,
+    /// The services have been down for over five minutes.
+    LongDown,
 }
 
 #[derive(Default)]
@@ -76,6 +78,10 @@ pub struct PaperBuild {
 impl Machine for Night {
     fn inspect(&self, _: &Workload) -> Result<u64, Objection> {
         if self.trouble == Trouble::ModelAway { Err(Objection::new(Cause::MISSING_MODEL, [])) } else { Ok(0) }
+    }
+
+    fn is_short_of_time(&self) -> bool {
+        self.trouble == Trouble::LongDown
     }
 
     fn tell(&self, event: Event) {

@@ -169,3 +169,29 @@ fn a_machine_that_stays_busy_becomes_the_usual() {
     let nights = |count| world_after(&format!("workload rocm-1 install rocm-2 {}", "loaded update ".repeat(count)));
     assert_eq!([nights(2).active(), nights(3).active()], [Some("rocm-1"), Some("rocm-2")]);
 }
+
+#[test]
+fn a_model_that_nobody_uses_is_left_out_and_named_once_the_services_have_been_down_for_long() {
+    use super::paper::Trouble;
+    use crate::domain::event::Event;
+    use crate::domain::note::Learnt;
+
+    let mut world = World::default();
+    world.publish(1, Kind::Prebuilt(Backend::Rocm), Health::Sound);
+    world.add_workload();
+    world.install();
+    let mut spare = world.workloads[0].clone();
+    spare.name = crate::label::Label::made_from("spare");
+    spare.learnt = Some(Learnt { is_spare: true, ..Learnt::of(crate::digest::Sha256::of("spare")) });
+    world.workloads.push(spare);
+    world.publish(2, Kind::Prebuilt(Backend::Rocm), Health::Sound);
+    world.next_night(Trouble::LongDown);
+    world.update();
+    let told = |event: &Event| match event {
+        Event::Passed { workload, .. } => Some(format!("passed {workload}")),
+        Event::LeftOut { workload } => Some(format!("left out {workload}")),
+        _ => None,
+    };
+    assert_eq!(Vec::from_iter(world.night.events.borrow().iter().filter_map(told)), ["passed chat", "left out spare"]);
+    assert_eq!(world.active(), Some("rocm-2"));
+}

@@ -23,6 +23,8 @@ pub struct Chat<'a, Content> {
     max_tokens: usize,
     temperature: f32,
     stream: bool,
+    /// Always the first. Slots can share one cache, where another slot's text would leave no room for an image.
+    id_slot: u8,
     chat_template_kwargs: TemplateOptions,
     #[serde(skip_serializing_if = "Vec::is_empty")]
     logit_bias: Vec<(u32, i32)>,
