@@ -137,6 +137,10 @@ pub struct Tokenized {
 
 #[derive(Deserialize)]
 pub struct Props {
+    #[serde(default)]
+    pub chat_template: String,
+    /// Some models have a second template, for chats with tools.
+    pub chat_template_tool_use: Option<String>,
     pub default_generation_settings: SlotSettings,
     pub model_path: Option<PathBuf>,
     #[serde(default)]

@@ -143,6 +143,16 @@ def test_a_template_that_drops_the_users_message_is_held_back(guarded):
     assert held["cause"] == "missing-feature" and "the user's message" in held["detail"]
 
 
+def test_a_build_that_drops_the_tools_of_a_template_that_knows_them_is_held_back(one_gpu):
+    messages = "{% for message in messages %}{{ message.content }}\n{% endfor %}assistant:"
+    (one_gpu.home / "plain.jinja").write_text(messages)
+    (one_gpu.home / "tools.jinja").write_text("{% if tools %}{{ tools | tojson }}{% endif %}" + messages)
+    one_gpu.json("workload", "add", "chat", "--", *LINE, "--chat-template-file", "tools.jinja")
+    one_gpu.release_changed(10060, rocm(), adding('--chat-template-file "$HOME/plain.jinja"'))
+    (held,) = one_gpu.json("update")["rejected"]
+    assert held["cause"] == "missing-feature" and "the tool" in held["detail"]
+
+
 def test_a_replaced_model_that_the_active_build_gets_wrong_is_told_and_lets_the_fix_in(one_gpu):
     one_gpu.release(10051, rocm(WRONG))
     one_gpu.json("update")

@@ -25,14 +25,18 @@ struct Formatted {
 pub fn ask(session: &mut Session) -> Asked {
     let message = |role, (_, content): (&str, &'static str)| Message { role, content };
     let question = || message("user", QUESTION);
-    let chats = [
+    let mut chats = vec![
         (Chat::of(vec![message("system", SYSTEM), question()]), vec![SYSTEM]),
         (
             Chat::of(vec![question(), message("assistant", REPLY), message("user", FOLLOW_UP)]),
             vec![QUESTION, REPLY, FOLLOW_UP],
         ),
-        (Chat::of(vec![question()]).with_tool()?, vec![TOOL]),
     ];
+    // Older releases wrote the tools into the prompt themselves if the template knew none. That is no part of the model.
+    let template = session.props.chat_template_tool_use.as_ref().unwrap_or(&session.props.chat_template);
+    if template.contains("tool") {
+        chats.push((Chat::of(vec![question()]).with_tool()?, vec![TOOL]));
+    }
     let mut kept = BTreeSet::new();
     for (chat, parts) in chats {
         let prompt = format(session, &chat)?.unwrap_or_default();
