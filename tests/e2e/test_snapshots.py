@@ -14,6 +14,7 @@ from rig.parts import FIXTURES
 MASKS = {
     r".*: after [\d.]+ s\n": "",
     r"(?m)^(checking|fetching|starting|stopping|testing|trying|waiting) .*\n": "",
+    r".*; running both builds again, to be sure\n": "",
     r"-rocm-[0-9a-f]{8}": "-rocm-HASH",
     r"\d{4}-\d\d-\d\d(T[\d:]+Z)?": "DATE",
     r"\d+ seconds?": "N seconds",

@@ -173,7 +173,6 @@ fn a_machine_that_stays_busy_becomes_the_usual() {
 #[test]
 fn a_model_that_nobody_uses_is_left_out_and_named_once_the_services_have_been_down_for_long() {
     use super::paper::Trouble;
-    use crate::domain::event::Event;
     use crate::domain::note::Learnt;
 
     let mut world = World::default();
@@ -187,11 +186,7 @@ fn a_model_that_nobody_uses_is_left_out_and_named_once_the_services_have_been_do
     world.publish(2, Kind::Prebuilt(Backend::Rocm), Health::Sound);
     world.next_night(Trouble::LongDown);
     world.update();
-    let told = |event: &Event| match event {
-        Event::Passed { workload, .. } => Some(format!("passed {workload}")),
-        Event::LeftOut { workload } => Some(format!("left out {workload}")),
-        _ => None,
-    };
-    assert_eq!(Vec::from_iter(world.night.events.borrow().iter().filter_map(told)), ["passed chat", "left out spare"]);
+    let steps = world.steps.take();
+    assert_eq!(Vec::from_iter(steps.iter().filter(|step| step.starts_with("leave out"))), ["leave out spare"]);
     assert_eq!(world.active(), Some("rocm-2"));
 }

@@ -137,6 +137,7 @@ impl World {
     fn step(&self, next: Option<String>) {
         let told = self.night.events.take().into_iter().filter_map(|event| match event {
             Event::NotTaken { rejection, was_found_earlier: true, .. } => Some(format!("recall {}", rejection.asset)),
+            Event::LeftOut { workload } => Some(format!("leave out {workload}")),
             Event::NotTaken { rejection, how: NotTaken::Held, .. } => Some(format!("hold {}", rejection.asset)),
             _ => None,
         });
