@@ -68,3 +68,13 @@ def test_version_3_keeps_its_baselines_notes_services_and_history(world):
     assert (status["services"][0]["unit"], status["timer"]) == ("chat.service", True)
     assert status["held"][0]["cause"] == "service-failed"
     assert [run["command"] for run in world.json("history")["runs"]] == ["update", "update", "install"]
+
+
+def test_version_4_keeps_its_baselines_verdicts_services_and_history(world):
+    shutil.copytree(FIXTURES / "formats/4/store", world.store, symlinks=True)
+    shutil.copytree(FIXTURES / "formats/4/serving", world.store, dirs_exist_ok=True, copy_function=shutil.copyfile)
+    status = world.json("status", code=1)
+    (chat,) = status["workloads"]
+    assert (chat["name"], chat["context"]) == ("chat", 512) and "text" in chat["questions"]
+    assert (status["services"][0]["unit"], status["timer"]) == ("chat.service", True)
+    assert [run["command"] for run in world.json("history")["runs"]][:2] == ["update", "update"]
