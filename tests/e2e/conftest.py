@@ -85,7 +85,9 @@ def mount(world):
 
     def mount(folder, options):
         folder.mkdir(parents=True, exist_ok=True)
-        if subprocess.run(["mount", "-t", "tmpfs", "-o", f"mode=755,{options}", "tmpfs", folder], capture_output=True).returncode:
+        if subprocess.run(
+            ["mount", "-t", "tmpfs", "-o", f"mode=755,{options}", "tmpfs", folder], capture_output=True
+        ).returncode:
             pytest.skip("a tmpfs cannot be mounted here")
         mounted.append(folder)
 
