@@ -105,7 +105,7 @@ class Trials:
             seconds = time.monotonic() - began
             evidence = [one for row in answer["checks"] for one in row["evidence"]]
             distances = [one for one in evidence if one["kind"] == "distance" and one["from"] == "baseline"]
-            farthest = max(distances, key=lambda one: one["value"] / one["limit"], default={})
+            farthest: dict[str, Any] = max(distances, key=lambda one: one["value"] / one["limit"], default={})
             yield Verdict(change, answer["ok"], (answer["error"] or {}).get("cause", ""), farthest, seconds)
             self.run("use", reference)
 
