@@ -27,17 +27,17 @@ pub enum Service {
     Set(ServiceSet),
     /// Stop a service until you start it, or until a reboot
     Stop {
-        /// It can be left out if there is only one
+        /// The service, which can be left out if there is only one
         name: Option<Unit>,
     },
     /// Start a service, and wait until it answers
     Start {
-        /// It can be left out if there is only one
+        /// The service, which can be left out if there is only one
         name: Option<Unit>,
     },
     /// Show a service's log
     Logs {
-        /// It can be left out if there is only one
+        /// The service, which can be left out if there is only one
         name: Option<Unit>,
         /// Go on showing new lines
         #[arg(short, long)]
@@ -48,7 +48,7 @@ pub enum Service {
     },
     /// Remove all that gfxup wrote for a service
     Remove {
-        /// As `status` shows it
+        /// The service, as `status` names it
         name: Unit,
     },
     /// Watch the services while a build is on probation
@@ -85,7 +85,7 @@ pub struct ServiceAdd {
 
 #[derive(Args)]
 pub struct ServiceSet {
-    /// As `status` shows it
+    /// The service, as `status` names it
     #[arg(value_name = "NAME")]
     pub unit: Unit,
     #[command(flatten)]
