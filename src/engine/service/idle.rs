@@ -2,7 +2,7 @@
 
 use std::time::{Duration, Instant};
 
-use super::{Keeper, time_limit};
+use super::{Keeper, Patience, time_limit};
 use crate::domain::event::Event;
 use crate::error::{Cause, Error, Hint, Result};
 use crate::evaluate::gate::Machine;
@@ -14,31 +14,6 @@ use crate::text;
 const BETWEEN_LOOKS: Duration = Duration::from_millis(500);
 /// A server that cannot be asked is at work if it uses more than this share of one core.
 const MOST_IDLE_CPU: f64 = 0.05;
-
-/// How a busy server is waited for.
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub struct Patience {
-    /// How long it must have been idle.
-    quiet: Duration,
-    limit: Duration,
-    /// Whether it is stopped in the middle of its work once the limit is reached.
-    then_stops: bool,
-}
-
-impl Patience {
-    pub const NONE: Self = Self { quiet: Duration::ZERO, limit: Duration::ZERO, then_stops: true };
-    /// An agent pauses for seconds between its requests.
-    pub const MINUTE: Self = Self { quiet: Duration::from_secs(10), limit: Duration::from_secs(60), then_stops: false };
-
-    /// A timer that `is_catching_up` fires just as the owner starts work, so a short pause does not show that they are away.
-    pub fn of_timer(is_catching_up: bool, stop_after_minutes: Option<u16>) -> Self {
-        Self {
-            quiet: if is_catching_up { Duration::from_secs(600) } else { Self::MINUTE.quiet },
-            limit: Duration::from_secs(u64::from(stop_after_minutes.unwrap_or(60)) * 60),
-            then_stops: stop_after_minutes.is_some(),
-        }
-    }
-}
 
 /// What the services are doing at one moment.
 #[derive(Clone)]

@@ -3,6 +3,7 @@
 mod confirm;
 pub mod files;
 mod idle;
+mod patience;
 mod servers;
 mod settle;
 pub mod variables;
@@ -14,7 +15,7 @@ use std::ffi::OsString;
 use std::time::{Duration, Instant};
 
 pub use confirm::time_limit;
-pub use idle::Patience;
+pub use patience::Patience;
 pub use servers::Servers;
 pub use settle::could_start;
 pub use watch::Watch;
