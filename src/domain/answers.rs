@@ -1,10 +1,11 @@
-//! What a server is asked, what it answers, and how far two answers lie apart. Baselines store these as they are.
+//! What a server answers, and how far two answers lie apart. Baselines store these as they are.
 
 use std::collections::{BTreeMap, BTreeSet};
 
 use serde::{Deserialize, Serialize};
 
-use super::evidence::{Evidence, Source};
+use super::evidence::{Distance, Evidence, Source};
+use super::question::Question;
 use super::reading::{self, Reading};
 
 /// docs/real-models.md gives the measurements behind these two limits.
@@ -12,35 +13,6 @@ const ANGLE_LIMIT: f64 = 0.01;
 const SCORE_LIMIT: f64 = 0.15;
 /// A near tie between experts can make one drafted token look unlikely on a sound build.
 const UNLIKELY_TOKENS_LIMIT: f64 = 1.0;
-
-/// In the order in which they are asked.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
-#[serde(rename_all = "kebab-case")]
-pub enum Question {
-    Text,
-    Drafting,
-    FollowUp,
-    Embeddings,
-    Reranking,
-    Routing,
-    Template,
-    Chat,
-    Stream,
-    ToolCall,
-    JsonSchema,
-    Image,
-    Page,
-    Models,
-    DeepText,
-    Check,
-}
-
-impl Question {
-    /// Whether the CPU is asked it too. The other questions would take a CPU too long.
-    pub fn suits_cpu(self) -> bool {
-        matches!(self, Self::Text | Self::Embeddings | Self::Reranking)
-    }
-}
 
 pub type Answers = BTreeMap<Question, Answer>;
 
@@ -73,19 +45,6 @@ pub struct Limits {
     pub noise: Noise,
     /// Another backend, or the CPU, rounds so differently that the limits are doubled.
     pub is_across_devices: bool,
-}
-
-/// How far two answers lie apart, and how far healthy ones may.
-#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
-pub struct Distance {
-    pub value: f64,
-    pub limit: f64,
-}
-
-impl Distance {
-    pub fn is_near(self) -> bool {
-        self.value <= self.limit
-    }
 }
 
 impl Answer {

@@ -4,7 +4,8 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use serde::{Deserialize, Serialize};
 
-use super::answers::{Answers, Noise, Question};
+use super::answers::{Answers, Noise};
+use super::question::Question;
 use super::script::Script;
 use crate::digest::Sha256;
 

@@ -4,8 +4,8 @@ use std::path::PathBuf;
 
 use serde::{Deserialize, Serialize};
 
-use super::answers::{Distance, Question};
 use super::flaw::Flaw;
+use super::question::Question;
 use super::speed::Metric;
 use crate::error::Cause;
 use crate::label::Label;
@@ -122,6 +122,19 @@ pub enum Evidence {
     },
     /// The build was slower in only two of three pairs.
     Noisy,
+}
+
+/// How far two answers lie apart, and how far healthy ones may.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Distance {
+    pub value: f64,
+    pub limit: f64,
+}
+
+impl Distance {
+    pub fn is_near(self) -> bool {
+        self.value <= self.limit
+    }
 }
 
 /// Where the answers came from that a distance is measured against.

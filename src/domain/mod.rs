@@ -17,6 +17,7 @@ pub mod learning;
 pub mod note;
 pub mod place;
 pub mod proof;
+pub mod question;
 pub mod reading;
 pub mod recent;
 pub mod run;

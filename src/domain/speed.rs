@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 
-use super::answers::Question;
+use super::question::Question;
 
 /// The share of accepted drafts depends on the generated text, which any change of rounding can change.
 const DRAFTS_ALLOWANCE: f64 = 0.5;

@@ -8,10 +8,10 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-use super::answers::Question;
 use super::baseline::Baseline;
 use super::build::BuildKey;
 use super::evidence::Objection;
+use super::question::Question;
 use super::speed::{self, Speeds};
 use crate::digest::Sha256;
 use crate::llama::Line;

@@ -9,12 +9,12 @@ use super::subject::{CpuRoom, Purpose, Request, RunFailure, RunResult, ServerRun
 use super::{arbiter, placement, questions};
 use crate::checks::{Fault, Layout, Name};
 use crate::digest::Sha256;
-use crate::domain::answers::Question;
 use crate::domain::baseline::{Footprint, Interface};
 use crate::domain::build::BuildKey;
 use crate::domain::evidence::NoCpu;
 use crate::domain::facts::{Facts, TLS};
 use crate::domain::guards;
+use crate::domain::question::Question;
 use crate::domain::workload::Workload;
 use crate::environment::{self, Inherited, Plan, masks};
 use crate::error::{Cause, Result};

@@ -1,6 +1,6 @@
 //! The timed requests of one server start.
 
-use crate::domain::answers::Question;
+use crate::domain::question::Question;
 use crate::domain::speed::{self, Metric, Speeds};
 
 /// One entry for each request. There are several where the context is too small for one long request.

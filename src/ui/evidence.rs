@@ -1,9 +1,9 @@
 //! The words for what a trial showed.
 
 use super::Wording;
-use crate::domain::answers::Question;
 use crate::domain::evidence::{Evidence, NoCpu, Objection, Source, Trouble};
 use crate::domain::flaw::Flaw;
+use crate::domain::question::Question;
 use crate::domain::speed::Metric;
 use crate::label::Label;
 use crate::text;

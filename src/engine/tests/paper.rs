@@ -5,11 +5,12 @@ use std::rc::Rc;
 
 use crate::checks::Fault;
 use crate::digest::Sha256;
-use crate::domain::answers::{Answer, Answers, Question};
+use crate::domain::answers::{Answer, Answers};
 use crate::domain::baseline::{Footprint, Interface};
 use crate::domain::build::BuildKey;
 use crate::domain::event::Event;
 use crate::domain::evidence::{NoCpu, Objection};
+use crate::domain::question::Question;
 use crate::domain::reading::{BatchEnd, Distribution, Reading};
 use crate::domain::speed::Metric;
 use crate::domain::workload::Workload;

@@ -2,9 +2,10 @@
 
 use super::contender::{Contender, NotPassed, Tried};
 use super::differences;
-use crate::domain::answers::{Answer, Answers, Limits, Question, too_far};
+use crate::domain::answers::{Answer, Answers, Limits, too_far};
 use crate::domain::baseline::{Baseline, Interface};
 use crate::domain::evidence::{Evidence, Objection, Source};
+use crate::domain::question::Question;
 use crate::domain::reading::WIDEST_LIMIT;
 use crate::domain::standing::{Reference, Standing};
 use crate::error::Cause;

@@ -1,9 +1,10 @@
 //! How one run departs from another, or from a baseline, in all but speed.
 
-use crate::domain::answers::{Answers, Limits, Question, too_far};
+use crate::domain::answers::{Answers, Limits, too_far};
 use crate::domain::baseline::{Baseline, Footprint, Interface};
 use crate::domain::evidence::{Evidence, Objection, Source};
 use crate::domain::facts::TLS;
+use crate::domain::question::Question;
 use crate::error::Cause;
 use crate::trial::subject::{Purpose, RunResult, ServerRun};
 

@@ -22,11 +22,11 @@ pub use clearance::{Clearance, Cleared};
 pub use contender::{Contender, Doubt, Machine, NotPassed, Tried, WithoutStoppingServices};
 
 use crate::checks::{Check, Name, Status};
-use crate::domain::answers::Question;
 use crate::domain::build::BuildKey;
 use crate::domain::candidate::Expiry;
 use crate::domain::event::Event;
 use crate::domain::evidence::{Evidence, Objection};
+use crate::domain::question::Question;
 use crate::domain::script::{Job, Script};
 use crate::domain::standing::{Failing, Reference, Standing};
 use crate::domain::waivers::Waivers;

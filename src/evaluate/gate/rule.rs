@@ -15,10 +15,11 @@ use std::collections::BTreeSet;
 
 use super::contender::Doubt;
 use super::differences;
-use crate::domain::answers::{Answer, Limits, Question};
+use crate::domain::answers::{Answer, Limits};
 use crate::domain::baseline::Baseline;
 use crate::domain::evidence::{Evidence, Objection};
 use crate::domain::job::{self, Times};
+use crate::domain::question::Question;
 use crate::domain::script::Job;
 use crate::domain::speed::{self, Metric, Speeds};
 use crate::domain::waivers::Waivers;

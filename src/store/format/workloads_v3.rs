@@ -7,10 +7,10 @@ use serde::Deserialize;
 use serde::de::IgnoredAny;
 
 use crate::digest::Sha256;
-use crate::domain::answers::Question;
 use crate::domain::baseline::Footprint;
 use crate::domain::build::BuildKey;
 use crate::domain::evidence::Objection;
+use crate::domain::question::Question;
 use crate::domain::speed::Speeds;
 use crate::domain::standing::{Failing, Measured, Reference, Standing};
 use crate::error::Cause;

@@ -4,7 +4,8 @@ use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
 
 use super::{Asked, Session};
-use crate::domain::answers::{Answer, Question};
+use crate::domain::answers::Answer;
+use crate::domain::question::Question;
 use crate::llama::ServerError;
 use crate::trial::subject::Purpose;
 

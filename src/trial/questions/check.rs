@@ -5,7 +5,8 @@ use std::process::Command;
 use std::time::Duration;
 
 use super::{Asked, Session};
-use crate::domain::answers::{Answer, Question};
+use crate::domain::answers::Answer;
+use crate::domain::question::Question;
 use crate::process::{self, Deadline, Supervised};
 use crate::text;
 

@@ -17,7 +17,8 @@ use std::path::Path;
 use std::time::Instant;
 
 use super::subject::{Purpose, Request, ServerRun};
-use crate::domain::answers::{Answer, Question};
+use crate::domain::answers::Answer;
+use crate::domain::question::Question;
 use crate::domain::speed::Speeds;
 use crate::llama::api::{Completion, PLAIN_WORDS, Prompt, Props};
 use crate::llama::{Server, ServerError, Settings};

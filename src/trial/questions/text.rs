@@ -5,7 +5,8 @@
 
 use super::reading::{self, Transcript};
 use super::{Asked, Session, speed, template};
-use crate::domain::answers::{Answer, Question};
+use crate::domain::answers::Answer;
+use crate::domain::question::Question;
 use crate::domain::script::Text;
 use crate::domain::speed::Metric;
 use crate::llama::ServerError;

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use serde::Serialize;
 
 use super::builds::Build;
-use crate::domain::answers::Question;
+use crate::domain::question::Question;
 use crate::domain::speed::{Metric, Speeds};
 use crate::domain::workload::{self, State};
 use crate::error::Cause;

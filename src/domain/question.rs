@@ -1,0 +1,32 @@
+//! What a server is asked. Baselines store these names as they are.
+
+use serde::{Deserialize, Serialize};
+
+/// The questions are asked in this order.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Question {
+    Text,
+    Drafting,
+    FollowUp,
+    Embeddings,
+    Reranking,
+    Routing,
+    Template,
+    Chat,
+    Stream,
+    ToolCall,
+    JsonSchema,
+    Image,
+    Page,
+    Models,
+    DeepText,
+    Check,
+}
+
+impl Question {
+    /// Whether the CPU is asked it too. The other questions would take a CPU too long.
+    pub fn suits_cpu(self) -> bool {
+        matches!(self, Self::Text | Self::Embeddings | Self::Reranking)
+    }
+}
