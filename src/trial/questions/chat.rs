@@ -123,7 +123,8 @@ pub fn ask(session: &mut Session, question: Question) -> Asked {
         };
     }
     let mut free = None;
-    if is_baseline || session.request.parsed.contains(&question) {
+    let has_a_form = question != Question::ToolCall || session.template_knows_tools();
+    if has_a_form && (is_baseline || session.request.parsed.contains(&question)) {
         for prompt in PROMPTS {
             let asked = attempt(session, question, prompt, Steering::None);
             let is_settled = is_parsed(&asked)? != is_baseline;

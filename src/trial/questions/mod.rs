@@ -123,6 +123,11 @@ fn suitable(main: Question) -> BTreeSet<Question> {
 }
 
 impl Session<'_> {
+    /// Older releases made up a tool format for a template that has none. That is no part of the model, and later ones dropped it.
+    fn template_knows_tools(&self) -> bool {
+        self.props.chat_template_tool_use.as_ref().unwrap_or(&self.props.chat_template).contains("tool")
+    }
+
     fn ask(&mut self, question: Question) -> Asked {
         match question {
             Question::Text => text::short(self),

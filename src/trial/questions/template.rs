@@ -32,9 +32,7 @@ pub fn ask(session: &mut Session) -> Asked {
             vec![QUESTION, REPLY, FOLLOW_UP],
         ),
     ];
-    // Older releases wrote the tools into the prompt themselves if the template knew none. That is no part of the model.
-    let template = session.props.chat_template_tool_use.as_ref().unwrap_or(&session.props.chat_template);
-    if template.contains("tool") {
+    if session.template_knows_tools() {
         chats.push((Chat::of(vec![question()]).with_tool()?, vec![TOOL]));
     }
     let mut kept = BTreeSet::new();
