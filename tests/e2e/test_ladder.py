@@ -36,7 +36,7 @@ def test_a_crashing_bundled_runtime_gives_way_to_the_systems(world):
     world.system_rocm()
     world.release(10069, Bundle("gfx120X", "crash-at-start"))
     answer = world.json("install")
-    assert (answer["build"]["ordering"], answer["build"]["features"]) == ("system", ["mtp"])
+    assert (answer["build"]["ordering"], answer["build"]["features"]) == ("system", ["mtp", "tls"])
     assert "SIGSEGV" in check(answer, "start", "bundled")["detail"]
     assert world.generates_on(env={"LD_LIBRARY_PATH": answer["build"]["path"]})
 

@@ -89,6 +89,10 @@ def test_each_fault_is_held_back_and_the_next_sound_release_is_taken(one_gpu, se
 def test_images_embeddings_and_reranking_are_asked_for(one_gpu, model, flags, fault, question):
     for name in (model, "projector"):
         shutil.copy(stand_in(name), one_gpu.home)
+    if question != "image":
+        # Vectors are timed by the wall clock. A fixed wait keeps the reference's speed the same under any load.
+        one_gpu.release(10051, rocm("sleep-5000"))
+        assert update(one_gpu, "--accept", "slower") == (10051, [])
     launch(one_gpu, "llama-server", "-m", f"{model}.gguf", "-t", 1, *flags)
     one_gpu.release(10060, rocm(fault))
     (held,) = one_gpu.json("update")["rejected"]

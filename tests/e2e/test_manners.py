@@ -72,7 +72,7 @@ def test_a_terminal_gets_a_bar_and_wrapped_lines_and_a_pipe_gets_neither(world):
     assert max(map(len, summary.splitlines())) <= 80
 
     world.json("self", "uninstall")
-    piped = world.run("gfxup", "install")
+    piped = world.run("gfxup", "-v", "install")
     assert "fetching" in piped.err and not set(piped.out + piped.err) & set("\r\x1b")
     assert world.run("gfxup", "-q", "update").err == ""
 
