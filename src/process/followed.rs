@@ -36,6 +36,10 @@ impl Followed {
         Some(ExitStatus::from_raw(of_zombie().or_else(|| self.recorded_status())?).into())
     }
 
+    pub fn into_unreaped(self) -> Unreaped {
+        Unreaped(self.process)
+    }
+
     fn recorded_status(&self) -> Option<i32> {
         let wanted = u64::from(libc::PIDFD_INFO_EXIT);
         // SAFETY: the structure holds only integers, for which zero is valid.
@@ -44,5 +48,14 @@ impl Followed {
         // SAFETY: the request carries the size of the structure, and the kernel writes no more than that.
         let result = unsafe { libc::ioctl(self.pidfd.as_ref()?.as_raw_fd(), libc::PIDFD_GET_INFO, &raw mut info) };
         (result == 0 && info.mask & wanted != 0).then_some(info.exit_code)
+    }
+}
+
+/// A process that has ended. It stays as a zombie until its parent notices.
+pub struct Unreaped(procfs::process::Process);
+
+impl Unreaped {
+    pub fn is_still_there(&self) -> bool {
+        self.0.stat().is_ok()
     }
 }

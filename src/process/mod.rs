@@ -24,7 +24,7 @@ use std::time::Duration;
 
 pub use account::{Account, is_root, xdg_folder};
 pub use ending::{Ending, Signal};
-pub use followed::Followed;
+pub use followed::{Followed, Unreaped};
 pub use interrupt::{clean_up_on_signals, end_by};
 pub use limits::{Limit, adapt_to_parent, require_room};
 pub use occupants::{Occupant, computing, mapping};

@@ -1,6 +1,7 @@
 """A service under real systemd, as its owner and its clients see it."""
 
 import contextlib
+import glob
 import json
 import urllib.request
 from pathlib import Path
@@ -31,9 +32,9 @@ class Chat:
         )
         self.systemd.ctl("start", self.unit)
 
-    def post(self, **request):
+    def post(self, path="completion", **request):
         request = {"prompt": "Hello", "n_predict": 8, "temperature": 0, "grammar": "root ::= [a-z]*", **request}
-        url, headers = f"http://127.0.0.1:{self.port}/completion", {"Authorization": f"Bearer {self.key}"}
+        url, headers = f"http://127.0.0.1:{self.port}/{path}", {"Authorization": f"Bearer {self.key}"}
         with DIRECT.open(urllib.request.Request(url, json.dumps(request).encode(), headers), timeout=60) as reply:
             return json.load(reply)
 
@@ -57,16 +58,17 @@ class Chat:
         is_unlocked = self.world.run("flock", "-sn", self.world.store / "gfxup-store.lock", "true", code=None).code == 0
         return self.systemd.is_quiet() and is_unlocked
 
-    def wait_until_watched(self, pid=None):
-        """The watcher holds a descriptor for each server that it has seen healthy."""
-
-        def is_watched():
-            watcher, server = (self.systemd.show(unit, "MainPID") for unit in ("gfxup-watch", self.unit))
+    def is_watched(self, pid=None):
+        """The watcher holds a descriptor for each server that it has seen healthy. Its other descriptors come and go."""
+        watcher, server = (self.systemd.show(unit, "MainPID") for unit in ("gfxup-watch", self.unit))
+        for file in glob.glob(f"/proc/{watcher}/fdinfo/*"):
             with contextlib.suppress(OSError):
-                held = "".join(file.read_text() for file in Path(f"/proc/{watcher}/fdinfo").iterdir())
-                return f"\nPid:\t{pid or server}\n" in held
+                if f"\nPid:\t{pid or server}\n" in Path(file).read_text():
+                    return True
+        return False
 
-        wait_for(lambda: self.is_at_rest() and is_watched(), 60)
+    def wait_until_watched(self, pid=None):
+        wait_for(lambda: self.is_at_rest() and self.is_watched(pid), 60)
 
     def crash(self):
         self.wait_until_watched()

@@ -95,20 +95,42 @@ def test_a_gpu_or_a_disk_that_is_late_holds_nothing_back(chat, late):
     assert not held(chat.world) and chat.systemd.ctl("is-enabled", "gfxup-watch") == "enabled"
 
 
-def test_a_routers_model_counts_as_a_server(chat):
+def switch_a_router(chat):
     world = chat.world
     (world.home / "models").mkdir()
     shutil.copy(world.home / "mine.gguf", world.home / "models")
     world.json("service", "add", "chat", "--", "--models-dir", "models", *LINE[2:], "--port", chat.port)
     world.release(10060, rocm())
     assert update(world, "--now") == (10060, [])
-    for _ in range(3):
-        wait_for(lambda: chat.answer(model="mine"))
-        child = world.run("pgrep", "-P", chat.systemd.show("chat", "MainPID")).out.strip()
-        chat.wait_until_watched(child)
-        world.run("sh", "-c", f"kill -SEGV {child}")
-        # A request that meets the dying model can hang this release's router.
+
+
+def crash_the_routers_model(chat):
+    wait_for(lambda: chat.answer(model="mine"))
+    child = chat.world.run("pgrep", "-P", chat.systemd.show("chat", "MainPID")).out.strip()
+    chat.wait_until_watched(child)
+    chat.world.run("sh", "-c", f"kill -SEGV {child}")
+    wait_for(lambda: not chat.is_watched(child))
+    return child
+
+
+@slow
+def test_a_router_that_overlooks_a_crash_has_hung(chat):
+    switch_a_router(chat)
+    crash_the_routers_model(chat)
+    wait_for(lambda: held(chat.world) == ["service-failed"], 300)
+    assert chat.answer(model="mine") and chat.build() == [10050]
+
+
+def test_a_routers_model_counts_as_a_server(chat):
+    world = chat.world
+    switch_a_router(chat)
+    for _ in range(2):
+        child = crash_the_routers_model(chat)
+        # This release's router notices a crash only when the model is unloaded.
+        chat.post("models/unload", model="mine")
         wait_for(lambda child=child: not Path(f"/proc/{child}").exists())
+    assert not held(world)
+    crash_the_routers_model(chat)
     wait_for(lambda: held(world) == ["service-failed"])
     assert chat.answer(model="mine") and chat.build() == [10050]
 

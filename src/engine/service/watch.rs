@@ -4,13 +4,15 @@ use std::time::{Duration, Instant};
 
 use super::servers::{Servers, TIME_TO_LISTEN};
 use crate::llama::Endpoint;
-use crate::process::{Ending, Followed, Signal};
+use crate::process::{Ending, Followed, Signal, Unreaped};
 use crate::systemd::{Activity, UnitState};
 
 #[derive(Default)]
 pub struct Watch {
     /// The servers that have been seen healthy.
     servers: Vec<Watched>,
+    /// The models that have crashed, each with the time of its crash, until their router has noticed.
+    unnoticed: Vec<(Unreaped, Instant)>,
     last: Option<UnitState>,
     /// Whether the unit has been healthy since systemd last started it.
     has_been_healthy: bool,
@@ -44,7 +46,11 @@ impl Watch {
                 None => router_saw_failure(),
             };
             sight.crashes += usize::from(has_failed && !was_stopped(&last, state));
+            if has_failed && !ended.is_front {
+                self.unnoticed.push((ended.process.into_unreaped(), Instant::now()));
+            }
         }
+        self.unnoticed.retain(|(process, _)| process.is_still_there());
 
         let restarts = state.restarts.saturating_sub(last.restarts);
         sight.is_down = state.activity == Activity::Failed || restarts > u32::from(self.has_been_healthy);
@@ -61,8 +67,10 @@ impl Watch {
         {
             self.add(main.pid(), true);
         }
-        sight.has_hung =
-            self.servers.iter().filter_map(|server| server.silent_since).any(|since| since.elapsed() > limit());
+        // A router that overlooks a crash never starts that model again, so it has hung as far as its clients can tell.
+        let silences = self.servers.iter().filter_map(|server| server.silent_since);
+        let mut waits = silences.chain(self.unnoticed.iter().map(|(_, since)| *since));
+        sight.has_hung = waits.any(|since| since.elapsed() > limit());
         sight
     }
 
