@@ -5,6 +5,7 @@ import random
 import shutil
 import time
 from pathlib import Path
+from urllib.error import HTTPError
 
 import pytest
 
@@ -104,20 +105,26 @@ def switch_a_router(chat):
     assert update(world, "--now") == (10060, [])
 
 
-def crash_the_routers_model(chat):
+def watched_model(chat):
     wait_for(lambda: chat.answer(model="mine"))
     child = chat.world.run("pgrep", "-P", chat.systemd.show("chat", "MainPID")).out.strip()
     chat.wait_until_watched(child)
+    return child
+
+
+def crash_model(chat, child):
     chat.world.run("sh", "-c", f"kill -SEGV {child}")
     wait_for(lambda: not chat.is_watched(child))
-    return child
 
 
 @slow
 def test_a_router_that_overlooks_a_crash_has_hung(chat):
     switch_a_router(chat)
-    crash_the_routers_model(chat)
-    wait_for(lambda: held(chat.world) == ["service-failed"], 300)
+    child = watched_model(chat)
+    # The router goes by the end of the model's output, so it notices nothing while that is held open.
+    with open(f"/proc/{child}/fd/1", "w"):
+        crash_model(chat, child)
+        wait_for(lambda: held(chat.world) == ["service-failed"], 300)
     assert chat.answer(model="mine") and chat.build() == [10050]
 
 
@@ -125,12 +132,14 @@ def test_a_routers_model_counts_as_a_server(chat):
     world = chat.world
     switch_a_router(chat)
     for _ in range(2):
-        child = crash_the_routers_model(chat)
-        # This release's router notices a crash only when the model is unloaded.
-        chat.post("models/unload", model="mine")
+        child = watched_model(chat)
+        crash_model(chat, child)
+        # This release's router often overlooks a crash until the model is unloaded. If it has not, it refuses to unload.
+        with contextlib.suppress(HTTPError):
+            chat.post("models/unload", model="mine")
         wait_for(lambda child=child: not Path(f"/proc/{child}").exists())
     assert not held(world)
-    crash_the_routers_model(chat)
+    crash_model(chat, watched_model(chat))
     wait_for(lambda: held(world) == ["service-failed"])
     assert chat.answer(model="mine") and chat.build() == [10050]
 
