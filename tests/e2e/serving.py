@@ -32,9 +32,9 @@ class Chat:
         )
         self.systemd.ctl("start", self.unit)
 
-    def post(self, path="completion", **request):
+    def post(self, **request):
         request = {"prompt": "Hello", "n_predict": 8, "temperature": 0, "grammar": "root ::= [a-z]*", **request}
-        url, headers = f"http://127.0.0.1:{self.port}/{path}", {"Authorization": f"Bearer {self.key}"}
+        url, headers = f"http://127.0.0.1:{self.port}/completion", {"Authorization": f"Bearer {self.key}"}
         with DIRECT.open(urllib.request.Request(url, json.dumps(request).encode(), headers), timeout=60) as reply:
             return json.load(reply)
 
@@ -59,7 +59,7 @@ class Chat:
         return self.systemd.is_quiet() and is_unlocked
 
     def is_watched(self, pid=None):
-        """The watcher holds a descriptor for each server that it has seen healthy. Its other descriptors come and go."""
+        """The watcher holds a descriptor for each server that it has seen healthy."""
         watcher, server = (self.systemd.show(unit, "MainPID") for unit in ("gfxup-watch", self.unit))
         for file in glob.glob(f"/proc/{watcher}/fdinfo/*"):
             with contextlib.suppress(OSError):

@@ -1,11 +1,11 @@
 """Probation ends in a comparison: a build is held back only if an earlier one does better in service."""
 
 import contextlib
+import glob
 import random
 import shutil
 import time
 from pathlib import Path
-from urllib.error import HTTPError
 
 import pytest
 
@@ -105,25 +105,25 @@ def switch_a_router(chat):
     assert update(world, "--now") == (10060, [])
 
 
-def watched_model(chat):
+@contextlib.contextmanager
+def crashed_model(chat):
+    """The router looks at a model only when its output ends. That is held open, so the crash is noticed afterwards."""
     wait_for(lambda: chat.answer(model="mine"))
     child = chat.world.run("pgrep", "-P", chat.systemd.show("chat", "MainPID")).out.strip()
     chat.wait_until_watched(child)
-    return child
-
-
-def crash_model(chat, child):
-    chat.world.run("sh", "-c", f"kill -SEGV {child}")
-    wait_for(lambda: not chat.is_watched(child))
+    with open(f"/proc/{child}/fd/1", "w"):
+        chat.world.run("sh", "-c", f"kill -SEGV {child}")
+        wait_for(lambda: not chat.is_watched(child) and not Path(f"/proc/{child}/cwd").exists())
+        # The router can wait for the process only once its other threads have ended too.
+        wait_for(lambda: len(glob.glob(f"/proc/{child}/task/*")) <= 1)
+        yield
+    wait_for(lambda: not Path(f"/proc/{child}").exists())
 
 
 @slow
 def test_a_router_that_overlooks_a_crash_has_hung(chat):
     switch_a_router(chat)
-    child = watched_model(chat)
-    # The router goes by the end of the model's output, so it notices nothing while that is held open.
-    with open(f"/proc/{child}/fd/1", "w"):
-        crash_model(chat, child)
+    with crashed_model(chat):
         wait_for(lambda: held(chat.world) == ["service-failed"], 300)
     assert chat.answer(model="mine") and chat.build() == [10050]
 
@@ -131,15 +131,10 @@ def test_a_router_that_overlooks_a_crash_has_hung(chat):
 def test_a_routers_model_counts_as_a_server(chat):
     world = chat.world
     switch_a_router(chat)
-    for _ in range(2):
-        child = watched_model(chat)
-        crash_model(chat, child)
-        # This release's router often overlooks a crash until the model is unloaded. If it has not, it refuses to unload.
-        with contextlib.suppress(HTTPError):
-            chat.post("models/unload", model="mine")
-        wait_for(lambda child=child: not Path(f"/proc/{child}").exists())
-    assert not held(world)
-    crash_model(chat, watched_model(chat))
+    for _ in range(3):
+        assert not held(world)
+        with crashed_model(chat):
+            pass
     wait_for(lambda: held(world) == ["service-failed"])
     assert chat.answer(model="mine") and chat.build() == [10050]
 
