@@ -101,7 +101,7 @@ pub fn lock(app: &App, args: &args::Lock) -> Result<Answer> {
     }
     let known = [store.first_uses()?, runtimes::on_offer(&store, &catalog, &choices)?].concat();
     let wants_newest = args.release.tag.as_ref().is_some_and(|tag| tag.as_str() == "latest");
-    let proven = active.as_ref().filter(|_| !wants_newest);
+    let proven = if wants_newest { None } else { active.as_ref() };
     let assets = Picker { catalog: &catalog, choices: &choices, wheels: &known, progress: &app.ui }.for_lock(proven)?;
     app.note_unknown_publishers(&catalog, &choices);
     let in_use =

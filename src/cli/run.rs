@@ -189,7 +189,8 @@ fn prepare(mut store: Store, tool: &str, mut arguments: Vec<OsString>, ui: &Ui) 
     if let Some(older) = &older {
         ui.note(&format!("this model has yet to pass on the active build, so it runs on {}", older.build.tag));
     }
-    let (mut ready, user) = (host_change::ready(&store, older, ui)?, Inherited::from_process());
+    let mut ready = host_change::ready(&store, older, ui)?;
+    let user = Inherited::from_process();
     let Record { build, facts, plan, .. } = ready.record.clone();
     if !facts.tools.iter().any(|known| known == tool) {
         return Err(Error::usage(format!("build {} has no `{tool}`", build.id))

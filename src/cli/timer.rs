@@ -1,4 +1,4 @@
-//! What is different about an update that the timer runs.
+//! An update that the timer runs waits for the network, and waits longer for an idle server.
 
 use std::time::{Duration, Instant};
 

@@ -57,10 +57,15 @@ pub fn tune(app: &App, args: &Tune) -> Result<Answer> {
             workload.name,
             best.speedup.unwrap_or(1.0)
         ));
-        match unit.as_ref().filter(|_| args.apply).map(|unit| apply(app, &store, unit, &workload, best)) {
-            Some(Ok(text)) => _ = page.literal(text.trim_end()),
-            Some(Err(failure)) => error = Some(failure),
-            None => ui::tune::advice(&mut page, best, &workload, unit.is_some(), store.profile()),
+        if args.apply
+            && let Some(unit) = &unit
+        {
+            match apply(app, &store, unit, &workload, best) {
+                Ok(text) => _ = page.literal(text.trim_end()),
+                Err(failure) => error = Some(failure),
+            }
+        } else {
+            ui::tune::advice(&mut page, best, &workload, unit.is_some(), store.profile());
         }
     }
     let changed = has_gain && args.apply && error.is_none();

@@ -65,7 +65,9 @@ fn update_store(app: &App, args: &Update, store: &Store) -> Result<Answer> {
     let mut keeper = app.keeper(&args.serving)?;
     app.config()?;
     let nightly = args.nightly.then(|| Nightly::begin(store));
-    if let Some(nightly) = nightly.as_ref().filter(|_| keeper.patience != Patience::NONE) {
+    if let Some(nightly) = &nightly
+        && keeper.patience != Patience::NONE
+    {
         keeper.patience = nightly.patience(app);
     }
     let first_look = || {
@@ -73,8 +75,10 @@ fn update_store(app: &App, args: &Update, store: &Store) -> Result<Answer> {
         let Planned { host, choices, catalog, .. } = read_plan(app, args, &profile)?;
         preview::check(&context(app, args, &keeper, &profile, &catalog), &host, &choices).map(drop)
     };
-    let outage =
-        nightly.filter(|_| rest(args, store).is_none()).and_then(|nightly| nightly.wait_for_network(app, first_look));
+    let outage = match nightly {
+        Some(nightly) if rest(args, store).is_none() => nightly.wait_for_network(app, first_look),
+        _ => None,
+    };
     let has_builds = |profile: &Store| profile.require_builds().is_ok();
     let profiles = if args.all { store.profiles().filter(has_builds).collect() } else { Vec::new() };
     let held_back = app.ui.hold_warnings();
@@ -254,7 +258,8 @@ fn one(
         let before = moved.map(|(old, new)| {
             let ends = [old, new].map(|record| (record.build.tag.clone(), record.build.commit.clone()));
             let is_comparable = old.build.publisher == new.build.publisher && ends[0] != ends[1];
-            let changes = catalog.compare_url(&new.build.publisher, [&ends[0], &ends[1]]).filter(|_| is_comparable);
+            let changes =
+                if is_comparable { catalog.compare_url(&new.build.publisher, [&ends[0], &ends[1]]) } else { None };
             crate::ui::outcome::Before { build: old, changes }
         });
         let document = runs::Update { run: Run::of(store, &report), ..runs::Update::default() };

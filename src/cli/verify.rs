@@ -143,7 +143,10 @@ fn one(app: &App, path: Option<&PathBuf>, host: &Host, request: &Request) -> Res
         }
     }
     let is_on_cpu = report.proven.as_ref().is_some_and(|proven| proven.plan().backend == Backend::Cpu);
-    if let Some(gpu) = host.topology.gpus.first().filter(|_| is_on_cpu && verification.is_ok) {
+    if is_on_cpu
+        && verification.is_ok
+        && let Some(gpu) = host.topology.gpus.first()
+    {
         page.line(format!("this is a build for the CPU, so this machine's {} is not used", gpu.name));
     }
     if let Some(found) = verification.environment.as_ref().filter(|found| !found.changes.is_empty()) {

@@ -98,7 +98,7 @@ pub struct ServiceSet {
     pub arguments: Vec<OsString>,
 }
 
-/// What a service is held to. Each setting stays until it is given again or unset.
+/// These flags set what a service is held to. Each setting stays until it is given again or unset.
 #[derive(Args, Default)]
 pub struct Guarding {
     /// How much slower an update may make it [default: 15]

@@ -45,12 +45,14 @@ pub fn add(app: &App, args: &ServiceAdd) -> Result<Answer> {
 }
 
 pub fn set(app: &App, args: &ServiceSet) -> Result<Answer> {
-    let service = known(&app.store()?, Some(args.unit.clone()))?;
     let named = app.store()?;
-    // With `--profile`, the service moves there.
+    let service = known(&named, Some(args.unit.clone()))?;
+    // A service that gfxup wrote moves to the profile that `--profile` names.
     let moves = !named.is_default() && service.own_workload.is_some();
-    let store =
-        service.profile.as_ref().filter(|_| !moves).map_or(named.clone(), |profile| named.with_profile(profile));
+    let store = match &service.profile {
+        Some(profile) if !moves => named.with_profile(profile),
+        _ => named.clone(),
+    };
     if args.arguments.is_empty() && args.guarding.is_empty() && !moves {
         let example = format!("gfxup service set {} -- -c 16384", args.unit.short_name());
         return Err(

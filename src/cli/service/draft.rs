@@ -145,7 +145,8 @@ impl Guarding {
     /// The key file that is given now, or else the `earlier` one unless that is unset.
     pub(super) fn key_file(&self, earlier: Option<PathBuf>) -> Result<Option<PathBuf>> {
         let Some(file) = &self.api_key_file else {
-            return Ok(earlier.filter(|_| !self.unset.iter().any(|flag| flag.starts_with("--api-key"))));
+            let is_unset = self.unset.iter().any(|flag| flag.starts_with("--api-key"));
+            return Ok(if is_unset { None } else { earlier });
         };
         if !file.is_file() || llama::first_key(&fs_err::read(file)?).is_none() {
             return Err(

@@ -62,7 +62,8 @@ fn document(store: &Store, keeper: &Keeper, unit: &Unit, changed: bool) -> Resul
 
 fn stop(app: &App, name: Option<Unit>) -> Result<Answer> {
     let store = app.store()?;
-    let (unit, keeper) = (known(&store, name)?.unit, app.keeper(&Serving::default())?);
+    let unit = known(&store, name)?.unit;
+    let keeper = app.keeper(&Serving::default())?;
     let changed = ops::service::stop(&store, &keeper, &unit, &app.ui)?;
     let state = if changed { "is stopped" } else { "was not running" };
     let text =
@@ -72,7 +73,8 @@ fn stop(app: &App, name: Option<Unit>) -> Result<Answer> {
 
 fn start(app: &App, name: Option<Unit>) -> Result<Answer> {
     let store = app.store()?;
-    let (unit, keeper) = (known(&store, name)?.unit, app.keeper(&Serving::default())?);
+    let unit = known(&store, name)?.unit;
+    let keeper = app.keeper(&Serving::default())?;
     let changed = ops::service::start(&store, &keeper, &unit, &app.ui)?;
     let document = document(&store, &keeper, &unit, changed)?;
     let text = document.address().map_or(format!("{unit} is running"), |url| format!("{unit} serves at {url}"));

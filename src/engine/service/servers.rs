@@ -61,7 +61,10 @@ impl Servers {
 
     /// The llama.cpp that the unit serves with, if it is not the store's.
     pub fn other_program(&self, store: &Store) -> Option<OtherProgram> {
-        let server = self.fronts.iter().find(|endpoint| endpoint.is_llama).filter(|_| !self.run_from(store))?;
+        if self.run_from(store) {
+            return None;
+        }
+        let server = self.fronts.iter().find(|endpoint| endpoint.is_llama)?;
         let process = self.processes.iter().find(|process| process.pid() == server.pid)?;
         Some(OtherProgram {
             path: process.program.clone(),
