@@ -5,6 +5,7 @@
 mod archive;
 mod checks;
 mod cli;
+mod container;
 mod diagnose;
 mod digest;
 mod domain;

@@ -129,6 +129,21 @@ pub enum Hint {
     RequireTls,
     ResumeDownload,
 
+    // Containers
+    InstallEngine,
+    StartEngine(String),
+    CheckEngine(String),
+    FreeImageSpace(String),
+    LogIn(String),
+    CheckImageName,
+    PullFirst,
+    UseGlibcImage,
+    NameOtherImage,
+    StartCompose(String),
+    MendCompose,
+    DoWithoutTimer,
+    ReadServiceLog(String),
+
     // Compiling
     CheckGitRef,
     NameTopFolder,

@@ -5,12 +5,14 @@ mod hint;
 
 use std::io;
 
+use serde::{Deserialize, Serialize};
+
 pub use cause::Cause;
 pub use hint::Hint;
 
 pub type Result<T, E = Error> = std::result::Result<T, E>;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Blame {
     /// The build itself, which would fail the same way again.
     Build,

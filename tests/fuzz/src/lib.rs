@@ -6,6 +6,8 @@ pub mod archive;
 pub mod checks;
 #[path = "../../../src/cli/mod.rs"]
 pub mod cli;
+#[path = "../../../src/container/mod.rs"]
+pub mod container;
 #[path = "../../../src/diagnose/mod.rs"]
 pub mod diagnose;
 #[path = "../../../src/digest.rs"]

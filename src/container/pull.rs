@@ -1,0 +1,165 @@
+//! Gets the image that a reference names now, with the engine's own logins and settings.
+
+use std::time::Duration;
+
+use serde::Deserialize;
+
+use super::client::{has_any, last_complaint};
+use super::images::{Engine, Image, ImageInfo, parse_id};
+use super::reference::Reference;
+use crate::digest::Sha256;
+use crate::error::{Cause, Error, Hint, Result};
+use crate::fetch::Network;
+use crate::process::{Deadline, Supervised};
+use crate::progress::{Progress, Unit};
+use crate::{folder, text};
+
+/// Only the registry knows an image's size, so a pull is watched instead, and stopped before it fills the disk.
+const LEAST_FREE: u64 = 1 << 30;
+const LONGEST_PULL: Duration = Duration::from_secs(12 * 3600);
+const BETWEEN_LOOKS: Duration = Duration::from_millis(20);
+
+/// The image that a reference names.
+pub struct Fetched {
+    pub image: Image,
+    pub info: ImageInfo,
+    /// Whether the engine did not have it before.
+    pub is_new: bool,
+    /// The image that the reference named before.
+    earlier: Option<Sha256>,
+}
+
+impl Fetched {
+    /// Removes the image, and gives its name back to the image that had it before.
+    pub fn take_back(&self) -> Result<()> {
+        let Image { engine, reference, .. } = &self.image;
+        engine.client.output(["rmi", reference.as_str()])?;
+        match self.earlier {
+            Some(id) => Image { id, ..self.image.clone() }.tag(reference.as_str()),
+            None => Ok(()),
+        }
+    }
+}
+
+#[derive(Deserialize)]
+struct ManifestList {
+    manifests: Vec<ListedManifest>,
+}
+
+#[derive(Deserialize)]
+struct ListedManifest {
+    digest: String,
+    platform: Platform,
+}
+
+#[derive(Deserialize)]
+struct Platform {
+    architecture: String,
+}
+
+impl Engine {
+    /// Pulls `reference` if it has a registry. Otherwise it stands for the image that the engine has under that name.
+    pub fn fetch(&self, reference: &Reference, network: Network, progress: &dyn Progress) -> Result<Fetched> {
+        let mut info = self.client.image(reference.as_str())?;
+        let earlier = info.as_ref().and_then(ImageInfo::id);
+        let mut earlier_images = None;
+        if needs_pull(reference, info.as_ref()) {
+            if network == Network::On {
+                earlier_images = Some(self.client.output(["images", "--all", "--quiet", "--no-trunc"])?);
+                self.pull(reference, progress)?;
+                info = self.client.image(reference.as_str())?;
+            } else if info.is_none() {
+                let message = format!("`{reference}` has to be pulled, but `--offline` was given");
+                return Err(Error::network(message).hint(Hint::PullFirst));
+            }
+        }
+        let Some((id, info)) = info.and_then(|info| Some((info.id()?, info))) else {
+            let message = format!("{} has no image `{reference}`, and that name has no registry", self.client.kind);
+            return Err(Error::unsupplied(Cause::NO_CANDIDATE, message).hint(Hint::CheckImageName));
+        };
+        let is_new = earlier_images.is_some_and(|ids| !ids.contains(&id.to_string()));
+        let image = Image { engine: self.clone(), reference: reference.clone(), id, server: Default::default() };
+        Ok(Fetched { image, info, is_new, earlier })
+    }
+
+    /// Asks the registry for the manifest alone, and returns the digests in it. One of them is the id that a pull
+    /// would bring. The list is empty if the engine cannot tell.
+    pub fn offered_digests(&self, reference: &Reference) -> Vec<Sha256> {
+        let own_architecture = if cfg!(target_arch = "aarch64") { "arm64" } else { "amd64" };
+        let mut manifest = self.manifest(reference.as_str());
+        if let Ok(list) = serde_json::from_str::<ManifestList>(&manifest)
+            && let Some(own) = list.manifests.iter().find(|listed| listed.platform.architecture == own_architecture)
+        {
+            manifest = self.manifest(&format!("{}@{}", reference.repository(), own.digest));
+        }
+        manifest.split("sha256:").skip(1).filter_map(|rest| parse_id(rest.get(..64)?)).collect()
+    }
+
+    /// podman refuses a manifest that is no list, but quotes it in the refusal.
+    fn manifest(&self, name: &str) -> String {
+        match self.client.attempt(self.client.command().args(["manifest", "inspect", name])) {
+            Ok(output) if output.ending.is_success() => output.stdout,
+            Ok(output) => output.stderr,
+            Err(_) => String::new(),
+        }
+    }
+
+    fn pull(&self, reference: &Reference, progress: &dyn Progress) -> Result<()> {
+        let meter = progress.meter(reference.as_str(), Unit::Bytes);
+        let free_before = folder::free_space(&self.storage);
+        let mut child = Supervised::spawn(self.client.command().args(["pull", reference.as_str()]))
+            .map_err(|error| self.client.unstartable(&error))?;
+        let ending = loop {
+            if let Some((before, now)) = free_before.zip(folder::free_space(&self.storage)) {
+                if now < LEAST_FREE {
+                    return Err(self.lacks_room(reference, before));
+                }
+                meter.set(before.saturating_sub(now), None);
+            }
+            match child.look(Deadline::total(LONGEST_PULL)) {
+                Some(ending) => break ending,
+                None => std::thread::sleep(BETWEEN_LOOKS),
+            }
+        };
+        let output = child.finish(ending);
+        if ending.is_success() { Ok(()) } else { Err(self.pull_failure(reference, &output.stderr)) }
+    }
+
+    fn lacks_room(&self, reference: &Reference, free: u64) -> Error {
+        let message = format!(
+            "there is no room to pull `{reference}`: `{}` has {} free, and {} of it must stay free",
+            self.storage.display(),
+            text::size(free),
+            text::size(LEAST_FREE)
+        );
+        Error::needs_user(Cause::DISK_FULL, message).hint(Hint::FreeImageSpace(self.client.kind.to_string()))
+    }
+
+    fn pull_failure(&self, reference: &Reference, printed: &str) -> Error {
+        let failure = self.client.failure(printed);
+        let reason = last_complaint(printed);
+        if failure.cause == Cause::DISK_FULL || matches!(failure.hints[..], [Hint::StartEngine(_)]) {
+            return failure;
+        }
+        if has_any(printed, &["unauthorized", "authentication required", "denied", "auth credentials", "forbidden"]) {
+            let login = format!("{} login {}", self.client.kind, reference.registry().unwrap_or_default());
+            let message = format!("the registry refuses to give out `{reference}`: {reason}");
+            return Error::needs_user(Cause::REGISTRY_LOGIN, message).hint(Hint::LogIn(login.trim().into()));
+        }
+        if has_any(printed, &["manifest unknown", "name unknown", "not found", "short-name", "invalid reference"]) {
+            let message = format!("there is no image `{reference}` to pull: {reason}");
+            return Error::unsupplied(Cause::NO_CANDIDATE, message).hint(Hint::CheckImageName);
+        }
+        Error::network(format!("`{reference}` could not be pulled: {reason}")).hint(Hint::CheckAddress)
+    }
+}
+
+/// A short name such as `owner/llama` has a registry, unless the image of that name was built here.
+fn needs_pull(reference: &Reference, present: Option<&ImageInfo>) -> bool {
+    match present {
+        _ if reference.is_local() => false,
+        None => true,
+        Some(_) if reference.is_pinned() => false,
+        Some(image) => reference.registry().is_some() || image.was_pulled(),
+    }
+}
