@@ -58,6 +58,14 @@ impl Account {
         self
     }
 
+    pub fn groups(&self) -> &[u32] {
+        &self.groups
+    }
+
+    pub fn primary_group(&self) -> u32 {
+        self.groups.first().copied().unwrap_or(self.uid)
+    }
+
     pub fn name(&self) -> String {
         self.entry().map_or(self.uid.to_string(), |user| user.name)
     }

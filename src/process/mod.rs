@@ -29,7 +29,7 @@ pub use interrupt::{clean_up_on_signals, end_by};
 pub use limits::{Limit, adapt_to_parent, require_room};
 pub use occupants::{Occupant, computing, mapping};
 pub use overlay::Overlay;
-pub use relay::relay;
+pub use relay::{relay, run_as_first_process, run_in_foreground};
 pub use scratch::{PREFIX as SCRATCH_PREFIX, Scratch, is_noexec};
 pub use supervised::{Deadline, Output, Supervised};
 pub use undo::Undo;

@@ -5,6 +5,7 @@ use std::io::{self, IsTerminal, Read, Write};
 use std::os::fd::{AsFd, OwnedFd};
 use std::os::unix::process::CommandExt;
 use std::process::Command;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::mpsc;
 use std::time::Duration;
 
@@ -27,7 +28,7 @@ pub fn relay(mut command: Command, mut listen: impl FnMut(&[u8]) + Send + 'stati
     unsafe { command.pre_exec(|| Ok(set_parent_process_death_signal(Some(Signal::KILL))?)) };
     let mut child = command.stderr(theirs).spawn()?;
     drop(command);
-    forward_signals(child.id().cast_signed())?;
+    forward_signals(child.id().cast_signed(), Repeats::Forwarded)?;
 
     let (busy, drained) = mpsc::channel::<()>();
     super::detach(move || {
@@ -48,6 +49,30 @@ pub fn relay(mut command: Command, mut listen: impl FnMut(&[u8]) + Send + 'stati
     Ok((ending, child.id()))
 }
 
+/// Runs a program with this process's own streams, and passes on the signals that are sent to this process.
+pub fn run_in_foreground(mut command: Command) -> io::Result<Ending> {
+    // SAFETY: the closure makes one system call, which is safe between fork and exec.
+    unsafe { command.pre_exec(|| Ok(set_parent_process_death_signal(Some(Signal::KILL))?)) };
+    let mut child = command.spawn()?;
+    forward_signals(child.id().cast_signed(), Repeats::Forwarded)?;
+    Ok(child.wait()?.into())
+}
+
+/// The same, for the first process of a container.
+pub fn run_as_first_process(mut command: Command) -> io::Result<Ending> {
+    let mut child = command.spawn()?;
+    forward_signals(child.id().cast_signed(), Repeats::Dropped)?;
+    Ok(child.wait()?.into())
+}
+
+/// What becomes of a second SIGTERM, which llama-server takes as an order to quit at once.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Repeats {
+    Forwarded,
+    /// When systemd stops a unit, the launcher, the engine's client and its monitor each pass the same signal on.
+    Dropped,
+}
+
 fn terminal() -> io::Result<(OwnedFd, OwnedFd)> {
     let flags = OpenptFlags::RDWR | OpenptFlags::NOCTTY | OpenptFlags::CLOEXEC;
     let ours = openpt(flags)?;
@@ -63,13 +88,16 @@ fn terminal() -> io::Result<(OwnedFd, OwnedFd)> {
 
 /// Passes on what `kill` sends us. What the terminal sends has reached the tool already, and llama-server takes a
 /// second Ctrl-C as an order to quit at once.
-fn forward_signals(child: i32) -> io::Result<()> {
+fn forward_signals(child: i32, repeats: Repeats) -> io::Result<()> {
+    static WAS_TERMINATED: AtomicBool = AtomicBool::new(false);
     for signal in [SIGINT, SIGTERM, SIGHUP, SIGQUIT, SIGUSR1, SIGUSR2].into_iter().filter(|signal| !is_ignored(*signal))
     {
-        // SAFETY: the handler only calls `kill`, which is async-signal-safe.
+        // SAFETY: the handler only uses an atomic flag and `kill`, which are async-signal-safe.
         unsafe {
             signal_hook_registry::register_sigaction(signal, move |info| {
-                if info.si_code != libc::SI_KERNEL || signal == SIGHUP {
+                let is_repeat = signal == SIGTERM && WAS_TERMINATED.swap(true, Ordering::Relaxed);
+                let is_from_terminal = info.si_code == libc::SI_KERNEL && signal != SIGHUP;
+                if !is_from_terminal && (!is_repeat || repeats == Repeats::Forwarded) {
                     libc::kill(child, signal);
                 }
             })

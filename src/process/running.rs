@@ -23,6 +23,33 @@ pub struct Running {
     pub program: PathBuf,
     /// Without the program's name.
     pub arguments: Vec<String>,
+    /// What its container says of it, for when it is another user's and may not be looked into.
+    described: Option<Described>,
+}
+
+#[derive(Clone)]
+pub struct Described {
+    pub variables: BTreeMap<String, String>,
+    pub folder: PathBuf,
+}
+
+/// The way to a listening socket from this machine.
+#[derive(Clone)]
+pub struct Route {
+    pub address: Address,
+    /// The address at which other machines can reach the socket, if they can.
+    pub exposed_at: Option<SocketAddr>,
+}
+
+impl Route {
+    /// The route to a socket that listens on this machine itself.
+    pub fn to(listens_on: Address) -> Self {
+        let exposed_at = match listens_on {
+            Address::Tcp(address) if !address.ip().to_canonical().is_loopback() => Some(address),
+            _ => None,
+        };
+        Self { address: listens_on.for_local_client(), exposed_at }
+    }
 }
 
 /// Where a program on this machine can be reached.
@@ -45,7 +72,7 @@ impl std::fmt::Display for Address {
 impl Address {
     /// A program that listens on every address is reached on loopback.
     #[must_use]
-    pub fn for_local_client(&self) -> Self {
+    fn for_local_client(&self) -> Self {
         match self {
             Self::Tcp(SocketAddr::V4(any)) if any.ip().is_unspecified() => {
                 Self::Tcp((Ipv4Addr::LOCALHOST, any.port()).into())
@@ -86,8 +113,33 @@ impl Running {
         Self::all_in("/").into_iter().filter(|running| running.uid() == Some(own)).collect()
     }
 
+    /// The first process of a container and all that it has started, from the oldest.
+    pub fn family_of(first: i32, described: &Described) -> Vec<Self> {
+        let all = procfs::process::all_processes().into_iter().flatten().flatten();
+        let mut all: Vec<_> = all.filter_map(|process| Some((process.stat().ok()?, process))).collect();
+        all.sort_by_key(|(stat, _)| (stat.starttime, stat.pid));
+        let mut family: Vec<Self> = Vec::new();
+        for (stat, process) in all {
+            if stat.pid != first && family.iter().all(|member| member.pid() != stat.ppid) {
+                continue;
+            }
+            if let Ok([name, arguments @ ..]) = process.cmdline().as_deref() {
+                let program = process.exe().unwrap_or(name.into());
+                family.push(Self { process, program, arguments: arguments.into(), described: Some(described.clone()) });
+            }
+        }
+        family
+    }
+
     fn of(process: Process) -> Option<Self> {
-        Some(Self { program: process.exe().ok()?, arguments: process.cmdline().ok()?.get(1..)?.into(), process })
+        let program = process.exe().ok()?;
+        let arguments = process.cmdline().ok()?.get(1..)?.into();
+        Some(Self { program, arguments, process, described: None })
+    }
+
+    /// The file name of its program.
+    pub fn name(&self) -> String {
+        self.program.file_name().unwrap_or_default().to_string_lossy().into()
     }
 
     pub fn pid(&self) -> i32 {
@@ -127,12 +179,16 @@ impl Running {
     }
 
     pub fn variables(&self) -> BTreeMap<String, String> {
-        let all = self.process.environ().unwrap_or_default().into_iter();
+        let Ok(all) = self.process.environ() else {
+            return self.described.as_ref().map(|described| described.variables.clone()).unwrap_or_default();
+        };
+        let all = all.into_iter();
         all.filter_map(|(name, value)| name.into_string().ok().zip(value.into_string().ok())).collect()
     }
 
     pub fn folder(&self) -> PathBuf {
-        self.process.cwd().unwrap_or("/".into())
+        let described = self.described.as_ref().map(|described| &described.folder);
+        self.process.cwd().unwrap_or_else(|_| Path::new("/").join(described.cloned().unwrap_or_default()))
     }
 
     pub fn cpu_seconds(&self) -> f64 {
@@ -161,6 +217,18 @@ impl Running {
         files.filter_map(|file| if let FDTarget::Socket(inode) = file.target { Some(inode) } else { None }).collect()
     }
 
+    /// Whether this user may see which sockets it holds.
+    pub fn shows_sockets(&self) -> bool {
+        self.process.fd().is_ok_and(|mut files| files.any(|file| file.is_ok()))
+    }
+
+    /// Where anything in its network listens on `port`, which any user may see.
+    pub fn listeners_on(&self, port: u16) -> Vec<Address> {
+        let tcp = [self.process.tcp(), self.process.tcp6()].into_iter().flatten().flatten();
+        let listening = tcp.filter(|socket| socket.state == TcpState::Listen && socket.local_address.port() == port);
+        listening.map(|socket| Address::Tcp(socket.local_address)).collect()
+    }
+
     pub fn addresses(&self, with_inherited: bool) -> Vec<Address> {
         let own = self.sockets(with_inherited);
         let tcp = [self.process.tcp(), self.process.tcp6()].into_iter().flatten().flatten();
@@ -183,6 +251,12 @@ pub fn service_of(pid: u32) -> Option<String> {
 
 fn groups(process: &Process) -> Vec<String> {
     process.cgroups().into_iter().flatten().map(|group| group.pathname).collect()
+}
+
+/// Whether one of this machine's interfaces has the address.
+pub fn is_own_address(wanted: Ipv4Addr) -> bool {
+    let mut interfaces = nix::ifaddrs::getifaddrs().into_iter().flatten();
+    interfaces.any(|interface| interface.address.and_then(|own| Some(own.as_sockaddr_in()?.ip())) == Some(wanted))
 }
 
 /// This machine's IPv4 address on its network. The bridges of containers and virtual machines are no such network.

@@ -12,7 +12,7 @@ pub struct Undo(u32);
 
 impl Undo {
     /// `script` gets `arguments` as its own.
-    pub fn arm(script: &str, arguments: &[&OsStr]) -> io::Result<Self> {
+    pub fn arm(script: &str, arguments: impl IntoIterator<Item = impl AsRef<OsStr>>) -> io::Result<Self> {
         let mut shell = Command::new("/bin/sh");
         shell
             .args(["-c", &format!("trap '' INT TERM HUP; read -r _; {script}"), "sh"])

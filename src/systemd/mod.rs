@@ -17,7 +17,9 @@ use crate::error::{Cause, Error, Hint, Result};
 use crate::process::{self, Deadline, Supervised};
 use crate::text;
 
-const KINDS: [&str; 6] = [".service", ".socket", ".timer", ".path", ".target", ".scope"];
+/// Ends the name under which gfxup knows a service of a compose project. systemd has no such unit.
+pub const COMPOSE: &str = ".compose";
+const KINDS: [&str; 7] = [".service", ".socket", ".timer", ".path", ".target", ".scope", COMPOSE];
 
 /// A unit's whole name.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
@@ -71,7 +73,7 @@ impl Unit {
 
     /// The name as people type it.
     pub fn short_name(&self) -> &str {
-        self.0.strip_suffix(".service").unwrap_or(&self.0)
+        self.0.strip_suffix(".service").or(self.0.strip_suffix(COMPOSE)).unwrap_or(&self.0)
     }
 
     /// A unit that is not there is an error too, as it could be neither stopped nor vouched for.
@@ -103,7 +105,17 @@ impl Unit {
         Ok(UnitState::parse(&shown))
     }
 
+    /// The words of its `ExecStart=`. systemd prints them without quotes, so a word with a space in it comes apart.
+    pub fn command(&self) -> Result<Vec<String>> {
+        let shown = run(&["show", "--value", "--property", "ExecStart"], &[self])?;
+        let words = shown.split(" ; ").find_map(|field| field.strip_prefix("argv[]=")).unwrap_or_default();
+        Ok(words.split_whitespace().map(String::from).collect())
+    }
+
     pub fn hint(&self) -> Hint {
+        if self.0.ends_with(COMPOSE) {
+            return Hint::ReadServiceLog(self.short_name().into());
+        }
         Hint::CheckService(format!("{} status {}", scope(), text::shell_word(&self.0)).trim().into())
     }
 }
@@ -137,6 +149,11 @@ pub fn run(words: &[&str], units: &[&Unit]) -> Result<String> {
     let child = Supervised::spawn(command.env("XDG_RUNTIME_DIR", runtime_folder()));
     let output = child.map_err(|error| failed(&error.to_string()))?.wait(Deadline::total(Duration::from_secs(600)));
     if output.ending.is_success() { Ok(output.stdout) } else { Err(failed(&output.stderr)) }
+}
+
+/// Fails if the manager does not answer.
+pub fn require_manager() -> Result<()> {
+    run(&["show", "--property", "Version"], &[]).map(drop)
 }
 
 /// `journalctl` for one unit.

@@ -8,7 +8,7 @@ pub const PROPERTIES: &str = "LoadState,ActiveState,SubState,ControlGroup,NResta
 SupplementaryGroups,TriggeredBy,RequiredBy,BoundBy,ConsistsOf,Transient,UpheldBy,InvocationID,\
 ActiveExitTimestampMonotonic,ExecMainStartTimestampMonotonic,ExecMainExitTimestampMonotonic";
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Default)]
 pub struct UnitState {
     pub activity: Activity,
     /// Empty while nothing of it runs.
@@ -32,7 +32,7 @@ pub struct UnitState {
     pub was_told_to_stop: bool,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, serde::Serialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, serde::Serialize)]
 #[serde(rename_all = "lowercase")]
 pub enum Activity {
     Running,
@@ -40,6 +40,7 @@ pub enum Activity {
     /// It has ended, and systemd will start it again.
     Restarting,
     Stopping,
+    #[default]
     Stopped,
     /// It has ended badly, and systemd has given up on it.
     Failed,
