@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::net::SocketAddr;
+use std::path::Path;
 use std::time::{Duration, Instant};
 
 use reqwest::blocking::Client;
@@ -10,16 +11,18 @@ use serde::{Deserialize, Serialize};
 
 use super::swap::SwapConfig;
 use super::{Line, SERVER, Settings};
-use crate::process::running::{Address, Running};
+use crate::container::Container;
+use crate::process::running::{Address, Route, Running};
 use crate::{fetch, text};
 
 const QUICK: Duration = Duration::from_secs(5);
+const USUAL_PORT: u16 = 8080;
 
 pub struct Endpoint {
     pub pid: i32,
     /// Where this machine reaches it.
     pub address: Address,
-    listens_on: Address,
+    exposed_at: Option<SocketAddr>,
     /// Whether it is llama.cpp itself, rather than llama-swap or a proxy.
     pub is_llama: bool,
     /// What a person would call its model, if it serves just one.
@@ -102,29 +105,28 @@ struct Small<'a> {
 }
 
 impl Endpoint {
-    /// One for each address on which the process listens. `given_key` is used if the process shows none of its own.
-    pub fn all_of(process: &Running, given_key: Option<&str>) -> Vec<Self> {
+    /// One for each address on which the process listens, and which this machine can reach. `container` is the one
+    /// that it runs in. `given_key` is used if the process shows none of its own.
+    pub fn all_of(process: &Running, container: Option<&Container>, given_key: Option<&str>) -> Vec<Self> {
         let settings = Line::unfiltered(process);
         let is_llama = is_llama(process, &settings);
-        // llama.cpp holds a socket from systemd, but never answers on it.
-        let addresses = process.addresses(!is_llama);
-        if addresses.is_empty() {
+        let routes = routes_to(process, &settings, container);
+        if routes.is_empty() {
             return Vec::new();
         }
         let swap = if is_llama { SwapConfig::default() } else { SwapConfig::of(process) };
-        let in_file = || first_key(&process.read_file(settings.value("--api-key-file")?.as_ref())?);
+        let in_file = || key_in_file(process, container, settings.value("--api-key-file")?.as_ref());
         let own_key = settings.value("--api-key").and_then(|keys| keys.split(',').next()).map(String::from);
         let key = own_key.or_else(in_file).or(given_key.map(String::from)).or(swap.key());
         let is_tls = settings.last("--ssl-cert-file").is_some()
             || process.arguments.iter().any(|word| word.contains("tls-cert"));
-        let endpoint = |listens_on: Address| {
-            let address = listens_on.for_local_client();
+        let endpoint = |Route { address, exposed_at }| {
             let socket = if let Address::Unix(path) = &address { Some(path.as_path()) } else { None };
             Some(Self {
                 client: fetch::local_client(socket).ok()?,
                 pid: process.pid(),
                 address,
-                listens_on,
+                exposed_at,
                 is_llama,
                 title: settings.names_model().then(|| settings.title()),
                 is_dozing: settings.last("--sleep-idle-seconds").is_some() && !process.has_clients(),
@@ -134,7 +136,7 @@ impl Endpoint {
                 key: key.clone(),
             })
         };
-        addresses.into_iter().filter_map(endpoint).collect()
+        routes.into_iter().filter_map(endpoint).collect()
     }
 
     /// What a client on this machine is pointed at.
@@ -156,10 +158,7 @@ impl Endpoint {
 
     /// The address that it listens on, if other machines can reach that.
     pub fn network_address(&self) -> Option<SocketAddr> {
-        match self.listens_on {
-            Address::Tcp(address) if !address.ip().to_canonical().is_loopback() => Some(address),
-            _ => None,
-        }
+        self.exposed_at
     }
 
     /// The server is asked, since a build may ignore the setting that was meant to give it a key.
@@ -302,10 +301,41 @@ impl Endpoint {
     }
 }
 
-/// Whether the process is llama.cpp's server.
+/// Whether the process is llama.cpp's server, going by the name of its program.
+pub fn is_server(process: &Running) -> bool {
+    [SERVER, "llama"].contains(&process.name().as_str())
+}
+
+/// A program of another name counts too if it has a model.
 fn is_llama(process: &Running, settings: &Settings) -> bool {
-    let name = process.program.file_name().unwrap_or_default();
-    name == SERVER || name == "llama" || settings.names_model()
+    is_server(process) || settings.names_model()
+}
+
+fn routes_to(process: &Running, settings: &Settings, container: Option<&Container>) -> Vec<Route> {
+    // llama.cpp holds a socket from systemd, but never answers on it.
+    let mut addresses = process.addresses(!is_llama(process, settings));
+    let Some(container) = container else { return addresses.into_iter().map(Route::to).collect() };
+    if !process.shows_sockets() && is_server(process) {
+        addresses = match settings.value("--host").filter(|host| host.ends_with(".sock")) {
+            Some(socket) => vec![Address::Unix(settings.folder.join(socket))],
+            None => {
+                process.listeners_on(settings.value("--port").and_then(|port| port.parse().ok()).unwrap_or(USUAL_PORT))
+            }
+        };
+    }
+    addresses.into_iter().filter_map(|address| container.route_to(address)).collect()
+}
+
+/// Root reads a file only as the process would. Anyone else may also find it through the container's mounts.
+fn key_in_file(process: &Running, container: Option<&Container>, path: &Path) -> Option<String> {
+    let content = match (process.read_file(path), container) {
+        (Some(content), _) => content,
+        (None, Some(container)) if !crate::process::is_root() => {
+            std::fs::read(container.host_path(&process.folder().join(path))?).ok()?
+        }
+        (None, _) => return None,
+    };
+    first_key(&content)
 }
 
 /// The first key in a file of keys.

@@ -8,6 +8,7 @@ use serde::{Deserialize, Serialize};
 use super::config_ini;
 use super::setting::{self, Setting, Source, variable};
 use super::settings::Settings;
+use crate::container::Sandbox;
 use crate::digest::{Key, Sha256};
 use crate::manifests::flags::Role;
 use crate::process::Account;
@@ -25,6 +26,9 @@ pub struct Line {
     pub home: Option<PathBuf>,
     /// Whose line it is. Only a file of root's own is believed on this.
     pub account: Option<Account>,
+    /// The owner's own container, if the line runs in one. Its paths are then those of the container.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub container: Option<Sandbox>,
 }
 
 impl Line {
@@ -41,6 +45,20 @@ impl Line {
             }
         }
         line
+    }
+
+    /// A line that runs in one of the owner's containers, whose user is root unless it says otherwise.
+    pub fn in_container(
+        words: &[String],
+        variables: &BTreeMap<String, String>,
+        folder: &Path,
+        sandbox: Sandbox,
+    ) -> Self {
+        let mut line = Self::new(words, variables, folder);
+        if line.home.is_none() && !sandbox.has_flag("--user") {
+            line.home = Some("/root".into());
+        }
+        Self { container: Some(sandbox), ..line }
     }
 
     /// A line from a file that someone else may have written, put through the allow-list again.
@@ -74,19 +92,32 @@ impl Line {
             setting::flags(words).iter().filter(|flag| !is_routers(flag)).flat_map(Setting::words).collect();
         let mut variables = self.environment.clone();
         variables.retain(|name, _| !name.starts_with("LLAMA_ARG_MODELS_"));
-        Self { home: self.home.clone(), account: self.account.clone(), ..Self::new(&words, &variables, &self.folder) }
+        Self {
+            home: self.home.clone(),
+            account: self.account.clone(),
+            container: self.container.clone(),
+            ..Self::new(&words, &variables, &self.folder)
+        }
     }
 
     /// Stands for all that bears on a trial.
     pub fn key(&self) -> Sha256 {
-        self.settings().key().with_all(&self.withheld).finish()
+        self.with_container(self.settings().key().with_all(&self.withheld)).finish()
     }
 
     /// Stands for the line as it is written.
     pub fn digest(&self) -> Sha256 {
         let variables = self.environment.iter().flat_map(|(name, value)| [name, value]);
         let key = Key::default().with_all(&self.arguments).with_all(variables).with_all(&self.withheld);
-        key.with(self.folder.display()).with_all(self.home.iter().map(|home| home.display())).finish()
+        let key = key.with(self.folder.display()).with_all(self.home.iter().map(|home| home.display()));
+        self.with_container(key).finish()
+    }
+
+    /// A line of this machine adds nothing, so that its stored hashes stay what they were.
+    fn with_container(&self, key: Key) -> Key {
+        let Some(container) = &self.container else { return key };
+        let mounts = container.mounts.iter().flat_map(|mount| [mount.source.display(), mount.target.display()]);
+        key.with_all(mounts).with_all(container.flags())
     }
 
     /// Whether trying this line tries all of `other` but its address.
@@ -97,7 +128,9 @@ impl Line {
             let flags = [line.settings().all, line.withheld_settings()].concat().into_iter();
             flags.filter(|flag| !flag.is("--host") && !flag.is("--port")).map(|flag| flag.name).collect::<Vec<_>>()
         };
-        work(self) == work(other) && names(other).iter().all(|name| names(self).contains(name))
+        self.container.is_some() == other.container.is_some()
+            && work(self) == work(other)
+            && names(other).iter().all(|name| names(self).contains(name))
     }
 
     /// The settings of a running server, with its secrets. They are only ever held in memory.
@@ -115,14 +148,17 @@ impl Line {
     pub fn settings(&self) -> Settings {
         let files = self.file_keys().into_iter().filter_map(|key| key.storable(&self.folder));
         let all = files.chain(self.environment.iter().map(variable)).chain(setting::flags(&self.arguments));
-        let cache = self.environment.get("LLAMA_CACHE").map(|cache| self.folder.join(cache));
+        let named_cache = self.environment.get("LLAMA_CACHE").map(|cache| self.folder.join(cache));
+        let cache = named_cache.or_else(|| Some(self.xdg("XDG_CACHE_HOME", ".cache")?.join("llama.cpp")));
         Settings {
             all: all.collect(),
             folder: self.folder.clone(),
             home: self.home.clone(),
             account: self.account.clone().filter(Account::is_to_be_taken),
-            hub: self.hub(),
-            cache: cache.or_else(|| Some(self.xdg("XDG_CACHE_HOME", ".cache")?.join("llama.cpp"))),
+            hub: self.on_host(self.hub()),
+            cache: self.on_host(cache),
+            user_file: self.user_file(),
+            container: self.container.clone(),
         }
     }
 
@@ -136,8 +172,18 @@ impl Line {
     }
 
     fn file_keys(&self) -> Vec<Setting> {
-        let user_file = self.xdg("XDG_CONFIG_HOME", ".config").map(|folder| folder.join(config_ini::IN_FOLDER));
-        config_ini::read(user_file.as_deref(), self.account.as_ref())
+        config_ini::read(self.user_file().as_deref(), self.account.as_ref())
+    }
+
+    fn user_file(&self) -> Option<PathBuf> {
+        self.on_host(self.xdg("XDG_CONFIG_HOME", ".config").map(|folder| folder.join(config_ini::IN_FOLDER)))
+    }
+
+    fn on_host(&self, path: Option<PathBuf>) -> Option<PathBuf> {
+        match &self.container {
+            Some(container) => container.host_path(&path?),
+            None => path,
+        }
     }
 
     /// The first of llama.cpp's places for models from Hugging Face that is set.

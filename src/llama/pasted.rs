@@ -3,18 +3,17 @@
 use std::collections::BTreeMap;
 use std::path::Path;
 
-/// Docker's options that take no value, besides clusters of its one-letter switches.
-const DOCKER_SWITCHES: [&str; 7] =
-    ["--rm", "--privileged", "--init", "--detach", "--interactive", "--tty", "--read-only"];
+use super::line::Line;
+use crate::container::PastedRun;
 
 #[derive(Debug, Default, PartialEq)]
 pub struct Pasted {
     pub variables: BTreeMap<String, String>,
-    /// From `+NAME`.
+    /// The profile that a `+NAME` names.
     pub profile: Option<String>,
     pub arguments: Vec<String>,
-    /// Whether it started a container. The other fields then say the same for this machine.
-    pub is_container: bool,
+    /// The container that the command starts. The arguments and the variables are then those inside it.
+    pub container: Option<PastedRun>,
 }
 
 impl Pasted {
@@ -24,7 +23,7 @@ impl Pasted {
             let program = Path::new(word).file_name().unwrap_or_default().to_string_lossy();
             match (assignment(word), &*program) {
                 (Some((name, value)), _) => _ = pasted.variables.insert(name, value),
-                (_, "docker" | "podman" | "nerdctl") => return from_container(&words[place + 1..]),
+                (_, "docker" | "podman" | "nerdctl") => return pasted.in_container(&words[place + 1..]),
                 _ if word.starts_with('+') => pasted.profile = Some(word[1..].into()),
                 (_, "env" | "exec" | "nohup" | "sudo" | "llama-server" | "llama" | "serve" | "server") => {}
                 _ => return Self { arguments: words[place..].into(), ..pasted },
@@ -32,6 +31,55 @@ impl Pasted {
         }
         pasted
     }
+
+    /// `words` follow the engine's name.
+    fn in_container(mut self, words: &[String]) -> Self {
+        let mut run = PastedRun::parse(words, &std::env::current_dir().unwrap_or_default());
+        run.read_variable_files();
+        let mut variables = BTreeMap::new();
+        for (name, value) in run.variables.clone() {
+            let of_shell = self.variables.remove(&name).or(std::env::var(&name).ok());
+            if let Some(value) = value.or(of_shell) {
+                variables.insert(name, value);
+            }
+        }
+        Self { variables, profile: None, arguments: server_arguments(&run.command), container: Some(run) }
+    }
+
+    /// The line that runs in the container, if the command starts one.
+    pub fn container_line(&self) -> Option<Line> {
+        let run = self.container.as_ref()?;
+        let folder = run.folder.as_deref().unwrap_or(Path::new("/"));
+        Some(Line::in_container(&self.arguments, &self.variables, folder, run.sandbox.clone()))
+    }
+
+    /// The same server without its container. Paths in a mounted folder and the published port become this machine's.
+    #[must_use]
+    pub fn on_this_machine(mut self) -> Self {
+        let Some(run) = self.container.take() else { return self };
+        for word in self.arguments.iter_mut().chain(self.variables.values_mut()) {
+            if let Some(path) = run.sandbox.host_path(word.as_ref()) {
+                *word = path.to_string_lossy().into();
+            }
+        }
+        if let Some(port) = run.port {
+            let own = self.arguments.iter().position(|word| word == "--port").unwrap_or(self.arguments.len());
+            self.arguments.splice(own..(own + 2).min(self.arguments.len()), ["--port".into(), port]);
+        }
+        self
+    }
+}
+
+/// Finds the server's flags in a container's command, which may start with the program, with the word by which an
+/// entry script picks it, or with a shell.
+fn server_arguments(command: &[String]) -> Vec<String> {
+    if let [.., flag, script] = command
+        && ["-c", "-lc"].contains(&flag.as_str())
+        && script.contains(super::SERVER)
+    {
+        return Pasted::parse(&shlex::split(script).unwrap_or_default()).arguments;
+    }
+    command.iter().skip_while(|word| !word.starts_with('-') || *word == "--server").cloned().collect()
 }
 
 fn assignment(word: &str) -> Option<(String, String)> {
@@ -40,59 +88,23 @@ fn assignment(word: &str) -> Option<(String, String)> {
     is_name.then(|| (name.into(), value.into()))
 }
 
-/// `words` follow `docker`. Paths in a mounted folder and the published port become this machine's.
-fn from_container(words: &[String]) -> Pasted {
-    let (mut mounts, mut variables, mut port) = (Vec::new(), BTreeMap::new(), None);
-    let mut words = words.iter().skip_while(|word| !word.starts_with('-') && !word.contains(['/', ':']));
-    // The first word that is no option is the image.
-    while let Some(option) = words.next().filter(|word| word.starts_with('-')) {
-        let is_switch = DOCKER_SWITCHES.contains(&option.as_str()) || option[1..].chars().all(|c| "dit".contains(c));
-        let (option, value) = match option.split_once('=') {
-            Some(attached) => attached,
-            None if is_switch => continue,
-            None => (option.as_str(), words.next().map_or("", String::as_str)),
-        };
-        match (option, &value.split(':').collect::<Vec<_>>()[..]) {
-            ("-v" | "--volume", [outside, inside, ..]) => mounts.push((*outside, *inside)),
-            ("-p" | "--publish", [.., outside, _]) => port = Some(outside.to_string()),
-            ("-e" | "--env", _) => variables.extend(assignment(value)),
-            _ => {}
-        }
-    }
-    let outside = |word: &String| {
-        let moved = |(outside, inside): &(&str, &str)| {
-            Some(Path::new(outside).join(Path::new(word).strip_prefix(inside).ok()?))
-        };
-        mounts.iter().find_map(moved).map_or(word.clone(), |path| path.to_string_lossy().into())
-    };
-    let mut arguments: Vec<_> =
-        words.skip_while(|word| !word.starts_with('-') || *word == "--server").map(outside).collect();
-    if let Some(port) = port {
-        let own = arguments.iter().position(|word| word == "--port").unwrap_or(arguments.len());
-        arguments.splice(own..(own + 2).min(arguments.len()), ["--port".into(), port]);
-    }
-    let variables = variables.iter().map(|(name, value)| (name.clone(), outside(value))).collect();
-    Pasted { variables, profile: None, arguments, is_container: true }
-}
-
 #[cfg(test)]
 mod tests {
     use super::*;
 
     fn parsed(line: &str) -> String {
-        let pasted = Pasted::parse(&line.split(' ').map(String::from).collect::<Vec<_>>());
-        format!("{:?} {:?} {} {}", pasted.variables, pasted.profile, pasted.arguments.join(" "), pasted.is_container)
+        let pasted = Pasted::parse(&shlex::split(line).unwrap()).on_this_machine();
+        format!("{:?} {:?} {}", pasted.variables, pasted.profile, pasted.arguments.join(" "))
     }
 
     #[test]
     fn what_stands_around_the_flags_is_understood() {
-        assert_eq!(parsed("env A=1 /bin/llama-server +vk -m B=2"), r#"{"A": "1"} Some("vk") -m B=2 false"#);
-        assert_eq!(parsed("llama serve -c 8"), "{} None -c 8 false");
+        assert_eq!(parsed("env A=1 /bin/llama-server +vk -m B=2"), r#"{"A": "1"} Some("vk") -m B=2"#);
+        assert_eq!(parsed("llama serve -c 8"), "{} None -c 8");
         assert_eq!(
-            parsed(
-                "sudo docker run --rm -it --device=/dev/kfd -v /srv:/m:ro -p 81:80 -e A=/m/x a/b:c -m /m/a --port 80"
-            ),
-            r#"{"A": "/srv/x"} None -m /srv/a --port 81 true"#
+            parsed("sudo docker run --rm -it -v /srv:/m:ro -p 81:80 -e A=/m/x a/b:c --server -m /m/a --port 80"),
+            r#"{"A": "/srv/x"} None -m /srv/a --port 81"#
         );
+        assert_eq!(parsed("A=1 podman run -e A a/b sh -c 'exec llama-server -c 8'"), r#"{"A": "1"} None -c 8"#);
     }
 }

@@ -1,13 +1,14 @@
 //! All the settings that apply to one start of a server, and what they ask for.
 
 use std::collections::BTreeMap;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use walkdir::WalkDir;
 
 use super::help::Help;
 use super::setting::{self, Setting, Source};
 use super::{config_ini, gguf};
+use crate::container::Sandbox;
 use crate::digest::{Key, Sha256};
 use crate::manifests::flags::{FLAGS, Role};
 use crate::process::Account;
@@ -24,9 +25,27 @@ pub struct Settings {
     pub cache: Option<PathBuf>,
     /// The folder of the models from Hugging Face.
     pub hub: Option<PathBuf>,
+    /// The user's `config.ini`.
+    pub user_file: Option<PathBuf>,
+    /// The owner's own container, if the server runs in one.
+    pub container: Option<Sandbox>,
 }
 
 impl Settings {
+    /// Where this machine has a path that the settings name. Returns `None` for one that only a container can see.
+    pub fn find(&self, path: impl AsRef<Path>) -> Option<PathBuf> {
+        let path = self.folder.join(path);
+        match &self.container {
+            Some(container) => container.host_path(&path),
+            None => Some(path),
+        }
+    }
+
+    /// The file or folder that a flag names.
+    pub fn path_of(&self, flag: &str) -> Option<PathBuf> {
+        self.find(self.value(flag)?)
+    }
+
     /// The setting that decides the flag with this spelling.
     pub fn last(&self, flag: &str) -> Option<&Setting> {
         self.all.iter().rfind(|setting| setting.is(flag))
@@ -52,7 +71,7 @@ impl Settings {
     pub fn served(&self) -> Option<Sha256> {
         // Two spellings of one folder are one, and a link that is pointed at a newer model stays the same model.
         let place = |path: &str| {
-            let path = self.folder.join(path);
+            let path = self.find(path).unwrap_or_else(|| self.folder.join(path));
             let real = || Some(path.parent()?.canonicalize().ok()?.join(path.file_name()?));
             real().unwrap_or_else(|| path.components().collect()).display().to_string()
         };
@@ -86,7 +105,7 @@ impl Settings {
             Some(image) => Some(self.cache.as_ref()?.join(docker_file(image))),
             // Beside a download, `-m` only says where that is to go.
             None if self.has_any(&FLAGS.remote_models) => None,
-            None => Some(self.folder.join(self.value("--model")?)),
+            None => self.path_of("--model"),
         }
     }
 
@@ -101,7 +120,7 @@ impl Settings {
         });
         self.model_file()
             .into_iter()
-            .chain(paths.map(|path| self.folder.join(path)))
+            .chain(paths.filter_map(|path| self.find(path)))
             .flat_map(|path| gguf::parts(&path))
             .collect()
     }
@@ -118,7 +137,7 @@ impl Settings {
             path.ends_with(".gguf") && (repositories.is_empty() || repositories.iter().any(is_of))
         };
         let caches = self.hub.iter().chain(&self.cache).filter(|_| self.would_download()).cloned();
-        let folders = caches.chain(self.value("--models-dir").map(|folder| self.folder.join(folder)));
+        let folders = caches.chain(self.path_of("--models-dir"));
         let found =
             folders.flat_map(|folder| WalkDir::new(folder).max_depth(5).sort_by_file_name().into_iter().flatten());
         self.named_files().into_iter().chain(found.map(walkdir::DirEntry::into_path).filter(is_wanted)).collect()
@@ -139,8 +158,8 @@ impl Settings {
 
     /// The sections of a router's presets, by name.
     pub fn presets(&self) -> Vec<(String, Vec<Setting>)> {
-        self.value("--models-preset")
-            .map(|path| config_ini::sections(&self.folder.join(path), Source::UserFile, self.account.as_ref()))
+        self.path_of("--models-preset")
+            .map(|path| config_ini::sections(&path, Source::UserFile, self.account.as_ref()))
             .unwrap_or_default()
     }
 

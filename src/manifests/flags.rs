@@ -27,6 +27,7 @@ pub struct Flags {
 pub struct Variables {
     pub stored: Vec<String>,
     pub work: Vec<String>,
+    pub host_software: Vec<String>,
     pub internal: Vec<String>,
 }
 
