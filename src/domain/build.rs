@@ -8,6 +8,7 @@ use super::choices::Choices;
 use super::facts::Facts;
 use super::flaw::Flaw;
 use super::proof::Proof;
+use crate::container::Image;
 use crate::digest::{Key, Sha256};
 use crate::environment::{Plan, VULKAN_DRIVER_CHOICE};
 use crate::error::Cause;
@@ -23,6 +24,7 @@ pub enum Origin {
     Prebuilt,
     Source,
     Adopted,
+    Image,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -38,6 +40,8 @@ pub struct Build {
     pub asset: Option<Asset>,
     /// The folder of `llama-server` among the build's files.
     pub bin: PathBuf,
+    /// The image that it is. Its folder in the store then holds no files.
+    pub image: Option<Image>,
     /// What was asked for when it was installed.
     pub choices: Choices,
 }

@@ -11,6 +11,9 @@ use crate::gfx::{Backend, Gfx};
 use crate::label::Label;
 use crate::publisher::{Asset, Kind, LOCAL, Tag};
 
+/// What stands for the publisher of a build that is an image.
+pub const IMAGES: &str = "image";
+
 #[derive(Clone, Debug, PartialEq)]
 pub struct Candidate {
     pub supply: Supply,
@@ -51,7 +54,7 @@ pub enum Supply {
     Kept(Box<Record>),
     /// A prebuilt, or a release's source.
     Published(Asset),
-    /// The user's archive, folder or address.
+    /// The user's archive, folder, address or image.
     Adopted(Provider),
     /// The user's own tree, source archive or git ref.
     OwnSource(SourceChoice),
@@ -119,7 +122,17 @@ impl Candidate {
     }
 
     pub fn local(supply: Supply, name: String, backend: Backend) -> Self {
-        Self { supply, backend, publisher: LOCAL.into(), tag: None, commit: None, name, identity: None, offer: None }
+        let publisher = if matches!(supply, Supply::Adopted(Provider::Image(_))) { IMAGES } else { LOCAL };
+        Self {
+            supply,
+            backend,
+            publisher: publisher.into(),
+            tag: None,
+            commit: None,
+            name,
+            identity: None,
+            offer: None,
+        }
     }
 
     pub fn kept(record: &Record) -> Self {
@@ -174,6 +187,7 @@ impl Candidate {
             Supply::Kept(record) => record.build.origin,
             Supply::Published(asset) if asset.kind != Kind::Source => Origin::Prebuilt,
             Supply::Published(_) | Supply::OwnSource(_) => Origin::Source,
+            Supply::Adopted(Provider::Image(_)) => Origin::Image,
             Supply::Adopted(_) => Origin::Adopted,
         }
     }

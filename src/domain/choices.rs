@@ -3,6 +3,7 @@
 use std::path::PathBuf;
 
 use super::proof::Proof;
+use crate::container::Reference;
 use crate::digest::Sha256;
 use crate::gfx::{Backend, Gfx};
 use crate::host::{GpuChoice, Host};
@@ -36,6 +37,8 @@ pub enum Provider {
     Path(PathBuf),
     /// An archive on the web, with the hash that it must have.
     Address(String, Sha256),
+    /// A container image, whose tag may come to name a newer one.
+    Image(Reference),
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -105,12 +108,33 @@ impl Choices {
 
     /// What holds `update` to one release.
     pub fn pin(&self) -> Option<String> {
-        self.tag.clone().map(String::from).or(self.locked.as_ref().map(|_| "a lock file".into()))
+        if let Some(tag) = &self.tag {
+            Some(tag.to_string())
+        } else if self.locked.is_some() {
+            Some("a lock file".into())
+        } else {
+            self.image().filter(|image| image.is_pinned()).map(ToString::to_string)
+        }
     }
 
     /// Whether there is nothing newer to move to.
     pub fn is_fixed(&self) -> bool {
-        self.own_files().is_some() || self.locked.is_some()
+        let is_pinned_image = self.image().is_some_and(|image| image.is_pinned() || self.tag.is_some());
+        self.own_files().is_some() || self.locked.is_some() || is_pinned_image
+    }
+
+    pub fn image(&self) -> Option<&Reference> {
+        if let Some(Provider::Image(reference)) = &self.from { Some(reference) } else { None }
+    }
+
+    /// What to call the build that `adopted` names.
+    pub fn adopted_name(&self) -> Option<String> {
+        self.image().map(ToString::to_string).or(self.own_files())
+    }
+
+    /// Whether gfxup may pick the backend. The name of an image has settled that.
+    pub fn leaves_backend_open(&self) -> bool {
+        self.backend.is_none() && self.image().is_none()
     }
 
     /// Whether `--gfx` names only other targets than those of the AMD GPUs that are here.

@@ -1,11 +1,13 @@
 //! What a build says about itself.
 
+use serde::{Deserialize, Serialize};
+
 use super::proof::AGREEMENT;
 
 /// The feature of downloading over HTTPS.
 pub const TLS: &str = "tls";
 
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Facts {
     /// `None` also for the 0 and 1 that builds without their git history report.
     pub number: Option<u64>,

@@ -58,7 +58,7 @@ impl Note {
 
 /// `None` if a file is missing that no download would bring.
 fn places(settings: &Settings) -> Option<Vec<Place>> {
-    let folder = settings.value("--models-dir").map(|folder| settings.folder.join(folder));
+    let folder = settings.path_of("--models-dir");
     let places = settings.named_files().into_iter().chain(folder).map(Place::of);
     places.filter(|place| place.is_some() || !settings.would_download()).collect()
 }

@@ -103,8 +103,11 @@ impl Run {
         let has_switched = before.map_or(self.command != Command::Update, |before| before.build != self.build);
         let is_newer = |rejection: &Rejection| {
             // A tag with no number, such as a fork's rolling one, is newer until another build has gone in.
-            let is_later =
-                |active: &Build| rejection.tag.number().map_or(!has_switched, |own| Some(own) > active.tag.number());
+            // So is an image, since one that is built again keeps its number.
+            let is_later = |active: &Build| match rejection.tag.number() {
+                Some(own) if active.image.is_none() => Some(own) > active.tag.number(),
+                _ => !has_switched,
+            };
             active.is_some_and(|active| active.publisher == rejection.publisher && is_later(active))
         };
         let mut held: Vec<_> = before.iter().flat_map(|before| before.held.clone()).collect();

@@ -7,6 +7,7 @@ use serde::{Deserialize, Serialize};
 
 use super::build::DAY;
 use super::evidence::Trouble;
+use crate::container::Compose;
 use crate::label::Label;
 use crate::llama::Line;
 use crate::process::running::Address;
@@ -46,6 +47,9 @@ pub struct Service {
     pub own_workload: Option<Label>,
     /// The file that holds the key with which gfxup asks an adopted unit.
     pub key_file: Option<PathBuf>,
+    /// Set if compose manages it, in place of systemd.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub compose: Option<Compose>,
 }
 
 /// How a unit that systemd calls running does for its clients.
@@ -62,11 +66,18 @@ pub enum Health {
 
 /// A llama.cpp that a unit runs in place of gfxup's build.
 #[derive(Clone)]
-pub struct OtherProgram {
-    pub path: PathBuf,
-    /// What the unit should run.
-    pub launcher: PathBuf,
-    pub line: Line,
+pub enum OtherProgram {
+    OnHost {
+        path: PathBuf,
+        /// What the unit should run.
+        launcher: PathBuf,
+        line: Box<Line>,
+    },
+    Image {
+        image: String,
+        /// What the container should name.
+        tag: String,
+    },
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -172,7 +183,7 @@ impl Services {
 impl Service {
     /// A unit that is only named by `--service` or `config.toml`.
     pub fn named(unit: Unit) -> Self {
-        Self { unit, profile: None, own_workload: None, key_file: None }
+        Self { unit, profile: None, own_workload: None, key_file: None, compose: None }
     }
 }
 

@@ -7,7 +7,7 @@ use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 
 use crate::gfx::{Backend, Gfx};
 use crate::host::{GpuChoice, Topology};
@@ -33,7 +33,7 @@ pub const VULKAN_DRIVER_CHOICE: [&str; 5] = [
 ];
 
 /// Whose ROCm libraries the loader takes.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
 pub enum Ordering {
     Bundled,
@@ -43,7 +43,7 @@ pub enum Ordering {
 }
 
 /// One way to launch a build. Relative paths are inside the build.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Plan {
     pub backend: Backend,
     pub ordering: Ordering,

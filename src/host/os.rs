@@ -25,7 +25,7 @@ pub struct Os {
 }
 
 impl Os {
-    pub(super) fn read(root: &Sysroot) -> Self {
+    pub fn read(root: &Sysroot) -> Self {
         let release = root.read("/etc/os-release").or_else(|| root.read("/usr/lib/os-release")).unwrap_or_default();
         let field = |key: &str| {
             let pairs = release.lines().rev().filter_map(|line| line.split_once('='));

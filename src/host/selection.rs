@@ -2,13 +2,16 @@
 
 use std::str::FromStr;
 
+use serde::{Deserialize, Serialize};
+
 use super::{Gpu, Topology};
 use crate::error::{Error, Hint, Result};
 use crate::gfx::Gfx;
 use crate::text;
 
 /// A value of `--gpu`.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
 pub enum GpuChoice {
     All,
     /// A place in the list that `detect` prints.

@@ -42,6 +42,11 @@ impl Sysroot {
         self.root == Path::new("/")
     }
 
+    /// Returns `None` for the real root.
+    pub fn folder(&self) -> Option<&Path> {
+        (!self.is_real()).then_some(&self.root)
+    }
+
     /// Where the host's `path` is for us. Links, absolute ones too, are followed without leaving the root.
     pub fn locate(&self, path: impl AsRef<Path>) -> PathBuf {
         if self.is_real() {

@@ -10,6 +10,9 @@ use crate::error::{Cause, Result};
 use crate::folder::delete;
 use crate::progress::Silent;
 
+/// The version that gave each workload its standings, and put all verdicts into one record.
+const WITH_STANDINGS: u64 = 4;
+
 impl Store {
     /// Cleans the files in which an earlier version may have left secrets, unless this user may not or another run is at it.
     pub fn clean_old_secrets(&self) {
@@ -33,7 +36,7 @@ impl Store {
         if (is_outdated || was_cut_short) && self.bin().join(super::OWN_NAME).exists() {
             self.copy_own_launchers(lock, &[])?;
         }
-        if is_outdated {
+        if format::version_of(&self.home.join(BISECTION)).is_some_and(|version| version < WITH_STANDINGS) {
             // Version 2 kept a line of what the user's script printed.
             delete(&self.home.join(BISECTION));
         }
@@ -54,7 +57,7 @@ impl Store {
     /// Version 3 kept the builds that had failed in service with the services.
     fn take_in_service_verdicts(&self, lock: &StoreLock) -> Result<()> {
         let path = self.home.join(SERVICES);
-        if format::version_of(&path).is_none_or(|version| version >= format::NEWEST) {
+        if format::version_of(&path).is_none_or(|version| version >= WITH_STANDINGS) {
             return Ok(());
         }
         let failed = format::read::<format::FailedInService>(&path)?.unwrap_or_default().failed;
@@ -96,6 +99,6 @@ impl Store {
     }
 
     fn has_old_workloads(&self) -> bool {
-        format::version_of(&self.profile_dir().join(WORKLOADS)).is_some_and(|version| version < format::NEWEST)
+        format::version_of(&self.profile_dir().join(WORKLOADS)).is_some_and(|version| version < WITH_STANDINGS)
     }
 }

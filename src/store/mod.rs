@@ -7,6 +7,7 @@ mod backend_links;
 pub mod config;
 mod format;
 mod history;
+mod images;
 mod launchers;
 mod location;
 mod locking;
@@ -31,13 +32,14 @@ use std::time::Duration;
 use rustix::fs::{CWD, Mode, RenameFlags, renameat_with};
 
 use crate::archive::Inventory;
+use crate::checks::Check;
 use crate::digest::Sha256;
 use crate::domain::build::{Build, Record};
 use crate::domain::verdict::WorkloadKeys;
 use crate::error::{Cause, Error, Hint, Result};
-use crate::evaluate::ProvenRecord;
 use crate::evaluate::gate::Cleared;
 use crate::evaluate::workspace::{Staging, Workspace};
+use crate::evaluate::{self, BuildFiles, ProvenRecord};
 use crate::folder::names;
 use crate::gfx::Backend;
 use crate::label::Label;
@@ -113,6 +115,18 @@ impl Store {
 
     pub fn files(&self, id: &str) -> PathBuf {
         self.folder(id).join("files")
+    }
+
+    pub fn build_files(&self, record: &Record) -> Result<BuildFiles> {
+        BuildFiles::of(&record.build, &self.files(&record.build.id))
+    }
+
+    /// The `checksum` check, which says whether a build is still what was installed.
+    pub fn check_files(&self, id: &str) -> Result<Check> {
+        match self.image_of(id) {
+            Some(image) => evaluate::image::check_presence(&image),
+            None => evaluate::rehash(&self.files(id), self.inventory(id)?),
+        }
     }
 
     /// The folder of a build's `llama-server` and its siblings.
@@ -274,6 +288,8 @@ impl Store {
             workload.settle(Some(record.key()));
         }
         self.list_left_behind(&workloads, Some(record.key()))?;
+        // The tag moves first, so that an engine that is out of reach leaves the old build active.
+        self.move_tag(record)?;
         self.point_at(id)?;
         workloads.retain(|workload| !cleared.clearance().gives_up(workload));
         let keys = WorkloadKeys::new(&self.label(), &workloads);

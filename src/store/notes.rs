@@ -12,6 +12,7 @@ use crate::digest::{Key, Sha256};
 use crate::domain::note::Note;
 use crate::environment::Inherited;
 use crate::folder::{delete, delete_where, names};
+use crate::llama::Line;
 use crate::process::running::Running;
 use crate::process::{self, Account};
 
@@ -95,7 +96,10 @@ impl Store {
     /// A damaged one is skipped.
     pub(super) fn notes(&self) -> Vec<Note> {
         let believed = |(mut note, file): (Note, Metadata)| {
-            note.line.account = other_writer(&file).or(note.line.account);
+            if let Some(writer) = other_writer(&file) {
+                // Root's engine would give a container whatever that user asked for.
+                note.line = Line { account: Some(writer), container: None, ..note.line };
+            }
             note.used = file.modified().ok()?.duration_since(UNIX_EPOCH).ok()?;
             Some(note)
         };

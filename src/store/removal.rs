@@ -41,6 +41,7 @@ impl Store {
             delete(&self.record_path(id));
             return Ok(Removal::Shared);
         }
+        let image = self.image_of(id);
         if let Ok(folder) = File::open(self.folder(id)) {
             if self.is_in_use(id, &folder) {
                 return Ok(Removal::InUse);
@@ -52,6 +53,8 @@ impl Store {
             }
         }
         [self.record_path(id), self.spare_path(id)].iter().for_each(|path| delete(path));
+        // An engine that is out of reach keeps the image's mark, by which the next update finds it.
+        let _ = image.map(|image| self.release_image(&image));
         Ok(Removal::Done)
     }
 
@@ -141,6 +144,8 @@ impl Store {
 
     /// A launcher's tool holds a lock, which shows across users and containers. One started directly shows in `/proc`.
     fn is_in_use(&self, id: &str, folder: &File) -> bool {
-        matches!(folder.try_lock(), Err(TryLockError::WouldBlock)) || !self.processes(id).is_empty()
+        matches!(folder.try_lock(), Err(TryLockError::WouldBlock))
+            || !self.processes(id).is_empty()
+            || self.image_of(id).is_some_and(|image| image.client().is_image_in_use(image.id).unwrap_or(false))
     }
 }

@@ -9,6 +9,7 @@ use crate::domain::note::Note;
 use crate::domain::workload::Workload;
 use crate::label::Label;
 use crate::llama::Line;
+use crate::systemd::COMPOSE;
 
 /// The units whose lines are a service's: those that gfxup looks after, and those whose own command is a launcher.
 /// Any other unit may just as well be a terminal.
@@ -43,8 +44,11 @@ pub fn lines_of(
             continue;
         }
         let served = key(unit, &note.line);
-        let title =
-            if note.is_units_command { unit.trim_end_matches(".service").into() } else { note.line.settings().title() };
+        let title = if note.is_units_command {
+            unit.trim_end_matches(".service").trim_end_matches(COMPOSE).into()
+        } else {
+            note.line.settings().title()
+        };
         let workload = lines.entry(served).or_insert_with(|| new_workload(served, note, &title, names));
         // The line may differ in what no trial sees, such as the number of its port.
         workload.line = note.line.clone();

@@ -5,6 +5,7 @@ use std::path::PathBuf;
 use serde::{Deserialize, Serialize};
 
 use super::{Backend, Proof, each};
+use crate::container::Reference;
 use crate::digest::Sha256;
 use crate::domain::choices::{self as domain, SourceChoice};
 use crate::gfx::Gfx;
@@ -38,6 +39,8 @@ enum Provider {
     Path(PathBuf),
     /// From version 2 on.
     Address(String, Sha256),
+    /// From version 5 on.
+    Image(Reference),
 }
 
 #[derive(Serialize, Deserialize)]
@@ -68,6 +71,7 @@ impl From<domain::Choices> for Choices {
                 domain::Provider::Publisher(name) => Provider::Publisher(name),
                 domain::Provider::Path(path) => Provider::Path(path),
                 domain::Provider::Address(url, sha256) => Provider::Address(url, sha256),
+                domain::Provider::Image(reference) => Provider::Image(reference),
             }),
             tag: choices.tag,
             gfx: choices.gfx,
@@ -99,6 +103,7 @@ impl From<Choices> for domain::Choices {
                 Provider::Publisher(name) => domain::Provider::Publisher(name),
                 Provider::Path(path) => domain::Provider::Path(path),
                 Provider::Address(url, sha256) => domain::Provider::Address(url, sha256),
+                Provider::Image(reference) => domain::Provider::Image(reference),
             }),
             tag: stored.tag,
             gfx: stored.gfx,

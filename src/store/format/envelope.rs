@@ -10,7 +10,7 @@ use serde_json::value::RawValue;
 use crate::digest::Sha256;
 use crate::error::{Error, Result};
 
-pub const NEWEST: u64 = 4;
+pub const NEWEST: u64 = 5;
 /// No file of gfxup's comes near this size, so a larger one is damaged.
 const LARGEST: u64 = 256 << 20;
 

@@ -45,7 +45,7 @@ macro_rules! words {
 
 words!(Backend for crate::gfx::Backend { Cpu = "cpu", Vulkan = "vulkan", Rocm = "rocm", });
 words!(Proof for crate::domain::proof::Proof { Static = "static", Start = "start", Inference = "inference", });
-words!(Origin for crate::domain::build::Origin { Prebuilt = "prebuilt", Source = "source", Adopted = "adopted", });
+words!(Origin for crate::domain::build::Origin { Prebuilt = "prebuilt", Source = "source", Adopted = "adopted", Image = "image", });
 words!(Ordering for crate::environment::Ordering { Bundled = "bundled", System = "system", Managed = "managed", });
 
 pub fn each<T, U: From<T>>(items: Vec<T>) -> Vec<U> {

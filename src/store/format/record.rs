@@ -50,6 +50,9 @@ struct Build {
     identity: Sha256,
     asset: Option<Row>,
     bin: PathBuf,
+    /// From version 5 on.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    image: Option<crate::container::Image>,
     choices: Choices,
 }
 
@@ -117,11 +120,11 @@ struct Blake3(#[serde(with = "hex")] [u8; 32]);
 
 impl From<domain::Record> for Record {
     fn from(record: domain::Record) -> Self {
-        let domain::Build { id, publisher, tag, commit, origin, identity, asset, bin, choices } = record.build;
+        let domain::Build { id, publisher, tag, commit, origin, identity, asset, bin, image, choices } = record.build;
         let (origin, asset, choices) = (origin.into(), asset.map(Into::into), choices.into());
         let facts::Facts { number, commit: stated, features, tools, flags } = record.facts;
         Self {
-            build: Build { id, publisher, tag, commit, origin, identity, asset, bin, choices },
+            build: Build { id, publisher, tag, commit, origin, identity, asset, bin, image, choices },
             facts: Facts { number, commit: stated, features, tools, flags },
             plan: record.plan.into(),
             proof: record.proof.into(),
@@ -143,13 +146,13 @@ impl From<domain::Record> for Record {
 
 impl From<Record> for domain::Record {
     fn from(stored: Record) -> Self {
-        let Build { id, publisher, tag, commit, origin, identity, asset, bin, choices } = stored.build;
+        let Build { id, publisher, tag, commit, origin, identity, asset, bin, image, choices } = stored.build;
         let (origin, asset, choices) =
             (origin.into(), asset.map(Into::into), crate::domain::choices::Choices::from(choices));
         let Facts { number, commit: stated, features, tools, flags } = stored.facts;
         Self {
             choices: stored.choices.map_or_else(|| choices.clone(), Into::into),
-            build: domain::Build { id, publisher, tag, commit, origin, identity, asset, bin, choices },
+            build: domain::Build { id, publisher, tag, commit, origin, identity, asset, bin, image, choices },
             facts: facts::Facts { number, commit: stated, features, tools, flags },
             plan: stored.plan.into(),
             proof: stored.proof.into(),

@@ -6,6 +6,7 @@ use std::path::PathBuf;
 use serde::{Deserialize, Serialize};
 
 use super::workloads_v3::Trials;
+use crate::container::Sandbox;
 use crate::digest::Sha256;
 use crate::domain::bisection::Graded;
 use crate::domain::build::BuildKey;
@@ -37,6 +38,9 @@ pub struct Workload {
     #[serde(default)]
     withheld: Vec<String>,
     account: Option<Account>,
+    /// From version 5 on.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    container: Option<Sandbox>,
     check: Option<PathBuf>,
     learnt: Option<Learnt>,
     last_used: Option<u64>,
@@ -66,6 +70,7 @@ impl From<domain::Workload> for Workload {
             environment: line.environment,
             withheld: line.withheld,
             account: line.account,
+            container: line.container,
             check: workload.check,
             learnt: workload.learnt,
             last_used: workload.last_used,
@@ -88,11 +93,11 @@ impl Workload {
 
     /// The workload as it stands while `active` is the active build.
     pub fn under(self, active: Option<BuildKey>) -> domain::Workload {
-        let Self { arguments, home, environment, withheld, account, .. } = self;
+        let Self { arguments, home, environment, withheld, account, container, .. } = self;
         let mut line = match self.folder {
-            Some(folder) => Line { arguments, environment, withheld, folder, home, account },
+            Some(folder) => Line { arguments, environment, withheld, folder, home, account, container },
             None => {
-                let pasted = Pasted::parse(&arguments);
+                let pasted = Pasted::parse(&arguments).on_this_machine();
                 Line::new(&pasted.arguments, &pasted.variables, "/".as_ref())
             }
         };
