@@ -1,6 +1,6 @@
 //! One row of a report.
 
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 
 use crate::domain::evidence::Evidence;
 use crate::domain::flaw::Flaw;
@@ -9,7 +9,7 @@ use crate::error::Cause;
 use crate::label::Label;
 
 /// In the order that they run.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
 pub enum Name {
     Checksum,
@@ -26,7 +26,7 @@ pub enum Name {
     Rpc,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
 pub enum Status {
     Skipped,
@@ -37,7 +37,7 @@ pub enum Status {
 }
 
 /// Why a check kept an ordering from passing. A later one outweighs an earlier, as it leaves more in doubt.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub enum Fault {
     Build,
     /// Out of GPU memory, a reset, a hang or SIGKILL: the build's fault or the moment's.
@@ -50,7 +50,7 @@ pub enum Fault {
     Ours,
 }
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Check {
     pub name: Name,
     pub status: Status,
@@ -72,7 +72,7 @@ pub struct Check {
 }
 
 /// The cases of `agreement` that have no flaw, by name.
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Cases {
     pub sound: Vec<String>,
     /// The build cannot load them, or fails them on the CPU.

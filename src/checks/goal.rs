@@ -1,5 +1,10 @@
 //! What a build has to show.
 
+use std::path::PathBuf;
+use std::sync::LazyLock;
+
+use serde::{Deserialize, Serialize};
+
 use crate::domain::build::Record;
 use crate::domain::choices::{Choices, Scope};
 use crate::domain::flaw::Flaw;
@@ -10,7 +15,7 @@ use crate::gfx::{Backend, Gfx};
 use crate::host::{GpuChoice, Host};
 
 /// How much is run beside the probe.
-#[derive(Clone, Copy, PartialEq, Eq)]
+#[derive(Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Depth {
     Probe,
     Families,
@@ -19,7 +24,7 @@ pub enum Depth {
 }
 
 /// When to stop trying orderings.
-#[derive(Clone, Copy, PartialEq, Eq)]
+#[derive(Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Until {
     /// One passes, or fails in a way that may not be its own fault.
     Doubt,
@@ -28,8 +33,10 @@ pub enum Until {
 }
 
 /// What a build has to show.
-#[derive(Clone)]
+#[derive(Clone, Serialize, Deserialize)]
 pub struct Goal<'a> {
+    /// The gfxup in a container reads the host for itself.
+    #[serde(skip, default = "unread_host")]
     pub host: &'a Host,
     pub backend: Backend,
     pub gpus: Vec<GpuChoice>,
@@ -46,11 +53,14 @@ pub struct Goal<'a> {
     pub preferred: Option<Plan>,
     /// No other ordering may pass.
     pub only: Option<Ordering>,
+    /// The only folders to add to the search path, for a build that is not free to use other libraries.
+    pub library_path: Option<Vec<PathBuf>>,
     /// A floor to check in place of this host's glibc.
     pub glibc: Option<String>,
     /// The orderings, by label, under which a workload has gone wrong.
     pub spoilt: Vec<String>,
     /// The user's own model, to be compared with the CPU.
+    #[serde(skip)]
     pub model: Option<Workload>,
     pub rpc: Vec<String>,
 }
@@ -84,6 +94,7 @@ impl<'a> Goal<'a> {
             until: Until::OnePasses,
             preferred: None,
             only: None,
+            library_path: None,
             glibc: None,
             spoilt: Vec::new(),
             model: None,
@@ -94,4 +105,9 @@ impl<'a> Goal<'a> {
     pub fn requires_agreement(&self) -> bool {
         self.require.iter().any(|wanted| wanted == AGREEMENT)
     }
+}
+
+fn unread_host() -> &'static Host {
+    static UNREAD: LazyLock<Host> = LazyLock::new(Host::default);
+    &UNREAD
 }

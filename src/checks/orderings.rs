@@ -59,6 +59,9 @@ pub fn serves(plugin: &Path, backend: Backend) -> bool {
 
 pub fn plans(layout: &Layout, goal: &Goal, loader: &Loader) -> Vec<Plan> {
     let planner = Planner { layout, goal, loader };
+    if let Some(library_path) = &goal.library_path {
+        return vec![planner.plan(None, library_path.clone(), &[])];
+    }
     let own: Vec<_> = layout.libraries.iter().filter(|folder| !is_default(folder)).cloned().collect();
     let mut plans = vec![planner.plan(None, own.clone(), &own)];
     if layout.backends.contains(&Backend::Rocm) {

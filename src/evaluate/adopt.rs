@@ -11,7 +11,6 @@ use crate::digest::Sha256;
 use crate::domain::candidate::Candidate;
 use crate::error::{Cause, Error, Hint, Result};
 use crate::fetch::Location;
-use crate::gfx::Backend;
 
 pub fn adopt(supplier: &Supplier, candidate: &Candidate, path: &Path) -> Result<Obtained> {
     let (staging, name) = (supplier.workspace.stage()?, &candidate.name);
@@ -62,9 +61,7 @@ fn identify(
 ) -> Result<Obtained> {
     let name = &candidate.name;
     let has = Layout::unpacked(&staging.files(), name)?.backends;
-    let is_usable =
-        |backend: &&Backend| has.contains(backend) || **backend == Backend::Cpu || supplier.choices.backend.is_some();
-    let Some(&backend) = supplier.backends.iter().find(is_usable) else {
+    let Some(backend) = supplier.first_usable(&has) else {
         let message = format!("`{name}` has no backend that can use this machine's GPU");
         return Err(Error::failed(Cause::SILENT_CPU_FALLBACK, message).hint(Hint::AddBackendCpu));
     };

@@ -3,12 +3,14 @@
 use std::io::ErrorKind;
 use std::path::{Path, PathBuf};
 
-use super::Report;
+use super::build_files::BuildFiles;
 use super::validate::validate;
 use super::verdict::{BAD_DAYS, Obstacle, RejectReason, Ruling, Standing, Verdict, rule};
+use super::{Report, image, model, subjects};
 use crate::archive::Inventory;
-use crate::checks::{Check, Depth, Fault, Goal, Layout, Name, Status, Until};
+use crate::checks::{Check, Depth, Fault, Goal, Name, Status, Until};
 use crate::diagnose::doctor;
+use crate::digest::Sha256;
 use crate::domain::build::{self, Record};
 use crate::domain::candidate::Expiry;
 use crate::domain::proof::Proof;
@@ -44,7 +46,7 @@ pub struct Judgement {
     pub verdict: Verdict,
 }
 
-pub fn judge(layout: &Layout, goal: &Goal, role: Role, progress: &dyn Progress) -> Result<Judgement> {
+pub fn judge(files: &BuildFiles, goal: &Goal, role: Role, progress: &dyn Progress) -> Result<Judgement> {
     let mut standing = match &role {
         Role::Active(record) => {
             Standing::Active { bad_days: record.bad_days.iter().filter(|day| **day != build::today()).count() }
@@ -64,7 +66,7 @@ pub fn judge(layout: &Layout, goal: &Goal, role: Role, progress: &dyn Progress) 
     };
     let mut has_retried = false;
     loop {
-        let mut report = validate(layout, &Goal { until, ..goal.clone() }, progress)?;
+        let mut report = run_checks(files, &Goal { until, ..goal.clone() }, progress)?;
         // One crash must not move a build to other libraries for good, or condemn it.
         if matches!(role, Role::Active(_))
             && has_crashed_as_launched(&report, goal)
@@ -110,6 +112,22 @@ pub fn judge(layout: &Layout, goal: &Goal, role: Role, progress: &dyn Progress) 
         };
         return Ok(Judgement { report, verdict });
     }
+}
+
+fn run_checks(files: &BuildFiles, goal: &Goal, progress: &dyn Progress) -> Result<Report> {
+    let mut report = match files {
+        BuildFiles::Folder(layout) => return validate(layout, goal, progress),
+        BuildFiles::Image(image) => image::validate(image, goal, progress)?,
+    };
+    if let (Some(workload), Some(proven)) = (&goal.model, report.proven.clone()) {
+        let subject = subjects::of_proven(files, &proven, Sha256::of(""), None, goal.host);
+        let check = model::check(&*subject, workload)?;
+        if check.blocks() {
+            report.proven = None;
+        }
+        report.checks.push(Check { ordering: Some(proven.plan.ordering), variant: Some(proven.plan.label()), ..check });
+    }
+    Ok(report)
 }
 
 /// What others hold of the GPUs that a goal is about.
@@ -166,8 +184,8 @@ fn is_own(path: &Path) -> bool {
 
 fn testifies(Witness { record, files }: &Witness, host: &Host) -> Result<Status> {
     let goal = Goal { until: Until::Doubt, depth: Depth::Probe, ..Goal::again(record, host) };
-    let Ok(layout) = Layout::inside(files) else { return Ok(Status::Failed) };
-    Ok(validate(&layout, &goal, &Silent)?.proven.map_or(Status::Failed, |_| Status::Ok))
+    let Ok(files) = BuildFiles::of(&record.build, files) else { return Ok(Status::Failed) };
+    Ok(run_checks(&files, &goal, &Silent)?.proven.map_or(Status::Failed, |_| Status::Ok))
 }
 
 fn reason(report: &Report, host: &Host) -> RejectReason {

@@ -2,8 +2,10 @@
 
 mod acquire;
 mod adopt;
+mod build_files;
 mod compile;
 pub mod gate;
+pub mod image;
 mod judge;
 mod model;
 mod obtain;
@@ -18,6 +20,7 @@ pub mod workspace;
 
 pub use acquire::{Acquirer, Parcel};
 pub use adopt::is_archive;
+pub use build_files::BuildFiles;
 pub use compile::identify_release;
 pub use judge::{Judgement, Role, Witness, absence, gpu_load, judge, rehash};
 pub use obtain::{Files, Obtained, Supplier};
@@ -38,6 +41,7 @@ pub fn obtain(supplier: &Supplier, candidate: &Candidate) -> Result<Obtained> {
         Supply::Published(asset) if asset.kind != Kind::Source => supplier.prebuilt(candidate, asset),
         Supply::Adopted(Provider::Path(path)) => adopt::adopt(supplier, candidate, path),
         Supply::Adopted(Provider::Address(url, sha256)) => adopt::fetch(supplier, candidate, url, *sha256),
+        Supply::Adopted(Provider::Image(reference)) => image::obtain(supplier, candidate, reference),
         _ => compile::compile(supplier, candidate),
     }
 }

@@ -1,10 +1,13 @@
 //! Gets a candidate's files into staging.
 
 use super::acquire::{Acquirer, Parcel};
+use super::build_files::BuildFiles;
 use super::verdict::RejectReason;
 use super::workspace::{Staging, Workspace};
 use crate::archive::Inventory;
 use crate::checks::{Check, Layout, Name, packed};
+use crate::container::Engine;
+use crate::digest::Sha256;
 use crate::domain::candidate::Candidate;
 use crate::domain::choices::Choices;
 use crate::error::{Cause, Error, Result};
@@ -22,6 +25,12 @@ pub struct Supplier<'a> {
     pub backends: &'a [Backend],
     /// Whether the store has a copy of this build, or a verdict on it.
     pub is_known: &'a dyn Fn(&Candidate) -> bool,
+    /// The backend for which the store knows the build with this identity.
+    pub known_backend: &'a dyn Fn(Sha256) -> Option<Backend>,
+    /// The engine that has the store's images.
+    pub engine: Option<&'a Engine>,
+    /// Whether an earlier run has turned an image down.
+    pub has_rejected_images: bool,
     pub progress: &'a dyn Progress,
 }
 
@@ -37,7 +46,7 @@ pub struct Files {
     pub candidate: Candidate,
     pub staging: Staging,
     pub inventory: Inventory,
-    pub layout: Layout,
+    pub files: BuildFiles,
     pub checksum: Check,
 }
 
@@ -53,15 +62,21 @@ impl Obtained {
             Ok((inventory, layout))
         });
         match arranged {
-            Ok((inventory, layout)) => {
-                Ok(Self::Files(Files { candidate, staging, inventory, layout, checksum }.into()))
-            }
+            Ok((inventory, layout)) => Ok(Self::Files(
+                Files { candidate, staging, inventory, files: BuildFiles::Folder(layout), checksum }.into(),
+            )),
             Err(error) => Ok(Self::Refused(candidate, RejectReason::of(error)?)),
         }
     }
 }
 
 impl Supplier<'_> {
+    /// The best of the allowed backends for a build that `has` these. One that the user has named is taken on trust.
+    pub(super) fn first_usable(&self, has: &[Backend]) -> Option<Backend> {
+        let mut allowed = self.backends.iter().copied();
+        allowed.find(|backend| has.contains(backend) || *backend == Backend::Cpu || self.choices.backend.is_some())
+    }
+
     pub(super) fn prebuilt(&self, candidate: &Candidate, asset: &Asset) -> Result<Obtained> {
         self.progress.detail(&format!("trying `{}` from {}", asset.name, asset.publisher));
         let staging = self.workspace.stage()?;

@@ -2,7 +2,7 @@
 
 use std::path::PathBuf;
 
-use super::{Proven, model, subjects};
+use super::{Proven, model};
 use crate::checks::kernels::Kernels;
 use crate::checks::orderings::Process;
 use crate::checks::{Check, Depth, Fault, Goal, Layout, Name, Status, elf};
@@ -18,6 +18,7 @@ use crate::gfx::Backend;
 use crate::llama::Help;
 use crate::progress::Progress;
 use crate::trial::agreement::{self, References};
+use crate::trial::build_under_test::BuildUnderTest;
 use crate::trial::devices::{self, Device};
 use crate::trial::probe::Probe;
 use crate::trial::rpc;
@@ -171,7 +172,8 @@ impl<'a> PlanCheck<'a> {
             self.checks.push(if self.goal.requires_agreement() { check.demanded() } else { check });
         }
         if let Some(workload) = self.goal.model.as_ref().filter(|_| !self.is_blocked()) {
-            let subject = subjects::of_proven(self.layout, &self.proven(), Sha256::of(""), None, self.goal.host);
+            let build = self.proven().checked_build(Sha256::of(""), None, self.goal.host);
+            let subject = BuildUnderTest::new(self.layout.clone(), build, self.goal.host.clone());
             self.checks.push(model::check(&subject, workload)?);
         }
         if !self.goal.rpc.is_empty() && !self.is_blocked() {

@@ -2,16 +2,22 @@
 
 use std::path::PathBuf;
 
+use serde::{Deserialize, Serialize};
+
 use crate::checks::{Cases, Check, Fault};
+use crate::digest::Sha256;
+use crate::domain::build::{self, BuildKey};
 use crate::domain::facts::Facts;
 use crate::domain::flaw::Flaw;
 use crate::domain::proof::Proof;
 use crate::environment::Plan;
 use crate::error::Cause;
 use crate::gfx::Gfx;
+use crate::host::Host;
+use crate::trial::build_under_test::CheckedBuild;
 
 /// A build that passed every check its goal asked for. Only the checks can make one.
-#[derive(Clone)]
+#[derive(Clone, Serialize, Deserialize)]
 pub struct Proven {
     pub(super) plan: Plan,
     pub(super) proof: Proof,
@@ -48,9 +54,21 @@ impl Proven {
     pub fn host_files(&self) -> &[PathBuf] {
         &self.host_files
     }
+
+    /// `number` is llama.cpp's own build number, where the build's tag gives that.
+    pub(super) fn checked_build(&self, identity: Sha256, number: Option<u64>, host: &Host) -> CheckedBuild {
+        let key = BuildKey { identity, backend: self.plan.backend };
+        CheckedBuild {
+            plan: self.plan.clone(),
+            facts: self.facts.clone(),
+            number: number.or(self.facts.number),
+            setup: build::setup(key, &self.plan, &self.host_files, host),
+            key,
+        }
+    }
 }
 
-#[derive(Clone, Default)]
+#[derive(Clone, Default, Serialize, Deserialize)]
 pub struct Report {
     pub checks: Vec<Check>,
     pub proven: Option<Proven>,

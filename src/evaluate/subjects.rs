@@ -1,54 +1,47 @@
 //! Makes a build ready for workloads.
 
-use std::cell::OnceCell;
 use std::path::Path;
 
+use super::build_files::BuildFiles;
+use super::image::ImageUnderTest;
 use super::report::Proven;
-use crate::checks::Layout;
 use crate::digest::Sha256;
-use crate::domain::build::{self, BuildKey, Record};
+use crate::domain::build::Record;
 use crate::domain::workload::Workload;
 use crate::error::Result;
 use crate::host::Host;
 use crate::label::Label;
 use crate::llama::{Line, miniature};
 use crate::manifests::miniatures;
-use crate::trial::build_under_test::BuildUnderTest;
+use crate::trial::build_under_test::{BuildUnderTest, CheckedBuild};
+use crate::trial::subject::Subject;
 
 /// For a build that has just passed the checks. `number` is llama.cpp's own build number, where its tag gives that.
 pub fn of_proven(
-    layout: &Layout,
+    files: &BuildFiles,
     proven: &Proven,
     identity: Sha256,
     number: Option<u64>,
     host: &Host,
-) -> BuildUnderTest {
-    let (plan, facts) = (proven.plan().clone(), proven.facts().clone());
-    let build = BuildKey { identity, backend: plan.backend };
-    let setup = build::setup(build, &plan, proven.host_files(), host);
-    let number = number.or(facts.number);
-    BuildUnderTest {
-        layout: layout.clone(),
-        plan,
-        facts,
-        number,
-        build,
-        setup,
-        host: host.clone(),
-        help: OnceCell::new(),
-    }
+) -> Box<dyn Subject> {
+    subject(files.clone(), proven.checked_build(identity, number, host), host)
 }
 
-pub fn of_record(layout: Layout, record: &Record, host: &Host) -> BuildUnderTest {
-    BuildUnderTest {
-        layout,
+pub fn of_record(files: BuildFiles, record: &Record, host: &Host) -> Box<dyn Subject> {
+    let build = CheckedBuild {
         plan: record.plan.clone(),
         facts: record.facts.clone(),
         number: record.build.number(&record.facts),
-        build: record.key(),
+        key: record.key(),
         setup: record.setup(host),
-        host: host.clone(),
-        help: OnceCell::new(),
+    };
+    subject(files, build, host)
+}
+
+fn subject(files: BuildFiles, build: CheckedBuild, host: &Host) -> Box<dyn Subject> {
+    match files {
+        BuildFiles::Folder(layout) => Box::new(BuildUnderTest::new(layout, build, host.clone())),
+        BuildFiles::Image(image) => Box::new(ImageUnderTest { image, build, host: host.clone() }),
     }
 }
 

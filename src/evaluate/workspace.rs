@@ -1,7 +1,7 @@
 //! The parts of the store in which a candidate is fetched, unpacked and compiled. No kept build can be reached from here.
 
 use std::os::unix::fs::PermissionsExt;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use crate::digest::Sha256;
 use crate::error::Result;
@@ -31,6 +31,10 @@ impl Workspace {
     /// Only for whoever holds the store's lock.
     pub fn new(home: PathBuf) -> Self {
         Self { home }
+    }
+
+    pub fn home(&self) -> &Path {
+        &self.home
     }
 
     pub fn stage(&self) -> Result<Staging> {

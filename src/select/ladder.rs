@@ -70,6 +70,12 @@ struct Walk<'a> {
 impl<'a> Walk<'a> {
     fn install(&mut self) -> Flow {
         let Some(own) = self.situation.choices.adopted() else { return self.climb(&[]) };
+        if self.situation.choices.tag.is_some() {
+            // A source of the user's own has no releases, so only a kept build can be the pinned one.
+            let situation = self.situation;
+            let mut pinned = situation.on_disk().filter(|record| situation.suits(record));
+            return pinned.try_for_each(|record| self.consider(Candidate::kept(record)));
+        }
         // A hash says that it is the same archive, with no download.
         if let Some(active) = self.installed().filter(|_| matches!(own, Provider::Address(..))) {
             self.consider(Candidate::kept(active))?;
@@ -92,7 +98,11 @@ impl<'a> Walk<'a> {
             self.settle_above(record.plan.backend)?;
             self.consider(Candidate::kept(record))?;
         }
-        if situation.choices.adopted().is_some() { Ok(()) } else { self.climb(&[]) }
+        match situation.choices.adopted() {
+            None => self.climb(&[]),
+            Some(_) if situation.choices.is_fixed() => Ok(()),
+            Some(own) => self.consider(adopted(&situation.choices, own)),
+        }
     }
 
     fn upgrade(&mut self) -> Flow {
@@ -101,6 +111,9 @@ impl<'a> Walk<'a> {
             self.consider(Candidate::kept(&displaced.record))?;
         }
         let Some(active) = situation.active.as_ref().filter(|_| !situation.choices.is_fixed()) else { return Ok(()) };
+        if let Some(own) = situation.choices.adopted() {
+            return self.consider(adopted(&situation.choices, own));
+        }
         let own = Floor {
             backend: active.plan.backend,
             publisher: active.build.publisher.clone(),
@@ -120,7 +133,7 @@ impl<'a> Walk<'a> {
     fn fresh_copy(&mut self, damaged: &Record) -> Flow {
         let candidate = match (damaged.build.origin, &damaged.build.asset, damaged.build.choices.adopted()) {
             (Origin::Prebuilt, Some(asset), _) => Candidate::published(asset.clone(), damaged.plan.backend, None),
-            (Origin::Adopted, _, Some(own)) => adopted(&damaged.build.choices, own),
+            (_, None, Some(own)) => adopted(&damaged.build.choices, own),
             _ => return Ok(()),
         };
         if matches!(self.history.outcome(&candidate), Some(Outcome::Unreachable(_))) {
@@ -291,7 +304,7 @@ impl<'a> Walk<'a> {
                     record.failure.clone().filter(|failure| is_upgrade && is_same_host && failure.cause.is_hang());
                 hang.map(|failure| candidate.rejection(failure.cause, failure.detail))
             }
-            Supply::Adopted(_) => None,
+            _ if candidate.origin() == Origin::Adopted => None,
             _ => [Expiry::Host, Expiry::Libraries]
                 .into_iter()
                 .find_map(|expiry| situation.recall(candidate, expiry))
@@ -302,7 +315,7 @@ impl<'a> Walk<'a> {
         remembered.or_else(|| Some((rejected()?, NotTaken::Rejected)))
     }
 
-    /// Whether it is the active build under another name, or a commit of the user's own that they stepped back from.
+    /// Whether it is the active build under another name, or a build of the user's own that they stepped back from.
     fn is_no_step_up(&self, candidate: &Candidate) -> bool {
         let situation = self.situation;
         let Some(active) = situation.active.as_ref().filter(|_| situation.aim == Aim::Upgrade) else { return false };
@@ -310,7 +323,10 @@ impl<'a> Walk<'a> {
         let is_seen = |commit: &String| {
             Some(commit) == left || (Some(commit) == active.build.commit.as_ref() && situation.suits(active))
         };
+        let left_identity = situation.stepped_back.as_ref().and_then(|left| left.identity);
         (candidate.identity == Some(active.build.identity) && candidate.backend == active.plan.backend)
+            || (matches!(candidate.supply, Supply::Adopted(_))
+                && left_identity.is_some_and(|left| candidate.identity == Some(left)))
             || (matches!(candidate.supply, Supply::OwnSource(_)) && candidate.commit.as_ref().is_some_and(is_seen))
     }
 
@@ -387,5 +403,5 @@ impl<'a> Walk<'a> {
 
 /// Its backend is known only once it is opened.
 fn adopted(choices: &Choices, own: &Provider) -> Candidate {
-    Candidate::local(Supply::Adopted(own.clone()), choices.own_files().unwrap_or_default(), Backend::Cpu)
+    Candidate::local(Supply::Adopted(own.clone()), choices.adopted_name().unwrap_or_default(), Backend::Cpu)
 }

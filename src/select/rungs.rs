@@ -88,5 +88,5 @@ pub fn is_degraded(host: &Host, choices: &Choices, record: &Record) -> bool {
 pub fn is_lesser(host: &Host, choices: &Choices, backend: Backend) -> bool {
     let topology = &host.topology;
     let has_amd = !topology.gpus.is_empty() || (backend == Backend::Cpu && !topology.unreachable.is_empty());
-    choices.backend.is_none() && backend != Backend::Rocm && has_amd
+    choices.leaves_backend_open() && backend != Backend::Rocm && has_amd
 }

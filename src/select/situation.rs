@@ -4,6 +4,7 @@ use super::backends;
 use super::fit::best_fit;
 use super::past::{Occasion, PastVerdicts};
 use super::runtime::Runtimes;
+use crate::digest::Sha256;
 use crate::domain::build::{BuildKey, Origin, Record};
 use crate::domain::candidate::{Candidate, Expiry, Rejection};
 use crate::domain::choices::{Choices, SourceChoice};
@@ -118,6 +119,13 @@ impl Situation {
             || [Expiry::Host, Expiry::Libraries, Expiry::Hold]
                 .iter()
                 .any(|expiry| self.recall(candidate, *expiry).is_some())
+    }
+
+    /// The backend for which the build with this identity was kept or judged, if that is one of `allowed`.
+    pub fn known_backend(&self, identity: Sha256, allowed: &[Backend]) -> Option<Backend> {
+        let judged = self.past.verdicts.iter().filter_map(|verdict| verdict.build);
+        let mut known = self.on_disk().map(Record::key).chain(judged);
+        known.find(|key| key.identity == identity && allowed.contains(&key.backend)).map(|key| key.backend)
     }
 
     pub fn on_disk(&self) -> impl Iterator<Item = &Record> {

@@ -1,9 +1,11 @@
 //! A build on disk, started on a workload as its launchers would start it.
 
 use std::cell::OnceCell;
-use std::path::Path;
 use std::time::Instant;
 
+use serde::{Deserialize, Serialize};
+
+use super::owners_check::{CheckProgram, OwnersCheck};
 use super::runner::{Conversation, ModelKind, Runner};
 use super::subject::{CpuRoom, Purpose, Request, RunFailure, RunResult, ServerRun, Subject};
 use super::{arbiter, placement, questions};
@@ -20,33 +22,111 @@ use crate::environment::{self, Inherited, Plan, masks};
 use crate::error::{Cause, Result};
 use crate::gfx::Backend;
 use crate::host::{GpuLoad, Host};
-use crate::llama::{Help, ServerError, Setting, Settings, Source, gguf, log};
+use crate::llama::{Help, Line, ServerError, Setting, Settings, Source, gguf, log};
 use crate::process::Limit;
 
-pub struct BuildUnderTest {
-    pub layout: Layout,
+/// What the checks have found out about a build, wherever its files are.
+#[derive(Clone, Serialize, Deserialize)]
+pub struct CheckedBuild {
     pub plan: Plan,
     pub facts: Facts,
     /// llama.cpp's own build number.
     pub number: Option<u64>,
-    pub build: BuildKey,
+    pub key: BuildKey,
+    /// The hash of the build, its libraries and the host.
     pub setup: Sha256,
-    pub host: Host,
-    pub help: OnceCell<Help>,
+}
+
+pub struct BuildUnderTest {
+    layout: Layout,
+    build: CheckedBuild,
+    host: Host,
+    help: OnceCell<Help>,
+}
+
+/// A line, and what starts it.
+#[derive(Serialize, Deserialize)]
+pub struct StartedLine {
+    pub line: Line,
+    /// Whether a router starts the line, so that no launcher can add to it.
+    pub is_routed: bool,
+}
+
+impl StartedLine {
+    pub fn of(workload: &Workload) -> Self {
+        Self { line: workload.line.clone(), is_routed: workload.router().is_some() }
+    }
 }
 
 impl Subject for BuildUnderTest {
     fn build(&self) -> BuildKey {
-        self.build
+        self.build.key
     }
 
     fn setup(&self) -> Sha256 {
-        self.setup
+        self.build.setup
     }
 
     fn interface(&self, workload: &Workload) -> Result<Interface> {
-        let (help, settings) = (self.help()?, workload.line.settings());
-        let withheld = workload.line.withheld_settings();
+        self.interface_for(&StartedLine::of(workload))
+    }
+
+    fn gpu_load(&self, workload: &Workload, ignored: &[u32]) -> GpuLoad {
+        self.build.gpu_load(&self.host, workload, ignored)
+    }
+
+    fn run(&self, workload: &Workload, request: &Request) -> Result<RunResult> {
+        if workload.line.container.is_some() {
+            let detail = "it runs in a container, so only a build that is an image can be tried on it".into();
+            return Ok(Err(RunFailure { cause: Cause::UNTRIED, fault: Fault::Untestable, detail, question: None }));
+        }
+        let check = CheckProgram::of(workload, request);
+        self.run_line(&StartedLine::of(workload), request, check.as_ref().map(|check| check as &dyn OwnersCheck))
+    }
+
+    fn room_for_cpu(&self, workload: &Workload, run: &ServerRun) -> Result<CpuRoom, NoCpu> {
+        self.build.room_for_cpu(&self.host, workload, run)
+    }
+}
+
+impl CheckedBuild {
+    /// What programs other than the `ignored` processes hold of the GPUs that the workload would use.
+    pub fn gpu_load(&self, host: &Host, workload: &Workload, ignored: &[u32]) -> GpuLoad {
+        let settings = workload.line.settings();
+        if self.plan.backend == Backend::Cpu || settings.asks_for_no_gpu() || !settings.names_model() {
+            return GpuLoad::default();
+        }
+        let (topology, user) = (&host.topology, Inherited::for_trial(&settings));
+        let is_masked = self.plan.backend == Backend::Rocm && !masks::describe(&user).is_empty();
+        let mut places = if is_masked { masks::visible(topology, &user) } else { topology.select(&self.plan.gpus) };
+        // Only ROCm's devices are known to be in the host's own order.
+        if let Some(devices) = settings.value("--device").filter(|_| self.plan.backend == Backend::Rocm) {
+            let place = |device: &str| places.get(device.trim().strip_prefix("ROCm")?.parse::<usize>().ok()?).copied();
+            places = devices.split(',').filter_map(place).collect();
+        }
+        GpuLoad::once_settled(|| GpuLoad::read(host, &places).without(ignored))
+    }
+
+    /// Whether the CPU could repeat `run` in the memory that is available now.
+    pub fn room_for_cpu(&self, host: &Host, workload: &Workload, run: &ServerRun) -> Result<CpuRoom, NoCpu> {
+        let settings = workload.line.settings();
+        if self.plan.backend == Backend::Cpu || settings.asks_for_no_gpu() {
+            return Err(NoCpu::SameDevice);
+        }
+        let loaded = run.model.as_ref().and_then(|model| settings.find(model));
+        arbiter::room_for_cpu(loaded.or(settings.model_file()), host)
+    }
+}
+
+impl BuildUnderTest {
+    pub fn new(layout: Layout, build: CheckedBuild, host: Host) -> Self {
+        Self { layout, build, host, help: OnceCell::new() }
+    }
+
+    pub fn interface_for(&self, started: &StartedLine) -> Result<Interface> {
+        let help = self.help()?;
+        let settings = started.line.settings();
+        let withheld = started.line.withheld_settings();
         // llama.cpp only warns of a key in `config.ini` that it does not know, and reads other variables than its own.
         let counts = |setting: &&Setting| {
             setting.source == Source::Flag
@@ -61,59 +141,35 @@ impl Subject for BuildUnderTest {
             .filter(counts)
             .chain(&presets)
             .filter(|setting| !setting.is_known_to(help));
-        let unset = ["--host", "--port"]
-            .into_iter()
-            .filter(|flag| settings.last(flag).is_none() && workload.router().is_none());
+        let unset = ["--host", "--port"].into_iter().filter(|flag| settings.last(flag).is_none() && !started.is_routed);
         Ok(Interface {
             unknown: unknown.filter(|_| !help.is_empty()).map(|setting| setting.name.clone()).collect(),
-            lacks_tls: settings.would_download() && !self.facts.provides(&TLS.into()),
+            lacks_tls: settings.would_download() && !self.build.facts.provides(&TLS.into()),
             defaults: unset.filter_map(|flag| Some((flag.into(), help.default_of(flag)?))).collect(),
         })
     }
 
-    fn gpu_load(&self, workload: &Workload, ignored: &[u32]) -> GpuLoad {
-        let settings = workload.line.settings();
-        if self.plan.backend == Backend::Cpu || settings.asks_for_no_gpu() || !settings.names_model() {
-            return GpuLoad::default();
-        }
-        let (topology, user) = (&self.host.topology, Inherited::for_trial(&settings));
-        let is_masked = self.plan.backend == Backend::Rocm && !masks::describe(&user).is_empty();
-        let mut places = if is_masked { masks::visible(topology, &user) } else { topology.select(&self.plan.gpus) };
-        // Only ROCm's devices are known to be in the host's own order.
-        if let Some(devices) = settings.value("--device").filter(|_| self.plan.backend == Backend::Rocm) {
-            let place = |device: &str| places.get(device.trim().strip_prefix("ROCm")?.parse::<usize>().ok()?).copied();
-            places = devices.split(',').filter_map(place).collect();
-        }
-        GpuLoad::once_settled(|| GpuLoad::read(&self.host, &places).without(ignored))
-    }
-
-    fn run(&self, workload: &Workload, request: &Request) -> Result<RunResult> {
-        let settings = self.settings(workload)?;
+    pub fn run_line(
+        &self,
+        started: &StartedLine,
+        request: &Request,
+        check: Option<&dyn OwnersCheck>,
+    ) -> Result<RunResult> {
+        let settings = self.settings(started)?;
         let (kind, mut settings) = match request.purpose {
-            Purpose::Cpu => (ModelKind::Arbiter, arbiter::on_cpu(&settings, request, &self.facts)),
+            Purpose::Cpu => (ModelKind::Arbiter, arbiter::on_cpu(&settings, request, &self.build.facts)),
             Purpose::OtherAttention => {
-                (ModelKind::User, arbiter::with_other_attention(&settings, request, &self.facts))
+                (ModelKind::User, arbiter::with_other_attention(&settings, request, &self.build.facts))
             }
             _ => (ModelKind::User, settings),
         };
         // A router would hand these flags on to the lines of its models.
         if settings.names_model() {
-            settings = placement::without_cache_copies(settings, &self.facts);
+            settings = placement::without_cache_copies(settings, &self.build.facts);
         }
-        self.start(kind, settings, request, workload.check.as_deref())
+        self.start(kind, settings, request, check)
     }
 
-    fn room_for_cpu(&self, workload: &Workload, run: &ServerRun) -> Result<CpuRoom, NoCpu> {
-        let settings = workload.line.settings();
-        if self.plan.backend == Backend::Cpu || settings.asks_for_no_gpu() {
-            return Err(NoCpu::SameDevice);
-        }
-        let loaded = run.model.as_ref().map(|model| settings.folder.join(model));
-        arbiter::room_for_cpu(loaded.or(settings.model_file()), &self.host)
-    }
-}
-
-impl BuildUnderTest {
     fn help(&self) -> Result<&Help> {
         if self.help.get().is_none() {
             _ = self.help.set(Help::parse(&self.runner(Settings::default())?.run(&["--help"])?.log()));
@@ -122,24 +178,34 @@ impl BuildUnderTest {
     }
 
     /// What the allow-list lets through of the line, and what a launcher would add.
-    fn settings(&self, workload: &Workload) -> Result<Settings> {
-        let mut settings = workload.line.settings().for_trial(self.help()?);
-        if workload.router().is_none() {
-            settings.add(&guards::additions(&settings, &self.facts, self.number, self.plan.backend));
+    fn settings(&self, started: &StartedLine) -> Result<Settings> {
+        let mut settings = started.line.settings().for_trial(self.help()?);
+        if !started.is_routed && settings.container.is_none() {
+            settings.add(&guards::additions(&settings, &self.build.facts, self.build.number, self.build.plan.backend));
         }
         Ok(settings)
     }
 
     fn runner(&self, settings: Settings) -> Result<Runner<'_>> {
         let user = Inherited::for_trial(&settings);
-        let environment = environment::environment(&self.plan, &self.layout.root, &self.host.topology, &user);
-        Runner::new(&self.layout, environment, self.plan.backend)?.with_settings(settings)
+        let mut environment = environment::environment(&self.build.plan, &self.layout.root, &self.host.topology, &user);
+        if settings.container.is_some() {
+            // No launcher gives the owner's own container a device mask or an override, so its trial gets none either.
+            environment.changes.retain(|name, _| [environment::LIBRARY_PATH, environment::PRELOAD].contains(name));
+        }
+        Runner::new(&self.layout, environment, self.build.plan.backend)?.with_settings(settings)
     }
 
-    fn start(&self, kind: ModelKind, settings: Settings, request: &Request, check: Option<&Path>) -> Result<RunResult> {
+    fn start(
+        &self,
+        kind: ModelKind,
+        settings: Settings,
+        request: &Request,
+        check: Option<&dyn OwnersCheck>,
+    ) -> Result<RunResult> {
         let (runner, began) = (self.runner(settings.clone())?.within(request.limit), Instant::now());
         let offline = settings.would_download().then(|| "--offline".into());
-        let words: Vec<_> = placement::verbosity(&self.facts).into_iter().chain(offline).collect();
+        let words: Vec<_> = placement::verbosity(&self.build.facts).into_iter().chain(offline).collect();
         let progress = questions::Place::default();
         let conversation =
             runner.converse(kind, &words, |server| questions::ask(server, &settings, request, check, &progress))?;
@@ -160,7 +226,7 @@ impl BuildUnderTest {
     }
 
     fn is_on_gpu(&self, buffer: &str) -> bool {
-        let starts = [self.plan.backend.device_prefix(), "RPC", "Meta"];
+        let starts = [self.build.plan.backend.device_prefix(), "RPC", "Meta"];
         starts.iter().any(|start| buffer.starts_with(start)) && !buffer.ends_with("_Host")
     }
 }

@@ -6,6 +6,7 @@ pub mod build_under_test;
 pub mod devices;
 mod facts;
 pub mod fault;
+pub mod owners_check;
 mod placement;
 pub mod probe;
 mod questions;

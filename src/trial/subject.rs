@@ -4,6 +4,8 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::path::PathBuf;
 use std::time::Duration;
 
+use serde::{Deserialize, Serialize};
+
 use super::timings::Timings;
 use crate::checks::Fault;
 use crate::digest::Sha256;
@@ -40,7 +42,7 @@ pub enum CpuRoom {
     Alone,
 }
 
-#[derive(Clone)]
+#[derive(Clone, Serialize, Deserialize)]
 pub struct Request {
     pub purpose: Purpose,
     /// `None` asks all that suit the model, except for `left_out`.
@@ -57,7 +59,7 @@ pub struct Request {
     pub limit: Option<Duration>,
 }
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Purpose {
     /// An answer counts only if it can be relied on to come again.
     Baseline,
@@ -106,7 +108,7 @@ impl Request {
 
 pub type RunResult = Result<Box<ServerRun>, RunFailure>;
 
-#[derive(Clone, Default)]
+#[derive(Clone, Default, Serialize, Deserialize)]
 pub struct ServerRun {
     pub purpose: Purpose,
     pub answers: Answers,
@@ -175,7 +177,7 @@ impl ServerRun {
 }
 
 /// Why a run did not get to its end.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct RunFailure {
     pub cause: Cause,
     pub fault: Fault,

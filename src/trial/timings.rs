@@ -1,10 +1,12 @@
 //! The timed requests of one server start.
 
+use serde::{Deserialize, Serialize};
+
 use crate::domain::question::Question;
 use crate::domain::speed::{self, Metric, Speeds};
 
 /// One entry for each request. There are several where the context is too small for one long request.
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Timings(pub Vec<Speeds>);
 
 impl Timings {

@@ -30,7 +30,7 @@ pub fn inspect(workload: &Workload) -> Result<u64, Objection> {
     // A router starts well enough on an empty mount point, and would then vouch for nothing.
     let had_models = workload.standing().is_some_and(|standing| !standing.routes.is_empty());
     if had_models
-        && let Some(folder) = settings.value("--models-dir").map(|folder| settings.folder.join(folder))
+        && let Some(folder) = settings.path_of("--models-dir")
         && crate::folder::names(&folder).is_empty()
     {
         return Err(Objection::new(Cause::MISSING_MODEL, [Evidence::FileAway { path: folder }]));

@@ -13,9 +13,9 @@ mod vectors;
 
 use std::cell::Cell;
 use std::collections::BTreeSet;
-use std::path::Path;
 use std::time::Instant;
 
+use super::owners_check::OwnersCheck;
 use super::subject::{Purpose, Request, ServerRun};
 use crate::domain::answers::Answer;
 use crate::domain::question::Question;
@@ -47,7 +47,7 @@ struct Session<'a> {
     server: &'a mut Server,
     settings: &'a Settings,
     request: &'a Request,
-    check: Option<&'a Path>,
+    check: Option<&'a dyn OwnersCheck>,
     props: Props,
     run: ServerRun,
     /// A token that is a whole character, once it has been looked up.
@@ -62,7 +62,7 @@ pub fn ask(
     server: &mut Server,
     settings: &Settings,
     request: &Request,
-    check: Option<&Path>,
+    check: Option<&dyn OwnersCheck>,
     place: &Place,
 ) -> Result<ServerRun, ServerError> {
     place.set(None);
@@ -143,7 +143,7 @@ impl Session<'_> {
             Question::Routing => router::ask(self),
             Question::Page => self.server.send("", None).map(|_| Some(Answer::Answered)),
             Question::Models => router::list(self).map(|_| Some(Answer::Answered)),
-            Question::Check => self.check.map_or(Ok(None), |program| check::ask(self, program)),
+            Question::Check => self.check.map_or(Ok(None), |own| check::ask(self, own)),
         }
     }
 
