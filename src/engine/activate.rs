@@ -14,7 +14,7 @@ use crate::evaluate::{Files, Proven, ProvenRecord};
 use crate::publisher::Tag;
 
 pub fn activate(site: &Site, room: &Room, passed: Passed<Checked>, clearance: Clearance) -> Result<Record> {
-    let (store, Passed { candidate, build: Checked { proven, files, .. }, .. }) = (site.context.store, passed);
+    let (store, Passed { candidate, build: Checked { proven, staged, .. }, .. }) = (site.context.store, passed);
     let before = store.active_if_any()?;
     let had = before.iter().flat_map(|before| before.facts.features.iter().chain(&before.facts.tools));
     let lost: Vec<_> = had.filter(|name| !proven.facts().provides(name)).cloned().collect();
@@ -27,10 +27,10 @@ pub fn activate(site: &Site, room: &Room, passed: Passed<Checked>, clearance: Cl
     if is_new {
         room.stop(&room.keeper.serving(store))?;
     }
-    let proven = match (candidate.record(), files) {
+    let proven = match (candidate.record(), staged) {
         (Some(record), _) => ProvenRecord::again(record, &proven, &site.host, &site.choices),
         (None, None) => unreachable!("a build is kept or staged"),
-        (None, Some(files)) => commit(site, &candidate, &proven, *files)?,
+        (None, Some(staged)) => commit(site, &candidate, &proven, *staged)?,
     };
     let (record, broken) = (proven.record().clone(), store.broken_launchers(&proven.record().facts.tools)?);
     if is_new {
@@ -49,8 +49,8 @@ pub fn activate(site: &Site, room: &Room, passed: Passed<Checked>, clearance: Cl
     Ok(record)
 }
 
-fn commit(site: &Site, candidate: &Candidate, proven: &Proven, files: Files) -> Result<ProvenRecord> {
-    let (store, noted, facts) = (site.context.store, Provenance::read(&files.layout), proven.facts());
+fn commit(site: &Site, candidate: &Candidate, proven: &Proven, staged: Files) -> Result<ProvenRecord> {
+    let (store, noted, facts) = (site.context.store, staged.files.layout().and_then(Provenance::read), proven.facts());
     let tag = candidate.tag.clone().or_else(|| noted.as_ref()?.tag.clone()).unwrap_or(Tag::of_build(facts.number));
     let identity = candidate.known_identity();
     let build = Build {
@@ -59,12 +59,13 @@ fn commit(site: &Site, candidate: &Candidate, proven: &Proven, files: Files) -> 
         publisher: candidate.publisher.clone(),
         origin: candidate.origin(),
         asset: candidate.asset().cloned(),
-        bin: files.layout.relative(files.layout.bin()),
+        bin: staged.files.bin(),
+        image: staged.files.image().cloned(),
         choices: site.choices.without_secrets(),
         tag,
         identity,
     };
     let proven = ProvenRecord::first(build, proven, &site.host);
-    store.commit(&site.lock, files.staging, files.inventory, &proven)?;
+    store.commit(&site.lock, staged.staging, staged.inventory, &proven)?;
     Ok(proven)
 }

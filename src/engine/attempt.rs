@@ -5,16 +5,18 @@ use super::effects::{Attempt, Passed};
 use super::fixes::{Fixed, Fixes};
 use super::room::Room;
 use super::situation;
-use crate::checks::{Check, Depth, Goal, Layout, Name, Status};
+use crate::checks::{Check, Depth, Goal, Name, Status};
 use crate::domain::build::{Failure, Record};
-use crate::domain::candidate::{Candidate, Supply};
+use crate::domain::candidate::{Candidate, IMAGES, Supply};
 use crate::domain::choices::Provider;
 use crate::domain::event::{Event, Repair};
 use crate::domain::evidence::{Evidence, Objection};
 use crate::domain::proof::{AGREEMENT, Proof};
 use crate::error::{Blame, Cause, Error, Result};
-use crate::evaluate::gate::{Machine, files};
-use crate::evaluate::{self, Files, Judgement, Obtained, Proven, RejectReason, Role, Supplier, Verdict, Witness};
+use crate::evaluate::gate::{self, Machine};
+use crate::evaluate::{
+    self, BuildFiles, Files, Judgement, Obtained, Proven, RejectReason, Role, Supplier, Verdict, Witness,
+};
 use crate::host::Pressure;
 use crate::select::{self, Aim, History, Merits, Situation, WorkloadResult};
 use crate::store::Receipts;
@@ -22,9 +24,9 @@ use crate::store::Receipts;
 /// A build on disk that has passed the checks.
 pub struct Checked {
     pub proven: Proven,
-    pub layout: Layout,
+    pub files: BuildFiles,
     /// `None` for a kept build.
-    pub files: Option<Box<Files>>,
+    pub staged: Option<Box<Files>>,
 }
 
 pub struct Attempter<'a, 'run> {
@@ -41,30 +43,37 @@ impl Attempter<'_, '_> {
         if let Some(record) = candidate.record() {
             return self.kept(candidate, record);
         }
-        let files = loop {
+        let staged = loop {
             match self.obtain(candidate) {
-                Ok(Obtained::Files(files)) => break files,
+                Ok(Obtained::Files(staged)) => break staged,
                 Ok(Obtained::Known(known)) => return Ok(Attempt::Identified(known.into())),
                 Ok(Obtained::Refused(_, reason)) if self.fixes.offer_packages(self.site, &reason)? == Fixed::Yes => {}
                 Ok(Obtained::Refused(refused, reason)) => return Ok(self.rejected(refused, reason, Vec::new())),
                 Err(error) => return self.out_of_reach(candidate, error),
             }
         };
-        let (candidate, layout) = (files.candidate.clone(), files.layout.clone());
+        let (candidate, files) = (staged.candidate.clone(), staged.files.clone());
         self.site.context.progress.working(&format!("testing {} on this machine", candidate.title()));
-        let judgement = self.judge(&candidate, &layout)?;
-        let judgement = self.retry_after_fix(&candidate, &layout, judgement)?;
-        self.conclude(candidate, files.checksum.clone(), judgement, layout, Some(files))
+        let judgement = self.judge(&candidate, &files)?;
+        let judgement = self.retry_after_fix(&candidate, &files, judgement)?;
+        self.conclude(candidate, staged.checksum.clone(), judgement, files, Some(staged))
     }
 
     fn obtain(&self, candidate: &Candidate) -> Result<Obtained> {
         let Site { context, lock, host, choices } = &*self.site;
+        let mut backends = situation::backends(host, choices)?;
+        backends.retain(|backend| *backend >= self.situation.least_backend());
+        let engine = if choices.image().is_some() { context.store.engine() } else { None };
+        let verdicts = &self.situation.past.verdicts;
         let supplier = Supplier {
             catalog: context.catalog,
             workspace: &lock.workspace,
             host,
             choices,
-            backends: &situation::backends(host, choices)?,
+            backends: &backends,
+            known_backend: &|identity| self.situation.known_backend(identity, &backends),
+            engine: engine.as_ref(),
+            has_rejected_images: verdicts.iter().any(|verdict| verdict.rejection.publisher == IMAGES),
             is_known: &|identified| self.situation.knows(identified),
             progress: context.progress,
         };
@@ -82,18 +91,18 @@ impl Attempter<'_, '_> {
         if store.mend_receipt(&self.site.lock, id)? == Receipts::Restored {
             self.room.tell(Event::Repair(Repair::ReceiptRestored { build: id.clone() }));
         }
-        let layout = Layout::inside(&store.files(id));
+        let files = store.build_files(record);
         let mut unhashed = None;
-        if let (true, Rehash::IfItFails, Ok(layout)) = (is_repair, context.rehash, &layout) {
-            let judgement = self.judge(candidate, layout)?;
+        if let (true, Rehash::IfItFails, Ok(files @ BuildFiles::Folder(_))) = (is_repair, context.rehash, &files) {
+            let judgement = self.judge(candidate, files)?;
             if matches!(judgement.verdict, Verdict::Passed(_)) {
                 let checksum = Check::new(Name::Checksum, Status::Skipped, "`update --verify` rehashes the files");
-                return self.conclude(candidate.clone(), checksum, judgement, layout.clone(), None);
+                return self.conclude(candidate.clone(), checksum, judgement, files.clone(), None);
             }
             unhashed = Some(judgement);
         }
         // A failed proof is blamed on the build only once its files are known to be whole.
-        let rehash = || evaluate::rehash(&store.files(id), store.inventory(id)?);
+        let rehash = || store.check_files(id);
         let checksum = context.proofs.map_or_else(rehash, |proofs| proofs.rehash(id, rehash))?;
         if let Some(cause) = checksum.cause.clone() {
             store.write_record(&record.failed(Failure::damaged(cause, &checksum.detail), &self.site.host))?;
@@ -102,34 +111,36 @@ impl Attempter<'_, '_> {
             }
             return Ok(Attempt::Damaged(checksum.into()));
         }
-        let layout = layout?;
-        let judgement = unhashed.map_or_else(|| self.judge(candidate, &layout), Ok)?;
-        let judgement = self.retry_after_fix(candidate, &layout, judgement)?;
-        self.conclude(candidate.clone(), checksum, judgement, layout, None)
+        let files = files?;
+        let judgement = unhashed.map_or_else(|| self.judge(candidate, &files), Ok)?;
+        let judgement = self.retry_after_fix(candidate, &files, judgement)?;
+        self.conclude(candidate.clone(), checksum, judgement, files, None)
     }
 
     /// Judges again if a ROCm or missing packages were installed.
     fn retry_after_fix(
         &mut self,
         candidate: &Candidate,
-        layout: &Layout,
+        files: &BuildFiles,
         mut judgement: Judgement,
     ) -> Result<Judgement> {
+        // An image brings all its own libraries, so nothing that is installed here could mend it.
+        let Some(layout) = files.layout() else { return Ok(judgement) };
         while let (Verdict::Rejected(reason), []) = (&judgement.verdict, self.spoilt)
             && (self.fixes.rescue(self.site, self.room, candidate, layout, &mut judgement.report)? == Fixed::Yes
                 || self.fixes.offer_packages(self.site, reason)? == Fixed::Yes)
         {
-            judgement = self.judge(candidate, layout)?;
+            judgement = self.judge(candidate, files)?;
         }
         Ok(judgement)
     }
 
     /// The user's server is stopped only for a build that has passed all that needs no GPU memory.
-    fn judge(&self, candidate: &Candidate, layout: &Layout) -> Result<Judgement> {
+    fn judge(&self, candidate: &Candidate, files: &BuildFiles) -> Result<Judgement> {
         if !self.situation.is_repairing(candidate) && self.room.keeper.is_running() {
             let is_full = evaluate::gpu_load(&self.goal(candidate)).pressure(0) == Pressure::Full;
             let judgement =
-                self.judge_up_to(if is_full { Proof::Start } else { Proof::Inference }, candidate, layout)?;
+                self.judge_up_to(if is_full { Proof::Start } else { Proof::Inference }, candidate, files)?;
             let needs_room = match &judgement.verdict {
                 Verdict::Passed(_) => is_full,
                 Verdict::Rejected(reason) => reason.cause == Cause::OUT_OF_VRAM,
@@ -141,7 +152,7 @@ impl Attempter<'_, '_> {
             self.require_reason_to_stop(candidate)?;
             self.room.make_room()?;
         }
-        self.judge_up_to(Proof::Inference, candidate, layout)
+        self.judge_up_to(Proof::Inference, candidate, files)
     }
 
     /// No service is stopped for a build that could not be taken tonight anyway.
@@ -154,7 +165,7 @@ impl Attempter<'_, '_> {
         let waivers = select::waivers(self.situation, &History::default());
         for workload in self.site.context.store.workloads()?.iter().filter(|workload| waivers.needs_trial_of(workload))
         {
-            obstacles.extend(files::inspect(workload).err().map(|why| why.of(workload)));
+            obstacles.extend(gate::files::inspect(workload).err().map(|why| why.of(workload)));
         }
         match obstacles.first() {
             Some(why) => Err(super::undecided(why, self.site.context.progress.describe(why))),
@@ -162,14 +173,14 @@ impl Attempter<'_, '_> {
         }
     }
 
-    fn judge_up_to(&self, proof: Proof, candidate: &Candidate, layout: &Layout) -> Result<Judgement> {
+    fn judge_up_to(&self, proof: Proof, candidate: &Candidate, files: &BuildFiles) -> Result<Judgement> {
         let (goal, Site { context, host, .. }) = (self.goal(candidate), &*self.site);
         let role = match candidate.record() {
             Some(record) if self.situation.is_active(candidate) => Role::Active(record),
             _ => Role::Candidate(Witness::of(self.situation.active.as_ref(), host, |id| context.store.files(id))),
         };
         let goal = Goal { proof: goal.proof.min(proof), ..goal };
-        let judge = || evaluate::judge(layout, &goal, role, context.progress);
+        let judge = || evaluate::judge(files, &goal, role, context.progress);
         match context.proofs.zip(candidate.record()) {
             Some((proofs, record)) => proofs.judge(&record.build.id, &goal, judge),
             None => judge(),
@@ -194,8 +205,8 @@ impl Attempter<'_, '_> {
         candidate: Candidate,
         checksum: Check,
         judgement: Judgement,
-        layout: Layout,
-        files: Option<Box<Files>>,
+        files: BuildFiles,
+        staged: Option<Box<Files>>,
     ) -> Result<Attempt<Checked>> {
         let Judgement { report, verdict } = judgement;
         // The active build's pass is recorded only when it is taken, as its workloads may yet speak against it.
@@ -217,11 +228,11 @@ impl Attempter<'_, '_> {
                 };
                 self.confirm_excuses(&candidate, &merits)?;
                 let (proof, ordering) = (proven.proof(), proven.plan().label());
-                let build = Checked { proven: *proven, layout, files };
+                let build = Checked { proven: *proven, files, staged };
                 Attempt::Passed(Passed { candidate, merits, proof, ordering, checks, build }.into())
             }
             Verdict::Rejected(reason) => self.rejected(candidate, reason, checks),
-            Verdict::Undecided(obstacle) => Attempt::Undecided(obstacle.error, checks),
+            Verdict::Undecided(obstacle) => Attempt::Undecided(candidate.into(), obstacle.error, checks),
         })
     }
 
@@ -240,8 +251,8 @@ impl Attempter<'_, '_> {
             .progress
             .working(&format!("{} has a flaw; asking whether the active build still has it too", candidate.title()));
         let goal = Goal { depth: Depth::Families, only: Some(active.plan.ordering), ..Goal::again(active, host) };
-        let layout = Layout::inside(&context.store.files(&active.build.id))?;
-        match evaluate::judge(&layout, &goal, Role::Active(active), context.progress)?.verdict {
+        let files = context.store.build_files(active)?;
+        match evaluate::judge(&files, &goal, Role::Active(active), context.progress)?.verdict {
             Verdict::Undecided(obstacle) => Err(obstacle.error),
             verdict => verdict.record(active, host).map_or(Ok(()), |record| context.store.write_record(&record)),
         }

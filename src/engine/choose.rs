@@ -1,6 +1,6 @@
 //! Clears a kept build that is named, by the owner or as the one to go back to. It needs no network.
 
-use crate::checks::{Depth, Goal, Layout};
+use crate::checks::{Depth, Goal};
 use crate::domain::build::{Failure, Record};
 use crate::domain::event::Reporter;
 use crate::domain::verdict;
@@ -31,11 +31,14 @@ pub fn clear(store: &Store, lock: &StoreLock, record: &Record, progress: &dyn Re
 
 fn require_whole(store: &Store, record: &Record, host: &Host) -> Result<()> {
     let id = &record.build.id;
-    let checksum = evaluate::rehash(&store.files(id), store.inventory(id)?)?;
+    let checksum = store.check_files(id)?;
     let Some(cause) = checksum.cause else { return Ok(()) };
     store.write_record(&record.failed(Failure::damaged(cause.clone(), &checksum.detail), host))?;
-    Err(Error::failed(cause, format!("build {id} is damaged: {}", checksum.detail))
-        .hint(Hint::InstallTag(record.build.tag.to_string())))
+    let hint = match record.build.image {
+        Some(_) => Hint::NameOtherImage,
+        None => Hint::InstallTag(record.build.tag.to_string()),
+    };
+    Err(Error::failed(cause, format!("build {id} is damaged: {}", checksum.detail)).hint(hint))
 }
 
 fn prove(store: &Store, record: &Record, host: &Host, progress: &dyn Progress) -> Result<ProvenRecord> {
@@ -46,7 +49,7 @@ fn prove(store: &Store, record: &Record, host: &Host, progress: &dyn Progress) -
         _ => Role::Candidate(Witness::of(active.as_ref(), host, |id| store.files(id))),
     };
     let goal = Goal { depth: Depth::Probe, ..Goal::again(record, host) };
-    let verdict = evaluate::judge(&Layout::inside(&store.files(id))?, &goal, role, progress)?.verdict;
+    let verdict = evaluate::judge(&store.build_files(record)?, &goal, role, progress)?.verdict;
     let error = match (&verdict, evaluate::absence(record, host)) {
         (Verdict::Passed(proven), _) => return Ok(ProvenRecord::again(record, proven, host, &record.choices)),
         (_, Some(absence)) => return Err(absence),

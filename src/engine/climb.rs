@@ -3,8 +3,8 @@
 use super::effects::{Attempt, Effects, Passed};
 use super::measure::{Measured, measure};
 use crate::checks::Check;
-use crate::domain::build::{Failure, Record};
-use crate::domain::candidate::{Candidate, Expiry, Rejection, Supply};
+use crate::domain::build::{Failure, Origin, Record};
+use crate::domain::candidate::{Candidate, Expiry, Rejection};
 use crate::domain::event::{Event, NotTaken, Repair};
 use crate::domain::evidence::Objection;
 use crate::domain::workload::Workload;
@@ -123,16 +123,16 @@ impl<E: Effects> Engine<E> {
                     self.tell(Event::Repair(Repair::Broken { detail: reason.detail.clone() }));
                 }
                 let rejection = known.rejection(reason.cause.clone(), reason.detail);
-                let expiry = if matches!(known.supply, Supply::Adopted(_)) { Expiry::ThisRun } else { reason.expiry };
+                let expiry = if known.origin() == Origin::Adopted { Expiry::ThisRun } else { reason.expiry };
                 self.remember(situation, &known, &rejection, expiry)?;
                 self.not_taken(rejection, NotTaken::Rejected);
                 (Outcome::Rejected(reason.cause), None)
             }
-            Attempt::Undecided(error, checks) => {
+            Attempt::Undecided(known, error, checks) => {
                 self.show(&checks);
-                self.effects.postpone(candidate);
+                self.effects.postpone(&known);
                 return Err(Error {
-                    message: format!("{} could not be proven: {}", candidate.title(), error.message),
+                    message: format!("{} could not be proven: {}", known.title(), error.message),
                     ..error
                 });
             }

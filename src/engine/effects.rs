@@ -62,7 +62,7 @@ pub enum Attempt<B> {
     Passed(Box<Passed<B>>),
     /// The candidate carries all that was learnt of it on the way.
     Rejected(Box<Candidate>, RejectReason, Vec<Check>),
-    Undecided(Error, Vec<Check>),
+    Undecided(Box<Candidate>, Error, Vec<Check>),
     /// A kept build whose files are not the ones that were installed.
     Damaged(Box<Check>),
     /// A closer look showed it to be this one, which the store knows.

@@ -6,7 +6,7 @@ use super::context::{Context, Downloads, Rehash, Site};
 use super::effects::{Attempt, Effects, Passed};
 use super::fixes::Fixes;
 use super::room::Room;
-use crate::checks::{Depth, Goal, Layout};
+use crate::checks::{Depth, Goal};
 use crate::domain::build::{Failure, Origin, Record};
 use crate::domain::candidate::Candidate;
 use crate::domain::choices::Choices;
@@ -105,12 +105,17 @@ impl Effects for Live<'_> {
 
     fn subject(&self, Passed { candidate, build, .. }: &Passed<Checked>) -> Box<dyn Subject> {
         let number = candidate.asset().and_then(Asset::upstream_number);
-        Box::new(subjects::of_proven(&build.layout, &build.proven, candidate.known_identity(), number, &self.site.host))
+        subjects::of_proven(&build.files, &build.proven, candidate.known_identity(), number, &self.site.host)
     }
 
     fn kept_subject(&self, record: &Record) -> Option<Box<dyn Subject>> {
-        let (host, layout) = (&self.site.host, Layout::inside(&self.site.context.store.files(&record.build.id)).ok()?);
-        evaluate::absence(record, host).is_none().then(|| Box::new(subjects::of_record(layout, record, host)) as _)
+        let host = &self.site.host;
+        let files = self.site.context.store.build_files(record).ok()?;
+        let is_removed = files.image().is_some_and(|image| image.exists().is_ok_and(|exists| !exists));
+        if is_removed || evaluate::absence(record, host).is_some() {
+            return None;
+        }
+        Some(subjects::of_record(files, record, host))
     }
 
     fn workloads(&self) -> Result<Vec<Workload>> {

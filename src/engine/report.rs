@@ -87,6 +87,9 @@ pub fn nothing_passed(engine: &Engine<Live>) -> Error {
         (Some(_), Some(cause)) => Error::needs_user(cause, "no build can work here until something is installed"),
         (Some((first, NotTaken::Held)), None) => Error::failed(first.cause.clone(), "no build passed your workloads"),
         (Some((first, _)), None) => Error::failed(first.cause.clone(), "no build passed the checks on this machine"),
+        (None, _) if choices.image().is_some() => {
+            Error::unsupplied(Cause::NO_CANDIDATE, "no image that is kept will do").hint(Hint::NameOtherImage)
+        }
         (None, _) => {
             let wanted = choices.tag.as_ref().map(|tag| format!(" tagged {tag}")).unwrap_or_default();
             let published = site.context.catalog.mirror().map_or("any publisher", |_| "the mirror");
@@ -117,6 +120,9 @@ pub fn finish(engine: Engine<Live>, result: Result<()>, accept: fn(Cause) -> Hin
     }
     if let Some(Err(error)) = error.is_none().then(|| remove_old_builds(&engine)) {
         site.context.progress.warn(&format!("old builds were not removed: {error}"));
+    }
+    if let Err(error) = store.release_images(&site.lock, site.choices.image(), &fixes.wanted_downloads) {
+        site.context.progress.detail(&format!("old images were not removed: {error}"));
     }
     let (active, events) = (store.active().ok(), room.events());
     let is_lesser =
@@ -200,6 +206,7 @@ fn what_would_get_rocm(engine: &Engine<Live>, events: &[Event]) -> Vec<Hint> {
 fn next_step(choices: &Choices, events: &[Event]) -> Option<Hint> {
     rejections(events).find(|(_, how)| *how != NotTaken::Held).map(|_| match choices.backend {
         _ if rejections(events).any(|(rejection, _)| rejection.cause == Cause::CHECKSUM_MISMATCH) => Hint::TellSupplier,
+        _ if choices.image().is_some() => Hint::NameOtherImage,
         _ if choices.from.is_some() || choices.tag.is_some() || choices.locked.is_some() => Hint::InstallFreely,
         Some(Backend::Rocm) => Hint::DoctorOrVulkan,
         _ => Hint::DoctorOrCompile,

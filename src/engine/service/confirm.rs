@@ -53,11 +53,11 @@ impl Keeper {
     }
 
     pub(super) fn confirm(&self, unit: &Unit, before: &Serving) -> Result<Outcome> {
-        let restarts = unit.state()?.restarts;
+        let restarts = self.state(unit)?.restarts;
         let limit = time_limit(&self.store);
         let began = Instant::now();
         let steady = || -> Result<Result<Servers, Trouble>> {
-            let state = unit.state()?;
+            let state = self.state(unit)?;
             let is_up = matches!(state.activity, Activity::Running | Activity::Starting) && state.restarts == restarts;
             Ok(if is_up { Ok(self.servers(unit, &state)) } else { Err(Trouble::Ended(state.result)) })
         };
@@ -69,7 +69,7 @@ impl Keeper {
             // A launcher may be proving its build, and a server may be loading. Anything else cannot be waited for.
             let may_come = began.elapsed() < STEADY * 2
                 || servers.fronts.iter().any(|endpoint| endpoint.is_llama)
-                || servers.run_from(&self.store);
+                || (servers.run_from(&self.store) && servers.is_starting(&self.store));
             let healthy: Vec<_> = servers.fronts.into_iter().filter(Endpoint::is_healthy).collect();
             let missing =
                 before.fronts.iter().find(|front| healthy.iter().all(|endpoint| endpoint.address != front.address));

@@ -68,11 +68,14 @@ fn still_busy(units: &[&Unit], patience: Patience) -> Error {
 fn look(keeper: &Keeper, units: &[&Unit]) -> Result<Option<Look>> {
     let mut look = None;
     for unit in units {
-        let state = unit.state()?;
+        let state = keeper.state(unit)?;
         if state.activity == Activity::Running {
             let servers = keeper.servers(unit, &state);
             let look = look.get_or_insert(Look { time: Instant::now(), work: Vec::new(), cpu_seconds: 0.0 });
             look.work.extend(servers.all().filter(|server| server.is_llama).map(|server| server.work()));
+            if servers.has_hidden_server() {
+                look.work.push(Work::Unknown);
+            }
             look.cpu_seconds += servers.processes.iter().map(Running::cpu_seconds).sum::<f64>();
             look.time = Instant::now();
         }

@@ -1,8 +1,10 @@
 //! The owner's services: stopped when they are idle, started again whatever happens, and seen to serve.
 
 mod confirm;
+mod contained;
 pub mod files;
 mod idle;
+pub mod manager;
 mod patience;
 mod servers;
 mod settle;
@@ -35,6 +37,9 @@ use crate::systemd::{self, Activity, Unit, UnitState};
 const START_AGAIN: &str = r#"mark=$1 scope=$3; rm -f -- "$2"; export XDG_RUNTIME_DIR="$4"; shift 4; test -e "$mark" || exit
 systemctl "$scope" reset-failed "$@"; systemctl "$scope" start "$@" && rm -f -- "$mark""#;
 
+/// It gets the command line that starts a service of a compose project.
+const RUN_AGAIN: &str = r#"unset INVOCATION_ID; exec "$@""#;
+
 /// Looks after the services for one command, which may span several profiles.
 pub struct Keeper {
     store: Store,
@@ -45,7 +50,7 @@ pub struct Keeper {
     /// A unit that is about to get another line, and so need not be able to start with the one that it has.
     pub replaced: RefCell<Option<Unit>>,
     /// Starts the services again if gfxup is killed while they are stopped.
-    pause: RefCell<Option<Undo>>,
+    pause: RefCell<Vec<Undo>>,
     down_since: Cell<Option<Instant>>,
     downtime: Cell<Duration>,
 }
@@ -81,17 +86,32 @@ impl Keeper {
         }
     }
 
-    pub fn servers(&self, unit: &Unit, state: &UnitState) -> Servers {
+    /// The service of this name. A unit that is only stopped along with a service counts as a bare one.
+    pub fn service(&self, unit: &Unit) -> Service {
         let known = self.services.iter().find(|service| service.unit == *unit);
-        Servers::of(known.unwrap_or(&Service::named(unit.clone())), state)
+        known.cloned().unwrap_or_else(|| Service::named(unit.clone()))
+    }
+
+    pub fn state(&self, unit: &Unit) -> Result<UnitState> {
+        manager::state(&self.service(unit))
+    }
+
+    pub fn state_if_any(&self, unit: &Unit) -> Result<Option<UnitState>> {
+        manager::state_if_any(&self.service(unit))
+    }
+
+    pub fn servers(&self, unit: &Unit, state: &UnitState) -> Servers {
+        Servers::of(&self.service(unit), state)
     }
 
     /// Fails unless every unit can be reached. Takes in what they and this user have noted outside the store.
     pub fn begin(&self, lock: &StoreLock) -> Result<()> {
         self.store.import_carried(lock, &Running::all_own(), &[]);
         for service in &self.services {
-            let state = service.unit.state()?;
-            let Servers { processes, fronts, .. } = Servers::of(service, &state);
+            let state = manager::state(service)?;
+            let servers = Servers::of(service, &state);
+            contained::learn(&self.store, &service.unit, &servers)?;
+            let Servers { processes, fronts, .. } = servers;
             self.note_loaded(&service.unit, fronts.iter().flat_map(Endpoint::loaded_models).collect())?;
             self.store.import_carried(lock, &processes, &state.groups);
             let Some(account) = account_of(&state) else { continue };
@@ -116,16 +136,23 @@ impl Keeper {
     }
 
     pub fn is_running(&self) -> bool {
-        self.services.iter().any(|service| service.unit.state().is_ok_and(|state| state.is_alive()))
+        self.services.iter().any(|service| manager::state(service).is_ok_and(|state| state.is_alive()))
     }
 
     pub fn processes(&self) -> Vec<Running> {
-        let states = self.services.iter().filter_map(|service| service.unit.state().ok());
-        states.filter(UnitState::is_alive).flat_map(|state| Running::all_in(&state.control_group)).collect()
+        let mut processes = Vec::new();
+        for service in &self.services {
+            if let Ok(state) = manager::state(service)
+                && state.is_alive()
+            {
+                processes.extend(Servers::of(service, &state).processes);
+            }
+        }
+        processes
     }
 
     pub fn is_paused(&self) -> bool {
-        self.pause.borrow().is_some()
+        !self.pause.borrow().is_empty()
     }
 
     /// How long the services have been down since this was last asked.
@@ -141,7 +168,7 @@ impl Keeper {
     /// The services, less those that run a llama.cpp which is not the store's.
     pub fn own_services(&self) -> impl Iterator<Item = &Service> {
         let runs_other = |service: &Service| {
-            service.unit.state().is_ok_and(|state| Servers::of(service, &state).other_program(&self.store).is_some())
+            manager::state(service).is_ok_and(|state| Servers::of(service, &state).other_program(&self.store).is_some())
         };
         self.services.iter().filter(move |service| !runs_other(service))
     }
@@ -151,8 +178,9 @@ impl Keeper {
         let workloads = profile.workloads().unwrap_or_default();
         let serves = |service: &&Service| {
             let may = || {
-                let builds =
-                    service.unit.state().map(|state| Servers::of(service, &state).builds(profile)).unwrap_or_default();
+                let builds = manager::state(service)
+                    .map(|state| Servers::of(service, &state).builds(profile))
+                    .unwrap_or_default();
                 builds.is_empty() || builds.iter().any(|id| profile.ids().contains(id))
             };
             workloads.iter().any(|workload| workload.unit.as_deref() == Some(service.unit.as_str()))
@@ -182,7 +210,7 @@ impl Keeper {
             if state.is_upheld {
                 files::Files::new(&self.store)?.hold_down(unit)?;
             }
-            stop_units(unit, &entourage, &servers, is_silent)?;
+            manager::stop(&self.service(unit), &entourage, &servers, is_silent)?;
         }
         Ok(())
     }
@@ -190,7 +218,7 @@ impl Keeper {
     /// Has a service that systemd has given up on, or that has hung, started again when the run settles.
     pub fn revive(&self, room: &dyn Machine) -> Result<()> {
         for service in self.own_services() {
-            let state = service.unit.state()?;
+            let state = manager::state(service)?;
             if state.activity == Activity::Failed {
                 self.expect(&service.unit)?;
             } else if !self.is_paused() && Servers::of(service, &state).has_hung(time_limit(&self.store)) {
@@ -204,7 +232,7 @@ impl Keeper {
     fn due<'a>(&self, units: &'a [Unit]) -> Result<Vec<Due<'a>>> {
         let mut due = Vec::new();
         for unit in units {
-            let state = unit.state()?;
+            let state = self.state(unit)?;
             if self.replaced.borrow().as_ref() != Some(unit)
                 && let Some(path) = self.servers(unit, &state).missing_file()
             {
@@ -215,7 +243,14 @@ impl Keeper {
                 );
             }
             let mut entourage = Vec::new();
-            gather(unit, &mut entourage)?;
+            match self.service(unit).compose {
+                None => gather(unit, &mut entourage)?,
+                Some(compose) if state.activity != Activity::Stopped => {
+                    compose.require_repeatable()?;
+                    entourage.push(unit.clone());
+                }
+                Some(_) => {}
+            }
             if !entourage.is_empty() {
                 due.push(Due { unit, state, entourage });
             }
@@ -225,15 +260,24 @@ impl Keeper {
 
     /// Notes that these units are to be started, and sees to it that they are even if gfxup is killed.
     fn owe(&self, units: &[Unit]) -> Result<()> {
-        let first = [
-            self.store.stopped_mark().into(),
-            files::pause_mark().into(),
-            systemd::scope().into(),
-            systemd::runtime_folder().into(),
-        ];
-        let words: Vec<OsString> = first.into_iter().chain(units.iter().map(|unit| unit.as_str().into())).collect();
-        let undo = Undo::arm(START_AGAIN, &Vec::from_iter(words.iter().map(OsString::as_os_str)))?;
-        if let Some(earlier) = self.pause.replace(Some(undo)) {
+        let mut undoers = Vec::new();
+        let mut of_systemd = Vec::new();
+        for unit in units {
+            match self.service(unit).compose {
+                Some(compose) => undoers.push(Undo::arm(RUN_AGAIN, compose.start_line())?),
+                None => of_systemd.push(unit.as_str().into()),
+            }
+        }
+        if !of_systemd.is_empty() {
+            let first: [OsString; 4] = [
+                self.store.stopped_mark().into(),
+                files::pause_mark().into(),
+                systemd::scope().into(),
+                systemd::runtime_folder().into(),
+            ];
+            undoers.push(Undo::arm(START_AGAIN, first.into_iter().chain(of_systemd))?);
+        }
+        for earlier in self.pause.replace(undoers) {
             earlier.cancel();
         }
         self.down_since.set(self.down_since.get().or(Some(Instant::now())));
@@ -245,11 +289,9 @@ impl Keeper {
         let mut result = Ok(());
         crate::folder::delete(&files::pause_mark());
         for unit in self.store.stopped() {
-            if unit.state_if_any()?.is_some_and(|state| state.activity != Activity::Running) {
+            if self.state_if_any(&unit)?.is_some_and(|state| state.activity != Activity::Running) {
                 room.tell(Event::Starting { unit: unit.clone() });
-                // A unit that has hit its start limit refuses to start.
-                let _ = systemd::run(&["reset-failed"], &[&unit]);
-                result = result.and(systemd::run(&["start"], &[&unit]).map(drop));
+                result = result.and(manager::start(&self.service(&unit)));
             }
         }
         result
@@ -265,7 +307,7 @@ impl Keeper {
 
     /// Once the services are back, or have had their chance.
     fn end_pause(&self) {
-        if let Some(undo) = self.pause.take() {
+        for undo in self.pause.take() {
             undo.cancel();
         }
         self.count_downtime();
@@ -275,23 +317,6 @@ impl Keeper {
         self.downtime.set(self.downtime());
         self.down_since.set(None);
     }
-}
-
-/// Stops `unit` and the others of its `entourage`. One that `is_silent` would only sit out systemd's time limit.
-pub fn stop_units(unit: &Unit, entourage: &[Unit], servers: &Servers, is_silent: bool) -> Result<()> {
-    let entourage = Vec::from_iter(entourage);
-    if is_silent {
-        systemd::run(&["stop", "--no-block"], &entourage)?;
-        // Killed before the stop has begun, it would look like a crash.
-        std::thread::sleep(Duration::from_millis(500));
-        let _ = systemd::run(&["kill", "--signal=KILL"], &[unit]);
-    }
-    systemd::run(&["stop"], &entourage)?;
-    // llama.cpp leaves its Unix socket behind, and then cannot start again.
-    for front in &servers.fronts {
-        front.address.clear();
-    }
-    Ok(())
 }
 
 /// Who a system unit runs as, unless that is root.

@@ -72,7 +72,7 @@ impl Keeper {
         self.store.change_services(|services| services.before = back.down.iter().map(owed).collect())?;
         let mut unstarted = self.store.stopped();
         let is_in_trouble = back.refusal.is_some() || !back.down.is_empty();
-        unstarted.retain(|unit| is_in_trouble && unit.state().is_ok_and(|state| !state.is_alive()));
+        unstarted.retain(|unit| is_in_trouble && self.state(unit).is_ok_and(|state| !state.is_alive()));
         self.store.mark_stopped(&unstarted)?;
         match back.down.into_iter().next() {
             Some((unit, trouble)) => {
@@ -149,7 +149,7 @@ impl Keeper {
             // The owner may have stopped or removed it since a run that was killed.
             let is_wanted =
                 |state: UnitState| state.activity != Activity::Stopped || self.store.stopped().contains(&unit);
-            if !unit.state_if_any()?.is_some_and(is_wanted) {
+            if !self.state_if_any(&unit)?.is_some_and(is_wanted) {
                 continue;
             }
             match self.confirm(&unit, &before)? {

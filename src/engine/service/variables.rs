@@ -12,6 +12,17 @@ const FOR_DOWNLOADS: [&str; 7] =
 /// An update gets these unless they look like secrets. A final `*` stands for any ending.
 const FOR_TOOLS: [&str; 6] = ["SSL_CERT_FILE", "SSL_CERT_DIR", "CONDA_*", "MAMBA_*", "VK_*", "TMPDIR"];
 
+/// These say which engine has the images and where its settings are. A launcher needs them too.
+const FOR_ENGINES: [&str; 7] = [
+    "CONTAINERS_*",
+    "CONTAINER_HOST",
+    "CONTAINER_CONNECTION",
+    "REGISTRY_AUTH_FILE",
+    "DOCKER_HOST",
+    "DOCKER_CONTEXT",
+    "DOCKER_CONFIG",
+];
+
 /// The variables of the nightly update and of gfxup's other units.
 pub fn for_updates(store: &Store) -> BTreeMap<String, String> {
     let mut variables = for_server(store);
@@ -30,7 +41,10 @@ pub fn for_updates(store: &Store) -> BTreeMap<String, String> {
 /// gfxup's own variables for a server's launcher, which downloads nothing and so needs no login.
 pub fn for_server(store: &Store) -> BTreeMap<String, String> {
     let mut variables = process::own_variables();
-    variables.retain(|name, value| name.starts_with("GFXUP_") && !process::is_secret(name, value));
+    variables.retain(|name, value| {
+        (name.starts_with("GFXUP_") && !process::is_secret(name, value))
+            || FOR_ENGINES.iter().any(|pattern| name_matches(pattern, name))
+    });
     variables.remove("GFXUP_PROFILE");
     variables.insert("GFXUP_HOME".into(), store.home().to_string_lossy().into());
     variables

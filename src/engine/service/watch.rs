@@ -60,7 +60,7 @@ impl Watch {
         for endpoint in servers.all() {
             self.follow(endpoint, servers.fronts.iter().any(|front| front.pid == endpoint.pid));
         }
-        // A unit that listens nowhere itself, such as a container's client, counts as healthy once it has stayed up.
+        // A unit whose server cannot be reached, as in a container with no published port, counts as healthy once it has stayed up.
         if let Some(main) = servers.processes.first().filter(|main| main.age() > TIME_TO_LISTEN)
             && servers.fronts.is_empty()
             && !self.has_been_healthy

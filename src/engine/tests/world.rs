@@ -209,7 +209,11 @@ impl Effects for &mut World {
 
     fn attempt(&mut self, _: &Situation, candidate: &Candidate, spoilt: &[String]) -> Result<Attempt<()>> {
         if self.is_bad_night {
-            return Ok(Attempt::Undecided(Error::needs_user(Cause::GPU_HANG, "a bad night"), Vec::new()));
+            return Ok(Attempt::Undecided(
+                candidate.clone().into(),
+                Error::needs_user(Cause::GPU_HANG, "a bad night"),
+                Vec::new(),
+            ));
         }
         let rejected =
             |cause| Attempt::Rejected(candidate.clone().into(), RejectReason::new(cause, String::new()), Vec::new());
@@ -278,6 +282,7 @@ impl Effects for &mut World {
 
     fn activate(&mut self, Passed { candidate, merits, .. }: Passed<()>, clearance: Clearance) -> Result<Record> {
         let build = Build {
+            image: None,
             id: candidate.name.clone(),
             publisher: candidate.publisher.clone(),
             tag: candidate.tag.clone().unwrap(),

@@ -1,0 +1,42 @@
+//! Learns the lines of servers that run in the owner's own containers, where no launcher could note them.
+
+use std::collections::BTreeMap;
+use std::ffi::OsString;
+
+use super::servers::Servers;
+use crate::container::Container;
+use crate::domain::note::Note;
+use crate::error::Result;
+use crate::llama::{self, Line};
+use crate::process::running::Running;
+use crate::store::Store;
+use crate::systemd::Unit;
+
+/// Notes each line with the profile whose tag its container names.
+pub fn learn(store: &Store, unit: &Unit, servers: &Servers) -> Result<()> {
+    if !store.is_learning() {
+        return Ok(());
+    }
+    for container in &servers.containers {
+        let Some(profile) = container.followed_profile().map(|name| store.with_profile(&name)) else { continue };
+        let processes = container.processes();
+        let found: Vec<_> = processes.iter().filter(|process| llama::is_server(process)).collect();
+        // A router's models are learnt through the router's own line.
+        for server in found.iter().filter(|server| found.iter().all(|other| server.parent() != Some(other.pid()))) {
+            let line = line_of(container, server)?;
+            let Some(note) = Note::of(line.clone(), &line.settings(), Some(unit.to_string())) else { continue };
+            let is_units_command = servers.is_only_server(server);
+            profile.note(&Note { is_units_command, ..note });
+        }
+    }
+    Ok(())
+}
+
+/// llama.cpp's settings belong to the line even where the image makes them. Its other variables belong to the image.
+fn line_of(container: &Container, server: &Running) -> Result<Line> {
+    let mut variables: BTreeMap<_, _> = server.variables();
+    variables.retain(|name, _| name.starts_with("LLAMA_") || name == "HOME");
+    variables.extend(container.own_variables()?);
+    let (_, skipped) = llama::tool_of(&server.name(), &Vec::from_iter(server.arguments.iter().map(OsString::from)));
+    Ok(Line::in_container(&server.arguments[skipped..], &variables, &server.folder(), container.sandbox()?))
+}
