@@ -5,7 +5,7 @@
 use std::fs::File;
 use std::time::Duration;
 
-use crate::checks::{Depth, Goal, Layout};
+use crate::checks::{Depth, Goal};
 use crate::domain::build::{self, PutOff, Record};
 use crate::error::{Hint, Result};
 use crate::evaluate::{self, Role, Verdict};
@@ -97,9 +97,8 @@ fn up_to_date(
 
 pub(super) fn prove(store: &Store, record: &Record, host: &Host, progress: &dyn Progress) -> Result<Record> {
     let presence = record.presence(&host.topology, &host.root);
-    let layout = Layout::inside(&store.files(&record.build.id))?;
     let goal = Goal { depth: Depth::Probe, ..Goal::again(record, host) };
-    let verdict = evaluate::judge(&layout, &goal, Role::Active(record), &Silent)?.verdict;
+    let verdict = evaluate::judge(&store.build_files(record)?, &goal, Role::Active(record), &Silent)?.verdict;
     let renewed = verdict.record(record, host).unwrap_or(record.clone());
     Ok(match verdict {
         Verdict::Passed(_) => {

@@ -2,6 +2,7 @@
 
 mod aside;
 pub mod host_change;
+pub mod image;
 pub mod learn;
 pub mod strict;
 pub mod watch;

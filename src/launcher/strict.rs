@@ -29,9 +29,6 @@ pub fn is_on(store: &Store, user: &Inherited, progress: &dyn Progress) -> bool {
 /// For a GPU build that is about to load a model. A busy GPU, or any other doubt, lets it start.
 pub fn insist(store: &Store, ready: &mut Ready, user: &Inherited, progress: &dyn Progress) -> Result<()> {
     let (root, Ready { record, topology, .. }) = (Sysroot::from_env()?, ready);
-    let refusal = |cause: Cause, why: String| {
-        Error::failed(cause.clone(), format!("strict serving refuses to start ({cause}): {why}"))
-    };
     let host = || store.on(Host::around(topology.clone(), root.clone()));
     // A build from an image has never had a GPU to lose.
     let has_none =
@@ -52,9 +49,11 @@ pub fn insist(store: &Store, ready: &mut Ready, user: &Inherited, progress: &dyn
         return Err(refusal(Cause::SILENT_CPU_FALLBACK, "a device mask hides every GPU".into()).hint(Hint::CheckHost));
     }
     let Some(recorded) = record.failure.clone() else {
-        let sees_none = sees_no_device(store, record, topology, user);
-        let why = format!("the build sees no {} device", record.plan.backend.device_prefix());
-        return if sees_none { Err(refusal(Cause::SILENT_CPU_FALLBACK, why).hint(Hint::CheckHost)) } else { Ok(()) };
+        // An image is asked in the container that is about to run the tool.
+        if record.build.image.is_none() && sees_no_device(store, record, topology, user) {
+            return Err(refuse_without_device(record.plan.backend));
+        }
+        return Ok(());
     };
     let fresh = host_change::prove(store, &Record { put_off: None, ..record.clone() }, &host(), progress)?;
     if let Some(failure) = fresh.failure.as_ref().filter(|_| fresh.put_off.is_none()) {
@@ -72,6 +71,15 @@ pub fn insist(store: &Store, ready: &mut Ready, user: &Inherited, progress: &dyn
     }
     *record = fresh;
     Ok(())
+}
+
+pub(super) fn refuse_without_device(backend: Backend) -> Error {
+    let why = format!("the build sees no {} device", backend.device_prefix());
+    refusal(Cause::SILENT_CPU_FALLBACK, why).hint(Hint::CheckHost)
+}
+
+fn refusal(cause: Cause, why: String) -> Error {
+    Error::failed(cause.clone(), format!("strict serving refuses to start ({cause}): {why}"))
 }
 
 /// A runtime can lose its GPU with no change that a fingerprint would show, so the build itself is asked.
