@@ -26,6 +26,10 @@ pub fn bisect(app: &App, args: &args::Bisect) -> Result<Answer> {
         require: remembered.require,
         ..Choices::default()
     };
+    if choices.from.is_none() && store.active().is_ok_and(|active| active.build.image.is_some()) {
+        return Err(Error::usage("`bisect` searches a publisher's releases, and the active build is an image")
+            .hint("name the publisher with `--from`"));
+    }
     if choices.adopted().is_some() {
         return Err(Error::usage("here `--from` takes a publisher, not a path"));
     }

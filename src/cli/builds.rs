@@ -107,8 +107,13 @@ pub fn env(app: &App, format: Format) -> Result<Answer> {
     let ready = host_change::ready(&store, None, &app.ui)?;
     // A service or a container does not start from this shell's variables.
     let user = if format == Format::Shell { Inherited::from_process() } else { Inherited::default() };
-    let found =
-        environment::environment(&ready.record.plan, &store.files(&ready.record.build.id), &ready.topology, &user);
+    let found = match &ready.record.build.image {
+        // The paths of an image mean nothing on this machine, so only its launchers can start it.
+        Some(_) => environment::Environment::default(),
+        None => {
+            environment::environment(&ready.record.plan, &store.files(&ready.record.build.id), &ready.topology, &user)
+        }
+    };
     found.warnings.iter().for_each(|warning| app.ui.warn(warning));
     let mut text = render(&found, format)?;
     if format == Format::Shell {

@@ -21,6 +21,7 @@ use crate::ui::{Page, builds, json};
 
 pub fn mirror(app: &App, args: &args::Mirror) -> Result<Answer> {
     let store = app.store()?;
+    refuse_image(&store, "mirror")?;
     let (host, mut choices) = (store.host()?, choices(app, &args.release, &args.hardware)?);
     let locked = args.locked.as_deref().map(settings::lock_file).transpose()?;
     // `GFXUP_MIRROR` may well name the very folder that is being refreshed.
@@ -86,6 +87,7 @@ pub fn mirror(app: &App, args: &args::Mirror) -> Result<Answer> {
 
 pub fn lock(app: &App, args: &args::Lock) -> Result<Answer> {
     let store = app.store()?;
+    refuse_image(&store, "lock")?;
     let (host, mut choices) = (store.host()?, choices(app, &args.release, &args.hardware)?);
     let (active, remembered) = (store.active().ok(), store.choices()?.unwrap_or_default());
     let catalog = app.catalog(args.release.source.location(remembered.mirror.as_deref())?)?;
@@ -123,6 +125,7 @@ pub fn lock(app: &App, args: &args::Lock) -> Result<Answer> {
 pub fn pack(app: &App, file: Option<&Path>, mirror: Option<&Path>) -> Result<Answer> {
     let store = app.store()?;
     store.active()?;
+    refuse_image(&store, "pack")?;
     if mirror.is_some_and(|folder| folder.to_string_lossy().contains("://")) {
         return Err(Error::usage("`pack --mirror` adds to a folder, not to an address")
             .hint("name the folder that the server serves"));
@@ -162,4 +165,13 @@ fn choices(app: &App, release: &Release, hardware: &Hardware) -> Result<Choices>
         }
         _ => Ok(choices),
     }
+}
+
+/// A lock file, a mirror and a pack would each give other machines something else than this one runs.
+fn refuse_image(store: &store::Store, command: &str) -> Result<()> {
+    let Some(image) = store.active().ok().and_then(|active| active.build.image) else { return Ok(()) };
+    let message = format!("`{command}` works on archives, and the active build is the image `{}`", image.reference);
+    Err(Error::usage(message)
+        .hint("share an image through a registry, and pin it with `gfxup install --image NAME@sha256:DIGEST`")
+        .hint("or name a profile that has no image with `--profile`"))
 }

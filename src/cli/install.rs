@@ -2,6 +2,7 @@
 
 use super::args::Install;
 use super::{Answer, App, settings};
+use crate::container;
 use crate::diagnose::tuning;
 use crate::domain::build::Record;
 use crate::domain::choices::{Choices, Provider, SourceChoice};
@@ -64,6 +65,12 @@ pub fn install(app: &App, args: &Install) -> Result<Answer> {
         if choices.own_files().is_some() {
             answer.asides.push(Hint::MoveToReleases);
         }
+        if choices.image().is_some() {
+            let tag = container::profile_tag(&store.label());
+            answer
+                .notes
+                .push(format!("your own containers get this image, and each later one that passes, as `{tag}`"));
+        }
         if is_first && store.is_learning() {
             answer
                 .notes
@@ -117,7 +124,7 @@ pub fn context<'a>(
 
 fn choices(args: &Install, host: &Host, config: &Config) -> Result<Choices> {
     let locked = args.locked.as_deref().map(settings::lock_file).transpose()?;
-    let choices = Choices {
+    let mut choices = Choices {
         gpus: host.topology.pin(&args.demands.gpu)?,
         require: args.demands.require.clone(),
         proof: args.proof,
@@ -133,6 +140,10 @@ fn choices(args: &Install, host: &Host, config: &Config) -> Result<Choices> {
         locked: locked.map(|locked| locked.assets),
         ..args.release.choices(&args.hardware, args.sha256, config)?
     };
+    if let Some(image) = &args.image {
+        choices.from = Some(Provider::Image(image.clone()));
+        choices.mirror = None;
+    }
     let has_own_source = matches!(choices.source, SourceChoice::Path(_) | SourceChoice::Git { .. });
     match &choices.from {
         Some(Provider::Path(_) | Provider::Address(..)) if args.compile.is_some() || choices.tag.is_some() => {
@@ -170,7 +181,7 @@ pub fn text(app: &App, store: &Store, host: &Host, report: &RunReport, before: O
 fn dry_run(app: &App, context: &Context, host: &Host, choices: &Choices) -> Result<Answer> {
     let (prospects, mut troubles) = preview::dry_run(context, host, choices)?;
     app.note_unknown_publishers(context.catalog, choices);
-    if let Some(own) = choices.own_source().or(choices.own_files()) {
+    if let Some(own) = choices.own_source().or(choices.adopted_name()) {
         let text = Page::new().line(format!("`{own}` is the only candidate")).finish();
         return Ok(Answer::new(text, DryRun { run: Run::default(), candidates: Vec::new() }));
     }

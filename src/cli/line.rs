@@ -35,14 +35,19 @@ impl Typed {
     }
 }
 
-/// The line gets this shell's variables and working folder, as it would from a launcher.
+/// Reads a line that a launcher could start. It gets this shell's variables and working folder, as it would from one.
 pub fn read(words: &[OsString]) -> Result<Typed> {
     let pasted = Pasted::parse(&self::words(words)?);
     let folder = std::env::current_dir()?;
-    if pasted.is_container {
-        let same = ui::workloads::command(&Line::new(&pasted.arguments, &pasted.variables, &folder));
-        return Err(Error::usage("a container has its own llama.cpp, which gfxup neither updates nor guards")
-            .hint(format!("`{same}` serves the same through gfxup; give that line instead")));
+    if let Some(run) = &pasted.container {
+        let install = format!("gfxup install --image {}", text::shell_word(&run.image));
+        let outside = pasted.on_this_machine();
+        let same = ui::workloads::command(&Line::new(&outside.arguments, &outside.variables, &folder));
+        return Err(Error::usage("this line starts a container of your own, which cannot be used here")
+            .hint(format!("`{same}` serves the same through gfxup; give that line instead"))
+            .hint(format!(
+                "or run `{install}`, and give `gfxup workload add` the line or `gfxup service add` its unit"
+            )));
     }
     let variables: BTreeMap<_, _> = crate::process::own_variables().into_iter().chain(pasted.variables).collect();
     let wrong = |why| Error::usage(format!("the `+` names no profile: {why}")).hint(Hint::ListProfiles);
@@ -50,6 +55,17 @@ pub fn read(words: &[OsString]) -> Result<Typed> {
     let line = Line::new(&pasted.arguments, &variables, &folder);
     require_model(&line)?;
     Ok(Typed { line, profile, command: CommandLine { arguments: pasted.arguments, variables } })
+}
+
+/// Also takes a `docker run` or `podman run` line, if the profile's build is an image.
+pub fn read_workload(store: Store, words: &[OsString]) -> Result<(Store, Line)> {
+    let has_image = store.active().is_ok_and(|active| active.build.image.is_some());
+    if has_image && let Some(line) = Pasted::parse(&self::words(words)?).container_line() {
+        require_model(&line)?;
+        return Ok((store, line));
+    }
+    let typed = read(words)?;
+    Ok((typed.store(store)?, typed.line))
 }
 
 pub fn words(arguments: &[OsString]) -> Result<Vec<String>> {

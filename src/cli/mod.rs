@@ -5,6 +5,7 @@ mod bisect;
 mod builds;
 mod fleet;
 mod host;
+mod inside;
 mod install;
 mod line;
 mod pin;
@@ -65,7 +66,7 @@ impl From<Error> for Exit {
 
 /// Runs gfxup on this process's arguments, or acts as a launcher if it was started as one.
 pub fn main() -> ExitCode {
-    if let Some(exit) = run::as_launcher() {
+    if let Some(exit) = inside::run().or_else(run::as_launcher) {
         return exit;
     }
     self_update::hand_over();

@@ -18,7 +18,7 @@ use crate::gfx::Backend;
 use crate::host::{Sysroot, Topology};
 use crate::launcher::host_change::{self, Ready};
 use crate::launcher::watch::Watch;
-use crate::launcher::{learn, strict};
+use crate::launcher::{image, learn, strict};
 use crate::llama::{self, Line, SERVER};
 use crate::process::{self, Ending};
 use crate::progress::Progress;
@@ -37,6 +37,8 @@ struct Launch {
     arguments: Vec<OsString>,
     environment: Environment,
     wants_gpu: bool,
+    /// Whether the tool must not start if it would run on the CPU.
+    is_strict: bool,
 }
 
 /// Becomes the tool that this binary is named after. `None` if it is gfxup itself.
@@ -57,6 +59,10 @@ pub fn as_launcher() -> Option<ExitCode> {
     ui::choose_colours(None);
     let ui = Ui { is_beside_tool: true, ..Ui::default() };
     let error = match store.and_then(|store| prepare(store, tool, std::env::args_os().skip(1).collect(), &ui)) {
+        Ok(launch) if launch.ready.record.build.image.is_some() => match run_in_image(tool, launch) {
+            Ok(ending) => return Some(end_like(ending)),
+            Err(error) => error,
+        },
         Ok(launch) => {
             // The tool inherits the lock that keeps `prune` away.
             let _ = launch.ready.hold.as_ref().map(|hold| rustix::io::fcntl_setfd(hold, rustix::io::FdFlags::empty()));
@@ -70,16 +76,29 @@ pub fn as_launcher() -> Option<ExitCode> {
     Some(ExitCode::from(NOT_FOUND))
 }
 
+fn run_in_image(tool: &str, launch: Launch) -> Result<Ending> {
+    let Record { build, plan, .. } = &launch.ready.record;
+    let Some(image) = &build.image else { return Err(launch.store.not_installed()) };
+    image::Launch::new(image, tool, launch.arguments, plan.clone(), launch.is_strict).run_in(image)
+}
+
 pub fn run(app: &App, command: &[OsString]) -> ExitCode {
     match watch(app, command) {
-        Ok(Ending::Exited(code)) => ExitCode::from(code as u8),
+        Ok(ending) => end_like(ending),
+        Err(error) => app.deliver(error.into()),
+    }
+}
+
+/// Ends as the tool did.
+fn end_like(ending: Ending) -> ExitCode {
+    match ending {
+        Ending::Exited(code) => ExitCode::from(code as u8),
         // Dying of a crash signal ourselves would add a second, misleading core dump.
-        Ok(Ending::Killed(signal)) if signal.is_crash() || signal.0 == libc::SIGQUIT => {
+        Ending::Killed(signal) if signal.is_crash() || signal.0 == libc::SIGQUIT => {
             ExitCode::from(128 + signal.0 as u8)
         }
-        Ok(Ending::Killed(signal)) => process::end_by(signal),
-        Ok(_) => ExitCode::FAILURE,
-        Err(error) => app.deliver(error.into()),
+        Ending::Killed(signal) => process::end_by(signal),
+        _ => ExitCode::FAILURE,
     }
 }
 
@@ -130,8 +149,21 @@ fn watch(app: &App, command: &[OsString]) -> Result<Ending> {
             facts: &Facts::default(),
             wants_gpu: true,
         })?
+    } else if let Some((store, active)) = active_image(app, arguments)? {
+        // The launcher does all that a tool of an image needs, so it is what gets watched.
+        let own_arguments = &arguments[usize::from(names_profile(arguments.first()))..];
+        require_tool(&active, &tool.to_string_lossy())?;
+        run(Watch {
+            program: &store.launchers().join(tool),
+            arguments: own_arguments,
+            environment: &Environment::default(),
+            topology: &Topology::read(&root),
+            backend: Some(active.plan.backend),
+            facts: &active.facts,
+            wants_gpu: !learn::own_line(own_arguments).is_some_and(|line| line.settings().asks_for_no_gpu()),
+        })?
     } else {
-        let Launch { store, ready, program, arguments, environment, wants_gpu } =
+        let Launch { store, ready, program, arguments, environment, wants_gpu, .. } =
             prepare(app.store()?, &tool.to_string_lossy(), arguments.into(), &ui)?;
         let (id, backend) = (&ready.record.build.id, Some(ready.record.plan.backend));
         let (ending, mut found) = run(Watch {
@@ -168,6 +200,24 @@ fn watch(app: &App, command: &[OsString]) -> Result<Ending> {
     Ok(ending)
 }
 
+/// The profile that `arguments` are for and its active build, if that is an image.
+fn active_image(app: &App, arguments: &[OsString]) -> Result<Option<(Store, Record)>> {
+    let mut store = app.store()?;
+    if names_profile(arguments.first()) {
+        store = in_profile(&store, &arguments[0].to_string_lossy()[1..])?;
+    }
+    let active = store.active_if_any()?.filter(|active| active.build.image.is_some());
+    Ok(active.map(|active| (store, active)))
+}
+
+fn require_tool(record: &Record, tool: &str) -> Result<()> {
+    if record.facts.tools.iter().any(|known| known == tool) {
+        return Ok(());
+    }
+    let message = format!("build {} has no `{tool}`", record.build.id);
+    Err(Error::usage(message).hint(format!("it has {}", text::list(&record.facts.tools))))
+}
+
 fn names_profile(first: Option<&OsString>) -> bool {
     first.is_some_and(|word| word.as_encoded_bytes().starts_with(b"+"))
 }
@@ -192,10 +242,7 @@ fn prepare(mut store: Store, tool: &str, mut arguments: Vec<OsString>, ui: &Ui) 
     let mut ready = host_change::ready(&store, older, ui)?;
     let user = Inherited::from_process();
     let Record { build, facts, plan, .. } = ready.record.clone();
-    if !facts.tools.iter().any(|known| known == tool) {
-        return Err(Error::usage(format!("build {} has no `{tool}`", build.id))
-            .hint(format!("it has {}", text::list(&facts.tools))));
-    }
+    require_tool(&ready.record, tool)?;
     let (gpus, selected) = (&ready.topology.gpus, ready.topology.select(&plan.gpus));
     let visible =
         if masks::describe(&user).is_empty() { selected.clone() } else { masks::visible(&ready.topology, &user) };
@@ -212,12 +259,16 @@ fn prepare(mut store: Store, tool: &str, mut arguments: Vec<OsString>, ui: &Ui) 
     let presets = settings.preset_lines();
     let carried = line.and_then(|line| learn::note(&store, line, &settings));
     let (guards, wants_gpu) = (run.guards(), run.wants_gpu());
-    if wants_gpu && plan.backend != Backend::Cpu && strict::is_on(&store, &user, ui) {
+    let is_strict = wants_gpu && plan.backend != Backend::Cpu && strict::is_on(&store, &user, ui);
+    if is_strict {
         strict::insist(&store, &mut ready, &user, ui)?;
     }
     let mut environment = environment::environment(&ready.record.plan, &store.files(&build.id), &ready.topology, &user);
     environment.changes.extend(carried.map(|(name, note)| (name, Some(note))));
-    environment.warnings.iter().for_each(|warning| ui.warn(warning));
+    // An image has variables of its own, so the gfxup in its container does the warning.
+    if build.image.is_none() {
+        environment.warnings.iter().for_each(|warning| ui.warn(warning));
+    }
     let flaws = ready.record.flaws.as_deref().unwrap_or_default();
     run.flaw(flaws).into_iter().for_each(|flaw| ui.warn(&ui::builds::flaw_met(flaw)));
     // A router starts its models itself, so nothing can be added to their lines.
@@ -236,7 +287,7 @@ fn prepare(mut store: Store, tool: &str, mut arguments: Vec<OsString>, ui: &Ui) 
         }
         arguments.extend(guard.add.iter().map(Into::into));
     }
-    Ok(Launch { program: store.tools(&build).join(tool), store, ready, arguments, environment, wants_gpu })
+    Ok(Launch { program: store.tools(&build).join(tool), store, ready, arguments, environment, wants_gpu, is_strict })
 }
 
 fn unstartable(program: &Path, error: &std::io::Error) -> Error {

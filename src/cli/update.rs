@@ -279,6 +279,9 @@ fn pin(store: &Store, choices: &Choices) -> Result<Option<String>> {
     Ok(match (&choices.tag, choices.own_files(), store.state()?.stepped_back) {
         _ if choices.locked.is_some() => Some("a lock file pins this build; `gfxup pin --off` lifts that".into()),
         (Some(tag), ..) => Some(format!("this build is pinned to {tag}; `gfxup pin --off` lifts that")),
+        _ if choices.image().is_some_and(|image| image.is_pinned()) => Some(
+            "this image is named by its digest, so it is only repaired; `gfxup install --image` names another".into(),
+        ),
         (_, Some(place), _) => {
             Some(format!("this build came from `{place}`, so no publisher is asked; `gfxup install` moves to releases"))
         }
@@ -323,6 +326,9 @@ fn check(app: &App, context: &Context, host: &Host, choices: &Choices) -> Result
         ),
         None if matches!(choices.source, SourceChoice::Git { .. }) => {
             "this build follows a git ref, which only `gfxup update` fetches".into()
+        }
+        None if choices.image().is_some() && !choices.is_fixed() => {
+            "this build follows the tag of an image, which only `gfxup update` pulls".into()
         }
         None if moved_lock(app, choices).is_some() => {
             "the lock file pins something else now; `gfxup update` follows it".into()

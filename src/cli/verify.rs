@@ -6,6 +6,7 @@ use std::path::PathBuf;
 use super::args::Verify;
 use super::{Answer, App, install, line, settings};
 use crate::checks::{Check, Name};
+use crate::container::{Engine, Reference};
 use crate::domain::proof::Proof;
 use crate::domain::workload::Workload;
 use crate::engine::{Room, gpu_users};
@@ -16,7 +17,7 @@ use crate::gfx::Backend;
 use crate::host::{GpuLoad, Host, Pressure};
 use crate::label::Label;
 use crate::ops;
-use crate::ops::verify::{self, Request, UNPACKED};
+use crate::ops::verify::{self, Request, UNPACKED, Verification};
 use crate::progress::Progress;
 use crate::store::Store;
 use crate::ui::json::builds::Build;
@@ -24,6 +25,14 @@ use crate::ui::json::runs::{Run, VerifiedInPlace, VerifiedPath, VerifiedSeveral}
 use crate::ui::json::{self, Outcome};
 use crate::ui::{Page, Volume, builds, checks};
 use crate::{select, text};
+
+/// The build that is to be checked.
+#[derive(Clone, Copy)]
+enum Target<'a> {
+    Active,
+    Path(&'a PathBuf),
+    Image(&'a Reference),
+}
 
 pub fn verify(app: &App, args: &Verify) -> Result<Answer> {
     // A build is checked where there can be no store, too.
@@ -77,14 +86,20 @@ fn answer(app: &App, args: &Verify, host: &Host, request: &Request) -> Result<An
     if request.has_siblings {
         return Ok(several(app, &paths, host, request));
     }
-    one(app, paths.first(), host, request).map(|(answer, _)| answer)
+    let target = match (&args.image, paths.first()) {
+        (Some(reference), _) => Target::Image(reference),
+        (None, Some(path)) => Target::Path(path),
+        (None, None) => Target::Active,
+    };
+    one(app, target, host, request).map(|(answer, _)| answer)
 }
 
 /// One that fails does not stop the others. The first to fail decides the exit code.
 fn several(app: &App, paths: &[PathBuf], host: &Host, request: &Request) -> Answer {
     let (mut results, mut rows, mut hints, mut errors) = (Vec::new(), Vec::new(), Vec::new(), Vec::new());
     for path in paths {
-        let (own, checks) = one(app, Some(path), host, request).unwrap_or_else(|error| (error.into(), Vec::new()));
+        let (own, checks) =
+            one(app, Target::Path(path), host, request).unwrap_or_else(|error| (error.into(), Vec::new()));
         let name = path.file_name().unwrap_or_default().to_string_lossy().into_owned();
         let steps = own.steps();
         hints.extend(steps.iter().filter(|step| !hints.contains(*step)).cloned().collect::<Vec<_>>());
@@ -103,14 +118,14 @@ fn several(app: &App, paths: &[PathBuf], host: &Host, request: &Request) -> Answ
 }
 
 /// Also gives the checks that decided.
-fn one(app: &App, path: Option<&PathBuf>, host: &Host, request: &Request) -> Result<(Answer, Vec<Check>)> {
-    let (verification, mut run) = match path {
-        Some(path) => {
-            let verification = verify::foreign(path, host, request, &app.ui)?;
-            let run = Run { build: Some(Build::foreign(&verification)), ..Run::default() };
-            (verification, run)
+fn one(app: &App, target: Target, host: &Host, request: &Request) -> Result<(Answer, Vec<Check>)> {
+    let (verification, mut run) = match target {
+        Target::Path(path) => with_foreign_build(verify::foreign(path, host, request, &app.ui)?),
+        Target::Image(reference) => {
+            let engine = Engine::choose(Store::locate().ok().and_then(|store| store.engine()).as_ref())?;
+            with_foreign_build(verify::image(&engine, reference, app.network(), host, request, &app.ui)?)
         }
-        None => {
+        Target::Active => {
             let store = app.store()?;
             let verification = verify::active(&store, host, request, &app.ui)?;
             verification.record.iter().for_each(|active| install::warn_beyond_proof(app, &store, active, host));
@@ -160,8 +175,11 @@ fn one(app: &App, path: Option<&PathBuf>, host: &Host, request: &Request) -> Res
         _ => "the build does not pass",
     };
     if let Some(summary) = std::env::var_os("GITHUB_STEP_SUMMARY").filter(|path| !path.is_empty()) {
-        let name =
-            path.and_then(|path| path.file_name()).map(|name| format!("{}: ", name.display())).unwrap_or_default();
+        let name = match target {
+            Target::Active => String::new(),
+            Target::Path(path) => format!("{}: ", path.file_name().unwrap_or_default().display()),
+            Target::Image(reference) => format!("{reference}: "),
+        };
         let table =
             checks::markdown(&(name + if verification.is_ok { "the build passes" } else { verdict }), &report.checks);
         let written = fs_err::OpenOptions::new()
@@ -183,14 +201,19 @@ fn one(app: &App, path: Option<&PathBuf>, host: &Host, request: &Request) -> Res
     let deciding = report.proven.as_ref().map(|proven| proven.plan().label()).or(nearest);
     let mut checks = report.checks.clone();
     checks.retain(|check| check.variant.is_none() || check.variant == deciding);
-    let answer = match path {
-        Some(_) => Answer::new(
+    let answer = match target {
+        Target::Path(_) | Target::Image(_) => Answer::new(
             page.finish(),
             VerifiedInPlace { run, environment: verification.environment.map(|found| found.changes) },
         ),
-        None => Answer::new(page.finish(), run),
+        Target::Active => Answer::new(page.finish(), run),
     };
     Ok((Answer { error, hints: verification.hints, ..answer }, checks))
+}
+
+fn with_foreign_build(verification: Verification) -> (Verification, Run) {
+    let run = Run { build: Some(Build::foreign(&verification)), ..Run::default() };
+    (verification, run)
 }
 
 fn model(app: &App, args: &Verify) -> Result<Option<Workload>> {

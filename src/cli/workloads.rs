@@ -33,8 +33,7 @@ pub fn workload(app: &App, command: args::Workload) -> Result<Answer> {
 }
 
 fn add(app: &App, store: Store, args: args::WorkloadAdd) -> Result<Answer> {
-    let typed = line::read(&args.arguments)?;
-    let (store, line) = (typed.store(store)?, typed.line);
+    let (store, line) = line::read_workload(store, &args.arguments)?;
     let check = args.check.as_deref().map(line::check_program).transpose()?;
     let new = Workload { max_slowdown: args.max_slowdown, check, ..Workload::new(args.name, line) };
     let Added { workload, has_changed, obstacle, keeps_earlier } =
@@ -84,7 +83,9 @@ pub fn bench(app: &App, args: &args::Bench) -> Result<Answer> {
     let workloads = match (&args.workload, &args.arguments[..]) {
         (Some(name), _) => vec![ops::workload::named(&store, name)?],
         (None, []) => store.workloads()?.into_iter().filter(|workload| workload.failure().is_none()).collect(),
-        (None, typed) => vec![Workload::new(Label::made_from("arguments"), line::read(typed)?.line)],
+        (None, typed) => {
+            vec![Workload::new(Label::made_from("arguments"), line::read_workload(store.clone(), typed)?.1)]
+        }
     };
     if workloads.is_empty() {
         return Err(Error::usage("there is nothing to time")

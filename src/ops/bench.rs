@@ -1,6 +1,5 @@
 //! `bench`: kept builds take turns on the same work.
 
-use crate::checks::Layout;
 use crate::domain::build::Record;
 use crate::domain::event::Event;
 use crate::domain::script::Job;
@@ -43,8 +42,7 @@ pub fn bench(
     let progress = room.reporter;
     room.make_room()?;
     let _in_use: Vec<_> = builds.iter().map(|record| store.hold(&record.build.id)).collect();
-    let subject =
-        |record: &Record| Ok(subjects::of_record(Layout::inside(&store.files(&record.build.id))?, record, host));
+    let subject = |record: &Record| Ok(subjects::of_record(store.build_files(record)?, record, host));
     let subjects = builds.iter().map(subject).collect::<Result<Vec<_>>>()?;
     if let Some(other) = gpu_users::find(host).first() {
         progress.warn(&format!("{other} is running too, and may slow every build"));
@@ -53,7 +51,8 @@ pub fn bench(
     for workload in workloads {
         let _working = progress.meter(&format!("timing {}", workload.name), crate::progress::Unit::Steps);
         let words = |why: &crate::domain::evidence::Objection| progress.describe(&why.clone().of(workload));
-        let contenders: Vec<_> = subjects.iter().map(|build| Contender { machine: room, workload, build }).collect();
+        let contenders: Vec<_> =
+            subjects.iter().map(|build| Contender { machine: room, workload, build: &**build }).collect();
         match contest::time(&contenders, JOB) {
             Ok(results) => timings.extend(builds.iter().zip(results).map(|(record, own)| Timing {
                 record: record.clone(),

@@ -1,5 +1,6 @@
 //! `pin`: changes which release `update` keeps to, and no other choice.
 
+use crate::container::Reference;
 use crate::domain::build::Record;
 use crate::domain::choices::Choices;
 use crate::error::{Error, Hint, Result};
@@ -12,6 +13,9 @@ pub fn with_pin(choices: &Choices, tag: Option<Tag>) -> Result<Choices> {
     match (choices.own_files().or(choices.own_source()), &tag) {
         (Some(own), Some(_)) => {
             Err(Error::usage(format!("this build came from `{own}`, which has no releases to pin")).hint(Hint::Install))
+        }
+        (_, None) if choices.image().is_some_and(Reference::is_pinned) => {
+            Err(Error::usage("this image is named by its digest, which cannot move").hint(Hint::NameOtherImage))
         }
         (_, Some(_)) if choices.locked.is_some() => {
             Err(Error::usage("a lock file pins this build already").hint(Hint::Unpin))

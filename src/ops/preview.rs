@@ -115,7 +115,11 @@ pub fn first_download(context: &Context, host: &Host, choices: &Choices) -> Resu
 pub fn withheld(context: &Context, host: &Host, choices: &Choices) -> Option<Prospect> {
     let is_free = choices.tag.is_none() && choices.publisher().is_none();
     // Whoever names conda-forge may have no way to GitHub.
-    if is_free || choices.is_fixed() || choices.publisher() == Some(crate::publisher::conda::name()) {
+    if is_free
+        || choices.is_fixed()
+        || choices.adopted().is_some()
+        || choices.publisher() == Some(crate::publisher::conda::name())
+    {
         return None;
     }
     let (active, unpinned) = (context.store.active().ok()?, Choices { tag: None, ..choices.clone() });

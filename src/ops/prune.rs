@@ -14,5 +14,7 @@ pub fn prune(store: &Store, keep: Keep, progress: &dyn Progress) -> Result<Prune
     lock.workspace.clear();
     let choices = store.choices()?.unwrap_or_default();
     let situation = situation::read(store, &store.host()?, &choices, Aim::Upgrade, Retry::Never, Vec::new())?;
-    store.prune(&lock, [select::to_remove(store.ids(), keep, &situation), store.orphans()].concat())
+    let pruned = store.prune(&lock, [select::to_remove(store.ids(), keep, &situation), store.orphans()].concat())?;
+    store.release_images(&lock, choices.image(), &[])?;
+    Ok(pruned)
 }

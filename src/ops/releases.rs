@@ -98,7 +98,7 @@ pub fn asked<'a>(catalog: &'a Catalog, choices: &'a Choices) -> Vec<&'a str> {
 pub fn resolve_tag(store: &Store, catalog: &Catalog, choices: &Choices, progress: &dyn Progress) -> Option<Tag> {
     let tag = choices.tag.clone()?;
     let number = tag.number().filter(|number| tag == Tag::of_build(Some(*number)));
-    if number.is_none() && !tag.as_str().starts_with('v') {
+    if choices.image().is_some() || (number.is_none() && !tag.as_str().starts_with('v')) {
         return Some(tag);
     }
     let has_build = |name: &&str| {

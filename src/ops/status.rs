@@ -9,7 +9,7 @@ use crate::domain::run::{Command, Run};
 use crate::domain::service::{Service, Services};
 use crate::engine::report::RunReport;
 use crate::engine::service::files::Files;
-use crate::engine::service::{Keeper, Servers};
+use crate::engine::service::{Keeper, Servers, manager};
 use crate::error::{Cause, Error, Result};
 use crate::evaluate::gate::files;
 use crate::host::{Sysroot, Versions};
@@ -83,15 +83,16 @@ fn of_profile(profile: &Store, services: &Services) -> ProfileStatus {
 }
 
 fn of_service(store: &Store, service: &Service, profiles: &[ProfileStatus]) -> ServiceStatus {
-    let state = service.unit.state();
+    let state = manager::state(service);
     let running = state.as_ref().ok().filter(|state| matches!(state.activity, Activity::Running | Activity::Starting));
     let mut workloads = profiles.iter().flat_map(|profile| profile.workloads.iter().flatten());
     // A unit that has started a launcher is known to serve from its own processes.
     let must_listen = workloads.any(|workload| workload.unit.as_deref() == Some(service.unit.as_str()));
+    let profile = service.profile.as_ref().map_or(store.clone(), |name| store.with_profile(name));
     let is_owed = store.stopped().contains(&service.unit);
     ServiceStatus {
         service: service.clone(),
-        server: running.map(|state| of_server(store, &Servers::of(service, state), must_listen)),
+        server: running.map(|state| of_server(&profile, &Servers::of(service, state), must_listen)),
         activity: state.map(|state| state.activity),
         is_owed,
         is_paused: is_owed && store.is_locked(),

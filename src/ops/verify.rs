@@ -3,6 +3,7 @@
 use std::path::{Path, PathBuf};
 
 use crate::checks::{Check, Depth, Goal, Layout, Name, Status, Until, packed};
+use crate::container::{Engine, Image, Reference};
 use crate::diagnose::Dialect;
 use crate::digest::Sha256;
 use crate::domain::build::Record;
@@ -12,13 +13,16 @@ use crate::domain::workload::Workload;
 use crate::engine::runtimes;
 use crate::environment::{self, Environment, Inherited};
 use crate::error::{Cause, Error, Hint, Result};
-use crate::evaluate::{self, Report, Role, Verdict, is_archive};
+use crate::evaluate::image::Opened;
+use crate::evaluate::{self, BuildFiles, Report, Role, Verdict, is_archive};
+use crate::fetch::Network;
 use crate::gfx::{Backend, Gfx};
 use crate::host::{GpuChoice, Host, packages};
 use crate::manifests::failures::{self, Advice};
 use crate::manifests::publishers;
 use crate::process::Scratch;
 use crate::progress::Progress;
+use crate::publisher::Tag;
 use crate::store::Store;
 use crate::{archive, text};
 
@@ -50,6 +54,9 @@ pub struct Verification {
     /// For the active build.
     pub record: Option<Record>,
     pub backend: Option<Backend>,
+    /// For `--image`, the image and its version label.
+    pub image: Option<Image>,
+    pub tag: Option<Tag>,
     /// The folder of `llama-server`; for an archive, the archive.
     pub path: PathBuf,
     /// What makes the build work. For an archive, `$BUILD` stands for where it is unpacked.
@@ -62,13 +69,13 @@ pub const UNPACKED: &str = "$BUILD";
 impl Verification {
     fn judge(
         &mut self,
-        layout: &Layout,
+        files: &BuildFiles,
         goal: &Goal,
         role: Role,
         request: &Request,
         progress: &dyn Progress,
     ) -> Result<()> {
-        let trial = evaluate::judge(layout, goal, role, progress)?;
+        let trial = evaluate::judge(files, goal, role, progress)?;
         self.report = trial.report;
         if let Verdict::Undecided(obstacle) = trial.verdict {
             self.undecided = Some(obstacle.error);
@@ -153,7 +160,7 @@ pub fn active(store: &Store, host: &Host, request: &Request, progress: &dyn Prog
     let _in_use = store.hold(&id);
     let mut verification = Verification { hints: vec![Hint::Repair], ..Verification::default() };
     progress.working(&format!("checking the active build {id}"));
-    let mut checks = vec![evaluate::rehash(&store.files(&id), store.inventory(&id)?)?];
+    let mut checks = vec![store.check_files(&id)?];
     let record = match store.record(&id) {
         Err(error) if error.cause == Cause::DAMAGED_RECEIPT => {
             return Ok(Verification { report: Report { checks, ..Report::default() }, ..verification });
@@ -198,7 +205,7 @@ pub fn active(store: &Store, host: &Host, request: &Request, progress: &dyn Prog
             // Nothing is written, so no bad day is counted or acted on.
             let unmarked = Record { bad_days: Vec::new(), ..record.clone() };
             verification.judge(
-                &Layout::inside(&store.files(&id))?,
+                &store.build_files(&record)?,
                 &request.refine(goal),
                 Role::Active(&unmarked),
                 request,
@@ -242,8 +249,8 @@ pub fn foreign(path: &Path, host: &Host, request: &Request, progress: &dyn Progr
         }
         Err(error) => return Err(error),
     };
-    let goal = Goal { until: Until::AllAreTried, ..request.refine(goal_for(&layout, host, request)) };
-    verification.judge(&layout, &goal, Role::Candidate(None), request, progress)?;
+    let goal = Goal { until: Until::AllAreTried, ..request.refine(goal_for(&layout.backends, host, request)) };
+    verification.judge(&BuildFiles::Folder(layout.clone()), &goal, Role::Candidate(None), request, progress)?;
     verification.report.checks.insert(0, checksum);
     let unaided =
         verification.report.proven.as_ref().and_then(|proven| evaluate::check_unaided(&layout, &goal, proven.plan()));
@@ -278,6 +285,49 @@ pub fn foreign(path: &Path, host: &Host, request: &Request, progress: &dyn Progr
     })
 }
 
+/// Pulls the image if it has a registry. One that is new here and does not pass is removed again.
+pub fn image(
+    engine: &Engine,
+    reference: &Reference,
+    network: Network,
+    host: &Host,
+    request: &Request,
+    progress: &dyn Progress,
+) -> Result<Verification> {
+    engine.client.remove_abandoned_containers()?;
+    let fetched = engine.fetch(reference, network, progress)?;
+    let verification =
+        evaluate::image::open(&fetched, progress).and_then(|opened| check_image(opened, host, request, progress));
+    let is_worth_keeping = verification.as_ref().is_ok_and(|found| found.is_ok || found.undecided.is_some());
+    if fetched.is_new && !is_worth_keeping {
+        let _ = fetched.take_back();
+    }
+    verification
+}
+
+fn check_image(opened: Opened, host: &Host, request: &Request, progress: &dyn Progress) -> Result<Verification> {
+    let Opened { image, tag, backends, checksum } = opened;
+    let mut verification = Verification {
+        path: image.server.parent().unwrap_or(&image.server).into(),
+        image: Some(image.clone()),
+        tag,
+        ..Verification::default()
+    };
+    if !checksum.blocks() {
+        let goal = request.refine(goal_for(&backends, host, request));
+        verification.judge(&BuildFiles::Image(image), &goal, Role::Candidate(None), request, progress)?;
+        verification.backend = Some(goal.backend);
+    }
+    verification.report.checks.insert(0, checksum);
+    verification.is_ok = verification.report.proven.is_some();
+    if request.is_a_gate(host) {
+        verification.hints = advice(&verification, Reader::Publisher, host);
+    } else if !verification.is_ok && verification.undecided.is_none() {
+        verification.hints = vec![Hint::NameOtherImage];
+    }
+    Ok(verification)
+}
+
 fn open(
     path: &Path,
     scratch: Option<&Scratch>,
@@ -305,13 +355,13 @@ fn open(
     Ok((checksum, packed::arrange(Layout::unpacked(scratch.path(), &name)?, &mut unpacked.inventory)?))
 }
 
-/// Goes as far as this host allows.
-fn goal_for<'a>(layout: &Layout, host: &'a Host, request: &Request) -> Goal<'a> {
+/// Goes as far as this host allows with a build that has these `backends`.
+fn goal_for<'a>(backends: &[Backend], host: &'a Host, request: &Request) -> Goal<'a> {
     let topology = &host.topology;
     let has_any_gpu = !topology.gpus.is_empty()
         || !topology.other_gpus.is_empty()
         || std::env::var_os(environment::VULKAN_MASK).is_some();
-    let has = |backend| layout.backends.contains(&backend);
+    let has = |backend| backends.contains(&backend);
     let prefers_vulkan = has(Backend::Vulkan) && has_any_gpu && !topology.is_rocm_usable() && request.gfx.is_empty();
     let backend = request.backend.unwrap_or(match () {
         () if has(Backend::Rocm) && !prefers_vulkan => Backend::Rocm,

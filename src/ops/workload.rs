@@ -1,6 +1,5 @@
 //! `workload add` and `workload remove`.
 
-use crate::checks::Layout;
 use crate::domain::build::Record;
 use crate::domain::event::Reporter;
 use crate::domain::evidence::{Evidence, Objection};
@@ -68,14 +67,14 @@ fn try_on_active(store: &Store, room: &Room, workload: &mut Workload) -> Result<
         active.proof == Proof::Inference && active.failure.is_none() && evaluate::absence(active, &host).is_none()
     };
     let Some(active) = store.active_if_any()?.filter(works) else { return Ok(None) };
-    let build = subjects::of_record(Layout::inside(&store.files(&active.build.id))?, &active, &host);
+    let build = subjects::of_record(store.build_files(&active)?, &active, &host);
     if workload.state() == State::Proven {
         return Ok(None);
     }
     let _working = room.reporter.meter(&format!("trying {} on the active build", workload.name), Unit::Steps);
-    match baseline::take(Contender { machine: room, workload, build: &build }) {
+    match baseline::take(Contender { machine: room, workload, build: &*build }) {
         Ok((standing, _)) => workload.set_standing(standing),
-        Err(NotPassed::Held(why)) => workload.set_standing(gate::failing(workload, &build, why)),
+        Err(NotPassed::Held(why)) => workload.set_standing(gate::failing(workload, &*build, why)),
         Err(NotPassed::Undecided(_, why)) => return Ok(Some(why.of(workload))),
         Err(NotPassed::Error(error)) => return Err(error),
     }

@@ -33,7 +33,11 @@ pub fn flaws(page: &mut Page, flaws: &[Flaw]) {
 pub fn title(Record { build, plan, .. }: &Record) -> String {
     let name =
         if build.tag == Tag::of_build(None) { "your own llama.cpp".into() } else { format!("llama.cpp {}", build.tag) };
-    let origin = if build.origin == Origin::Source { ", compiled here" } else { "" };
+    let origin = match build.origin {
+        Origin::Source => ", compiled here",
+        Origin::Image => " image",
+        Origin::Prebuilt | Origin::Adopted => "",
+    };
     format!("{name} ({}{origin})", plan.backend.device_prefix())
 }
 

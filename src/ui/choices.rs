@@ -41,6 +41,7 @@ fn pairs(choices: &Choices) -> Vec<Pair> {
     let single = [
         ("--backend", choices.backend.map(|backend| backend.to_string())),
         ("--from", choices.publisher().map(String::from).or(choices.adopted().and(choices.own_files()))),
+        ("--image", choices.image().map(ToString::to_string)),
         ("--tag", choices.tag.clone().map(String::from)),
         ("--gpu", list(text::join(&choices.gpus, ","))),
         ("--gfx", list(text::join(&choices.gfx, ","))),

@@ -56,10 +56,7 @@ pub fn concern(concern: &Concern) -> (String, Hint) {
         Concern::ServiceDown(unit, activity) => (format!("{unit} is not serving ({})", word(activity)), unit.hint()),
         Concern::ServerUnwell(unit, Health::Hung) => (format!("{unit} has stopped responding"), "`gfxup update` restarts it".into()),
         Concern::ServerUnwell(unit, _) => (format!("{unit} runs, but listens on no port"), unit.hint()),
-        Concern::RunsOtherProgram(unit, program) => (
-            format!("{unit} runs `{}`, so no update reaches it", program.path.display()),
-            format!("to have it run gfxup's build, give its unit `ExecStart={}`", exec_start(program)).into(),
-        ),
+        Concern::RunsOtherProgram(unit, program) => other_program(unit, program),
         Concern::CouldNotRestart(unit, path) => {
             (format!("{unit} could not start again, as `{}` is gone", path.display()), Hint::RestoreServedFile(unit.to_string()))
         }
@@ -81,10 +78,26 @@ pub fn concern(concern: &Concern) -> (String, Hint) {
 }
 
 /// The unit's own command with gfxup's launcher in front. A value that may be a secret is left for the owner to fill in.
-fn exec_start(program: &OtherProgram) -> String {
-    let known = [vec![program.launcher.to_string_lossy().into()], program.line.arguments.clone()].concat();
-    let withheld = program.line.withheld.iter().map(|flag| format!(" {flag} ..."));
-    crate::systemd::syntax::readable_command(&known) + &text::join(withheld, "")
+fn other_program(unit: &Unit, program: &OtherProgram) -> (String, Hint) {
+    match program {
+        OtherProgram::OnHost { path, launcher, line } => {
+            let known = [vec![launcher.to_string_lossy().into()], line.arguments.clone()].concat();
+            let withheld = line.withheld.iter().map(|flag| format!(" {flag} ..."));
+            let command = crate::systemd::syntax::readable_command(&known) + &text::join(withheld, "");
+            (
+                format!("{unit} runs `{}`, so no update reaches it", path.display()),
+                format!("to have it run gfxup's build, give its unit `ExecStart={command}`").into(),
+            )
+        }
+        OtherProgram::Image { image, tag } => (
+            format!("{unit} runs the image `{image}`, so no update reaches it"),
+            format!(
+                "run `gfxup install --image {}`, change its image to `{tag}`, and start it again",
+                text::shell_word(image)
+            )
+            .into(),
+        ),
+    }
 }
 
 pub fn open_to_network(unit: &Unit, address: SocketAddr) -> String {

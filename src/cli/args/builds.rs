@@ -8,6 +8,7 @@ use clap::{Args, Subcommand};
 
 use super::{Demands, Hardware, Release, Serving, Source};
 use crate::cli::values;
+use crate::container::Reference;
 use crate::digest::Sha256;
 use crate::domain::proof::Proof;
 use crate::host::GpuChoice;
@@ -54,6 +55,9 @@ pub struct Install {
     pub release: Release,
     #[command(flatten)]
     pub demands: Demands,
+    /// Use this container image, through podman or docker
+    #[arg(long, value_name = "REF", conflicts_with_all = ["from", "tag", "compile", "locked", "fastest", "cmake_arg"])]
+    pub image: Option<Reference>,
     /// The SHA-256 of the archive that --from names
     #[arg(long, value_name = "HASH", requires = "from")]
     pub sha256: Option<Sha256>,
@@ -143,6 +147,9 @@ pub struct Verify {
     /// Archives, or folders with llama-server somewhere in them
     #[arg(value_name = "ARCHIVE|DIR")]
     pub paths: Vec<PathBuf>,
+    /// Check this container image, through podman or docker
+    #[arg(long, value_name = "REF", conflicts_with_all = ["paths", "sha256", "ordering", "glibc", "rpc"])]
+    pub image: Option<Reference>,
     #[command(flatten)]
     pub hardware: Hardware,
     #[command(flatten)]

@@ -64,6 +64,9 @@ pub struct ServiceAdd {
     /// What to call the new unit; with no ARGS, a unit that is there
     #[arg(value_name = "NAME|UNIT")]
     pub unit: Unit,
+    /// Take the running service NAME of this compose file
+    #[arg(long, value_name = "FILE", conflicts_with_all = ["arguments", "user"])]
+    pub compose: Option<PathBuf>,
     /// When to update, as HH:MM or a systemd calendar such as "Sun 04:00" [default: between 03:00 and 04:00]
     #[arg(long, value_name = "TIME", value_parser = values::calendar)]
     pub at: Option<String>,

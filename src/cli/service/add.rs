@@ -1,10 +1,14 @@
 //! `service add` and `service set`.
 
+use std::path::Path;
+
 use super::draft::Draft;
 use super::{document, known};
 use crate::cli::args::{Guarding, ServiceAdd, ServiceSet, Serving, Source};
-use crate::cli::{Answer, App, install, line, status};
+use crate::cli::{Answer, App, install, line, settings, status};
+use crate::container::{Compose, Engine};
 use crate::domain::run::Command;
+use crate::domain::service::Service;
 use crate::engine::report::RunReport;
 use crate::engine::service::{Keeper, variables};
 use crate::engine::situation::Retry;
@@ -27,8 +31,12 @@ pub fn add(app: &App, args: &ServiceAdd) -> Result<Answer> {
         flags: Vec::from_iter(app.global.offline.then_some("--offline")),
         variables: variables::for_updates(&store),
     };
-    let mut answer = if args.arguments.is_empty() {
-        adopt(app, &store, &args.unit, &args.guarding, args.now, Some(&timer))?
+    let mut answer = if let Some(file) = &args.compose {
+        adopt(app, &store, compose_service(&store, file, &args.unit)?, &args.guarding, args.now, Some(&timer))?
+    } else if args.arguments.is_empty() {
+        let known = store.services()?.service(&args.unit).cloned();
+        let service = known.unwrap_or_else(|| Service::named(args.unit.clone()));
+        adopt(app, &store, service, &args.guarding, args.now, Some(&timer))?
     } else {
         let typed = line::read(&args.arguments)?;
         let store = typed.store(store)?;
@@ -38,7 +46,7 @@ pub fn add(app: &App, args: &ServiceAdd) -> Result<Answer> {
         answer.asides.extend(has_one_model.then(|| Hint::Tune(args.unit.short_name().into())));
         answer
     };
-    if answer.error.is_none() {
+    if answer.error.is_none() && (args.compose.is_none() || !args.no_timer) {
         answer.hints.extend(lingering(app));
     }
     Ok(answer)
@@ -63,7 +71,10 @@ pub fn set(app: &App, args: &ServiceSet) -> Result<Answer> {
         let draft = Draft::changed(&store, &args.unit, &line::words(&args.arguments)?, &args.guarding)?;
         write(app, &store, draft, args.now, None)
     } else if args.arguments.is_empty() {
-        adopt(app, &store, &args.unit, &args.guarding, args.now, None)
+        adopt(app, &store, service, &args.guarding, args.now, None)
+    } else if service.compose.is_some() {
+        Err(Error::usage(format!("gfxup edits no compose file, and so does not change the line of {}", service.unit))
+            .hint("change the file and run `compose up -d`; gfxup learns the new line by itself"))
     } else {
         let edit = format!("systemctl {} edit --full {}", systemd::scope(), args.unit);
         Err(Error::usage(format!("gfxup did not write {}, and so does not change its line", args.unit))
@@ -98,21 +109,35 @@ fn write(app: &App, store: &Store, mut draft: Draft, now: bool, timer: Option<&T
 fn adopt(
     app: &App,
     store: &Store,
-    unit: &Unit,
+    service: Service,
     guarding: &Guarding,
     now: bool,
     timer: Option<&Timer>,
 ) -> Result<Answer> {
+    let unit = &service.unit.clone();
     let mut keeper = app.keeper(&Serving { service: Some(unit.clone()), now })?;
-    let key_file = guarding.key_file(store.services()?.service(unit).and_then(|known| known.key_file.clone()))?;
-    for service in keeper.services.iter_mut().filter(|service| service.unit == *unit) {
-        service.key_file.clone_from(&key_file);
-    }
-    let store = ops::service::adopt(store, &keeper, unit, key_file, timer, &app.ui)?;
+    keeper.services.retain(|known| known.unit != *unit);
+    keeper.services.push(Service { key_file: guarding.key_file(service.key_file.clone())?, ..service });
+    let store = ops::service::adopt(store, &keeper, unit, timer, &app.ui)?;
     ops::service::change_workloads(&store, unit, |workload| guarding.apply(workload), &app.ui)?;
     let take_baselines = |context: &Context| Ok(ops::update(context, store.host()?, Reach::Working));
     let report = with_context(app, &store, &keeper, Retry::Never, take_baselines)?;
     conclude(app, &store, &keeper, unit, report, Page::new())
+}
+
+/// Finds a running service of a compose project. It goes by its own name, unless another project's has that.
+fn compose_service(store: &Store, file: &Path, name: &Unit) -> Result<Service> {
+    let engine = Engine::choose(store.engine().as_ref())?;
+    let compose = Compose::find(&engine.client, &settings::existing(file, "the compose file")?, name.short_name())?;
+    let remembered = store.services()?.remembered;
+    let is_same = |own: &Compose| own.project == compose.project && own.service == compose.service;
+    if let Some(known) = remembered.iter().find(|known| known.compose.as_ref().is_some_and(is_same)) {
+        return Ok(Service { compose: Some(compose), ..known.clone() });
+    }
+    let is_taken = remembered.iter().any(|known| known.unit.short_name() == compose.service);
+    let name = if is_taken { format!("{}-{}", compose.project, compose.service) } else { compose.service.clone() };
+    let unit = format!("{name}{}", systemd::COMPOSE).parse().map_err(Error::usage)?;
+    Ok(Service { compose: Some(compose), ..Service::named(unit) })
 }
 
 /// The publishers, or the mirror that the profile remembers.

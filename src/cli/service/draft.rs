@@ -69,7 +69,7 @@ impl Draft {
         let mut draft = Self { unit: unit.clone(), command, frame: Workload { standings: Vec::new(), ..frame } };
         draft.apply(guarding)?;
 
-        let pasted = Pasted::parse(words);
+        let pasted = Pasted::parse(words).on_this_machine();
         let mut given = CommandLine { arguments: pasted.arguments, variables: pasted.variables };
         let here = std::env::current_dir()?;
         if here != draft.frame.line.folder {

@@ -40,16 +40,20 @@ fn known(store: &Store, name: Option<Unit>) -> Result<crate::domain::service::Se
         (None, [only]) => Ok(only.clone()),
         (None, []) => Err(Error::usage("there is no service").hint(Hint::Serve(None))),
         (None, _) => Err(Error::usage("there are several services").hint(format!("name one of {}", names()))),
-        (Some(unit), all) => services.service(&unit).cloned().ok_or_else(|| {
-            let hint = if all.is_empty() { Hint::Serve(None) } else { format!("name one of {}", names()).into() };
-            Error::usage(format!("gfxup does not look after {unit}")).hint(hint)
-        }),
+        (Some(unit), all) => services
+            .service(&unit)
+            .or(all.iter().find(|known| known.compose.is_some() && known.unit.short_name() == unit.short_name()))
+            .cloned()
+            .ok_or_else(|| {
+                let hint = if all.is_empty() { Hint::Serve(None) } else { format!("name one of {}", names()).into() };
+                Error::usage(format!("gfxup does not look after {unit}")).hint(hint)
+            }),
     }
 }
 
 /// The document of a command that has changed a service, or has found it as it should be.
 fn document(store: &Store, keeper: &Keeper, unit: &Unit, changed: bool) -> Result<ChangedService> {
-    let fronts = unit.state_if_any()?.map(|state| keeper.servers(unit, &state).fronts).unwrap_or_default();
+    let fronts = keeper.state_if_any(unit)?.map(|state| keeper.servers(unit, &state).fronts).unwrap_or_default();
     let front = fronts.iter().find(|front| front.is_healthy());
     Ok(ChangedService {
         changed,
@@ -82,22 +86,29 @@ fn start(app: &App, name: Option<Unit>) -> Result<Answer> {
 }
 
 fn logs(app: &App, name: Option<Unit>, follow: bool, lines: usize) -> Result<Answer> {
-    let mut journal = systemd::journal(&known(&app.store()?, name)?.unit);
+    let service = known(&app.store()?, name)?;
+    let mut journal = systemd::journal(&service.unit);
     journal.args(["--no-pager", "--lines", &lines.to_string()]);
-    let unreadable =
-        || Error::needs_user(Cause::SERVICE, "`journalctl` cannot read the service's log").hint(Hint::ReadJournal);
+    let mut unreadable =
+        Error::needs_user(Cause::SERVICE, "`journalctl` cannot read the service's log").hint(Hint::ReadJournal);
+    if let Some(compose) = &service.compose {
+        journal = compose.log_command(lines);
+        unreadable =
+            Error::needs_user(Cause::SERVICE, "`compose` cannot read the service's log").hint(Hint::MendCompose);
+    }
     if follow && !app.global.json {
         let _ = journal.arg("--follow").exec();
-        return Err(unreadable());
+        return Err(unreadable);
     }
-    let printed = process::output_of(&mut journal).ok_or_else(unreadable)?;
+    let printed = process::output_of(&mut journal).ok_or(unreadable)?;
     let lines = printed.lines().map(String::from).collect();
     Ok(Answer::new(Page::new().literal(printed.trim_end()).finish(), Log { lines }))
 }
 
 fn remove(app: &App, unit: Unit) -> Result<Answer> {
     let store = app.store()?;
-    let service = known(&store, Some(unit.clone()))?;
+    let service = known(&store, Some(unit))?;
+    let unit = service.unit;
     ops::service::remove(&store, &store.lock(&app.ui)?, |known| known.unit == unit)?;
     let text = if service.own_workload.is_some() {
         format!("stopped and removed {unit}")

@@ -34,7 +34,8 @@ pub fn digest(words: &[OsString]) -> Sha256 {
 
 /// Runs it with launchers of this build first on its `PATH`. What it prints may hold secrets, so only the cause is kept.
 pub fn run(site: &Site, words: &[OsString], build: &Checked) -> Result<(Ending, Cause)> {
-    let layout = &build.layout;
+    let layout =
+        build.files.layout().ok_or_else(|| Error::usage("`bisect` searches releases, and an image has none"))?;
     let launchers = Scratch::for_programs(1 << 20)?;
     let found =
         environment::environment(build.proven.plan(), &layout.root, &site.host.topology, &Inherited::from_process());

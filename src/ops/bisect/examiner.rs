@@ -172,7 +172,7 @@ impl<'a> Examiner<'a> {
             Attempt::Passed(passed) => Ok(Ok(*passed)),
             Attempt::Rejected(_, reason, checks) if checks.is_empty() => Ok(Err((Grade::Skipped, reason.detail))),
             Attempt::Rejected(_, reason, _) => Ok(Err((Grade::Bad(Stage::Checks, reason.cause), reason.detail))),
-            Attempt::Undecided(error, _) | Attempt::Unreachable(Some(error)) => Err(error),
+            Attempt::Undecided(_, error, _) | Attempt::Unreachable(Some(error)) => Err(error),
             Attempt::Damaged(_) | Attempt::Identified(_) | Attempt::Unreachable(None) => {
                 unreachable!("it is a published prebuilt")
             }

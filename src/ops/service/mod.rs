@@ -6,7 +6,6 @@ mod download;
 mod watch;
 
 use std::collections::BTreeMap;
-use std::path::PathBuf;
 
 use control::start_and_confirm;
 pub use control::{start, stop};
@@ -34,19 +33,25 @@ pub struct Timer<'a> {
     pub variables: BTreeMap<String, String>,
 }
 
-/// Takes a unit that is there. Returns the profile that it serves.
+/// Takes a service that is there, as `keeper` has it. Returns the profile that it serves.
 pub fn adopt(
     store: &Store,
     keeper: &Keeper,
     unit: &Unit,
-    key_file: Option<PathBuf>,
     timer: Option<&Timer>,
     progress: &dyn Reporter,
 ) -> Result<Store> {
     files::require_unreserved(unit)?;
-    let state = unit.state()?;
+    let service = keeper.service(unit);
+    let state = keeper.state(unit)?;
+    if let Some(compose) = &service.compose {
+        compose.require_repeatable()?;
+        if timer.is_some_and(|timer| timer.is_wanted) {
+            systemd::require_manager().map_err(|error| error.hint(Hint::DoWithoutTimer))?;
+        }
+    }
     let lock = store.require_builds().and_then(|()| store.lock(progress))?;
-    if state.is_transient || !unit.as_str().ends_with(".service") {
+    if service.compose.is_none() && (state.is_transient || !unit.as_str().ends_with(".service")) {
         let message = format!("{unit} is not a service that can be stopped and started again");
         return Err(Error::needs_user(Cause::SERVICE, message).hint(Hint::MakeLastingUnit));
     }
@@ -55,16 +60,19 @@ pub fn adopt(
         profile.workloads().is_ok_and(|all| all.iter().any(|one| one.unit.as_deref() == Some(unit.as_str())))
     };
     // A server that was started before its launcher could note it is started again.
+    let servers = keeper.servers(unit, &state);
     if store.is_learning()
         && !store.profiles().any(|profile| has_noted(&profile))
-        && !keeper.servers(unit, &state).builds(store).is_empty()
+        && servers.processes.iter().any(|process| process.program.starts_with(store.home()))
+        && !servers.builds(store).is_empty()
     {
         room.stop(std::slice::from_ref(unit)).and(room.close(&lock))?;
         keeper.begin(&lock)?;
     }
-    let profile = [store.clone()].into_iter().chain(store.profiles()).find(has_noted).unwrap_or(store.clone());
-    let own_workload = store.services()?.service(unit).and_then(|known| known.own_workload.clone());
-    let service = Service { unit: unit.clone(), profile: Some(profile.label()), own_workload, key_file };
+    let followed = servers.followed_profile().map(|name| store.with_profile(&name));
+    let noting = [store.clone()].into_iter().chain(store.profiles()).find(has_noted);
+    let profile = followed.or(noting).unwrap_or(store.clone());
+    let service = Service { profile: Some(profile.label()), ..service };
     remember(&profile, service, timer, progress)?;
     Ok(profile)
 }
@@ -86,6 +94,7 @@ pub fn change_workloads(
 
 /// `timer` is `None` to leave the nightly update as it is.
 fn remember(profile: &Store, service: Service, timer: Option<&Timer>, progress: &dyn Reporter) -> Result<()> {
+    let is_compose = service.compose.is_some();
     profile.change_services(|services| {
         if services.service(&service.unit).is_none_or(|known| known.profile != service.profile) {
             // Another profile's probation is no longer this unit's.
@@ -99,6 +108,8 @@ fn remember(profile: &Store, service: Service, timer: Option<&Timer>, progress: 
         services.remembered.push(service);
     })?;
     match timer {
+        // compose needs no systemd, and without a timer neither does gfxup.
+        _ if is_compose && timer.is_none_or(|timer| !timer.is_wanted) && systemd::require_manager().is_err() => Ok(()),
         Some(timer) => set_timer(profile, timer, progress),
         None => systemd::run(&["daemon-reload"], &[]).map(drop),
     }

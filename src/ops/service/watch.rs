@@ -33,7 +33,7 @@ pub fn watch(store: &Store, progress: &dyn Reporter) -> Result<Option<(Store, Ru
         for switch in &switches {
             let profile = store.with_profile(&switch.profile);
             for unit in &switch.units {
-                let Some(state) = unit.state_if_any()? else { continue };
+                let Some(state) = keeper.state_if_any(unit)? else { continue };
                 let watch = watches.entry(unit.clone()).or_default();
                 let sight = watch.look(&state, &keeper.servers(unit, &state), || time_limit(store));
                 if sight.crashes > 0 && could_start(&profile, unit) {
@@ -87,6 +87,7 @@ fn attend(
 
 /// Finishes what a killed run left. `None` if there was nothing to do.
 pub fn settle(store: &Store, keeper: &Keeper, progress: &dyn Reporter) -> Result<Option<RunReport>> {
+    let _ = store.remove_abandoned_containers();
     if !keeper.has_unfinished_work()? {
         return Ok(None);
     }

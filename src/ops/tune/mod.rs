@@ -158,7 +158,9 @@ impl Tuner<'_> {
         Ok(match self.live.attempt(&situation, &row.build, &[])? {
             Attempt::Passed(passed) => Ok(passed),
             Attempt::Rejected(_, reason, _) => Err(lost(reason.cause, reason.detail)),
-            Attempt::Undecided(error, _) | Attempt::Unreachable(Some(error)) => Err(lost(error.cause, error.message)),
+            Attempt::Undecided(_, error, _) | Attempt::Unreachable(Some(error)) => {
+                Err(lost(error.cause, error.message))
+            }
             Attempt::Damaged(check) => Err(lost(Cause::MODIFIED_FILES, check.detail)),
             Attempt::Identified(_) | Attempt::Unreachable(None) => {
                 Err(lost(Cause::UNTRIED, "its files could not be had".into()))

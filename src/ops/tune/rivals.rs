@@ -46,6 +46,9 @@ pub fn find(context: &Context, host: &Host, active: &Record, own: &Choices) -> R
     backends.retain(|backend| *backend != Backend::Cpu || active.plan.backend == Backend::Cpu);
     backends.sort_by_key(|backend| *backend != active.plan.backend);
     let best_of = |backend: Backend, publisher: Option<&str>| {
+        if active.build.image.is_some() {
+            return None;
+        }
         let from = publisher.map(|name| Provider::Publisher(name.into()));
         let choices = Choices { backend: Some(backend), from, ..free.clone() };
         let candidate =
@@ -68,6 +71,10 @@ pub fn find(context: &Context, host: &Host, active: &Record, own: &Choices) -> R
         found.extend(backends.iter().find_map(|backend| best_of(*backend, Some(publisher))));
     }
 
+    if active.build.image.is_some() {
+        // The owner has chosen to serve from an image, which a build on this machine is no substitute for.
+        found.retain(|rival| rival.candidate.origin() == Origin::Image);
+    }
     let mut seen = vec![Some(active.key())];
     found.retain(|rival| {
         let is_new = !seen.contains(&rival.candidate.key());

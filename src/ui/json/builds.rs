@@ -3,6 +3,7 @@
 use serde::Serialize;
 
 use crate::checks::{self, Name, Status};
+use crate::container;
 use crate::digest::Sha256;
 use crate::domain::build::{Origin, Record};
 use crate::domain::evidence::Evidence;
@@ -30,10 +31,25 @@ pub struct Build {
     proof: Option<Proof>,
     gfx_override: Option<Gfx>,
     path: String,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    image: Option<Image>,
     features: Vec<String>,
     tools: Vec<String>,
     failure: Option<String>,
     flaws: Option<Vec<Flaw>>,
+}
+
+#[derive(Clone, Serialize)]
+struct Image {
+    reference: String,
+    id: Sha256,
+    engine: String,
+}
+
+impl From<&container::Image> for Image {
+    fn from(image: &container::Image) -> Self {
+        Self { reference: image.reference.to_string(), id: image.id, engine: image.client().kind.to_string() }
+    }
 }
 
 #[derive(Clone, Serialize)]
@@ -75,7 +91,11 @@ impl Build {
     pub fn kept(store: &Store, record: &Record) -> Self {
         let Record { build, plan, facts, proof, failure, .. } = record.clone();
         Self {
-            path: super::path(store.tools(&build)),
+            path: super::path(match &build.image {
+                Some(image) => image.server.parent().unwrap_or(&image.server).into(),
+                None => store.tools(&build),
+            }),
+            image: build.image.as_ref().map(Into::into),
             id: Some(build.id),
             publisher: Some(build.publisher),
             tag: Some(build.tag),
@@ -99,7 +119,7 @@ impl Build {
         Self {
             id: None,
             publisher: None,
-            tag: facts.number.map(|number| Tag::of_build(Some(number))),
+            tag: verification.tag.clone().or(facts.number.map(|number| Tag::of_build(Some(number)))),
             commit: facts.commit,
             origin: None,
             backend: verification.backend,
@@ -107,6 +127,7 @@ impl Build {
             proof: proven.map(|proven| proven.proof()),
             gfx_override: proven.and_then(|proven| proven.plan().gfx_override),
             path: super::path(&verification.path),
+            image: verification.image.as_ref().map(Into::into),
             features: facts.features,
             tools: facts.tools,
             failure: None,

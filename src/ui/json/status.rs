@@ -9,6 +9,7 @@ use crate::domain::concern::{self, ProfileStatus, ServiceStatus};
 use crate::domain::event::Event;
 use crate::domain::run::{self, Command};
 use crate::domain::service::Health;
+use crate::domain::service::OtherProgram;
 use crate::error::Cause;
 use crate::label::Label;
 use crate::publisher::Tag;
@@ -144,7 +145,12 @@ impl Status {
             url: server.as_ref().and_then(|server| server.url.clone()),
             models: server.iter().flat_map(|server| server.models.clone()).collect(),
             builds: server.iter().flat_map(|server| server.builds.clone()).collect(),
-            other_program: server.as_ref().and_then(|server| Some(super::path(server.other_program.clone()?.path))),
+            other_program: server.as_ref().and_then(|server| server.other_program.clone()).map(
+                |program| match program {
+                    OtherProgram::OnHost { path, .. } => super::path(path),
+                    OtherProgram::Image { image, .. } => image,
+                },
+            ),
         };
         let mut profiles = status.profiles.iter().map(profile);
         Self {
