@@ -10,7 +10,7 @@ from pathlib import Path
 import pytest
 
 from helpers import rocm
-from rig import models
+from rig import containers, models
 from rig import systemd as rig_systemd
 from rig.bundles import Bundle
 from rig.hub import Hub, Repository
@@ -123,3 +123,14 @@ def gfxup(radeon):
         )
 
     return run
+
+
+@pytest.fixture
+def podman(world):
+    """One RX 7900 XTX, rootless podman and a registry, with the model `mine.gguf` in the home folder."""
+    if not containers.is_possible():
+        pytest.skip("podman, runc and docker-registry are not all installed")
+    world.become("rx7900xtx-arch")
+    shutil.copyfile(models.random_model(), world.home / "mine.gguf")
+    with containers.podman(world) as engine:
+        yield engine
