@@ -12,7 +12,7 @@ from rig.bundles import Bundle
 from rig.parts import REPO, cached, sh
 
 pytestmark = pytest.mark.slow
-FIRST, SECOND, THIRD = "e14a43b", "3efc97f", "aa6f207"
+FIRST, SECOND, THIRD, FOURTH = "e14a43b", "3efc97f", "aa6f207", "ba6ed27"
 RDNA4 = Bundle("gfx120X")
 
 
@@ -30,7 +30,7 @@ def release(world, commit):
     return lambda *words, **options: world.run(binary, *words, **options)
 
 
-@pytest.mark.parametrize("commit", [FIRST, SECOND, THIRD])
+@pytest.mark.parametrize("commit", [FIRST, SECOND, THIRD, FOURTH])
 def test_its_store_mirror_lock_file_and_pack_all_work(world, commit):
     old = release(world, commit)
     world.release(10050, RDNA4)

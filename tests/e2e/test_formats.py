@@ -78,3 +78,11 @@ def test_version_4_keeps_its_baselines_verdicts_services_and_history(world):
     assert (chat["name"], chat["context"]) == ("chat", 512) and "text" in chat["questions"]
     assert (status["services"][0]["unit"], status["timer"]) == ("chat.service", True)
     assert [run["command"] for run in world.json("history")["runs"]][:2] == ["update", "update"]
+
+
+def test_version_5_keeps_its_image_and_its_compose_service(world):
+    shutil.copytree(FIXTURES / "formats/5/image", world.store, symlinks=True, copy_function=shutil.copyfile)
+    status = world.json("status", code=None)
+    assert (status["build"]["tag"], status["build"]["image"]["engine"]) == ("b100", "docker")
+    assert status["workloads"][0]["args"][:2] == ["-m", "/models/mine.gguf"]
+    assert (status["services"][0]["unit"], status["held"][0]["cause"]) == ("llama.compose", "garbage-output")
