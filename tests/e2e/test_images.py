@@ -2,15 +2,18 @@
 
 import json
 import os
+import shutil
 import signal
 import subprocess
 
 import pytest
+import yaml
 
 from helpers import LINE, WRONG, build_number, causes, check, held, rocm, update, workloads
 from rig import containers
 from rig.bundles import Bundle
 from rig.containers import Image
+from rig.parts import REPO
 from rig.world import free_port, is_listening, wait_for
 
 TAG = "localhost/gfxup/default"
@@ -51,6 +54,18 @@ def test_verify_fails_a_broken_image_and_removes_it(podman):
         assert verify(podman, image, code=1)["error"]["cause"] == cause
         assert podman.images() == {sound} == {podman.image_id(podman.registry.reference)}
     assert verify(podman, Image(rocm(WRONG)), "--model", *LINE[1:2], "--", *LINE[2:], code=1)["error"]["cause"]
+
+
+def test_the_ci_template_gates_an_image_on_a_machine_without_a_gpu(podman):
+    world = podman.world
+    steps = yaml.safe_load((REPO / "assets/ci/verify-bundle.yml").read_text())["jobs"]["verify"]["steps"]
+    (script,) = [step["run"] for step in steps if step.get("name") == "Check the image"]
+    world.become("cpu-only")
+    shutil.copyfile(world.binary, world.home / "gfxup")
+    world.drop_privileges()
+    for bundle, code in [(Bundle("gfx120X"), 0), (Bundle("gfx120X", targets=("gfx1200",)), 1)]:
+        podman.registry.push(Image(bundle))
+        world.run("bash", "-ec", script, env={"IMAGE": podman.registry.reference}, code=code)
 
 
 def test_trouble_that_is_no_builds_fault_gets_its_own_error(podman):
