@@ -16,6 +16,7 @@ from typing import Any
 
 from .bundles import Bundle
 from .parts import cached, conda, made, sh, sha256
+from .tools import FOR_CONTAINERS
 from .world import DIRECT, World, free_port, is_listening, wait_for
 
 MANIFEST = "application/vnd.oci.image.manifest.v1+json"
@@ -25,7 +26,7 @@ ENTRY_SCRIPT = '#!/bin/sh\nset -e\n[ "$1" = --server ]\nshift\nexec ./llama-serv
 
 
 def is_possible() -> bool:
-    return all(shutil.which(program) for program in ("podman", "runc", "docker-registry"))
+    return all(shutil.which(program) for program in FOR_CONTAINERS)
 
 
 @dataclass(frozen=True)

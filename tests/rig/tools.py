@@ -1,8 +1,9 @@
-"""Fetches from conda-forge the programs that the tests need and this machine lacks. scripts/with-tools runs it."""
+"""Fetches the programs that the tests need and this machine lacks. scripts/with-tools runs it."""
 
 import asyncio
 import os
 import shutil
+import subprocess
 from collections.abc import Collection
 from pathlib import Path
 
@@ -19,6 +20,9 @@ PACKAGES |= {"g++": "gxx", "objcopy": "binutils", "strip": "binutils"}
 # gfxup runs these, with only the system's folders and `FOR_GFXUP` on its PATH. It must not find micromamba there.
 RUN_BY_GFXUP = ("cmake", "curl", "git", "ninja")
 
+# The tests of containers need these, which only root can install. Each has the name of its Debian package.
+FOR_CONTAINERS = ("podman", "runc", "docker-registry")
+
 
 def is_there(program: str) -> bool:
     return bool(shutil.which(program, path=f"/usr/bin:/bin:{FOR_GFXUP}" if program in RUN_BY_GFXUP else None))
@@ -34,7 +38,19 @@ async def install(packages: Collection[str]) -> None:
     await rattler.install(records, PREFIX, cache_dir=CACHE / "conda/packages", show_progress=False)
 
 
+def install_for_containers() -> None:
+    missing = [program for program in FOR_CONTAINERS if not shutil.which(program)]
+    if not missing or os.geteuid() != 0 or not shutil.which("apt-get"):
+        return
+    print(f"installing {', '.join(missing)} with apt")
+    env = os.environ | {"DEBIAN_FRONTEND": "noninteractive"}
+    subprocess.run(["apt-get", "update", "-qq"], check=True, env=env)
+    packages = [*missing, "uidmap", "catatonit"]
+    subprocess.run(["apt-get", "install", "-qq", "--no-install-recommends", *packages], check=True, env=env)
+
+
 def main() -> None:
+    install_for_containers()
     if not (missing := [program for program in PACKAGES if not is_there(program)]):
         return
     print(f"fetching {', '.join(missing)} from conda-forge into {PREFIX}")
