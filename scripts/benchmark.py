@@ -15,11 +15,11 @@ from collections.abc import Callable, Iterator
 from functools import partial
 from pathlib import Path
 
-from rig import models, systemd
+from rig import containers, models, systemd, trained
 from rig.bundles import Bundle, pack, pad
 from rig.parts import FIXTURES, made, sh
 from rig.publishers import UNSLOTH
-from rig.world import World, free_port, is_listening
+from rig.world import DIRECT, World, free_port
 
 Row = tuple[str, str, str, str]
 RUNS = 3
@@ -59,6 +59,12 @@ def peak_megabytes(world: World, *command: object) -> float:
     if process.returncode:
         sys.exit(f"error: {command} failed")
     return peak * 1024 / 1e6
+
+
+def is_healthy(port: int) -> bool:
+    with contextlib.suppress(OSError), DIRECT.open(f"http://127.0.0.1:{port}/health"):
+        return True
+    return False
 
 
 def clear(world: World) -> None:
@@ -155,19 +161,42 @@ def quick_commands(world: World) -> Iterator[Row]:
     yield "`update` with nothing new", f"{update:.2f} s, {traffic}", f"{probe:.2f} s, `verify` with the deep proof", ""
 
 
+def image(world: World) -> Iterator[Row]:
+    with containers.podman(world) as engine:
+        engine.registry.push(containers.Image(SMALL, "b100"))
+        world.json("install", "--image", engine.registry.reference)
+        by_hand = ("podman", "run", "--rm", "--network", "host", *engine.gpu_flags(), "localhost/gfxup/default")
+        launched, bare, update, pull = side_by_side(
+            lambda: seconds(world, world.store / "bin/llama-server", "--version"),
+            lambda: seconds(world, *by_hand, "--version"),
+            lambda: seconds(world, "gfxup", "update"),
+            lambda: seconds(world, "podman", "pull", engine.registry.reference),
+            runs=SHORT_RUNS,
+        )
+    added = f"{(launched - bare) * 1e3:+.0f} ms"
+    yield "An image's launcher", f"{launched * 1e3:.0f} ms", f"{bare * 1e3:.0f} ms, `podman run`", added
+    yield "`update` of an image with nothing new", f"{update:.2f} s", f"{pull:.2f} s, `podman pull`", ""
+
+
 def downtime(world: World, name: str, model: Path, runs: int) -> Iterator[Row]:
-    """The baseline is the life of a server that is started, asked a workload's questions and stopped."""
+    """The baseline is two servers that are started, asked a workload's questions and stopped, and one restart."""
     builds, port, mark = itertools.count(10050), free_port(), world.home / "trial"
     note_trial = f'case "$*" in *"--device none"*) ;; *mine.gguf*) [ -e {mark} ] || echo $$ >{mark} ;; esac'
 
+    def seconds_down(*command: object) -> float:
+        process = world.spawn(*command, stdout=subprocess.DEVNULL)
+        down, last = 0.0, time.perf_counter()
+        while not (is_up := is_healthy(port)) or process.poll() is None:
+            time.sleep(0.02)
+            down, last = down + (time.perf_counter() - last) * (not is_up), time.perf_counter()
+        if process.returncode:
+            sys.exit(f"error: {command} failed")
+        return down
+
     def update() -> float:
         world.release_changed(next(builds), SMALL, note_trial)
-        process = world.spawn("gfxup", "-q", "update", "--now", stdout=subprocess.DEVNULL)
-        down, last = 0.0, time.perf_counter()
-        while (is_up := is_listening(port)) is False or process.poll() is None:
-            time.sleep(0.01)
-            down, last = down + (time.perf_counter() - last) * (not is_up), time.perf_counter()
-        if process.returncode or not down:
+        down = seconds_down("gfxup", "-q", "update", "--now")
+        if not down:
             sys.exit("error: the update did not switch")
         return down
 
@@ -181,7 +210,7 @@ def downtime(world: World, name: str, model: Path, runs: int) -> Iterator[Row]:
             time.sleep(0.01)
         lasted = time.perf_counter() - began
         process.wait()
-        return lasted
+        return 2 * lasted + seconds_down("systemctl", "--user", "restart", "chat")
 
     world.prove_deeply()
     world.release_changed(next(builds), SMALL, note_trial)
@@ -191,8 +220,8 @@ def downtime(world: World, name: str, model: Path, runs: int) -> Iterator[Row]:
         world.json("service", "add", "chat", "--", "-m", "mine.gguf", *models.FLAGS, "--port", port)
         ours, theirs = side_by_side(update, plain, runs=runs)
         manager.ctl("stop", "chat")
-    baseline = f"{theirs:.1f} s, one start and the same questions"
-    yield f"The service's downtime in an `update`, {name}", f"{ours:.1f} s", baseline, f"{ours / theirs:.1f} x"
+    baseline = f"{theirs:.1f} s, two starts with the same questions and one restart"
+    yield f"The service's downtime in an `update`, {name}", f"{ours:.1f} s", baseline, f"{ours / theirs:.2f} x"
 
 
 def status(world: World) -> Iterator[Row]:
@@ -307,7 +336,8 @@ PARTS: dict[str, Callable[[World], Iterator[Row]]] = {
     "throttled": lambda world: cold_install(world, 20),
     "verify": verify,
     "quick": quick_commands,
-    "downtime": lambda world: downtime(world, "SmolLM2", models.smollm2("Q4_0"), runs=1),
+    "image": image,
+    "downtime": lambda world: downtime(world, "Granite 1B MoE", trained.granite(), runs=1),
     "least-downtime": lambda world: downtime(world, "a tiny model", models.random_model(), runs=RUNS),
     "status": status,
     "memory": memory,
