@@ -1,3 +1,4 @@
+import contextlib
 import json
 import os
 import shutil
@@ -37,20 +38,36 @@ def world(binary):
         yield world
 
 
+@pytest.fixture(scope="session")
+def install_copy(binary):
+    """Gives a world a host with b10050 active. Each process really installs that once, and then copies the store."""
+    originals = {}
+    with contextlib.ExitStack() as worlds:
+
+        def install_copy(world, host, bundle):
+            if (host, bundle) not in originals:
+                original = worlds.enter_context(World(binary, host))
+                original.release(10050, bundle)
+                original.json("install")
+                originals[host, bundle] = original
+            world.become(host)
+            world.release(10050, bundle)
+            world.copy_store(originals[host, bundle])
+
+        yield install_copy
+
+
 @pytest.fixture
-def installed(world):
+def installed(world, install_copy):
     """Two R9700s and an iGPU, with a sound b10050 active."""
-    world.release(10050, Bundle("gfx120X"))
-    world.json("install")
+    install_copy(world, "dual-r9700-igpu", Bundle("gfx120X"))
     return world
 
 
 @pytest.fixture
-def one_gpu(world):
+def one_gpu(world, install_copy):
     """One RX 7900 XTX, with a sound b10050 active and the model `mine.gguf` in the home folder."""
-    world.become("rx7900xtx-arch")
-    world.release(10050, rocm())
-    world.json("install")
+    install_copy(world, "rx7900xtx-arch", rocm())
     shutil.copyfile(models.random_model(), world.home / "mine.gguf")
     return world
 

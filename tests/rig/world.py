@@ -123,6 +123,15 @@ class World:
         shutil.rmtree(self.sysroot / "opt", ignore_errors=True)
         self.env["GFXUP_SYSROOT"] = str(self.sysroot)
 
+    def copy_store(self, other: Self) -> None:
+        """Takes the store that one `install` left in a world with the same GPUs, as if that had just run here.
+
+        Such a store names no path of its world. One with a workload, a service or a system ROCm does."""
+        subprocess.run(["cp", "-RP", "--preserve=mode,links", other.store, self.store], check=True)
+        history = self.store / "gfxup-history.jsonl"
+        run = json.loads(history.read_text())
+        history.write_text(json.dumps({**run, "time": int(time.time())}, separators=(",", ":")) + "\n")
+
     def prove_deeply(self) -> None:
         """Has `agreement` run all its cases, as it does for users."""
         del self.env["GFXUP_AGREEMENT_CASES"]
