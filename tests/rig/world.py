@@ -1,6 +1,7 @@
 """One simulated machine with its own home, GPUs and publishers."""
 
 import contextlib
+import fcntl
 import gzip
 import json
 import os
@@ -18,7 +19,7 @@ from typing import Any, Self
 from . import bundles
 from .bundles import Bundle
 from .github import GitHub, Release
-from .parts import FIXTURES, PROBE, made, probe_model
+from .parts import CACHE, FIXTURES, PROBE, made, probe_model
 from .publishers import Publishers
 from .tools import FOR_GFXUP
 
@@ -36,9 +37,27 @@ def unpack_host(host: str, root: Path) -> None:
         (root / name).symlink_to(target)
 
 
+def claim_ports() -> Iterator[int]:
+    """Yields ports that are free and stay so, although their server may start seconds later or be stopped meanwhile.
+
+    The ports lie below those that the kernel hands out. A lock on the byte of that number in a shared file keeps the
+    rig's other processes from taking the same one."""
+    CACHE.mkdir(parents=True, exist_ok=True)
+    with (CACHE / "ports.lock").open("w") as claims:
+        for port in range(20000, 32768):
+            try:
+                fcntl.lockf(claims, fcntl.LOCK_EX | fcntl.LOCK_NB, 1, port)
+                socket.create_server(("127.0.0.1", port)).close()
+            except OSError:
+                continue
+            yield port
+
+
+PORTS = claim_ports()
+
+
 def free_port() -> int:
-    with socket.create_server(("127.0.0.1", 0)) as listener:
-        return int(listener.getsockname()[1])
+    return next(PORTS)
 
 
 def wait_for(condition: Callable[[], object], seconds: float = 120) -> None:
