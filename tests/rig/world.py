@@ -62,10 +62,15 @@ def free_port() -> int:
 
 def wait_for(condition: Callable[[], object], seconds: float = 120) -> None:
     deadline = time.monotonic() + seconds
-    while not condition():
+    while True:
+        began = time.monotonic()
+        if condition():
+            return
         if time.monotonic() > deadline:
             raise TimeoutError(condition)
-        time.sleep(0.01)
+        # A condition that starts programs would keep a core busy, so it gets a longer pause than a cheap one.
+        cost = time.monotonic() - began
+        time.sleep(min(0.01 + 3 * cost, 0.25))
 
 
 def is_listening(port: int) -> bool:
