@@ -36,18 +36,21 @@ def finish(writer: gguf.GGUFWriter) -> None:
     writer.close()
 
 
-def write_random(path: Path, width: int = 96, hidden: int = 160, layers: int = 2, heads: int = 3) -> None:
-    writer, random = begin(path, width, hidden, layers, (heads, heads)), numpy.random.default_rng(1)
+def write_random(path: Path, width: int = 96, hidden: int = 160, layers: int = 2, head_width: int = 32) -> None:
+    """The model has one narrow head and F32 weights, because attention and F16 take most of a trial's CPU time."""
+    writer, random = begin(path, width, hidden, layers, (1, 1)), numpy.random.default_rng(1)
+    writer.add_key_length(head_width)
+    writer.add_value_length(head_width)
     writer.add_tokenizer_model("llama")
     writer.add_token_list(["<unk>", "<s>", "</s>", *(f"<0x{byte:02X}>" for byte in range(256))])
     writer.add_token_types([2, 3, 3] + [6] * 256)
-    shapes = dict.fromkeys(["attn_q", "attn_k", "attn_v", "attn_output"], (width, width))
+    shapes = dict.fromkeys(["attn_q", "attn_k", "attn_v"], (head_width, width)) | {"attn_output": (width, head_width)}
     shapes |= {"ffn_gate": (hidden, width), "ffn_up": (hidden, width), "ffn_down": (width, hidden)}
     matrices = {f"blk.{layer}.{name}": shape for layer in range(layers) for name, shape in shapes.items()}
     for name, shape in {**matrices, "token_embd": (259, width), "output": (259, width)}.items():
         # A steep output makes it as sure of itself as a trained model.
         values = random.standard_normal(shape, numpy.float32) * (4 if name == "output" else 1) / shape[1] ** 0.5
-        writer.add_tensor(f"{name}.weight", values.astype(numpy.float16))
+        writer.add_tensor(f"{name}.weight", values)
     for name in ["output", *(f"blk.{layer}.{part}" for layer in range(layers) for part in ("attn", "ffn"))]:
         writer.add_tensor(f"{name}_norm.weight", numpy.ones(width, numpy.float32))
     finish(writer)
