@@ -19,8 +19,8 @@ class Chat:
     def __init__(self, systemd, unit="chat"):
         self.systemd, self.world, self.unit, self.port, self.key = systemd, systemd.world, unit, free_port(), "none"
 
-    def add(self, *flags, own=()):
-        answer = self.world.json("service", "add", self.unit, *own, "--", *LINE, "--port", self.port, *flags)
+    def add(self, *flags, own=(), before=()):
+        answer = self.world.json("service", "add", self.unit, *own, "--", *before, *LINE, "--port", self.port, *flags)
         self.expected = self.answer()
         return answer
 

@@ -14,6 +14,10 @@ from rig.world import wait_for
 FORK = "someone/llama.cpp"
 # With the whole prompt in one micro-batch, no setting is left that could gain anything.
 TUNED = ("-ub", 2048, "-fa", "on")
+# Each setting takes `tune` seconds. It tries no micro-batch above the batch, and no variable that the line has.
+TUNED_IN_ONE_BATCH = ("-b", 512, "-ub", 512, "-fa", "on")
+WITH_ROCM_VARIABLE = ("ROCBLAS_USE_HIPBLASLT=0", "llama-server")
+WITH_VULKAN_VARIABLE = ("RADV_PERFTEST=nogttspill", "llama-server")
 
 
 def vulkan(fault):
@@ -27,7 +31,7 @@ def publish_fork(world, tag, bundle):
 
 def test_apply_takes_a_faster_backend_and_micro_batch_and_the_next_update_keeps_them(chat):
     world = chat.world
-    chat.add()
+    chat.add(before=WITH_VULKAN_VARIABLE)
     world.release(10051, rocm(), vulkan("slow-60"))
     answer = world.json("tune", "--apply", "--now")
     assert (answer["best"]["build"]["backend"], answer["best"]["args"], answer["changed"]) == (
@@ -47,7 +51,7 @@ def test_apply_takes_a_faster_backend_and_micro_batch_and_the_next_update_keeps_
 
 def test_a_faster_fork_is_found_and_the_printed_command_applies_it(chat):
     world = chat.world
-    chat.add(*TUNED)
+    chat.add(*TUNED_IN_ONE_BATCH, before=WITH_ROCM_VARIABLE)
     publish_fork(world, "v1", rocm("slow-70"))
     before = world.json("list")["builds"]
     done = world.run("gfxup", "tune", "chat", "--now")
@@ -63,7 +67,7 @@ def test_a_contender_that_is_wrong_crashes_or_costs_context_is_a_row_with_its_re
     costs = 'case "$*" in *"-ub 2048"*) set -- "$@" -c 256 ;; *"-ub 1024"*) kill -SEGV $$ ;; esac'
     world.release_changed(10051, rocm(), on_model(costs))
     world.json("update")
-    world.json("workload", "add", "chat", "--", *LINE)
+    world.json("workload", "add", "chat", "--", *WITH_ROCM_VARIABLE, *LINE)
     world.release_changed(10052, vulkan("slow-50"), adding("--rope-freq-base 3"))
     publish_fork(world, "v1", rocm(WRONG))
     answer = world.json("tune")
@@ -80,7 +84,8 @@ def test_a_contender_that_is_wrong_crashes_or_costs_context_is_a_row_with_its_re
 
 def test_drafting_is_tried_on_a_model_that_has_the_layers(one_gpu):
     shutil.copyfile(stand_in("hybrid"), one_gpu.home / "mine.gguf")
-    one_gpu.json("workload", "add", "chat", "--", *LINE, *TUNED, "--grammar", "root ::= [a-z ]*")
+    line = (*WITH_ROCM_VARIABLE, *LINE, *TUNED_IN_ONE_BATCH, "-c", 256, "--grammar", "root ::= [a-z ]*")
+    one_gpu.json("workload", "add", "chat", "--", *line)
     drafting = one_gpu.json("tune", "--job", "64,32")["results"][1]
     # The random model's drafts are hardly ever accepted.
     assert (drafting["args"], drafting["cause"]) == (["--spec-type", "draft-mtp"], "slower")
