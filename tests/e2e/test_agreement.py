@@ -13,6 +13,7 @@ from helpers import build_number, causes, check
 from rig.bundles import Bundle
 from rig.world import DIRECT
 
+slow = pytest.mark.slow
 SOUND = Bundle("gfx110X")
 
 
@@ -25,6 +26,11 @@ def world(world):
     world.become("rx7900xtx-arch")
     world.prove_deeply()
     return world
+
+
+def run_only(world, *cases):
+    """A test of what follows from a flaw needs only the cases that its faults strike."""
+    world.env["GFXUP_AGREEMENT_CASES"] = ",".join(cases)
 
 
 def flaws(answer):
@@ -46,14 +52,15 @@ def miniatures(world, *flags):
             "wrong:weights=Q5_K",
             dict.fromkeys(["dense", "dense-micro-batches", "dense-q8_0-cache", "hybrid", "dense-two-slots"]),
         ),
-        ("wrong:weights=MXFP4", {"windowed": None}),
-        ("wrong:head=256", {"hybrid": "-fa off"}),
-        ("abort:head=576", {"latent": "-fa off"}),
         ("wrong:quantised-cache", {"dense-q8_0-cache": "-ctk f16 -ctv f16"}),
         ("abort:op=MUL_MAT_ID", {"hybrid": None, "windowed": None}),
         ("wrong:op=GATED_DELTA_NET", {"hybrid": None}),
         ("wrong:two-slots", {"dense-two-slots": "-np 1"}),
         ("wrong:batch=512", {"dense": None}),
+        # The tests below meet these three faults too.
+        pytest.param("wrong:weights=MXFP4", {"windowed": None}, marks=slow),
+        pytest.param("wrong:head=256", {"hybrid": "-fa off"}, marks=slow),
+        pytest.param("abort:head=576", {"latent": "-fa off"}, marks=slow),
     ],
 )
 def test_each_kind_of_fault_is_a_flaw_with_its_workaround(world, fault, found):
@@ -62,6 +69,7 @@ def test_each_kind_of_fault_is_a_flaw_with_its_workaround(world, fault, found):
 
 
 def test_install_takes_the_sound_release_before_a_flawed_one_and_update_stays_there(world):
+    run_only(world, "hybrid", "latent")
     world.release(10050, SOUND)
     world.release(10069, faulty("wrong:head=256"), Bundle("vulkan"))
     answer = world.json("install")
@@ -101,6 +109,7 @@ def test_a_launcher_warns_only_when_the_model_and_flags_meet_a_flaw(world):
     def warns(*flags):
         return "has a flaw" in world.run("llama-server", "-m", world.model, *flags, "--nonsense", code=1).err
 
+    run_only(world, "dense", "dense-q8_0-cache", "hybrid")
     world.json("install", "--from", faulty("abort:quantised-cache").folder())
     assert [warns(), warns("-ctk", "q8_0"), warns("-ctk", "q8_0", "-ngl", "0")] == [False, True, False]
     world.json("install", "--from", faulty("abort:head=256").folder())
@@ -116,6 +125,7 @@ def test_a_launcher_warns_only_when_the_model_and_flags_meet_a_flaw(world):
 
 @pytest.mark.parametrize(("fault", "backend"), [("wrong:head=576", "vulkan"), ("abort:head=576", "rocm")])
 def test_a_flaw_that_two_builds_share_ends_the_search_and_only_wrong_output_leads_to_vulkan(world, fault, backend):
+    run_only(world, "latent")
     world.release(10050, faulty(fault))
     world.release(10069, faulty(fault), Bundle("vulkan"))
     world.publishers.lemonade(1384, {"gfx110X": SOUND.archive(".zip")})
@@ -124,6 +134,7 @@ def test_a_flaw_that_two_builds_share_ends_the_search_and_only_wrong_output_lead
 
 
 def test_an_ordering_without_the_flaw_wins(world):
+    run_only(world, "latent")
     world.system_rocm()
     answer = world.json("install", "--from", faulty("wrong:head=576").folder())
     assert (answer["build"]["ordering"], answer["build"]["flaws"]) == ("system", [])
@@ -131,6 +142,7 @@ def test_an_ordering_without_the_flaw_wins(world):
 
 
 def test_a_launcher_only_probes_and_the_next_update_does_the_rest(world):
+    run_only(world, "latent")
     world.system_rocm()
     world.release(10069, faulty("crash-at-start"))
     assert world.json("install", env={"GFXUP_NO_AGREEMENT": "1"})["build"]["flaws"] is None
@@ -165,7 +177,7 @@ def test_a_case_that_the_build_cannot_load_is_unknown(world):
     assert row["status"] == "ok" and "hybrid is unknown" in row["detail"]
 
 
-@pytest.mark.slow
+@slow
 def test_deep_runs_every_type_and_each_has_the_spread_that_the_manifest_says(world):
     answer, files = miniatures(world, "--deep")
     # The rig's llama.cpp is older than these two types; test_rocm7.py runs them.
