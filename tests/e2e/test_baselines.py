@@ -44,8 +44,8 @@ def test_what_cannot_be_tried_changes_nothing_until_it_can(world_with_baseline):
     ("change", "cause"),
     [
         ({"script": adding("--rope-freq-base 3")}, "output-changed"),
-        ({"script": adding("-c 256")}, "needs-more-memory"),
-        ({"swap": (b"--slot-save-path\0", b"--slot-gone-path\0")}, "unknown-flag"),
+        pytest.param({"script": adding("-c 256")}, "needs-more-memory", marks=pytest.mark.slow),
+        pytest.param({"swap": (b"--slot-save-path\0", b"--slot-gone-path\0")}, "unknown-flag", marks=pytest.mark.slow),
         ({"swap": (b"completion_probabilities", b"completion_probabilitiez")}, "missing-feature"),
         ({"script": '[ "$1" != --help ] || { "${0%/*}/real" --help | sed s/8080/9931/; exit; }'}, "default-changed"),
     ],

@@ -70,16 +70,20 @@ def killed_runs(scene, command, moments, count, whole_run):
             yield
 
 
-@pytest.mark.parametrize("seed", [0, *(pytest.param(seed, marks=pytest.mark.slow) for seed in (1, 2, 3))])
+@pytest.mark.parametrize(
+    ("seed", "kills"), [(0, 3), *(pytest.param(seed, 17, marks=pytest.mark.slow) for seed in (0, 1, 2, 3))]
+)
 @pytest.mark.parametrize("kind", COMMANDS)
-def test_sigkill_at_seeded_moments(world, kind, seed):
+def test_sigkill_at_seeded_moments(world, kind, seed, kills):
     scene = Scene(world, kind)
-    for _ in killed_runs(scene, COMMANDS[kind], random.Random(f"{kind} {seed}"), 17 if seed else 6, scene.finish):
+    for _ in killed_runs(scene, COMMANDS[kind], random.Random(f"{kind} {seed}"), kills, scene.finish):
         scene.finish()
     world.json("verify")
 
 
-@pytest.mark.parametrize("kind", COMMANDS)
+@pytest.mark.parametrize(
+    "kind", ["update", *(pytest.param(kind, marks=pytest.mark.slow) for kind in ("install", "repair"))]
+)
 def test_a_disk_that_fills_at_each_phase(world, mount, kind):
     mount(world.store, "size=400m")
     scene = Scene(world, kind)

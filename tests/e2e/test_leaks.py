@@ -59,7 +59,7 @@ def test_secrets_that_version_2_stored_are_cleaned_when_the_store_is_opened(worl
     assert SECRET not in world.run("gfxup", "workload", "list").out + stored(world)
 
 
-@pytest.mark.parametrize("folder", ["home/.config", "sysroot/etc"])
+@pytest.mark.parametrize("folder", ["home/.config", pytest.param("sysroot/etc", marks=pytest.mark.slow)])
 def test_config_ini_reaches_a_trial_only_through_the_allow_list(one_gpu, folder):
     config = one_gpu.root / folder / "llama.cpp/config.ini"
     config.parent.mkdir(parents=True)

@@ -59,7 +59,7 @@ def by_folder(world):
 @pytest.mark.parametrize(
     ("set_up", "faults"),
     [
-        (by_variables, ["variable", "wrong-deep"]),
+        (by_variables, ["variable"]),
         (by_presets, ["chat"]),
         *(pytest.param(way, list(FAULTS), marks=slow) for way in (by_variables, by_script, by_presets, by_folder)),
     ],

@@ -24,7 +24,7 @@ def guarded(one_gpu):
     return one_gpu
 
 
-@pytest.mark.parametrize("size", [4, pytest.param(8, marks=pytest.mark.slow), 16])
+@pytest.mark.parametrize("size", [*(pytest.param(size, marks=pytest.mark.slow) for size in (4, 8)), 16])
 def test_a_kernel_that_is_wrong_for_one_batch_size_is_held_back(guarded, size):
     guarded.release(10060, rocm(f"{WRONG}x{size}-{size}"))
     (held,) = guarded.json("update")["rejected"]

@@ -41,7 +41,9 @@ def test_add_serves_any_text_as_text_and_remove_leaves_nothing(chat):
     assert chat.answer() is None and not workloads(world)
 
 
-@pytest.mark.parametrize("key", [("--api-key", "secret"), ("--api-key-file", "keys")], ids=["key", "file"])
+@pytest.mark.parametrize(
+    "key", [("--api-key", "secret"), pytest.param(("--api-key-file", "keys"), marks=slow)], ids=["key", "file"]
+)
 def test_adding_again_keeps_the_key_the_check_and_the_allowance(chat, key):
     def add(*own, flags=()):
         line = (*LINE, "--host", "0.0.0.0", "--port", chat.port, *flags)
@@ -173,9 +175,7 @@ def test_update_all_leaves_a_pinned_service_alone_and_a_lock_file_is_followed(ch
     assert not world.store.exists() and not [file for file in chat.systemd.folder.rglob("*") if not file.is_dir()]
 
 
-@pytest.mark.parametrize(
-    "way", ["router", "prefix", pytest.param("socket", marks=slow), pytest.param("tls", marks=slow)]
-)
+@pytest.mark.parametrize("way", ["prefix", *(pytest.param(way, marks=slow) for way in ("router", "socket", "tls"))])
 def test_confirming_goes_through_a_router_a_key_a_prefix_a_socket_and_tls(chat, way):
     world = chat.world
     (world.home / "models").mkdir()
