@@ -6,6 +6,7 @@ usage: scripts/with-tools python scripts/benchmark.py GFXUP [PART...]   as root;
 import contextlib
 import itertools
 import os
+import random
 import shutil
 import statistics
 import subprocess
@@ -288,12 +289,50 @@ def disk(world: World) -> Iterator[Row]:
     yield "Disk, each library under three names", f"{ours} MiB", f"{megabytes(folder)} MiB, as `tar` leaves it", ""
 
 
+def healthy_requests(count: int) -> bytes:
+    """What a server logs for so many requests. The numbers vary as in a real log, so that no two lines are the same."""
+    dice, lines, clock = random.Random(0), [], 0
+    for task in range(count):
+        slot = f"id {dice.randrange(4):2} | task {task * 211} |"
+        prompt, reply = int(10 ** dice.uniform(1, 5)), int(10 ** dice.uniform(0, 3.5))
+        reading, writing = prompt * dice.uniform(0.3, 4), reply * dice.uniform(7, 40)
+        messages = [
+            "srv  params_from_: Chat format: peg-native",
+            f"slot get_availabl: {slot} selected slot by LCP similarity, sim_best = {dice.random():.3f}",
+            f"slot launch_slot_: {slot} processing task, is_child = 0",
+            f"slot update_slots: {slot} new prompt, n_ctx_slot = 131072, n_keep = 0, task.n_tokens = {prompt}",
+            f"slot update_slots: {slot} prompt processing progress, n_tokens = {prompt}, progress = {dice.random():f}",
+            f"slot create_check: {slot} created context checkpoint (pos_max = {prompt}, size = {prompt / 97:.3f} MiB)",
+        ]
+        for name, time_taken, tokens in (("prompt eval", reading, prompt), ("eval", writing, reply)):
+            speed = f"{time_taken / tokens:8.2f} ms per token, {1000 * tokens / time_taken:8.2f} tokens per second"
+            messages.append(f"slot print_timing: {slot} {name:>11} time = {time_taken:10.2f} ms / {tokens:5} ({speed})")
+        messages += [
+            f"slot      release: {slot} stop processing: n_tokens = {prompt + reply}, truncated = 0",
+            "srv  update_slots: all slots are idle",
+            f"srv  log_server_r: done request: POST /v1/chat/completions 10.0.0.{dice.randrange(255)} 200",
+        ]
+        for message in messages:
+            clock += dice.randrange(10**6)
+            stamp = f"{clock // 60_000_000}.{clock // 10**6 % 60:02}.{clock // 1000 % 1000:03}.{clock % 1000:03}"
+            lines.append(f"{stamp} I {message}\n")
+    return "".join(lines).encode()
+
+
 def explain(world: World) -> Iterator[Row]:
-    text, log = b"".join(case.read_bytes() for case in sorted(FIXTURES.glob("logs/*/log.txt"))), world.root / "log"
-    line = text.replace(b"\n", b" ")
-    for name, unit, megabytes in (("100 MB log", text, 100), ("1 GB log", text, 1000), ("100 MB line", line, 100)):
+    log = world.root / "log"
+    failures = b"".join(case.read_bytes() for case in sorted(FIXTURES.glob("logs/*/log.txt")))
+    crash = (FIXTURES / "logs/memory-access-fault/log.txt").read_bytes()
+    for name, unit, megabytes in (
+        ("1 GB healthy log that ends in a crash", healthy_requests(50_000), 1000),
+        ("100 MB log of failures", failures, 100),
+        ("1 GB log of failures", failures, 1000),
+        ("100 MB line", failures.replace(b"\n", b" "), 100),
+    ):
         with log.open("wb") as file:
-            file.writelines(unit for _ in range(megabytes * 10**6 // len(unit)))
+            for start in range(0, megabytes * 10**6, len(unit)):
+                file.write(unit[: megabytes * 10**6 - start])
+            file.write(b"\n" + crash)
         began = time.perf_counter()
         peak = peak_megabytes(world, "gfxup", "explain", log)
         ours = time.perf_counter() - began

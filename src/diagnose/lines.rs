@@ -65,30 +65,42 @@ pub fn split(text: &str) -> Vec<&str> {
     let (mut pieces, mut start) = (Vec::new(), 0);
     for end in memchr::memchr2_iter(b'\n', b'\r', text.as_bytes()).chain([text.len()]) {
         let line = &text[start..end];
-        let piece = |at| &line[boundary(line, at)..boundary(line, at + LONGEST + OVERLAP)];
-        pieces.extend((0..line.len()).step_by(LONGEST).map(piece));
+        for at in (0..line.len()).step_by(LONGEST) {
+            pieces.push(&line[boundary(line, at)..boundary(line, at + LONGEST + OVERLAP)]);
+        }
         start = end + 1;
     }
     pieces
 }
 
-/// Takes out colours and escapes, folds spaces, and makes every quote mark `'`. `buffer` is only room to work in.
-pub fn clean(raw: &str, buffer: &mut Vec<u8>, mut emit: impl FnMut(&str)) {
-    let is_plain =
-        raw.bytes().fold(true, |plain, byte| plain & !matches!(byte, b'\\' | b'#' | b'^' | b'&' | 0x1b | 0x80..));
-    let mut fold = |part: &str| {
-        buffer.clear();
-        let mut last = b' ';
-        for byte in part.trim_start_matches(['>', ' ']).bytes().map(|byte| FOLDED[usize::from(byte)]) {
-            if byte != 0 && (byte != b' ' || last != b' ') {
-                buffer.push(byte);
-                last = byte;
-            }
+/// Takes out colours and escapes. One raw line can give several, since JSON logs hold whole lines inside their strings.
+pub fn unescape<'a>(raw: &'a str, mut emit: impl FnMut(Cow<'a, str>)) {
+    let bytes = raw.as_bytes();
+    let is_plain = raw.is_ascii()
+        && memchr::memchr3(b'\\', b'#', b'^', bytes).is_none()
+        && memchr::memchr2(b'&', 0x1b, bytes).is_none();
+    if is_plain {
+        emit(Cow::Borrowed(raw));
+        return;
+    }
+    for line in without_escapes(raw).split("\\n") {
+        emit(Cow::Owned(line.into()));
+    }
+}
+
+/// Makes each run of spaces one space and every quote mark `'`, which is the form that the patterns are written for.
+pub fn fold(line: &str) -> String {
+    let mut folded = Vec::with_capacity(line.len());
+    let mut last = b' ';
+    for byte in line.trim_start_matches(['>', ' ']).bytes() {
+        let byte = FOLDED[usize::from(byte)];
+        if byte != 0 && (byte != b' ' || last != b' ') {
+            folded.push(byte);
+            last = byte;
         }
-        std::str::from_utf8(buffer.trim_ascii_end()).into_iter().filter(|line| !line.is_empty()).for_each(&mut emit);
-    };
-    // JSON logs hold whole lines inside their strings.
-    if is_plain { fold(raw) } else { unescape(raw).split("\\n").for_each(fold) }
+    }
+    folded.truncate(folded.trim_ascii_end().len());
+    String::from_utf8(folded).unwrap_or_default()
 }
 
 /// What each byte of a line becomes. A 0 is left out.
@@ -106,7 +118,7 @@ const FOLDED: [u8; 256] = {
     table
 };
 
-fn unescape(raw: &str) -> Cow<'_, str> {
+fn without_escapes(raw: &str) -> Cow<'_, str> {
     let mut line = Cow::Borrowed(raw);
     for (spelling, meaning) in SPELLINGS {
         if memchr::memchr(spelling.as_bytes()[0], raw.as_bytes()).is_some() && line.contains(spelling) {

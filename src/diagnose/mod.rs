@@ -4,6 +4,7 @@ mod clues;
 pub mod doctor;
 mod kernel_log;
 mod lines;
+mod matcher;
 mod pattern;
 pub mod redact;
 mod remedy;
@@ -23,7 +24,7 @@ use crate::error::Cause;
 use crate::manifests::failures::{self, FAILURES, Rule};
 use crate::process::{Ending, Signal};
 use lines::Lines;
-use signs::{Hit, Signs};
+use signs::Signs;
 
 pub use kernel_log::KernelLog;
 pub use remedy::Dialect;
@@ -107,7 +108,7 @@ pub fn diagnose(log: &str, ending: Option<Ending>) -> Diagnosis {
 impl Scanner {
     /// With its patterns compiled, so that this work does not compete with a tool that has just started.
     pub fn warmed_up() -> Self {
-        signs::warm_up();
+        matcher::warm_up();
         Self::default()
     }
 
@@ -117,16 +118,17 @@ impl Scanner {
     }
 
     fn read(&mut self, text: &str) {
-        let hits = |pieces: &[&str]| {
-            let (mut hits, mut buffer) = (Vec::new(), Vec::new());
-            pieces.iter().for_each(|piece| lines::clean(piece, &mut buffer, |line| hits.extend(Hit::of(line))));
-            hits
-        };
         let pieces = lines::split(text);
-        let together = |pool: &ThreadPool| pool.install(|| pieces.par_chunks(SHARE).flat_map_iter(hits).collect());
-        let pool = (text.len() >= LEAST_TO_SHARE).then(|| POOL.as_ref()).flatten();
-        let found = pool.map_or_else(|| hits(&pieces), together);
-        found.into_iter().for_each(|hit| self.signs.read(hit));
+        let batches = if text.len() >= LEAST_TO_SHARE
+            && let Some(pool) = POOL.as_ref()
+        {
+            pool.install(|| pieces.par_chunks(SHARE).map(matcher::hits).collect())
+        } else {
+            vec![matcher::hits(&pieces)]
+        };
+        for hit in batches.into_iter().flatten() {
+            self.signs.read(hit);
+        }
     }
 
     /// Whether the log so far has shown a sign of `manifests/failures.toml`.
