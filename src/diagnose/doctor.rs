@@ -1,38 +1,15 @@
 //! What is wrong with the host itself, and the exact fix for each thing.
 
-use std::os::unix::fs::MetadataExt;
-
-use serde::Serialize;
-
 use crate::environment::{self, Inherited, masks};
 use crate::error::{Cause, Hint};
 use crate::gfx::Gfx;
-use crate::host::{Access, Barrier, Gpu, GpuChoice, Host, Rocm};
+use crate::host::{Gpu, GpuChoice, Host, Rocm};
 use crate::manifests::hazards::{HAZARDS, Hazard};
 use crate::manifests::targets;
 use crate::text;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
-#[serde(rename_all = "lowercase")]
-pub enum Severity {
-    Fault,
-    Warning,
-    Note,
-}
-
-#[derive(Clone, Debug)]
-pub struct Finding {
-    pub severity: Severity,
-    pub cause: Cause,
-    pub detail: String,
-    pub fix: Hint,
-}
-
-impl Finding {
-    pub fn new(severity: Severity, cause: Cause, detail: impl Into<String>, fix: Hint) -> Self {
-        Self { severity, cause, detail: detail.into(), fix }
-    }
-}
+pub use super::access::access;
+pub use super::finding::{Finding, Severity};
 
 pub fn examine(host: &Host, choices: &[GpuChoice], user: &Inherited) -> Vec<Finding> {
     let selected = host.topology.select(choices);
@@ -51,86 +28,6 @@ pub fn examine(host: &Host, choices: &[GpuChoice], user: &Inherited) -> Vec<Find
         findings.push(Finding::new(Severity::Warning, Cause::MISSING_INTERPRETER, detail, Hint::UseGlibc));
     }
     findings
-}
-
-/// Why GPUs, or ROCm on them, are out of reach.
-pub fn access(host: &Host) -> Vec<Finding> {
-    let topology = &host.topology;
-    let mut findings = Vec::new();
-    let denied = topology.denied_devices();
-    if !denied.is_empty() {
-        let detail = format!("this user may not open {}", text::list(&denied));
-        findings.push(Finding::new(Severity::Fault, Cause::DEVICE_PERMISSION, detail, permission_fix(host, &denied)));
-    }
-    if topology.is_wsl && topology.gpus.is_empty() {
-        let fix = Hint::RocmForWsl;
-        findings.push(Finding::new(
-            Severity::Warning,
-            Cause::NO_ROCM_DEVICE,
-            "this is WSL2, and `rocminfo` names no GPU",
-            fix,
-        ));
-    } else if !topology.is_wsl && !topology.gpus.is_empty() && !topology.is_rocm_usable() && denied.is_empty() {
-        let has_nodes = topology.gpus.iter().any(|gpu| gpu.rocm_index.is_some());
-        findings.push(match (topology.kfd, has_nodes || host.os.container) {
-            (Access::Ok, _) => {
-                let fix = Hint::ReadKfdLog;
-                Finding::new(
-                    Severity::Warning,
-                    Cause::NO_ROCM_DEVICE,
-                    "the kernel's compute driver did not take the GPU",
-                    fix,
-                )
-            }
-            (_, true) => Finding::new(
-                Severity::Fault,
-                Cause::NO_ROCM_DEVICE,
-                "/dev/kfd is not available here, so ROCm cannot start",
-                Hint::PassDevices,
-            ),
-            (_, false) => {
-                let fix = Hint::KernelWithKfd;
-                Finding::new(
-                    Severity::Warning,
-                    Cause::NO_ROCM_DEVICE,
-                    "this kernel has no /dev/kfd, so ROCm cannot start",
-                    fix,
-                )
-            }
-        });
-    }
-    for card in &topology.unreachable {
-        let fix = match card.obstacle {
-            Barrier::Withheld => Hint::PassDevices,
-            Barrier::OtherDriver => Hint::BindAmdgpu,
-            Barrier::NoKfdNode => Hint::ReadKfdLog,
-        };
-        let severity =
-            if topology.gpus.is_empty() && topology.other_gpus.is_empty() { Severity::Fault } else { Severity::Note };
-        findings.push(Finding::new(
-            severity,
-            Cause::NO_ROCM_DEVICE,
-            format!("{} is out of reach: {}", card.gpu.name, card.reason),
-            fix,
-        ));
-    }
-    findings
-}
-
-fn permission_fix(host: &Host, denied: &[&str]) -> Hint {
-    let mut groups: Vec<_> =
-        denied.iter().filter_map(|device| host.root.locate(device).metadata().ok()).map(|file| file.gid()).collect();
-    groups.dedup();
-    groups.retain(|group| *group != 0);
-    if host.os.container && !groups.is_empty() {
-        return Hint::AddContainerGroups(groups);
-    }
-    let table = host.root.read("/etc/group").unwrap_or_default();
-    let name =
-        |group: &u32| table.lines().find(|row| row.split(':').nth(2) == Some(&group.to_string()))?.split(':').next();
-    let names: Option<Vec<_>> = groups.iter().map(name).collect();
-    let names = names.filter(|names| !names.is_empty()).unwrap_or(vec!["render", "video"]);
-    Hint::JoinGroups(names.into_iter().map(Into::into).collect())
 }
 
 fn overrides(gpus: &[&Gpu], user: &Inherited) -> Option<Finding> {

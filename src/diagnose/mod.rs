@@ -1,7 +1,9 @@
 //! From evidence to cause: one engine for `explain`, `run` and the ladder's rejections.
 
+mod access;
 mod clues;
 pub mod doctor;
+mod finding;
 mod kernel_log;
 mod lines;
 mod matcher;

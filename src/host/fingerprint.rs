@@ -13,7 +13,8 @@ impl Topology {
     /// The kernel, the driver and the GPUs. Stored records hold this hash, so its text is frozen.
     pub fn fingerprint(&self, root: &Sysroot) -> Sha256 {
         let access = |access| match access {
-            Access::Ok => "Ok",
+            // A launcher does not open the devices, so it cannot see one fail, and must get the same fingerprint.
+            Access::Ok | Access::Failing(_) => "Ok",
             Access::Missing => "Missing",
             Access::Denied => "Denied",
             Access::Withheld => "Withheld",

@@ -52,6 +52,8 @@ pub enum Access {
     Denied,
     /// A container's device cgroup does.
     Withheld,
+    /// The driver answers with this error number, as it does after a card was unplugged or a VM gave it back.
+    Failing(#[serde(skip)] i32),
 }
 
 impl Access {
@@ -70,8 +72,9 @@ impl Access {
             Some(libc::EACCES) => Self::Denied,
             Some(libc::EPERM) => Self::Withheld,
             Some(libc::ENOENT | libc::ENOTDIR | libc::ENODEV | libc::ENXIO) => Self::Missing,
-            // Such as a replayed tree on a read-only disk. Running decides.
-            _ => Self::Ok,
+            // These say nothing of the device: a replayed tree is on a read-only disk, or there are too many open files.
+            Some(libc::EROFS | libc::EMFILE | libc::ENFILE) | None => Self::Ok,
+            Some(code) => Self::Failing(code),
         }
     }
 }
@@ -94,4 +97,23 @@ pub enum Barrier {
     OtherDriver,
     /// KFD refused it while taking another card.
     NoKfdNode,
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn an_error_that_nothing_else_explains_is_the_drivers() {
+        for (code, expected) in [
+            (libc::EINVAL, Access::Failing(libc::EINVAL)),
+            (libc::EIO, Access::Failing(libc::EIO)),
+            (libc::ENOMEM, Access::Failing(libc::ENOMEM)),
+            (libc::EACCES, Access::Denied),
+            (libc::EROFS, Access::Ok),
+            (libc::EMFILE, Access::Ok),
+        ] {
+            assert_eq!(Access::from(Err(io::Error::from_raw_os_error(code))), expected);
+        }
+    }
 }

@@ -6,7 +6,11 @@ use super::Sysroot;
 use crate::elf::platform::platform;
 use crate::manifests::name_matches;
 use crate::manifests::rocm::ROCM;
+use crate::manifests::sandboxes::{SANDBOXES, Sandbox};
 use crate::text;
+
+/// systemd writes the name of the container's manager here.
+const CONTAINER_MANAGER: &str = "/run/systemd/container";
 
 #[derive(Clone, Default, Serialize)]
 pub struct Os {
@@ -18,6 +22,9 @@ pub struct Os {
     /// Of the loader that really runs programs here; `None` on musl.
     pub glibc: Option<String>,
     pub container: bool,
+    /// The kind of container, if it is one that gfxup knows.
+    #[serde(skip)]
+    pub sandbox: Option<&'static Sandbox>,
     /// Whether `/usr` is an image that no package manager changes in place.
     pub immutable: bool,
     #[serde(skip)]
@@ -33,7 +40,7 @@ impl Os {
             Some(text::excerpt(value.trim().trim_matches(['"', '\''])))
         };
         let word = |key| field(key).unwrap_or_default().to_lowercase();
-        let cgroup = root.read("/proc/1/cgroup").unwrap_or_default();
+        let sandbox = sandbox(root);
         Self {
             id: word("ID"),
             id_like: word("ID_LIKE").split_whitespace().map(str::to_owned).collect(),
@@ -41,20 +48,22 @@ impl Os {
             name: field("PRETTY_NAME").or_else(|| field("NAME")).unwrap_or_else(|| "Linux".into()),
             kernel: kernel(root),
             glibc: platform().glibc.clone(),
-            container: [
-                "/.dockerenv",
-                "/run/.containerenv",
-                "/run/systemd/container",
-                "/.flatpak-info",
-                "/.singularity.d",
-            ]
-            .iter()
-            .any(|marker| root.exists(marker))
-                || ["/docker", "kubepods", "/lxc", "libpod"].iter().any(|engine| cgroup.contains(engine)),
+            container: sandbox.is_some() || root.exists(CONTAINER_MANAGER),
+            sandbox,
             immutable: root.exists("/run/ostree-booted"),
             variant: word("VARIANT_ID"),
         }
     }
+}
+
+fn sandbox(root: &Sysroot) -> Option<&'static Sandbox> {
+    let manager = root.read(CONTAINER_MANAGER).unwrap_or_default();
+    let cgroup = root.read("/proc/1/cgroup").unwrap_or_default();
+    SANDBOXES.sandboxes.iter().find(|sandbox| {
+        sandbox.files.iter().any(|file| root.exists(file))
+            || sandbox.managers.contains(&manager)
+            || sandbox.cgroups.iter().any(|part| cgroup.contains(part))
+    })
 }
 
 pub fn kernel(root: &Sysroot) -> Option<String> {

@@ -85,7 +85,9 @@ pub fn snapshot(host: &Host, into: &Path, redact: &dyn Fn(&str) -> String) -> io
 
     let markers = ["/dev/kfd", "/dev/dxg", "/dev/nvidiactl", "/dev/dri/renderD*", "/run/ostree-booted"];
     let mut empty: Vec<_> = markers.iter().flat_map(|pattern| root.glob(pattern)).collect();
-    empty.extend(os.container.then(|| "/.dockerenv".into()));
+    if os.container {
+        empty.push(os.sandbox.map_or("/run/systemd/container", |sandbox| &sandbox.files[0]).into());
+    }
     empty.extend(host.vulkan_drivers().iter().map(|manifest| root.host_path(manifest)));
     for rocm in &host.rocm {
         let lib = root.host_path(&rocm.lib);

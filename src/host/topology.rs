@@ -12,6 +12,8 @@ pub struct Topology {
     pub other_gpus: Vec<String>,
     pub kfd: Access,
     pub is_wsl: bool,
+    /// Whether WSL2's device for GPUs is here.
+    pub has_dxg: bool,
 }
 
 impl Topology {
@@ -39,9 +41,12 @@ impl Topology {
             };
             topology.exclude(gpu, obstacle, reason);
         }
-        if topology.gpus.is_empty() && root.exists(wsl::DEVICE) {
-            topology.is_wsl = true;
-            topology.gpus = wsl::gpus(root);
+        if topology.gpus.is_empty() {
+            topology.has_dxg = root.exists(wsl::DEVICE);
+            topology.is_wsl = topology.has_dxg || wsl::is_its_kernel(root);
+            if topology.has_dxg {
+                topology.gpus = wsl::gpus(root);
+            }
         }
         topology
     }
@@ -63,16 +68,44 @@ impl Topology {
         (self.kfd == Access::Denied).then_some(KFD).into_iter().chain(nodes).collect()
     }
 
+    /// The device files that the driver fails to open, each with its error number.
+    pub fn failing_devices(&self) -> Vec<(&str, i32)> {
+        let mut failing = Vec::new();
+        if let Access::Failing(code) = self.kfd {
+            failing.push((KFD, code));
+        }
+        for gpu in &self.gpus {
+            if let Access::Failing(code) = gpu.access
+                && let Some(node) = &gpu.render_node
+            {
+                failing.push((node.as_str(), code));
+            }
+        }
+        failing
+    }
+
+    /// The device files that a container needs in order to use every AMD GPU of the machine.
+    pub fn device_files(&self) -> Vec<&str> {
+        let mut files = vec![KFD];
+        for gpu in self.gpus.iter().chain(self.unreachable.iter().map(|card| &card.gpu)) {
+            files.extend(gpu.render_node.as_deref());
+        }
+        files
+    }
+
     /// Whether ROCm can start at all. It fails on any render node that it may not open, even a hidden GPU's.
     pub fn is_rocm_usable(&self) -> bool {
         let has_nodes = self.gpus.iter().any(|gpu| gpu.rocm_index.is_some());
-        has_nodes && (self.is_wsl || self.kfd == Access::Ok) && self.denied_devices().is_empty()
+        has_nodes
+            && (self.is_wsl || self.kfd == Access::Ok)
+            && self.denied_devices().is_empty()
+            && self.failing_devices().is_empty()
     }
 
     fn admit(&mut self, root: &Sysroot, mut gpu: Gpu) {
         let no_node = if gpu.rocm_index.is_some() { Access::Ok } else { Access::Missing };
         gpu.access = gpu.render_node.as_ref().map_or(no_node, |node| Access::check(root, node));
-        if matches!(gpu.access, Access::Ok | Access::Denied) {
+        if matches!(gpu.access, Access::Ok | Access::Denied | Access::Failing(_)) {
             self.gpus.push(gpu);
         } else {
             let reason = format!("{} is not available here", gpu.render_node.as_deref().unwrap_or("its render node"));

@@ -6,6 +6,11 @@ use crate::{process, text};
 
 pub const DEVICE: &str = "/dev/dxg";
 
+/// Whether the kernel is WSL2's, which also runs the containers of Docker Desktop on Windows.
+pub fn is_its_kernel(root: &Sysroot) -> bool {
+    super::kernel(root).is_some_and(|release| release.contains("microsoft-standard"))
+}
+
 pub fn gpus(root: &Sysroot) -> Vec<Gpu> {
     let installed = super::rocm::find(root).into_iter().map(|rocm| rocm.prefix.join("bin/rocminfo"));
     let mut programs =

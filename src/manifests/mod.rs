@@ -10,6 +10,7 @@ pub mod packages;
 pub mod publishers;
 pub mod reports;
 pub mod rocm;
+pub mod sandboxes;
 pub mod targets;
 pub mod tuning;
 pub mod wheels;
@@ -44,6 +45,7 @@ mod tests {
         assert!(!publishers::PUBLISHERS.github.is_empty());
         assert!(!rocm::ROCM.libraries.is_empty());
         assert!(reports::against(None, crate::gfx::Backend::Cpu, &[]).is_none());
+        assert!(sandboxes::SANDBOXES.sandboxes.iter().all(|sandbox| !sandbox.files.is_empty()));
         assert!(targets::by_pci_id(0x7551).is_some());
     }
 }

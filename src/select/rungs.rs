@@ -63,13 +63,13 @@ pub fn backends(host: &Host, choices: &Choices) -> Result<Vec<Backend>, OutOfRea
     let is_withheld = selected.is_empty()
         && topology.other_gpus.is_empty()
         && topology.unreachable.iter().any(|card| card.obstacle == Barrier::Withheld);
-    let is_denied = selected.iter().any(|gpu| gpu.access == Access::Denied);
+    let cannot_open = selected.iter().any(|gpu| matches!(gpu.access, Access::Denied | Access::Failing(_)));
     let is_supported = |gfx: Gfx| targets::by_gfx(gfx).is_none_or(|target| !target.vulkan_only);
     let has_rocm = topology.is_rocm_usable() && selected.iter().all(|gpu| gpu.gfx.is_some_and(is_supported));
     match choices.backend {
         Some(Backend::Cpu) => Ok(vec![Backend::Cpu]),
         backend if is_for_elsewhere => Ok(vec![backend.unwrap_or(Backend::Rocm)]),
-        _ if is_denied || is_withheld => Err(OutOfReach::Gpu),
+        _ if cannot_open || is_withheld => Err(OutOfReach::Gpu),
         Some(Backend::Rocm) if selected.is_empty() => Err(OutOfReach::RocmWithoutGpu),
         Some(Backend::Rocm) if !has_rocm => Err(OutOfReach::Rocm),
         Some(backend) => Ok(vec![backend]),
@@ -87,6 +87,8 @@ pub fn is_degraded(host: &Host, choices: &Choices, record: &Record) -> bool {
 /// A backend that the user asked for never is.
 pub fn is_lesser(host: &Host, choices: &Choices, backend: Backend) -> bool {
     let topology = &host.topology;
-    let has_amd = !topology.gpus.is_empty() || (backend == Backend::Cpu && !topology.unreachable.is_empty());
+    // WSL2 does not tell whose GPU is behind /dev/dxg, so it may be AMD's.
+    let has_unused_gpu = !topology.unreachable.is_empty() || topology.is_wsl;
+    let has_amd = !topology.gpus.is_empty() || (backend == Backend::Cpu && has_unused_gpu);
     choices.backend.is_none() && backend != Backend::Rocm && has_amd
 }

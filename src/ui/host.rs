@@ -10,10 +10,14 @@ use crate::text;
 pub fn facts(host: &Host) -> Vec<(String, String)> {
     let (topology, os, selected) = (&host.topology, &host.os, host.topology.select(&[]));
     let gpus = topology.gpus.iter().enumerate().map(|(index, gpu)| {
-        let denied = if gpu.access == Access::Denied { ", permission denied" } else { "" };
+        let obstacle = match gpu.access {
+            Access::Denied => ", permission denied",
+            Access::Failing(_) => ", its driver fails",
+            _ => "",
+        };
         (
             format!("GPU {index}"),
-            format!("{}, {}{denied}", describe(gpu), if selected.contains(&index) { "selected" } else { "not used" }),
+            format!("{}, {}{obstacle}", describe(gpu), if selected.contains(&index) { "selected" } else { "not used" }),
         )
     });
     let mut facts: Vec<_> = gpus.collect();
