@@ -15,13 +15,13 @@ use crate::evaluate::gate::{Contender, NotPassed};
 use crate::gfx::Backend;
 use crate::select::Aim;
 
-/// A Vulkan that wins becomes the chosen backend, which `update` then keeps to.
+/// A backend that beats this host's usual one becomes the chosen backend, which `update` then keeps to.
 pub fn choose(engine: &mut Engine<Live>) -> Result<Option<Winner<Checked>>> {
     let site = &engine.effects.site;
     let progress = site.context.progress;
-    if situation::backends(&site.host, &site.choices)? != [Backend::Rocm, Backend::Vulkan] {
+    let [usual, _] = situation::backends(&site.host, &site.choices)?[..] else {
         return engine.climb(Aim::Install);
-    }
+    };
     let mut best_of = |backend| {
         engine.effects.site.choices.backend = Some(backend);
         let best = engine.climb(Aim::Install);
@@ -67,8 +67,11 @@ pub fn choose(engine: &mut Engine<Live>) -> Result<Option<Winner<Checked>>> {
         }
     }
     let Times { best: rocm_seconds, contender: vulkan_seconds } = whole;
-    let is_vulkan = wins > 0 && refusals == 0 && whole.is_gain();
-    engine.effects.site.choices.backend = is_vulkan.then_some(Backend::Vulkan);
+    let is_fast_enough =
+        if usual == Backend::Vulkan { vulkan_seconds <= rocm_seconds } else { wins > 0 && whole.is_gain() };
+    let is_vulkan = is_fast_enough && refusals == 0;
+    let fastest = if is_vulkan { Backend::Vulkan } else { Backend::Rocm };
+    engine.effects.site.choices.backend = (fastest != usual).then_some(fastest);
     let mut winner = if is_vulkan { vulkan } else { rocm };
     winner.passed.checks.push(match rocm_seconds > 0.0 {
         true => {

@@ -29,6 +29,8 @@ pub struct Target {
     pub min_rocm: Option<semver::Version>,
     #[serde(default)]
     pub vulkan_only: bool,
+    #[serde(default)]
+    pub prefers_vulkan: bool,
 }
 
 impl Target {

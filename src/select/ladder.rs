@@ -86,8 +86,8 @@ impl<'a> Walk<'a> {
             }
         }
         let mut kept: Vec<_> = situation.kept.iter().map(|kept| &kept.record).collect();
-        kept.retain(|record| situation.suits(record) && record.plan.backend >= situation.least_backend());
-        kept.sort_by_key(|record| std::cmp::Reverse(record.plan.backend));
+        kept.retain(|record| situation.suits(record) && situation.may_move_to(record.plan.backend));
+        kept.sort_by_key(|record| std::cmp::Reverse(situation.rank(record.plan.backend)));
         for record in kept {
             self.settle_above(record.plan.backend)?;
             self.consider(Candidate::kept(record))?;
@@ -133,7 +133,7 @@ impl<'a> Walk<'a> {
     fn climb(&mut self, floors: &[Floor]) -> Flow {
         let situation = self.situation;
         let rungs = rungs(&situation.host, &situation.choices).unwrap_or_default();
-        for rung in rungs.into_iter().filter(|rung| rung.backend() >= situation.least_backend()) {
+        for rung in rungs.into_iter().filter(|rung| situation.may_move_to(rung.backend())) {
             self.settle_above(rung.backend())?;
             self.keep_active_over(rung.backend())?;
             match rung {
@@ -334,15 +334,17 @@ impl<'a> Walk<'a> {
 
     /// It beats any lesser backend and, with the network down, whatever a last resort could offer.
     fn keep_active_over(&mut self, backend: Backend) -> Flow {
-        let is_better =
-            |active: &&Record| active.plan.backend > backend || (active.plan.backend == backend && self.has_outage);
+        let is_better = |active: &&Record| {
+            self.situation.is_better(active.plan.backend, backend)
+                || (active.plan.backend == backend && self.has_outage)
+        };
         self.installed().filter(is_better).map_or(Ok(()), |active| self.consider(Candidate::kept(active)))
     }
 
     /// Takes a compromise rather than go down to `backend`. Only `install` goes down, and only to escape a grave flaw.
     fn settle_above(&mut self, backend: Backend) -> Flow {
         let will_do = |best: &Compromise| {
-            best.candidate.backend > backend
+            self.situation.is_better(best.candidate.backend, backend)
                 && best.runs_workloads()
                 && (self.situation.aim != Aim::Install || !best.merits.flaws.iter().any(Flaw::is_grave))
         };

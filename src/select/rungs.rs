@@ -73,9 +73,34 @@ pub fn backends(host: &Host, choices: &Choices) -> Result<Vec<Backend>, OutOfRea
         Some(Backend::Rocm) if selected.is_empty() => Err(OutOfReach::RocmWithoutGpu),
         Some(Backend::Rocm) if !has_rocm => Err(OutOfReach::Rocm),
         Some(backend) => Ok(vec![backend]),
+        None if has_rocm && prefers_vulkan(host, choices) => Ok(vec![Backend::Vulkan, Backend::Rocm]),
         None if has_rocm => Ok(vec![Backend::Rocm, Backend::Vulkan]),
         None if selected.is_empty() && topology.other_gpus.is_empty() => Ok(vec![Backend::Cpu]),
         None => Ok(vec![Backend::Vulkan]),
+    }
+}
+
+/// Whether Vulkan ranks above ROCm here. It does on an APU that ROCm runs only under an override, and slowly, unless
+/// the user has named a backend or a ROCm target.
+fn prefers_vulkan(host: &Host, choices: &Choices) -> bool {
+    let topology = &host.topology;
+    if choices.backend.is_some() || !choices.gfx.is_empty() || topology.is_wsl {
+        return false;
+    }
+    let selected = topology.select(&choices.gpus);
+    !selected.is_empty()
+        && selected
+            .into_iter()
+            .all(|place| topology.gpus[place].gfx.and_then(targets::by_gfx).is_some_and(|target| target.prefers_vulkan))
+}
+
+/// How good a backend is on this host. A higher rank is better.
+pub fn rank(host: &Host, choices: &Choices, backend: Backend) -> u8 {
+    match backend {
+        Backend::Cpu => 0,
+        Backend::Vulkan if prefers_vulkan(host, choices) => 3,
+        Backend::Vulkan => 1,
+        Backend::Rocm => 2,
     }
 }
 
@@ -90,5 +115,5 @@ pub fn is_lesser(host: &Host, choices: &Choices, backend: Backend) -> bool {
     // WSL2 does not tell whose GPU is behind /dev/dxg, so it may be AMD's.
     let has_unused_gpu = !topology.unreachable.is_empty() || topology.is_wsl;
     let has_amd = !topology.gpus.is_empty() || (backend == Backend::Cpu && has_unused_gpu);
-    choices.backend.is_none() && backend != Backend::Rocm && has_amd
+    choices.backend.is_none() && has_amd && rank(host, choices, backend) < rank(host, choices, Backend::Rocm)
 }

@@ -3,6 +3,7 @@
 use super::backends;
 use super::fit::best_fit;
 use super::past::{Occasion, PastVerdicts};
+use super::rungs::rank;
 use super::runtime::Runtimes;
 use crate::domain::build::{BuildKey, Origin, Record};
 use crate::domain::candidate::{Candidate, Expiry, Rejection};
@@ -99,11 +100,22 @@ impl Situation {
     /// The build of a better backend that the active one stands in for, unless the user chose the lesser.
     pub fn displaced(&self) -> Option<&Kept> {
         let active = self.active.as_ref()?.plan.backend;
-        let was_chosen =
-            self.stepped_back.as_ref().is_some_and(|left| left.to.map_or(left.backend > active, |to| to == active));
+        let was_chosen = self
+            .stepped_back
+            .as_ref()
+            .is_some_and(|left| left.to.map_or(self.is_better(left.backend, active), |to| to == active));
         let is_free = self.choices.backend.is_none() && !was_chosen;
-        let better = self.kept.iter().filter(|kept| is_free && kept.record.plan.backend > active);
-        better.min_by_key(|kept| std::cmp::Reverse(kept.record.plan.backend))
+        let better = self.kept.iter().filter(|kept| is_free && self.is_better(kept.record.plan.backend, active));
+        better.min_by_key(|kept| std::cmp::Reverse(self.rank(kept.record.plan.backend)))
+    }
+
+    /// How good a backend is on this host. A higher rank is better.
+    pub fn rank(&self, backend: Backend) -> u8 {
+        rank(&self.host, &self.choices, backend)
+    }
+
+    pub fn is_better(&self, backend: Backend, other: Backend) -> bool {
+        self.rank(backend) > self.rank(other)
     }
 
     /// Whether there may be no need to build or try a candidate, now that its identity is known.
@@ -149,12 +161,13 @@ impl Situation {
         )
     }
 
-    /// An update never goes below this.
-    pub fn least_backend(&self) -> Backend {
-        match (self.aim, self.active.as_ref().map(|active| active.plan.backend)) {
-            (Aim::Upgrade, Some(active)) => active,
-            (Aim::Repair, Some(active)) => active.min(Backend::Vulkan),
-            _ => Backend::Cpu,
+    /// An upgrade never takes a lesser backend than the active one, and a repair never leaves the GPU for the CPU.
+    pub fn may_move_to(&self, backend: Backend) -> bool {
+        let Some(active) = &self.active else { return true };
+        match self.aim {
+            Aim::Install => true,
+            Aim::Repair => backend != Backend::Cpu || active.plan.backend == Backend::Cpu,
+            Aim::Upgrade => !self.is_better(active.plan.backend, backend),
         }
     }
 

@@ -119,3 +119,31 @@ def test_wsl_without_rocm_says_why_it_takes_the_cpu_build(world, has_dxg, step):
     answer = world.json("install")
     assert (answer["build"]["backend"], answer["degraded"]) == ("cpu", True) and step in answer["instructions"][0]
     assert not world.json("install", "--backend", "cpu")["degraded"]
+
+
+@pytest.fixture
+def steam_deck(world):
+    """A Strix Halo's files, with the target of a Steam Deck."""
+    world.become("strix-halo")
+    for properties in world.sysroot.glob("sys/class/kfd/kfd/topology/nodes/*/properties"):
+        properties.write_text(properties.read_text().replace("gfx_target_version 110501", "gfx_target_version 100303"))
+    assert world.json("detect")["gpus"][0]["gfx"] == "gfx1033"
+    return world
+
+
+def test_an_apu_that_needs_an_override_takes_vulkan_and_stays_on_it(steam_deck):
+    steam_deck.release(10050, Bundle("gfx103X"), Bundle("vulkan"))
+    answer = steam_deck.json("install")
+    assert (answer["build"]["backend"], answer["degraded"], answer["instructions"]) == ("vulkan", False, [])
+
+    steam_deck.release(10060, Bundle("gfx103X"), Bundle("vulkan"))
+    assert steam_deck.json("update")["build"]["tag"].startswith("b10060")
+    assert not steam_deck.json("update")["changed"] and not has_fetched_rocm(steam_deck)
+    assert steam_deck.json("install", "--backend", "rocm")["build"]["backend"] == "rocm"
+
+
+def test_such_an_apu_falls_back_on_rocm_until_there_is_a_vulkan_build(steam_deck):
+    steam_deck.release(10050, Bundle("gfx103X"))
+    assert steam_deck.json("install")["build"]["backend"] == "rocm"
+    steam_deck.release(10060, Bundle("gfx103X"), Bundle("vulkan"))
+    assert steam_deck.json("update")["build"]["backend"] == "vulkan"
