@@ -37,7 +37,7 @@ def has_fetched_rocm(world):
 
 
 def test_a_failing_kfd_costs_no_rocm_download_and_a_reboot_brings_rocm(one_card):
-    one_card.release(10050, rocm(), Bundle("vulkan"))
+    one_card.release(10050, Bundle("gfx110X"), Bundle("vulkan"))
     break_device(one_card, "dev/kfd")
     assert one_card.json("detect")["kfd"] == "failing"
     assert ["reboot" in fix for fix in fixes(one_card)] == [True]
