@@ -109,7 +109,8 @@ pub fn explain(app: &App, log: Option<&Path>, ending: Option<Ending>) -> Result<
 fn with_history(app: &App, mut diagnosis: Diagnosis) -> Explained {
     let behind = |cause| ops::status::changes_behind(&app.store().ok()?, cause).ok();
     let recent_changes = diagnosis.cause.as_ref().and_then(behind).unwrap_or_default();
-    let steps = recent_changes.iter().map(diagnosis::change);
+    let own_advice = diagnosis.own_advice.as_deref().map(diagnosis::own_advice);
+    let steps = own_advice.into_iter().chain(recent_changes.iter().map(diagnosis::change));
     diagnosis.remedy = diagnosis.remedy.map(|remedy| text::join(steps.chain([remedy]), "; otherwise "));
     Explained { diagnosis, recent_changes }
 }

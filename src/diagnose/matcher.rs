@@ -32,6 +32,14 @@ thread_local! {
 #[derive(Clone, Copy)]
 pub enum Meaning {
     Sign(&'static str),
+    /// A sign that the run is getting on.
+    Progress(&'static str),
+    /// A sign that something went wrong, which does not say what.
+    GeneralError(&'static str),
+    /// The sign of this name does not count on this line.
+    Exception(&'static str),
+    /// The program suggests a cure.
+    Advice,
     Herring(&'static str),
     /// The place of one of `clues::TRIGGERS`.
     Clue(usize),
@@ -63,8 +71,19 @@ impl Pattern {
 fn all_patterns() -> Vec<Pattern> {
     let mut patterns = Vec::new();
     for (name, texts) in &FAILURES.signs {
-        patterns.extend(texts.iter().map(|text| Pattern::new(text, Meaning::Sign(name))));
+        let meaning = if FAILURES.progress.contains(name) {
+            Meaning::Progress(name)
+        } else if FAILURES.general_errors.contains(name) {
+            Meaning::GeneralError(name)
+        } else {
+            Meaning::Sign(name)
+        };
+        patterns.extend(texts.iter().map(|text| Pattern::new(text, meaning)));
     }
+    for (name, texts) in &FAILURES.exceptions {
+        patterns.extend(texts.iter().map(|text| Pattern::new(text, Meaning::Exception(name))));
+    }
+    patterns.extend(FAILURES.own_advice.iter().map(|text| Pattern::new(text, Meaning::Advice)));
     for herring in &FAILURES.herrings {
         patterns.push(Pattern::new(&herring.pattern, Meaning::Herring(&herring.why)));
     }
@@ -166,7 +185,7 @@ impl Memory {
         let depends_on_digits = patterns.iter().any(|pattern| pattern.shape.is_some());
         patterns.retain(|pattern| pattern.shape.is_none() || pattern.regex().is_match(folded.as_bytes()));
         let clue = clue(&folded, &patterns);
-        let patterns: Arc<[_]> = patterns.into();
+        let patterns = without_exceptions(&patterns);
 
         if !depends_on_digits && clue.is_none() && line.len() <= LONG_LINE {
             if self.answers.len() == MOST_SHAPES {
@@ -179,6 +198,27 @@ impl Memory {
         }
         Some(Hit { line, patterns, clue })
     }
+}
+
+/// Drops the signs that have an exception on this line. On a red herring, general errors and advice are dropped too.
+fn without_exceptions(patterns: &[&'static Pattern]) -> Arc<[&'static Pattern]> {
+    let mut excepted = Vec::new();
+    let mut is_herring = false;
+    for pattern in patterns {
+        match pattern.meaning {
+            Meaning::Exception(name) => excepted.push(name),
+            Meaning::Herring(_) => is_herring = true,
+            _ => {}
+        }
+    }
+    let kept = patterns.iter().copied().filter(|pattern| match pattern.meaning {
+        Meaning::Sign(name) | Meaning::Progress(name) => !excepted.contains(&name),
+        Meaning::GeneralError(name) => !is_herring && !excepted.contains(&name),
+        Meaning::Advice => !is_herring,
+        Meaning::Exception(_) => false,
+        Meaning::Herring(_) | Meaning::Clue(_) | Meaning::Product(_) => true,
+    });
+    kept.collect()
 }
 
 fn clue(line: &str, patterns: &[&Pattern]) -> Option<Box<Clue>> {
@@ -214,7 +254,7 @@ mod tests {
         let mut signs = Vec::new();
         for hit in hits(&lines) {
             for pattern in hit.patterns.iter() {
-                if let Meaning::Sign(name) = pattern.meaning {
+                if let Meaning::Sign(name) | Meaning::Progress(name) = pattern.meaning {
                     signs.push(name);
                 }
             }

@@ -10,6 +10,7 @@ mod matcher;
 mod pattern;
 pub mod redact;
 mod remedy;
+mod ruling;
 mod signs;
 pub mod tuning;
 
@@ -23,9 +24,10 @@ use rayon::{ThreadPool, ThreadPoolBuilder};
 use serde::Serialize;
 
 use crate::error::Cause;
-use crate::manifests::failures::{self, FAILURES, Rule};
+use crate::manifests::failures::{self, Advice};
 use crate::process::{Ending, Signal};
 use lines::Lines;
+use ruling::Ruling;
 use signs::Signs;
 
 pub use kernel_log::KernelLog;
@@ -61,6 +63,8 @@ pub struct Diagnosis {
     /// The deciding lines.
     pub evidence: Vec<String>,
     pub red_herrings: Vec<RedHerring>,
+    /// The line in which the program itself suggests a cure.
+    pub own_advice: Option<String>,
     pub remedy: Option<String>,
 }
 
@@ -167,41 +171,40 @@ impl Scanner {
         let logged =
             ["SIGSEGV", "SIGILL", "SIGBUS", "SIGABRT", "SIGKILL"].into_iter().find(|name| signs.seen(name).is_some());
         let signal = ending.and_then(Ending::signal).or_else(|| Signal::from_name(logged?));
-        let undecided = Diagnosis {
-            signal: signal.map(|signal| signal.to_string()),
-            red_herrings: signs.herrings(),
-            ..Diagnosis::default()
-        };
-        let Some((rule, evidence)) = FAILURES.rules.iter().find_map(|rule| Some((rule, evidence(rule, &signs)?)))
-        else {
-            return undecided;
-        };
-        let advice = failures::advice(&rule.cause);
         let dialect = Dialect { number: self.dialect.number.or(signs.build_number()), ..self.dialect };
-        let correction =
-            evidence.first().filter(|_| rule.cause == Cause::UNKNOWN_FLAG).and_then(|line| dialect.correction(line));
-        Diagnosis {
-            cause: Some(rule.cause.clone()),
-            confidence: Some(if rule.certain { Confidence::Certain } else { Confidence::Probable }),
-            summary: advice.map(|advice| advice.summary.as_str()),
-            remedy: correction
-                .or_else(|| Some(dialect.spell(&rule.remedy.clone().or(advice.map(failures::Advice::all_steps))?))),
-            red_herrings: undecided.red_herrings.into_iter().filter(|one| !evidence.contains(&one.line)).collect(),
-            evidence,
-            ..undecided
-        }
+        let mut diagnosis =
+            ruling::decide(&signs).map(|ruling| describe(&ruling, &signs, &dialect)).unwrap_or_default();
+        diagnosis.signal = signal.map(|signal| signal.to_string());
+        diagnosis.red_herrings = signs.herrings();
+        diagnosis.red_herrings.retain(|herring| !diagnosis.evidence.contains(&herring.line));
+        diagnosis
     }
 }
 
-/// The lines by which `rule` holds, if it does.
-fn evidence(rule: &Rule, signs: &Signs) -> Option<Vec<String>> {
-    let seen: Vec<_> =
-        rule.when.iter().map(|any| any.split('|').find_map(|sign| signs.seen(sign))).collect::<Option<_>>()?;
-    let first = seen.first()?;
-    let is_excused = rule.unless.iter().any(|sign| signs.seen(sign).is_some())
-        || rule.unless_later.iter().any(|sign| signs.seen(sign).is_some_and(|later| later.last_line > first.last_line));
-    let mut lines: Vec<_> =
-        seen.iter().chain(&signs.seen("version-crashes")).map(|sighting| sighting.text.clone()).collect();
-    lines.dedup();
-    (!is_excused).then_some(lines)
+fn describe(Ruling { rule, sightings, is_certain }: &Ruling, signs: &Signs, dialect: &Dialect) -> Diagnosis {
+    let advice = failures::advice(&rule.cause);
+    let mut diagnosis = Diagnosis {
+        cause: Some(rule.cause.clone()),
+        confidence: Some(if *is_certain { Confidence::Certain } else { Confidence::Probable }),
+        summary: advice.map(|advice| advice.summary.as_str()),
+        own_advice: sightings.first().and_then(|sighting| sighting.advice()),
+        remedy: rule.remedy.clone().or(advice.map(Advice::all_steps)).map(|remedy| dialect.spell(&remedy)),
+        ..Diagnosis::default()
+    };
+    let mut lines: Vec<_> = sightings.iter().map(|sighting| sighting.text()).collect();
+    lines.extend(signs.seen("version-crashes").map(|sighting| sighting.text()));
+    if diagnosis.root_cause().is_none() {
+        // No rule knows this failure, so the reader needs the program's own words.
+        lines.extend(signs.last_errors());
+        diagnosis.own_advice = diagnosis.own_advice.or(signs.advice_with_last_errors());
+    }
+    if rule.cause == Cause::UNKNOWN_FLAG {
+        diagnosis.remedy = dialect.correction(&lines[0]).or(diagnosis.remedy);
+    }
+    for line in lines {
+        if !diagnosis.evidence.contains(&line) {
+            diagnosis.evidence.push(line);
+        }
+    }
+    diagnosis
 }

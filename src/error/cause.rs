@@ -24,6 +24,7 @@ causes! {
     BAD_INPUT = "bad-input",
     BEHIND = "behind",
     BUILD_FAILED = "build-failed",
+    CHAT_TEMPLATE = "chat-template",
     CHECK_FAILED = "check-failed",
     CHECKSUM_MISMATCH = "checksum-mismatch",
     COMMAND_FAILED = "command-failed",

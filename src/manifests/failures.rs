@@ -12,7 +12,11 @@ super::embed!(FAILURES: Failures = "failures.toml");
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct Failures {
+    pub progress: Vec<String>,
+    pub general_errors: Vec<String>,
+    pub own_advice: Vec<String>,
     pub signs: BTreeMap<String, Vec<String>>,
+    pub exceptions: BTreeMap<String, Vec<String>>,
     #[serde(rename = "rule")]
     pub rules: Vec<Rule>,
     causes: BTreeMap<String, Advice>,
@@ -104,6 +108,9 @@ mod tests {
             for sign in rule.when.iter().chain(&rule.unless).chain(&rule.unless_later).flat_map(|any| any.split('|')) {
                 assert!(FAILURES.signs.contains_key(sign), "{sign}");
             }
+        }
+        for sign in FAILURES.progress.iter().chain(&FAILURES.general_errors).chain(FAILURES.exceptions.keys()) {
+            assert!(FAILURES.signs.contains_key(sign), "{sign}");
         }
     }
 }

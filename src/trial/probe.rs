@@ -130,10 +130,14 @@ impl<'a> Probe<'a> {
 fn is_turned_down(generation: &Conversation<String>) -> bool {
     let diagnosis = generation.diagnosis();
     let is_ours = match diagnosis.root_cause() {
-        Some(cause) => {
-            [Cause::UNKNOWN_FLAG, Cause::CORRUPT_MODEL, Cause::MODEL_BUILD_MISMATCH, Cause::UNKNOWN_MODEL_ARCHITECTURE]
-                .contains(&cause)
-        }
+        Some(cause) => [
+            Cause::UNKNOWN_FLAG,
+            Cause::CORRUPT_MODEL,
+            Cause::MODEL_BUILD_MISMATCH,
+            Cause::UNKNOWN_MODEL_ARCHITECTURE,
+            Cause::CHAT_TEMPLATE,
+        ]
+        .contains(&cause),
         // The line that says why may be lost, as llama.cpp can exit before its log is written.
         None => matches!(generation.output.ending, Ending::Exited(0 | 1)),
     };

@@ -39,3 +39,8 @@ pub fn change(Change { part, from, to }: &Change) -> String {
         Part::Release => format!("llama.cpp here has just changed from {from} to {to}, so try `gfxup rollback`"),
     }
 }
+
+/// Goes before every other step, since the program knows best what it refused.
+pub fn own_advice(line: &str) -> String {
+    format!("the program itself suggests \"{line}\"")
+}

@@ -41,7 +41,7 @@ def test_every_log_gets_its_cause(world, form):
         found[case.name], wanted[case.name] = answer["cause"], expected["cause"]
         assert answer["cause"] is None or (answer["evidence"] and answer["remedy"])
         cures = expected.get("remedy_any")
-        assert not cures or any(cure in answer["remedy"].lower() for cure in cures), (case.name, answer)
+        assert not cures or any(cure.lower() in answer["remedy"].lower() for cure in cures), (case.name, answer)
         assert "only probable" not in expected["source"] or answer["confidence"] == "probable", case.name
     assert found == wanted and len(found) > 30
 
@@ -51,6 +51,18 @@ def test_an_empty_log_says_what_would_tell(world, code):
     answer = world.json("explain", "--exit-code", code)
     assert (answer["cause"], answer["signal"], answer["confidence"]) == ("startup-crash", "SIGSEGV", "probable")
     assert "--version" in answer["remedy"]
+
+
+def test_the_programs_own_cure_comes_first(world):
+    answer = world.json("explain", FIXTURES / "logs/four-7900xtx-template-bad-alloc/log.txt")
+    assert "--no-jinja" in answer["own_advice"] and answer["own_advice"] in answer["remedy"].split("; otherwise")[0]
+
+
+def test_a_device_lost_while_loading_gets_other_advice_than_one_lost_while_generating(world):
+    loading = world.json("explain", FIXTURES / "logs/rx5700xt-device-lost-at-load/log.txt")["remedy"]
+    generating = world.json("explain", FIXTURES / "logs/vulkan-device-lost-gpuvm/log.txt")["remedy"]
+    assert "-ngl" in loading and "-ub" not in loading
+    assert "-ub" in generating and "-ngl" not in generating
 
 
 def test_red_herrings_are_set_aside_and_escapes_stay_text(world):
