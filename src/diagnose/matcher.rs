@@ -144,6 +144,8 @@ pub fn warm_up() {
 
 /// A line that bears on something. Finding these takes the time, and needs no other line.
 pub struct Hit<'a> {
+    /// How many raw lines came before this one in its batch.
+    pub place: u64,
     /// The line is not folded yet, since few hits are ever quoted.
     pub line: Cow<'a, str>,
     pub patterns: Arc<[&'static Pattern]>,
@@ -154,8 +156,8 @@ pub struct Hit<'a> {
 pub fn hits<'a>(raw_lines: &[&'a str]) -> Vec<Hit<'a>> {
     let mut hits = Vec::new();
     MEMORY.with_borrow_mut(|memory| {
-        for raw in raw_lines {
-            lines::unescape(raw, |line| hits.extend(memory.hit(line)));
+        for (place, raw) in (0..).zip(raw_lines) {
+            lines::unescape(raw, |line| hits.extend(memory.hit(place, line)));
         }
     });
     hits
@@ -170,13 +172,13 @@ struct Memory {
 }
 
 impl Memory {
-    fn hit<'a>(&mut self, line: Cow<'a, str>) -> Option<Hit<'a>> {
+    fn hit<'a>(&mut self, place: u64, line: Cow<'a, str>) -> Option<Hit<'a>> {
         write_shape(&line, &mut self.shape);
         if let Some(patterns) = self.answers.get(&self.shape) {
             if patterns.is_empty() {
                 return None;
             }
-            return Some(Hit { line, patterns: Arc::clone(patterns), clue: None });
+            return Some(Hit { place, line, patterns: Arc::clone(patterns), clue: None });
         }
 
         let folded = lines::fold(&line);
@@ -196,7 +198,7 @@ impl Memory {
         if patterns.is_empty() && clue.is_none() {
             return None;
         }
-        Some(Hit { line, patterns, clue })
+        Some(Hit { place, line, patterns, clue })
     }
 }
 

@@ -125,15 +125,15 @@ impl Scanner {
 
     fn read(&mut self, text: &str) {
         let pieces = lines::split(text);
-        let batches = if text.len() >= LEAST_TO_SHARE
+        let batches: Vec<_> = if text.len() >= LEAST_TO_SHARE
             && let Some(pool) = POOL.as_ref()
         {
             pool.install(|| pieces.par_chunks(SHARE).map(matcher::hits).collect())
         } else {
-            vec![matcher::hits(&pieces)]
+            pieces.chunks(SHARE).map(matcher::hits).collect()
         };
-        for hit in batches.into_iter().flatten() {
-            self.signs.read(hit);
+        for (hits, batch) in batches.into_iter().zip(pieces.chunks(SHARE)) {
+            self.signs.read_batch(hits, batch.len() as u64);
         }
     }
 

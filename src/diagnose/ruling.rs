@@ -35,7 +35,11 @@ impl<'a> Ruling<'a> {
         for alternatives in &rule.when {
             sightings.push(alternatives.split('|').find_map(|sign| signs.seen(sign))?);
         }
-        let line = sightings.first()?.last_line;
+        let deciding = sightings.first()?;
+        if rule.in_last_lines.is_some_and(|count| signs.lines_after(deciding) >= count) {
+            return None;
+        }
+        let line = deciding.last_line;
         let is_excused = rule.unless.iter().any(|sign| signs.seen(sign).is_some())
             || rule.unless_later.iter().any(|sign| signs.seen(sign).is_some_and(|later| later.last_line > line));
         if is_excused { None } else { Some(Self { rule, sightings, is_certain: rule.certain }) }

@@ -11,8 +11,8 @@ use crate::text;
 
 /// One error sets off a few more as it is passed up, and the first ones tell the most.
 const MOST_LAST_ERRORS: usize = 5;
-/// A program gives its advice on the line of the failure, or within this many hits after it.
-const ADVICE_DISTANCE: u64 = 2;
+/// A program gives its advice on the line of the failure, or within this many lines after it.
+const ADVICE_DISTANCE: u64 = 3;
 
 /// A line that may be shown. Few ever are, so it is cleaned only then.
 #[derive(Clone)]
@@ -41,7 +41,7 @@ impl Quote {
     }
 }
 
-/// Where a sign was seen. Lines are counted among the hits only.
+/// Where a sign was seen. Empty lines are not counted.
 pub struct Sighting {
     quote: Quote,
     advice: Option<Quote>,
@@ -77,8 +77,19 @@ pub struct Signs {
 }
 
 impl Signs {
-    pub fn read(&mut self, Hit { line, patterns, clue }: Hit) {
-        self.line += 1;
+    /// Reads the hits among the next `length` raw lines.
+    pub fn read_batch(&mut self, hits: Vec<Hit>, length: u64) {
+        let mut passed = 0;
+        for hit in hits {
+            // One raw line of a JSON log can hold several hits, and each needs a number of its own.
+            self.line += (hit.place + 1 - passed).max(1);
+            passed = hit.place + 1;
+            self.read(hit);
+        }
+        self.line += length - passed;
+    }
+
+    fn read(&mut self, Hit { line, patterns, clue, .. }: Hit) {
         let mut error = None;
         let mut advice = None;
         let mut is_progress = false;
@@ -155,6 +166,10 @@ impl Signs {
 
     pub fn seen(&self, name: &str) -> Option<&Sighting> {
         self.seen.get(name)
+    }
+
+    pub fn lines_after(&self, sighting: &Sighting) -> u64 {
+        self.line - sighting.last_line
     }
 
     pub fn last_errors(&self) -> Vec<String> {

@@ -90,8 +90,9 @@ fn a_warning_in_the_source_is_never_an_unknown_failure() {
     let mut alarms = messages("warning");
     alarms.retain(|message| {
         let diagnosis = diagnose(&format!("{HEALTHY_START}0.03.000.000 W {message}\n"), None);
-        // The server logs the exception that fails a request as a warning.
-        diagnosis.cause.is_some() && diagnosis.root_cause().is_none() && !message.contains("got exception")
+        // The server only warns of a request that failed, or of a child that died.
+        let is_real = message.contains("got exception") || message.contains("exited with status");
+        diagnosis.cause.is_some() && diagnosis.root_cause().is_none() && !is_real
     });
     assert_eq!(alarms, [""; 0]);
 }

@@ -36,6 +36,7 @@ pub struct Rule {
     pub unless: Vec<String>,
     #[serde(default)]
     pub unless_later: Vec<String>,
+    pub in_last_lines: Option<u64>,
     #[serde(default)]
     pub certain: bool,
     pub remedy: Option<String>,
