@@ -6,9 +6,9 @@
 
 use std::borrow::Cow;
 use std::cell::RefCell;
-use std::collections::HashMap;
 use std::sync::{Arc, LazyLock, OnceLock};
 
+use foldhash::HashMap;
 use regex::bytes::{Regex, RegexSet, RegexSetBuilder};
 
 use super::clues::{self, Clue};

@@ -1,6 +1,8 @@
 //! Which signs and red herrings a log has shown so far, and where.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::BTreeMap;
+
+use foldhash::HashMap;
 
 use super::RedHerring;
 use super::clues::Clues;
