@@ -1,145 +1,162 @@
-//! Matches lines against the signs and red herrings of the manifest.
+//! Which signs and red herrings a log has shown so far, and where.
 
-use std::collections::{BTreeMap, HashMap};
-use std::sync::LazyLock;
+use std::collections::BTreeMap;
 
-use regex::bytes::{Regex, RegexSet, RegexSetBuilder, SetMatches};
+use foldhash::HashMap;
 
 use super::RedHerring;
-use super::clues::{self, Clue, Clues};
-use super::pattern::compile;
-use crate::manifests::failures::FAILURES;
+use super::clues::Clues;
+use super::lines;
+use super::matcher::{Hit, Meaning, Pattern};
 use crate::process::Ending;
 use crate::text;
 
-enum Meaning {
-    Sign(&'static str),
-    Herring(&'static str),
-    /// The place of one of `clues::TRIGGERS`.
-    Clue(usize),
-    Product(usize),
-}
+/// One error sets off a few more as it is passed up, and the first ones tell the most.
+const MOST_LAST_ERRORS: usize = 5;
+/// A program gives its advice on the line of the failure, or within this many lines after it.
+const ADVICE_DISTANCE: u64 = 3;
 
-struct Patterns {
-    set: RegexSet,
-    apart: Vec<Regex>,
-    /// Of the set's patterns, then of those apart.
-    meanings: Vec<(&'static str, Meaning)>,
-}
-
-const LONG_LINE: usize = 400;
-
-static FOR_SHORT_LINES: LazyLock<Patterns> = LazyLock::new(|| Patterns::new(|_| false));
-/// In the set, each pattern with a gap such as `.*` doubles its states for the rest of the line.
-static FOR_LONG_LINES: LazyLock<Patterns> = LazyLock::new(|| {
-    Patterns::new(|pattern| pattern.contains(".*") || (pattern.contains("[^") && pattern.contains("]*")))
-});
-
-impl Patterns {
-    fn new(is_apart: fn(&str) -> bool) -> Self {
-        let signs = FAILURES
-            .signs
-            .iter()
-            .flat_map(|(name, patterns)| patterns.iter().map(|pattern| (pattern.as_str(), Meaning::Sign(name))));
-        let herrings =
-            FAILURES.herrings.iter().map(|herring| (herring.pattern.as_str(), Meaning::Herring(&herring.why)));
-        let products = FAILURES
-            .products
-            .iter()
-            .zip(0..)
-            .map(|(product, place)| (product.pattern.as_str(), Meaning::Product(place)));
-        let clues = products.chain(clues::TRIGGERS.into_iter().zip((0..).map(Meaning::Clue)));
-        let (apart, together): (Vec<_>, Vec<_>) =
-            signs.chain(herrings).chain(clues).partition(|(pattern, _)| is_apart(pattern));
-        let mut set = RegexSetBuilder::new(together.iter().map(|(pattern, _)| pattern));
-        Self {
-            set: set
-                .case_insensitive(true)
-                .unicode(false)
-                .dfa_size_limit(12 << 20)
-                .build()
-                .expect("the tests compile every pattern"),
-            apart: apart.iter().map(|(pattern, _)| compile(pattern)).collect(),
-            meanings: together.into_iter().chain(apart).collect(),
-        }
-    }
-
-    fn matching<'a>(&'a self, line: &str) -> impl Iterator<Item = &'a (&'static str, Meaning)> {
-        let apart = (self.set.len()..).zip(&self.apart).filter(|(_, pattern)| pattern.is_match(line.as_bytes()));
-        // Most lines match nothing, and are spared the walk over every pattern.
-        let together = Some(self.set.matches(line.as_bytes())).filter(SetMatches::matched_any);
-        together.into_iter().flatten().chain(apart.map(|(index, _)| index)).map(|index| &self.meanings[index])
-    }
-}
-
-pub fn warm_up() {
-    LazyLock::force(&FOR_SHORT_LINES);
-}
-
-/// A line that bears on something. Finding these takes the time, and needs no other line.
-pub struct Hit {
+/// A line that may be shown. Few ever are, so it is cleaned only then.
+#[derive(Clone)]
+struct Quote {
     line: String,
-    matching: Vec<&'static (&'static str, Meaning)>,
-    clue: Option<Box<Clue>>,
+    /// This is `None` for what did not come from one line of the log.
+    pattern: Option<&'static Pattern>,
 }
 
-impl Hit {
-    pub fn of(line: &str) -> Option<Self> {
-        let patterns: &Patterns = if line.len() > LONG_LINE { &FOR_LONG_LINES } else { &FOR_SHORT_LINES };
-        let matching: Vec<_> = patterns.matching(line).collect();
-        let (mut triggers, mut product) = (Vec::new(), None);
-        for (_, meaning) in &matching {
-            match *meaning {
-                Meaning::Clue(place) => triggers.push(place),
-                Meaning::Product(place) => product = Some(product.map_or(place, |first: usize| first.min(place))),
-                Meaning::Sign(_) | Meaning::Herring(_) => {}
-            }
+impl Quote {
+    fn new(line: &str, pattern: &'static Pattern) -> Self {
+        Self { line: line.into(), pattern: Some(pattern) }
+    }
+
+    /// Returns the line, or of a long one the part where the pattern matches.
+    fn text(&self) -> String {
+        let Some(pattern) = self.pattern else { return text::excerpt(&self.line) };
+        let line = lines::fold(&self.line);
+        let mut start = 0;
+        if line.len() > 300
+            && let Some(found) = pattern.regex().find(line.as_bytes())
+        {
+            start = found.start().saturating_sub(80);
         }
-        let clue = Clue::of(line, &triggers, product).map(Box::new);
-        (!matching.is_empty() || clue.is_some()).then(|| Self { line: line.into(), matching, clue })
+        text::excerpt(&String::from_utf8_lossy(&line.as_bytes()[start..]))
     }
 }
 
+/// Where a sign was seen. Empty lines are not counted.
 pub struct Sighting {
-    /// The first line that showed it.
-    pub text: String,
+    quote: Quote,
+    advice: Option<Quote>,
+    pub quoted_line: u64,
     pub last_line: u64,
+}
+
+impl Sighting {
+    /// The first line that showed the sign. For a general error, it is the first since the run last made progress.
+    pub fn text(&self) -> String {
+        self.quote.text()
+    }
+
+    /// The cure that the program itself printed with this sign.
+    pub fn advice(&self) -> Option<String> {
+        self.advice.as_ref().map(Quote::text)
+    }
+
+    pub fn is_from_log(&self) -> bool {
+        self.quote.pattern.is_some()
+    }
 }
 
 #[derive(Default)]
 pub struct Signs {
     line: u64,
+    last_progress: u64,
     seen: HashMap<String, Sighting>,
-    herrings: BTreeMap<&'static str, String>,
+    /// The lines with a general error since the run last made progress.
+    last_errors: Vec<Quote>,
+    herrings: BTreeMap<&'static str, Quote>,
     clues: Clues,
 }
 
 impl Signs {
-    pub fn read(&mut self, Hit { line, matching, clue }: Hit) {
-        let line = line.as_str();
-        self.line += 1;
-        let is_herring = matching.iter().any(|(_, meaning)| matches!(meaning, Meaning::Herring(_)));
-        for (pattern, meaning) in matching {
-            match *meaning {
-                Meaning::Sign("complaint") if is_herring => {}
-                Meaning::Sign(name) => match self.seen.get_mut(name) {
-                    Some(sighting) => sighting.last_line = self.line,
-                    None => self.raise(name, &quote(line, pattern)),
-                },
-                Meaning::Herring(why) => drop(self.herrings.entry(why).or_insert_with(|| quote(line, pattern))),
-                Meaning::Clue(_) | Meaning::Product(_) => {}
+    /// Reads the hits among the next `length` raw lines.
+    pub fn read_batch(&mut self, hits: Vec<Hit>, length: u64) {
+        let mut passed = 0;
+        for hit in hits {
+            // One raw line of a JSON log can hold several hits, and each needs a number of its own.
+            self.line += (hit.place + 1 - passed).max(1);
+            passed = hit.place + 1;
+            self.read(hit);
+        }
+        self.line += length - passed;
+    }
+
+    fn read(&mut self, Hit { line, patterns, clue, .. }: Hit) {
+        let mut error = None;
+        let mut advice = None;
+        let mut is_progress = false;
+        for &pattern in patterns.iter() {
+            match pattern.meaning {
+                Meaning::Sign(name) => self.see(name, &line, pattern),
+                Meaning::Progress(name) => {
+                    self.see(name, &line, pattern);
+                    is_progress = true;
+                }
+                Meaning::GeneralError(name) => {
+                    if self.seen(name).is_some_and(|earlier| earlier.last_line <= self.last_progress) {
+                        self.seen.remove(name);
+                    }
+                    self.see(name, &line, pattern);
+                    error = Some(pattern);
+                }
+                Meaning::Advice => advice = Some(pattern),
+                Meaning::Herring(why) => {
+                    self.herrings.entry(why).or_insert_with(|| Quote::new(&line, pattern));
+                }
+                Meaning::Exception(_) | Meaning::Clue(_) | Meaning::Product(_) => {}
             }
         }
+        if let Some(pattern) = error {
+            if self.last_errors.len() < MOST_LAST_ERRORS {
+                self.last_errors.push(Quote::new(&line, pattern));
+            }
+        } else if is_progress {
+            self.last_progress = self.line;
+            self.last_errors.clear();
+        }
+        if let Some(pattern) = advice {
+            self.attach_advice(&line, pattern);
+        }
         if let Some(clue) = clue {
-            self.clues.read(line, *clue);
+            self.clues.read(&lines::fold(&line), *clue);
+        }
+    }
+
+    fn see(&mut self, name: &str, line: &str, pattern: &'static Pattern) {
+        match self.seen.get_mut(name) {
+            Some(sighting) => sighting.last_line = self.line,
+            None => self.insert(name, Quote::new(line, pattern)),
+        }
+    }
+
+    fn insert(&mut self, name: &str, quote: Quote) {
+        self.seen.insert(name.into(), Sighting { quote, advice: None, quoted_line: self.line, last_line: self.line });
+    }
+
+    fn attach_advice(&mut self, line: &str, pattern: &'static Pattern) {
+        for sighting in self.seen.values_mut() {
+            let is_near = sighting.last_line > self.last_progress && self.line - sighting.last_line <= ADVICE_DISTANCE;
+            if is_near && sighting.advice.is_none() {
+                sighting.advice = Some(Quote::new(line, pattern));
+            }
         }
     }
 
     /// A sign from outside the log counts as coming after all of it.
     pub fn raise(&mut self, name: &str, evidence: &str) {
-        self.seen
-            .entry(name.into())
-            .or_insert_with(|| Sighting { text: text::excerpt(evidence), last_line: self.line });
+        if !self.seen.contains_key(name) {
+            self.insert(name, Quote { line: evidence.into(), pattern: None });
+        }
     }
 
     pub fn finish(mut self) -> Self {
@@ -153,6 +170,20 @@ impl Signs {
         self.seen.get(name)
     }
 
+    pub fn lines_after(&self, sighting: &Sighting) -> u64 {
+        self.line - sighting.last_line
+    }
+
+    pub fn last_errors(&self) -> Vec<String> {
+        self.last_errors.iter().map(Quote::text).collect()
+    }
+
+    /// The cure that the program printed with the errors that it ended on.
+    pub fn advice_with_last_errors(&self) -> Option<String> {
+        let recent = self.seen.values().filter(|sighting| sighting.quoted_line > self.last_progress);
+        recent.filter(|sighting| sighting.advice.is_some()).min_by_key(|sighting| sighting.quoted_line)?.advice()
+    }
+
     pub fn reported_ending(&self) -> Option<Ending> {
         self.clues.ending
     }
@@ -162,13 +193,6 @@ impl Signs {
     }
 
     pub fn herrings(&self) -> Vec<RedHerring> {
-        self.herrings.iter().map(|(why, line)| RedHerring { line: line.clone(), why }).collect()
+        self.herrings.iter().map(|(why, quote)| RedHerring { line: quote.text(), why }).collect()
     }
-}
-
-/// The line, or of a long one the part where `pattern` matches.
-fn quote(line: &str, pattern: &str) -> String {
-    let found = (line.len() > 300).then(|| compile(pattern).find(line.as_bytes())).flatten();
-    let start = found.map_or(0, |found| found.start().saturating_sub(80));
-    text::excerpt(&String::from_utf8_lossy(&line.as_bytes()[start..]))
 }

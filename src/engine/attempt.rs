@@ -62,7 +62,7 @@ impl Attempter<'_, '_> {
     fn obtain(&self, candidate: &Candidate) -> Result<Obtained> {
         let Site { context, lock, host, choices } = &*self.site;
         let mut backends = situation::backends(host, choices)?;
-        backends.retain(|backend| *backend >= self.situation.least_backend());
+        backends.retain(|backend| self.situation.may_move_to(*backend));
         let engine = if choices.image().is_some() { context.store.engine() } else { None };
         let verdicts = &self.situation.past.verdicts;
         let supplier = Supplier {

@@ -12,7 +12,11 @@ super::embed!(FAILURES: Failures = "failures.toml");
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct Failures {
+    pub progress: Vec<String>,
+    pub general_errors: Vec<String>,
+    pub own_advice: Vec<String>,
     pub signs: BTreeMap<String, Vec<String>>,
+    pub exceptions: BTreeMap<String, Vec<String>>,
     #[serde(rename = "rule")]
     pub rules: Vec<Rule>,
     causes: BTreeMap<String, Advice>,
@@ -32,6 +36,7 @@ pub struct Rule {
     pub unless: Vec<String>,
     #[serde(default)]
     pub unless_later: Vec<String>,
+    pub in_last_lines: Option<u64>,
     #[serde(default)]
     pub certain: bool,
     pub remedy: Option<String>,
@@ -104,6 +109,9 @@ mod tests {
             for sign in rule.when.iter().chain(&rule.unless).chain(&rule.unless_later).flat_map(|any| any.split('|')) {
                 assert!(FAILURES.signs.contains_key(sign), "{sign}");
             }
+        }
+        for sign in FAILURES.progress.iter().chain(&FAILURES.general_errors).chain(FAILURES.exceptions.keys()) {
+            assert!(FAILURES.signs.contains_key(sign), "{sign}");
         }
     }
 }
