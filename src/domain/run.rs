@@ -88,47 +88,62 @@ impl Run {
         }
     }
 
-    /// Works out what is held back and since when, from this run's events and the profile's run before.
+    /// Works out what is held back and since when, from this run's events and the profile's previous run.
     #[must_use]
-    pub fn after(mut self, before: Option<&Self>, active: Option<&Build>) -> Self {
-        // A command that the owner typed and that went through starts afresh.
-        let before =
-            before.filter(|_| matches!(self.command, Command::Update | Command::Settle) || self.error.is_some());
-        let found = self.events.iter().filter_map(|event| match event {
-            Event::NotTaken { rejection, how: how @ (NotTaken::Held | NotTaken::Rejected), .. } => {
-                Some((rejection.clone(), *how))
-            }
-            _ => None,
-        });
-        let has_switched = before.map_or(self.command != Command::Update, |before| before.build != self.build);
-        let is_newer = |rejection: &Rejection| {
-            // A tag with no number, such as a fork's rolling one, is newer until another build has gone in.
-            // So is an image, since one that is built again keeps its number.
-            let is_later = |active: &Build| match rejection.tag.number() {
-                Some(own) if active.image.is_none() => Some(own) > active.tag.number(),
-                _ => !has_switched,
-            };
-            active.is_some_and(|active| active.publisher == rejection.publisher && is_later(active))
+    pub fn after(mut self, previous: Option<&Self>, active: Option<&Build>) -> Self {
+        // A command that the owner typed and that succeeded starts afresh.
+        let starts_afresh = !matches!(self.command, Command::Update | Command::Settle) && self.error.is_none();
+        let previous = if starts_afresh { None } else { previous };
+
+        let has_gone_back = self.events.iter().any(|event| matches!(event, Event::SwitchUndone { .. }));
+        let has_moved_on = match previous {
+            Some(previous) => previous.build != self.build && !has_gone_back,
+            None => self.command != Command::Update,
         };
-        let mut held: Vec<_> = before.iter().flat_map(|before| before.held.clone()).collect();
-        for (rejection, how) in found {
-            match held.iter_mut().find(|known| known.rejection.tag == rejection.tag) {
-                Some(known) => *known = Hold { rejection, how, since: known.since },
-                None => held.push(Hold { rejection, how, since: self.time }),
+        self.held = previous.map(|previous| previous.held.clone()).unwrap_or_default();
+        self.add_own_holds();
+        self.held.retain(|hold| active.is_some_and(|active| is_newer(&hold.rejection, active, has_moved_on)));
+        if self.held.len() > MOST_HOLDS {
+            // The oldest hold stays, because it says how long this has gone on.
+            self.held.drain(1..=self.held.len() - MOST_HOLDS);
+        }
+
+        self.stuck_since = previous.and_then(|previous| previous.stuck_since);
+        if self.command == Command::Update {
+            self.stuck_since = self.error.is_some().then(|| self.stuck_since.unwrap_or(self.time));
+        }
+        self.events.retain(Event::is_worth_keeping);
+        self
+    }
+
+    fn add_own_holds(&mut self) {
+        for event in &self.events {
+            let Event::NotTaken { rejection, how: how @ (NotTaken::Held | NotTaken::Rejected), .. } = event else {
+                continue;
+            };
+            let hold = Hold { rejection: rejection.clone(), how: *how, since: self.time };
+            match self.held.iter_mut().find(|known| known.rejection.tag == rejection.tag) {
+                Some(known) => *known = Hold { since: known.since, ..hold },
+                None => self.held.push(hold),
             }
         }
-        held.retain(|hold| is_newer(&hold.rejection));
-        // The oldest says how long this has gone on.
-        held.drain(held.len().min(1)..(held.len() + 1).saturating_sub(MOST_HOLDS).max(held.len().min(1)));
-        let stuck = before.and_then(|before| before.stuck_since);
-        self.stuck_since =
-            if self.command == Command::Update { self.error.as_ref().and(stuck.or(Some(self.time))) } else { stuck };
-        self.events.retain(Event::is_worth_keeping);
-        Self { held, ..self }
     }
 
     /// Since when there have been releases that it may take and has not.
     pub fn behind_since(&self) -> Option<u64> {
         self.held.iter().map(|hold| hold.since).chain(self.stuck_since).min()
+    }
+}
+
+/// Whether a rejected build is a newer release than the active one. A tag with no number, such as a fork's rolling
+/// one, is newer until the profile has moved on to another build. So is an image, which keeps its number when it is
+/// built again.
+fn is_newer(rejection: &Rejection, active: &Build, has_moved_on: bool) -> bool {
+    if active.publisher != rejection.publisher {
+        return false;
+    }
+    match rejection.tag.number() {
+        Some(number) if active.image.is_none() => Some(number) > active.tag.number(),
+        _ => !has_moved_on,
     }
 }
