@@ -58,7 +58,7 @@ pub struct Goal<'a> {
     /// A floor to check in place of this host's glibc.
     pub glibc: Option<String>,
     /// The orderings, by label, under which a workload has gone wrong.
-    pub spoilt: Vec<String>,
+    pub excluded_orderings: Vec<String>,
     /// The user's own model, to be compared with the CPU.
     #[serde(skip)]
     pub model: Option<Workload>,
@@ -96,7 +96,7 @@ impl<'a> Goal<'a> {
             only: None,
             library_path: None,
             glibc: None,
-            spoilt: Vec::new(),
+            excluded_orderings: Vec::new(),
             model: None,
             rpc: Vec::new(),
         }

@@ -47,7 +47,7 @@ pub fn bisect(app: &App, args: &args::Bisect) -> Result<Answer> {
     let machine = crate::ui::host::in_brief(&host, &choices.gpus);
     let search = Search { ends: [args.good.clone(), args.bad.clone()], test };
     let found = bisect::bisect(
-        &install::context(app, &store, &catalog, &app.keeper(&args.serving)?, Retry::Never),
+        &install::context(app, &store, &catalog, &app.manager(&args.serving)?, Retry::Never),
         host,
         choices,
         &search,

@@ -25,7 +25,7 @@ pub fn list(app: &App) -> Result<Answer> {
     store.state()?;
     let (claims, own) = (store.claims(), store.ids());
     let mut others: Vec<_> = claims.iter().filter(|(id, _)| !own.contains(id)).collect();
-    others.sort_by_key(|(id, keepers)| keepers.iter().all(|keeper| !keeper.is_active(id)));
+    others.sort_by_key(|(id, keepers)| keepers.iter().all(|manager| !manager.is_active(id)));
     for id in own.iter().chain(others.into_iter().map(|(id, _)| id)) {
         let keepers = claims.get(id).map_or(&[][..], Vec::as_slice);
         match keepers.first().filter(|_| !own.contains(id)).unwrap_or(&store).record(id) {
@@ -135,10 +135,10 @@ fn switch(
     serving: &Serving,
     choose: impl FnOnce(&Store) -> Result<Record>,
 ) -> Result<Answer> {
-    let (store, keeper) = (&app.store()?, app.keeper(serving)?);
+    let (store, manager) = (&app.store()?, app.manager(serving)?);
     let before = store.choices().ok().flatten();
-    let report = ops::switch(store, &keeper, choose, &app.ui)?;
-    super::status::tell(app, store, &keeper, command, &report);
+    let report = ops::switch(store, &manager, choose, &app.ui)?;
+    super::status::tell(app, store, &manager, command, &report);
     let (changed, record) = (report.has_changed(), report.error.map_or_else(|| store.active(), Err)?);
     ui::choices::loss(before.as_ref(), Some(&record.choices)).iter().for_each(|loss| app.ui.warn(loss));
     let mut page = Page::new();

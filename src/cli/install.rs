@@ -8,7 +8,7 @@ use crate::domain::build::Record;
 use crate::domain::choices::{Choices, Provider, SourceChoice};
 use crate::domain::run::Command;
 use crate::engine::report::RunReport;
-use crate::engine::service::Keeper;
+use crate::engine::service::ServiceManager;
 use crate::engine::situation::Retry;
 use crate::engine::{Consent, Context, Downloads, Rehash};
 use crate::environment::{self, Inherited};
@@ -34,8 +34,8 @@ pub fn install(app: &App, args: &Install) -> Result<Answer> {
     let catalog = app.catalog(args.release.source.location(None)?)?;
     choices.tag = releases::resolve_tag(&store, &catalog, &choices, &app.ui);
     let retry = if args.retry_rejected { Retry::Always } else { Retry::Never };
-    let keeper = app.keeper(&args.serving)?;
-    let context = Context { accepted: args.accept.causes.clone(), ..context(app, &store, &catalog, &keeper, retry) };
+    let manager = app.manager(&args.serving)?;
+    let context = Context { accepted: args.accept.causes.clone(), ..context(app, &store, &catalog, &manager, retry) };
     if args.dry_run {
         return dry_run(app, &context, &host, &choices);
     }
@@ -49,7 +49,7 @@ pub fn install(app: &App, args: &Install) -> Result<Answer> {
     let best = if args.fastest { Best::Fastest } else { Best::ByLadder };
     let report = ops::install(&context, host.clone(), choices.clone(), best);
     app.note_unknown_publishers(&catalog, &choices);
-    super::status::tell(app, &store, &keeper, Command::Install, &report);
+    super::status::tell(app, &store, &manager, Command::Install, &report);
     let spill = spill.filter(|_| report.active.as_ref().is_some_and(|active| active.plan.backend == Backend::Vulkan));
     let after = store.choices().ok().flatten();
     let dropped = before.as_ref().zip(after.as_ref()).map(|(before, after)| ui::choices::dropped(before, after));
@@ -104,7 +104,7 @@ pub fn context<'a>(
     app: &'a App,
     store: &'a Store,
     catalog: &'a Catalog,
-    keeper: &'a Keeper,
+    manager: &'a ServiceManager,
     retry: Retry,
 ) -> Context<'a> {
     let consent = if app.global.yes { Consent::Given } else { Consent::Ask };
@@ -117,7 +117,7 @@ pub fn context<'a>(
         rehash: Rehash::Always,
         accepted: Vec::new(),
         downloads: Downloads::Cleared,
-        keeper,
+        manager,
         proofs: None,
     }
 }

@@ -32,8 +32,8 @@ use serde_json::Value;
 
 use crate::domain::choices::Choices;
 use crate::engine::Proofs;
-use crate::engine::service::files::Files;
-use crate::engine::service::{Keeper, Patience};
+use crate::engine::service::unit_files::UnitFiles;
+use crate::engine::service::{Patience, ServiceManager};
 use crate::error::{Blame, Error, Hint, Result};
 use crate::fetch::{Location, Network};
 use crate::process;
@@ -105,7 +105,7 @@ pub fn main() -> ExitCode {
     }
     if let Ok(store) = Store::locate() {
         // Whoever may not change the units leaves them to the next command.
-        let _ = Files::new(&store).and_then(|files| files.migrate());
+        let _ = UnitFiles::new(&store).and_then(|files| files.migrate());
     }
     let answer = match command {
         Command::Install(args) => install::install(&app, &args).or_else(install::unstarted),
@@ -233,7 +233,7 @@ impl App {
         Config::read(self.store()?.home())
     }
 
-    fn keeper(&self, serving: &Serving) -> Result<Keeper> {
+    fn manager(&self, serving: &Serving) -> Result<ServiceManager> {
         let store = self.store()?;
         let read = || self.config().map(|config| config.service).or_else(|_| Config::setting(store.home(), "service"));
         let configured = if serving.service.is_none() { read()? } else { None };
@@ -242,7 +242,7 @@ impl App {
         let (moot, configured): (Vec<_>, Vec<_>) = configured.into_iter().partition(is_moot);
         moot.iter().for_each(|unit| self.ui.warn(&format!("systemd cannot be reached, so {unit} is not looked after")));
         let named = serving.service.iter().chain(&configured).next().cloned();
-        Keeper::new(&store, named, if serving.now { Patience::NONE } else { Patience::MINUTE })
+        ServiceManager::new(&store, named, if serving.now { Patience::NONE } else { Patience::MINUTE })
     }
 
     fn network(&self) -> Network {

@@ -40,17 +40,17 @@ const PINNED: &str = "is pinned: `gfxup update` only repairs it, until `gfxup pi
 
 /// Another release is installed like any other, so it has to pass the checks and the workloads.
 fn move_to(app: &App, args: &Pin, store: &Store, tag: &Tag) -> Result<Answer> {
-    let (host, keeper) = (store.host()?, app.keeper(&args.serving)?);
+    let (host, manager) = (store.host()?, app.manager(&args.serving)?);
     let choices = pin::with_pin(&store.choices()?.unwrap_or_default(), Some(tag.clone()))?;
     let catalog = app.catalog(args.source.location(choices.mirror.as_deref())?)?;
     let choices = Choices { tag: releases::resolve_tag(store, &catalog, &choices, &app.ui), ..choices };
     let context = Context {
         accepted: args.accept.causes.clone(),
-        ..install::context(app, store, &catalog, &keeper, Retry::Never)
+        ..install::context(app, store, &catalog, &manager, Retry::Never)
     };
     let report = ops::install(&context, host.clone(), choices.clone(), Best::ByLadder);
     app.note_unknown_publishers(&catalog, &choices);
-    super::status::tell(app, store, &keeper, Command::Pin, &report);
+    super::status::tell(app, store, &manager, Command::Pin, &report);
     let pin = store.choices()?.and_then(|choices| choices.pin());
     let mut answer =
         Answer::new(install::text(app, store, &host, &report, None), Pinned { run: Run::of(store, &report), pin });

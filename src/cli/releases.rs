@@ -30,8 +30,8 @@ pub fn releases(app: &App, args: &args::Releases) -> Result<Answer> {
         return Err(Error::usage("only a publisher on GitHub, or in a mirror, has a list of releases")
             .hint("leave `--from` out to see them all"));
     }
-    let keeper = app.keeper(&super::args::Serving::default())?;
-    let context = install::context(app, &store, &catalog, &keeper, Retry::Never);
+    let manager = app.manager(&super::args::Serving::default())?;
+    let context = install::context(app, &store, &catalog, &manager, Retry::Never);
     let (rows, mut troubles) = releases::list(&context, &host, &choices, args.limit.get())?;
     app.note_unknown_publishers(&catalog, &choices);
     let error = (rows.is_empty() && !troubles.is_empty()).then(|| troubles.remove(0));

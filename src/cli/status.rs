@@ -11,7 +11,7 @@ use crate::domain::concern::{Concern, Status};
 use crate::domain::event::Event;
 use crate::domain::run::Command;
 use crate::engine::report::RunReport;
-use crate::engine::service::{Keeper, Patience};
+use crate::engine::service::{Patience, ServiceManager};
 use crate::error::{Cause, Error, Hint, Result};
 use crate::process::{Deadline, Supervised};
 use crate::progress::Progress;
@@ -47,9 +47,9 @@ pub fn read(app: &App, store: &Store) -> Status {
     ops::status::read(store, &keeper_if_any(app, store))
 }
 
-fn keeper_if_any(app: &App, store: &Store) -> Keeper {
-    let remembered = app.keeper(&Serving::default()).or_else(|_| Keeper::new(store, None, Patience::NONE));
-    remembered.unwrap_or_else(|_| Keeper::without_services(store, Patience::NONE))
+fn keeper_if_any(app: &App, store: &Store) -> ServiceManager {
+    let remembered = app.manager(&Serving::default()).or_else(|_| ServiceManager::new(store, None, Patience::NONE));
+    remembered.unwrap_or_else(|_| ServiceManager::without_services(store, Patience::NONE))
 }
 
 /// Tells the owner of an update that could not begin, if a file of the store is the reason.
@@ -85,8 +85,8 @@ pub fn findings(app: &App, store: &Store) -> Vec<Finding> {
 
 /// Says which services are updated with no trial of what they serve.
 pub fn warn_of_unguarded(app: &App, store: &Store) {
-    let keeper = app.keeper(&Serving::default()).ok().filter(|keeper| !keeper.services.is_empty());
-    let status = keeper.map(|keeper| ops::status::read(store, &keeper));
+    let manager = app.manager(&Serving::default()).ok().filter(|manager| !manager.services.is_empty());
+    let status = manager.map(|manager| ops::status::read(store, &manager));
     let concerns = status.iter().flat_map(|status| status.concerns(build::seconds_now()));
     for concern in concerns.filter(|concern| matches!(concern, Concern::Unguarded(_) | Concern::RunsOtherProgram(..))) {
         let (warning, hint) = words::concern(&concern);
@@ -95,14 +95,14 @@ pub fn warn_of_unguarded(app: &App, store: &Store) {
 }
 
 /// Adds a run to the history and calls the notifier. Neither changes how the run ended.
-pub fn tell(app: &App, store: &Store, keeper: &Keeper, command: Command, report: &RunReport) {
+pub fn tell(app: &App, store: &Store, manager: &ServiceManager, command: Command, report: &RunReport) {
     if !store.exists() || !store.has_profile() {
         return;
     }
     if report.has_changed() {
         warn_of_unguarded(app, store);
     }
-    let recorded = ops::status::record(store, keeper, command, report);
+    let recorded = ops::status::record(store, manager, command, report);
     let unrecorded = |error: &Error| app.ui.detail(&format!("this run is not in the history: {}", error.message));
     let turned_bad = recorded.inspect_err(unrecorded).ok().flatten();
     // A mistake elsewhere in the file is one of the things to tell.

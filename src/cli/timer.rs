@@ -4,7 +4,7 @@ use std::time::{Duration, Instant};
 
 use super::App;
 use crate::engine::service::Patience;
-use crate::engine::service::files::{Files, TIMER};
+use crate::engine::service::unit_files::{TIMER, UnitFiles};
 use crate::error::{Blame, Error, Result};
 use crate::progress::Progress;
 use crate::store::Store;
@@ -20,7 +20,7 @@ pub struct Nightly {
 
 impl Nightly {
     pub fn begin(store: &Store) -> Self {
-        let expression = Files::new(store).ok().and_then(|files| files.timer_calendar());
+        let expression = UnitFiles::new(store).ok().and_then(|files| files.timer_calendar());
         let is_catching_up =
             expression.is_some_and(|expression| calendar::is_catching_up(&Unit::own(TIMER), &expression));
         Self { is_catching_up, began: Instant::now() }

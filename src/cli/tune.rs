@@ -32,10 +32,10 @@ pub fn tune(app: &App, args: &Tune) -> Result<Answer> {
         .hint("leave `--apply` out to get the line to use"));
     }
 
-    let keeper = app.keeper(&args.serving)?;
+    let manager = app.manager(&args.serving)?;
     let time = Duration::from_secs(u64::from(args.minutes) * 60);
     let search = Search { job: args.job, time, keeps_download: args.apply };
-    let rows = service::with_context(app, &store, &keeper, Retry::Never, |context| {
+    let rows = service::with_context(app, &store, &manager, Retry::Never, |context| {
         ops::tune::tune(context, &workload, &search)
     })?;
     let best = rows.iter().find(|row| row.loss.is_none()).unwrap_or(&rows[0]);
@@ -123,11 +123,11 @@ fn apply(app: &App, store: &Store, unit: &Unit, workload: &Workload, best: &Row)
                 return Err(Error::needs_user(Cause::BAD_INPUT, message).hint(Hint::ListProfiles));
             }
             // The service has been waited for already.
-            let keeper = app.keeper(&Serving { service: None, now: true })?;
+            let manager = app.manager(&Serving { service: None, now: true })?;
             let catalog = service::catalog(app, store)?;
-            let context = super::install::context(app, &own, &catalog, &keeper, Retry::Never);
+            let context = super::install::context(app, &own, &catalog, &manager, Retry::Never);
             let report = ops::install(&context, own.host()?, (**choices).clone(), Best::ByLadder);
-            super::status::tell(app, &own, &keeper, Command::Install, &report);
+            super::status::tell(app, &own, &manager, Command::Install, &report);
             report.error.map_or(Ok(()), Err)?;
             if Some(own.active()?.key()) != best.build.key() {
                 let message = "the publisher has another release now than the one that was timed";

@@ -12,7 +12,7 @@ use crate::domain::run::Command;
 use crate::domain::{build, service};
 use crate::engine::alike::{self, Likeness};
 use crate::engine::report::RunReport;
-use crate::engine::service::{Keeper, Patience};
+use crate::engine::service::{Patience, ServiceManager};
 use crate::engine::situation::Retry;
 use crate::engine::{Context, Downloads, Reach, Rehash};
 use crate::error::{Error, Hint, Result};
@@ -62,18 +62,18 @@ pub fn update(app: &App, args: &Update) -> Result<Answer> {
 }
 
 fn update_store(app: &App, args: &Update, store: &Store) -> Result<Answer> {
-    let mut keeper = app.keeper(&args.serving)?;
+    let mut manager = app.manager(&args.serving)?;
     app.config()?;
     let nightly = args.nightly.then(|| Nightly::begin(store));
     if let Some(nightly) = &nightly
-        && keeper.patience != Patience::NONE
+        && manager.patience != Patience::NONE
     {
-        keeper.patience = nightly.patience(app);
+        manager.patience = nightly.patience(app);
     }
     let first_look = || {
         let profile = store.profiles().find(|profile| profile.active_id().is_some()).unwrap_or(store.clone());
         let Planned { host, choices, catalog, .. } = read_plan(app, args, &profile)?;
-        preview::check(&context(app, args, &keeper, &profile, &catalog), &host, &choices).map(drop)
+        preview::check(&context(app, args, &manager, &profile, &catalog), &host, &choices).map(drop)
     };
     let outage = match nightly {
         Some(nightly) if rest(args, store).is_none() => nightly.wait_for_network(app, first_look),
@@ -83,11 +83,11 @@ fn update_store(app: &App, args: &Update, store: &Store) -> Result<Answer> {
     let profiles = if args.all { store.profiles().filter(has_builds).collect() } else { Vec::new() };
     let held_back = app.ui.hold_warnings();
     let (mut answer, is_news) = if profiles.is_empty() {
-        let updated = one(app, args, &keeper, plan(app, args, &keeper, store)?)?;
+        let updated = one(app, args, &manager, plan(app, args, &manager, store)?)?;
         let is_news = updated.is_news();
         (Answer { error: updated.error, hints: updated.hints, ..Answer::new(updated.text, updated.document) }, is_news)
     } else {
-        all(app, args, &keeper, &profiles)?
+        all(app, args, &manager, &profiles)?
     };
     // The build has been proven and repaired all the same, but systemd should show that no update was looked for.
     answer.error = answer.error.or(outage);
@@ -100,9 +100,9 @@ fn update_store(app: &App, args: &Update, store: &Store) -> Result<Answer> {
 }
 
 /// One profile's failure does not stop the others. The first decides the exit code. Also says whether there is news.
-fn all(app: &App, args: &Update, keeper: &Keeper, profiles: &[Store]) -> Result<(Answer, bool)> {
+fn all(app: &App, args: &Update, manager: &ServiceManager, profiles: &[Store]) -> Result<(Answer, bool)> {
     let (mut whole, mut rows) = (Updated::default(), Vec::new());
-    for (name, own) in profiles.iter().map(Store::profile).zip(each(app, args, keeper, profiles)) {
+    for (name, own) in profiles.iter().map(Store::profile).zip(each(app, args, manager, profiles)) {
         let said = own.error.as_ref().map_or(own.text.clone(), |error| Page::new().line(&error.message).finish());
         if !app.global.quiet || own.is_news() || args.check {
             whole.text += &format!("{}profile {name}: {said}", if whole.text.is_empty() { "" } else { "\n" });
@@ -130,20 +130,20 @@ fn all(app: &App, args: &Update, keeper: &Keeper, profiles: &[Store]) -> Result<
 }
 
 /// In the order of `profiles`.
-fn each(app: &App, args: &Update, keeper: &Keeper, profiles: &[Store]) -> Vec<Updated> {
-    let likeness: Vec<_> = profiles.iter().map(|profile| Likeness::of(profile, keeper)).collect();
+fn each(app: &App, args: &Update, manager: &ServiceManager, profiles: &[Store]) -> Vec<Updated> {
+    let likeness: Vec<_> = profiles.iter().map(|profile| Likeness::of(profile, manager)).collect();
     let first_like =
         |place: usize| likeness[..place].iter().position(|other| other.is_some() && *other == likeness[place]);
     let firsts: Vec<_> = (0..profiles.len()).map(first_like).collect();
     let leaders = (0..profiles.len()).filter(|place| firsts[*place].is_none());
-    let mut planned: Vec<_> = leaders.map(|place| (place, plan(app, args, keeper, &profiles[place]))).collect();
+    let mut planned: Vec<_> = leaders.map(|place| (place, plan(app, args, manager, &profiles[place]))).collect();
     // A service is started as soon as its own profile has switched, so that profile goes last.
-    planned.sort_by_cached_key(|(place, _)| !keeper.serving(&profiles[*place]).is_empty());
+    planned.sort_by_cached_key(|(place, _)| !manager.serving(&profiles[*place]).is_empty());
     let mut results = BTreeMap::new();
     let update = |place: usize, planned: Result<Planned>, is_last: bool| {
         app.ui.working(&format!("updating the profile {}", profiles[place].profile()));
-        keeper.has_more_to_do.set(!is_last);
-        let own = planned.and_then(|planned| one(app, args, keeper, planned));
+        manager.has_more_to_do.set(!is_last);
+        let own = planned.and_then(|planned| one(app, args, manager, planned));
         own.unwrap_or_else(|error| Updated { error: Some(error), ..Updated::default() })
     };
     let groups = planned.len();
@@ -152,12 +152,12 @@ fn each(app: &App, args: &Update, keeper: &Keeper, profiles: &[Store]) -> Vec<Up
         let rest: Vec<_> = (0..profiles.len()).filter(|place| firsts[*place] == Some(first)).collect();
         let is_shared = own.error.is_none()
             && !own.document.run.changed
-            && Likeness::of(&profiles[first], keeper) == likeness[first];
+            && Likeness::of(&profiles[first], manager) == likeness[first];
         if is_shared && !args.check && !rest.is_empty() {
             let _ = alike::share_run(&profiles[first], &Vec::from_iter(rest.iter().map(|place| &profiles[*place])));
         }
         for place in rest {
-            let apart = || update(place, plan(app, args, keeper, &profiles[place]), done == groups);
+            let apart = || update(place, plan(app, args, manager, &profiles[place]), done == groups);
             results.insert(place, if is_shared { own.clone() } else { apart() });
         }
         results.insert(first, own);
@@ -166,10 +166,10 @@ fn each(app: &App, args: &Update, keeper: &Keeper, profiles: &[Store]) -> Vec<Up
 }
 
 /// It downloads at once if a service runs, so that the service is never down for that.
-fn plan(app: &App, args: &Update, keeper: &Keeper, store: &Store) -> Result<Planned> {
+fn plan(app: &App, args: &Update, manager: &ServiceManager, store: &Store) -> Result<Planned> {
     let planned = read_plan(app, args, store)?;
-    if !args.check && rest(args, store).is_none() && keeper.is_running() {
-        let _ = ops::prefetch(&context(app, args, keeper, store, &planned.catalog), &planned.host, &planned.choices);
+    if !args.check && rest(args, store).is_none() && manager.is_running() {
+        let _ = ops::prefetch(&context(app, args, manager, store, &planned.catalog), &planned.host, &planned.choices);
     }
     Ok(planned)
 }
@@ -186,13 +186,19 @@ fn rest(args: &Update, store: &Store) -> Option<u64> {
     Some(store.services().ok()?.rest_until).filter(|until| args.nightly && build::seconds_now() < *until)
 }
 
-fn context<'a>(app: &'a App, args: &Update, keeper: &'a Keeper, store: &'a Store, catalog: &'a Catalog) -> Context<'a> {
+fn context<'a>(
+    app: &'a App,
+    args: &Update,
+    manager: &'a ServiceManager,
+    store: &'a Store,
+    catalog: &'a Catalog,
+) -> Context<'a> {
     Context {
         rehash: if args.verify { Rehash::Always } else { Rehash::IfItFails },
         accepted: args.accept.causes.clone(),
         proofs: args.all.then_some(&app.proofs),
         downloads: if args.all { Downloads::Kept } else { Downloads::Cleared },
-        ..install::context(app, store, catalog, keeper, if args.retry_rejected { Retry::Always } else { Retry::Never })
+        ..install::context(app, store, catalog, manager, if args.retry_rejected { Retry::Always } else { Retry::Never })
     }
 }
 
@@ -231,14 +237,14 @@ fn run(app: &App, args: &Update, context: &Context, host: &Host, choices: &Choic
     if until > 0 {
         let _ = store.lock(&app.ui).and_then(|_lock| store.change_services(|services| services.rest_until = until));
     }
-    super::status::tell(app, store, context.keeper, Command::Update, &report);
+    super::status::tell(app, store, context.manager, Command::Update, &report);
     report
 }
 
 fn one(
     app: &App,
     args: &Update,
-    keeper: &Keeper,
+    manager: &ServiceManager,
     Planned { store, host, choices, catalog }: Planned,
 ) -> Result<Updated> {
     let store = &store;
@@ -248,7 +254,7 @@ fn one(
     if let Some(mirror) = catalog.mirror() {
         app.ui.step(&format!("using the mirror `{mirror}`"));
     }
-    let context = context(app, args, keeper, store, &catalog);
+    let context = context(app, args, manager, store, &catalog);
     let mut answer = if args.check {
         check(app, &context, &host, &choices)?
     } else {

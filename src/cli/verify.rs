@@ -9,7 +9,7 @@ use crate::checks::{Check, Name};
 use crate::container::{Engine, Reference};
 use crate::domain::proof::Proof;
 use crate::domain::workload::Workload;
-use crate::engine::{Room, gpu_users};
+use crate::engine::{GpuAccess, gpu_users};
 use crate::environment::Environment;
 use crate::error::{Cause, Error, Result};
 use crate::evaluate::gate::Machine;
@@ -60,8 +60,8 @@ pub fn verify(app: &App, args: &Verify) -> Result<Answer> {
     let needs_room =
         request.proof.is_none_or(|proof| proof == Proof::Inference) && (request.model.is_some() || is_full());
     match app.store().ok().filter(|store| needs_room && store.exists()) {
-        Some(store) => Room::around(&store, &app.keeper(&args.serving)?, &app.ui, |room| {
-            room.make_room().and_then(|()| answer(app, args, &host, &request))
+        Some(store) => GpuAccess::around(&store, &app.manager(&args.serving)?, &app.ui, |access| {
+            access.stop_all_services().and_then(|()| answer(app, args, &host, &request))
         }),
         None => answer(app, args, &host, &request),
     }

@@ -3,7 +3,7 @@
 use super::{Answer, App, args, line};
 use crate::domain::evidence::Objection;
 use crate::domain::workload::{State, Workload};
-use crate::engine::{self, Room};
+use crate::engine::{self, GpuAccess};
 use crate::error::{Cause, Error, Hint, Result};
 use crate::label::Label;
 use crate::ops;
@@ -37,7 +37,7 @@ fn add(app: &App, store: Store, args: args::WorkloadAdd) -> Result<Answer> {
     let check = args.check.as_deref().map(line::check_program).transpose()?;
     let new = Workload { max_slowdown: args.max_slowdown, check, ..Workload::new(args.name, line) };
     let Added { workload, has_changed, obstacle, keeps_earlier } =
-        ops::workload::add(&store, &app.keeper(&args.serving)?, new, &app.ui)?;
+        ops::workload::add(&store, &app.manager(&args.serving)?, new, &app.ui)?;
     let (name, whose) = (
         &workload.name,
         if store.is_default() { String::new() } else { format!(" of the profile {}", store.profile()) },
@@ -105,8 +105,8 @@ pub fn bench(app: &App, args: &args::Bench) -> Result<Answer> {
         args.builds.iter().map(find).collect::<Result<_>>()?
     };
     let host = store.host()?;
-    let timings = Room::around(&store, &app.keeper(&args.serving)?, &app.ui, |room| {
-        ops::bench::bench(&store, &host, &records, &workloads, room)
+    let timings = GpuAccess::around(&store, &app.manager(&args.serving)?, &app.ui, |access| {
+        ops::bench::bench(&store, &host, &records, &workloads, access)
     })?;
     let text = Page::new()
         .literal(ui::workloads::bench_table(&timings, records.len()))

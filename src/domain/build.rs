@@ -76,7 +76,7 @@ pub struct Record {
     /// Of the host that the last proof was tried on; `None` if the next launch is to finish the proof.
     pub fingerprint: Option<Sha256>,
     /// Why that proof failed, if it did.
-    pub failure: Option<Failure>,
+    pub failure: Option<BuildFailure>,
     /// `None` if `agreement` has never run.
     pub flaws: Option<Vec<Flaw>>,
     /// The cases of `agreement` that it passed.
@@ -91,12 +91,12 @@ pub struct Record {
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Failure {
+pub struct BuildFailure {
     pub cause: Cause,
     pub detail: String,
 }
 
-impl Failure {
+impl BuildFailure {
     pub fn damaged(cause: Cause, differences: &str) -> Self {
         Self { cause, detail: format!("its files are damaged: {differences}") }
     }
@@ -148,7 +148,7 @@ impl Record {
     }
 
     #[must_use]
-    pub fn failed(&self, failure: Failure, host: &Host) -> Self {
+    pub fn failed(&self, failure: BuildFailure, host: &Host) -> Self {
         // Whatever the user does to any ROCm is worth another try.
         let mut watched = [self.watched.clone(), host.rocm_libraries()].concat();
         watched.extend([host.root.locate("/opt"), "/etc/ld.so.cache".into()]);

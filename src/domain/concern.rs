@@ -3,10 +3,10 @@
 use std::net::SocketAddr;
 use std::path::PathBuf;
 
-use super::build::{DAY, Failure, Record};
+use super::build::{BuildFailure, DAY, Record};
 use super::choices::Choices;
 use super::evidence::{Evidence, Objection};
-use super::run::{Command, Run};
+use super::run::{Command, Run, RunError};
 use super::service::{Health, OtherProgram, Service};
 use super::workload::Workload;
 use crate::error::{Cause, Error};
@@ -54,7 +54,7 @@ pub struct ServiceStatus {
     /// `None` unless it is running.
     pub server: Option<ServerStatus>,
     /// Whether gfxup has stopped it, and has yet to start it.
-    pub is_owed: bool,
+    pub awaits_restart: bool,
     /// Whether that is because a run is under way.
     pub is_paused: bool,
 }
@@ -80,8 +80,8 @@ pub struct ServerStatus {
 pub enum Concern {
     /// Something could not be read or reached.
     Unknown(Error),
-    BuildFails(Label, Failure),
-    RunFailed(Label, super::run::Failure),
+    BuildFails(Label, BuildFailure),
+    RunFailed(Label, RunError),
     ServiceDown(Unit, Activity),
     ServerUnwell(Unit, Health),
     RunsOtherProgram(Unit, Box<OtherProgram>),
@@ -97,8 +97,8 @@ impl Concern {
     pub fn cause(&self) -> Cause {
         match self {
             Self::Unknown(Error { cause, .. })
-            | Self::BuildFails(_, Failure { cause, .. })
-            | Self::RunFailed(_, super::run::Failure { cause, .. })
+            | Self::BuildFails(_, BuildFailure { cause, .. })
+            | Self::RunFailed(_, RunError { cause, .. })
             | Self::CannotBeTried(Objection { cause, .. })
             | Self::WorkloadFails(Objection { cause, .. }) => cause.clone(),
             Self::ServiceDown(..) | Self::ServerUnwell(..) => Cause::SERVICE,
@@ -134,7 +134,7 @@ impl Status {
             Ok(Activity::Running | Activity::Starting) => {}
             _ if status.is_paused => return None,
             // Its owner has stopped it, or another unit that conflicts with it is running.
-            Ok(Activity::Stopped | Activity::Stopping) if !status.is_owed => return None,
+            Ok(Activity::Stopped | Activity::Stopping) if !status.awaits_restart => return None,
             Ok(down) => return Some(Concern::ServiceDown(unit, down)),
         }
         if let Some(server) = &status.server {

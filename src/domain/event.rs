@@ -4,7 +4,7 @@ use serde::{Deserialize, Serialize};
 
 use super::candidate::Rejection;
 use super::evidence::{Evidence, Objection};
-use super::service::Doubt;
+use super::service::WhyUnconfirmed;
 use crate::label::Label;
 use crate::progress::Progress;
 use crate::systemd::Unit;
@@ -104,7 +104,7 @@ pub enum Event {
     },
     Unconfirmed {
         unit: Unit,
-        doubt: Doubt,
+        doubt: WhyUnconfirmed,
     },
     /// The build `from` failed in service, and `to` is active again.
     SwitchUndone {

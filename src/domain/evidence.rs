@@ -118,7 +118,7 @@ pub enum Evidence {
     OnlyOnce,
     InService {
         unit: Unit,
-        trouble: Trouble,
+        trouble: ServiceProblem,
     },
     /// The build was slower in only two of three pairs.
     Noisy,
@@ -171,7 +171,7 @@ pub enum NoCpu {
 /// Why a service is not back.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
-pub enum Trouble {
+pub enum ServiceProblem {
     /// With systemd's word for how.
     Ended(String),
     Unhealthy(Option<Address>),

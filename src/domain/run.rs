@@ -19,7 +19,7 @@ pub struct Run {
     pub profile: Label,
     /// The id of the active build afterwards.
     pub build: Option<String>,
-    pub error: Option<Failure>,
+    pub error: Option<RunError>,
     pub events: Vec<Event>,
     pub downtime_seconds: f64,
     /// What is held back now, by this run or earlier ones, from the oldest.
@@ -45,7 +45,7 @@ pub enum Command {
 }
 
 #[derive(Clone, Serialize, Deserialize)]
-pub struct Failure {
+pub struct RunError {
     pub cause: Cause,
     pub message: String,
     /// Whether another night may well do better, with no help.
@@ -61,7 +61,7 @@ pub struct Hold {
     pub how: NotTaken,
 }
 
-impl From<&Error> for Failure {
+impl From<&Error> for RunError {
     fn from(error: &Error) -> Self {
         let passing = [Cause::SERVER_BUSY, Cause::OUT_OF_VRAM, Cause::SLOWER, Cause::STORE_BUSY];
         let may_pass = error.blame == Blame::Network

@@ -6,7 +6,7 @@ use std::path::PathBuf;
 use serde::{Deserialize, Serialize};
 
 use super::build::DAY;
-use super::evidence::Trouble;
+use super::evidence::ServiceProblem;
 use crate::container::Compose;
 use crate::label::Label;
 use crate::llama::Line;
@@ -107,7 +107,7 @@ pub struct Switch {
     /// The owner's own choice of a kept build is not second-guessed later.
     pub has_probation: bool,
     /// What the watcher has seen go wrong, until the switch is settled.
-    pub trouble: Option<(Unit, Trouble)>,
+    pub trouble: Option<(Unit, ServiceProblem)>,
     /// The builds that failed in service and were left for this one, from the newest.
     #[serde(default)]
     pub abandoned: Vec<String>,
@@ -116,7 +116,7 @@ pub struct Switch {
 /// Why a service that seems to run could not be confirmed.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
-pub enum Doubt {
+pub enum WhyUnconfirmed {
     NoAddress,
     NoAnswer,
     NoKey,
@@ -124,7 +124,7 @@ pub enum Doubt {
     Timeout(u64),
     /// It runs this build, which is no profile's active one.
     OtherBuild(String),
-    DownBefore(Trouble),
+    DownBefore(ServiceProblem),
 }
 
 impl Services {
@@ -205,7 +205,7 @@ impl Switch {
     }
 
     /// Why the build is to be left. `down` are the services that have just failed to come back.
-    pub fn failure(&self, down: &[(Unit, Trouble)]) -> Option<(Unit, Trouble)> {
+    pub fn failure(&self, down: &[(Unit, ServiceProblem)]) -> Option<(Unit, ServiceProblem)> {
         let unconfirmed = down.iter().find(|(unit, _)| !self.is_confirmed && self.units.contains(unit));
         self.trouble.as_ref().or(unconfirmed).cloned()
     }

@@ -1,6 +1,6 @@
 //! Profiles that an update cannot tell apart. If it changes nothing in one of them, it would change nothing in the rest.
 
-use super::service::Keeper;
+use super::service::ServiceManager;
 use crate::domain::build::Record;
 use crate::domain::run::Run;
 use crate::domain::state::SteppedBack;
@@ -17,13 +17,13 @@ pub struct Likeness {
 
 impl Likeness {
     /// `None` for a profile that needs an update of its own: it has workloads or a service, or something to mend.
-    pub fn of(store: &Store, keeper: &Keeper) -> Option<Self> {
+    pub fn of(store: &Store, manager: &ServiceManager) -> Option<Self> {
         let kept = store.kept().ok()?;
         let active = kept.first().filter(|first| store.is_active(&first.build.id))?;
         let is_plain = !store.was_dereferenced()
             && store.shares_launchers(&active.facts.tools)
             && store.workloads().ok()?.is_empty()
-            && keeper.serving(store).is_empty();
+            && manager.serving(store).is_empty();
         is_plain.then_some(Self { stepped_back: store.state().ok()?.stepped_back, kept })
     }
 }

@@ -1,12 +1,12 @@
 //! Clears a kept build that is named, by the owner or as the one to go back to. It needs no network.
 
 use crate::checks::{Depth, Goal};
-use crate::domain::build::{Failure, Record};
+use crate::domain::build::{BuildFailure, Record};
 use crate::domain::event::Reporter;
 use crate::domain::verdict;
 use crate::error::{Cause, Error, Hint, Result};
 use crate::evaluate::gate::{Clearance, Cleared};
-use crate::evaluate::{self, ProvenRecord, Role, Verdict, Witness};
+use crate::evaluate::{self, ProvenRecord, ReferenceBuild, Role, Verdict};
 use crate::host::Host;
 use crate::progress::Progress;
 use crate::store::{Store, StoreLock};
@@ -33,7 +33,7 @@ fn require_whole(store: &Store, record: &Record, host: &Host) -> Result<()> {
     let id = &record.build.id;
     let checksum = store.check_files(id)?;
     let Some(cause) = checksum.cause else { return Ok(()) };
-    store.write_record(&record.failed(Failure::damaged(cause.clone(), &checksum.detail), host))?;
+    store.write_record(&record.failed(BuildFailure::damaged(cause.clone(), &checksum.detail), host))?;
     let hint = match record.build.image {
         Some(_) => Hint::NameOtherImage,
         None => Hint::InstallTag(record.build.tag.to_string()),
@@ -46,7 +46,7 @@ fn prove(store: &Store, record: &Record, host: &Host, progress: &dyn Progress) -
     progress.working(&format!("proving build {id} on the host as it is now"));
     let role = match &active {
         Some(active) if active.build.id == *id => Role::Active(record),
-        _ => Role::Candidate(Witness::of(active.as_ref(), host, |id| store.files(id))),
+        _ => Role::Candidate(ReferenceBuild::of(active.as_ref(), host, |id| store.files(id))),
     };
     let goal = Goal { depth: Depth::Probe, ..Goal::again(record, host) };
     let verdict = evaluate::judge(&store.build_files(record)?, &goal, role, progress)?.verdict;

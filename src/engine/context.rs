@@ -2,7 +2,7 @@
 
 use super::proofs::Proofs;
 use super::runtimes;
-use super::service::Keeper;
+use super::service::ServiceManager;
 use super::situation::{self, Retry};
 use crate::domain::choices::Choices;
 use crate::domain::event::Reporter;
@@ -22,7 +22,7 @@ pub struct Context<'a> {
     /// The holds that the user overrides.
     pub accepted: Vec<Cause>,
     pub downloads: Downloads,
-    pub keeper: &'a Keeper,
+    pub manager: &'a ServiceManager,
     /// Shared by the profiles of one `update --all`.
     pub proofs: Option<&'a Proofs>,
 }

@@ -1,7 +1,7 @@
 //! All that the loop can do to the world.
 
 use crate::checks::Check;
-use crate::domain::build::{Failure, Record};
+use crate::domain::build::{BuildFailure, Record};
 use crate::domain::candidate::{Candidate, Rejection};
 use crate::domain::evidence::Objection;
 use crate::domain::proof::Proof;
@@ -31,12 +31,12 @@ pub trait Effects {
     /// Tells that the network has hidden a publisher.
     fn warn_of_outage(&self, outage: &ListingError);
 
-    /// Gets a candidate's files and runs the checks, under any ordering but the `spoilt` ones.
+    /// Gets a candidate's files and runs the checks, under any ordering but the `excluded_orderings` ones.
     fn attempt(
         &mut self,
         situation: &Situation,
         candidate: &Candidate,
-        spoilt: &[String],
+        excluded_orderings: &[String],
     ) -> Result<Attempt<Self::Build>>;
     fn subject(&self, passed: &Passed<Self::Build>) -> Box<dyn Subject>;
     /// `None` if its files or its GPUs are gone.
@@ -53,7 +53,7 @@ pub trait Effects {
     /// Keeps a candidate's download for the next run.
     fn postpone(&mut self, candidate: &Candidate);
     /// Notes that a kept build fails a workload.
-    fn condemn(&mut self, record: &Record, failure: Failure) -> Result<()>;
+    fn mark_failed(&mut self, record: &Record, failure: BuildFailure) -> Result<()>;
     /// Moves a build into the store, if it is not there yet, and switches to it.
     fn activate(&mut self, passed: Passed<Self::Build>, clearance: Clearance) -> Result<Record>;
 }

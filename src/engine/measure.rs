@@ -20,7 +20,7 @@ pub fn measure<E: Effects>(
     history: &History,
     passed: &mut Passed<E::Build>,
 ) -> Result<Measured> {
-    let (mut spoilt, mut first) = (Vec::new(), None);
+    let (mut excluded_orderings, mut first) = (Vec::new(), None);
     loop {
         let objection = match run_gate(effects, situation, history, passed)? {
             Ok(clearance) => return Ok(Measured::Cleared(clearance)),
@@ -33,9 +33,10 @@ pub fn measure<E: Effects>(
             }
             Err(NotPassed::Error(error)) => return Err(error),
         };
-        spoilt.push(passed.ordering.clone());
-        let other =
-            situation.is_active(&passed.candidate).then(|| effects.attempt(situation, &passed.candidate, &spoilt));
+        excluded_orderings.push(passed.ordering.clone());
+        let other = situation
+            .is_active(&passed.candidate)
+            .then(|| effects.attempt(situation, &passed.candidate, &excluded_orderings));
         match other.transpose()? {
             Some(Attempt::Passed(other)) => *passed = *other,
             _ => return Ok(Measured::Held(objection)),

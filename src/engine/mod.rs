@@ -1,22 +1,22 @@
-//! The loop between `select`, `evaluate` and `store`. `climb` is the loop itself, and `live` is what it acts on.
+//! The loop between `select`, `evaluate` and `store`. `climb` is the loop itself, and `effects` is what it acts on.
 
 mod activate;
 pub mod alike;
-mod attempt;
+mod checker;
 pub mod choose;
-mod climb;
 mod context;
 mod effects;
 pub mod fastest;
 mod fixes;
+mod gpu_access;
 pub mod gpu_users;
-mod live;
 mod measure;
 pub mod other_installs;
 mod proofs;
+mod real_effects;
 pub mod report;
-mod room;
 pub mod runtimes;
+mod search;
 pub mod service;
 pub mod situation;
 mod update;
@@ -24,13 +24,13 @@ mod update;
 #[cfg(test)]
 mod tests;
 
-pub use attempt::Checked;
-pub use climb::Engine;
-pub use climb::Winner;
+pub use checker::Checked;
 pub use context::{Consent, Context, Downloads, Rehash, Site};
 pub use effects::{Attempt, Effects, Passed};
-pub use live::Live;
+pub use gpu_access::GpuAccess;
 pub use measure::undecided;
 pub use proofs::Proofs;
-pub use room::Room;
+pub use real_effects::RealEffects;
+pub use search::Search;
+pub use search::Winner;
 pub use update::{Reach, update};

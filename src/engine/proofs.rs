@@ -38,7 +38,8 @@ impl Proofs {
 fn key(id: &str, goal: &Goal) -> Sha256 {
     let flaws = goal.known_flaws.iter().flatten().map(|flaw| &flaw.detail);
     let key = Key::default().with(id).with(goal.backend).with(goal.proof).with(goal.host.fingerprint());
-    let key = key.with_all(&goal.gpus).with_all(&goal.targets).with_all(&goal.require).with_all(&goal.spoilt);
+    let key =
+        key.with_all(&goal.gpus).with_all(&goal.targets).with_all(&goal.require).with_all(&goal.excluded_orderings);
     let key = key.with_all(goal.preferred.iter().map(|plan| plan.label()));
     key.with(goal.known_flaws.is_some()).with_all(flaws).finish()
 }

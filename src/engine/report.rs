@@ -1,11 +1,11 @@
 //! How a run ends: what it did, what went wrong, what to do about it, and what to clear away.
 
-use super::climb::Engine;
 use super::context::Site;
 use super::effects::Effects;
+use super::gpu_access::GpuAccess;
 use super::gpu_users;
-use super::live::Live;
-use super::room::Room;
+use super::real_effects::RealEffects;
+use super::search::Search;
 use crate::checks::Check;
 use crate::diagnose::doctor;
 use crate::digest::Sha256;
@@ -43,11 +43,11 @@ impl RunReport {
         Self { error: Some(error), active: store.active().ok(), ..Self::default() }
     }
 
-    pub fn of_room(room: &Room, store: &Store) -> Self {
+    pub fn of_access(access: &GpuAccess, store: &Store) -> Self {
         Self {
-            events: room.events(),
+            events: access.events(),
             active: store.active().ok(),
-            downtime: room.keeper.take_downtime(),
+            downtime: access.manager.take_downtime(),
             ..Self::default()
         }
     }
@@ -69,21 +69,21 @@ impl RunReport {
 }
 
 /// The error for a command that was to give the owner one build, if that failed in service.
-pub fn undone(room: &Room) -> Option<Error> {
+pub fn undone(access: &GpuAccess) -> Option<Error> {
     let is_switch = |event: &Event| matches!(event, Event::Switched { .. } | Event::SwitchUndone { .. });
-    let Event::SwitchUndone { from, why, .. } = room.events().into_iter().rfind(is_switch)? else { return None };
+    let Event::SwitchUndone { from, why, .. } = access.events().into_iter().rfind(is_switch)? else { return None };
     Some(Error::failed(
         why.cause.clone(),
-        format!("the build {from} failed in service: {}", room.reporter.describe(&why)),
+        format!("the build {from} failed in service: {}", access.reporter.describe(&why)),
     ))
 }
 
-pub fn nothing_passed(engine: &Engine<Live>) -> Error {
-    let (Live { site, fixes, room, .. }, choices) = (&engine.effects, &engine.effects.site.choices);
-    if let Some(outage) = engine.history.outage_to_blame(fixes.needs_user.is_some()) {
+pub fn nothing_passed(search: &Search<RealEffects>) -> Error {
+    let (RealEffects { site, fixes, access, .. }, choices) = (&search.effects, &search.effects.site.choices);
+    if let Some(outage) = search.history.outage_to_blame(fixes.needs_user.is_some()) {
         return outage;
     }
-    match (rejections(&room.events()).next(), fixes.needs_user.clone()) {
+    match (rejections(&access.events()).next(), fixes.needs_user.clone()) {
         (Some(_), Some(cause)) => Error::needs_user(cause, "no build can work here until something is installed"),
         (Some((first, NotTaken::Held)), None) => Error::failed(first.cause.clone(), "no build passed your workloads"),
         (Some((first, _)), None) => Error::failed(first.cause.clone(), "no build passed the checks on this machine"),
@@ -108,27 +108,27 @@ pub fn nothing_passed(engine: &Engine<Live>) -> Error {
 }
 
 /// `accept` words the way to override a hold, which differs between commands.
-pub fn finish(engine: Engine<Live>, result: Result<()>, accept: fn(Cause) -> Hint) -> RunReport {
-    let Live { site, room, fixes, .. } = &engine.effects;
-    let (store, outages) = (site.context.store, engine.history.outages());
+pub fn finish(search: Search<RealEffects>, result: Result<()>, accept: fn(Cause) -> Hint) -> RunReport {
+    let RealEffects { site, access, fixes, .. } = &search.effects;
+    let (store, outages) = (site.context.store, search.history.outages());
     let has_switched =
         store.services().is_ok_and(|services| services.switches.iter().any(|switch| !switch.is_confirmed));
-    let closed = if room.keeper.has_more_to_do.get() && !has_switched { Ok(()) } else { room.close(&site.lock) };
+    let closed = if access.manager.has_more_to_do.get() && !has_switched { Ok(()) } else { access.close(&site.lock) };
     let error = result.and(closed).err().map(|error| gpu_users::name(error, &site.host));
     if outages.is_empty() && error.as_ref().is_none_or(|error| error.blame != Blame::Network) {
-        engine.effects.clear_downloads();
+        search.effects.clear_downloads();
     }
-    if let Some(Err(error)) = error.is_none().then(|| remove_old_builds(&engine)) {
+    if let Some(Err(error)) = error.is_none().then(|| remove_old_builds(&search)) {
         site.context.progress.warn(&format!("old builds were not removed: {error}"));
     }
     if let Err(error) = store.release_images(&site.lock, site.choices.image(), &fixes.wanted_downloads) {
         site.context.progress.detail(&format!("old images were not removed: {error}"));
     }
-    let (active, events) = (store.active().ok(), room.events());
+    let (active, events) = (store.active().ok(), access.events());
     let is_lesser =
         active.as_ref().is_some_and(|active| select::is_lesser(&site.host, &site.choices, active.plan.backend));
     let further = match &error {
-        None if is_lesser => what_would_get_rocm(&engine, &events),
+        None if is_lesser => what_would_get_rocm(&search, &events),
         None => Vec::new(),
         Some(error) => {
             let is_plain = error.hints.is_empty() && fixes.needs_user.is_none() && outages.is_empty();
@@ -152,10 +152,10 @@ pub fn finish(engine: Engine<Live>, result: Result<()>, accept: fn(Cause) -> Hin
         active,
         is_degraded,
         has_looked: false,
-        checks: engine.checks.clone(),
+        checks: search.checks.clone(),
         hints,
         error,
-        downtime: room.keeper.take_downtime(),
+        downtime: access.manager.take_downtime(),
         wanted_downloads: fixes.wanted_downloads.clone(),
     }
 }
@@ -166,23 +166,23 @@ pub fn rejections(events: &[Event]) -> impl Iterator<Item = (&Rejection, NotTake
     })
 }
 
-fn remove_old_builds(engine: &Engine<Live>) -> Result<()> {
-    let Site { context, lock, .. } = &engine.effects.site;
+fn remove_old_builds(search: &Search<RealEffects>) -> Result<()> {
+    let Site { context, lock, .. } = &search.effects.site;
     let store = context.store;
     let is_damaged = |id: &String| {
         let is_found_so = |(candidate, outcome): &(Candidate, Outcome)| {
             matches!(outcome, Outcome::Damaged) && candidate.record().is_some_and(|record| record.build.id == *id)
         };
         !store.is_active(id)
-            && (engine.history.trials.iter().any(is_found_so)
+            && (search.history.trials.iter().any(is_found_so)
                 || store.record(id).is_err_and(|error| error.cause == Cause::DAMAGED_RECEIPT))
     };
     store.prune(lock, store.ids().into_iter().filter(is_damaged).chain(store.orphans()).collect())?;
-    store.prune(lock, select::to_remove(store.ids(), Keep::Usual, &engine.effects.situation(Aim::Upgrade)?)).map(drop)
+    store.prune(lock, select::to_remove(store.ids(), Keep::Usual, &search.effects.situation(Aim::Upgrade)?)).map(drop)
 }
 
-fn what_would_get_rocm(engine: &Engine<Live>, events: &[Event]) -> Vec<Hint> {
-    let (Site { context, host, choices, .. }, history) = (&engine.effects.site, &engine.history);
+fn what_would_get_rocm(search: &Search<RealEffects>, events: &[Event]) -> Vec<Hint> {
+    let (Site { context, host, choices, .. }, history) = (&search.effects.site, &search.history);
     let (findings, targets) = (doctor::access(host), choices.scope(host, Backend::Rocm).targets);
     findings.iter().for_each(|finding| context.progress.warn(&finding.detail));
     let was_offered = history
@@ -193,7 +193,7 @@ fn what_would_get_rocm(engine: &Engine<Live>, events: &[Event]) -> Vec<Hint> {
         context.progress.warn(&format!("no ROCm prebuilt for {} was found", text::list(&targets)));
     }
     let known: Vec<_> =
-        engine.effects.fixes.remedies.iter().cloned().chain(findings.into_iter().map(|finding| finding.fix)).collect();
+        search.effects.fixes.remedies.iter().cloned().chain(findings.into_iter().map(|finding| finding.fix)).collect();
     match targets.len() {
         _ if !known.is_empty() => known,
         _ if !history.outages().is_empty() => vec![Hint::UpdateOnceOnline],

@@ -4,7 +4,7 @@ use crate::checks::Check;
 use crate::domain::candidate::Candidate;
 use crate::domain::choices::Choices;
 use crate::error::{Cause, Error, Result};
-use crate::evaluate::{self, Acquirer};
+use crate::evaluate::{self, Downloader};
 use crate::gfx::Gfx;
 use crate::progress::Progress;
 use crate::publisher::{Asset, Catalog, Wheel, wheel};
@@ -70,8 +70,8 @@ impl Installer<'_> {
         self.progress
             .step(&format!("fetching AMD's ROCm {version} for {targets}: {size}, and up to five times that unpacked"));
         let (staging, downloads) = (self.lock.workspace.stage()?, self.lock.workspace.downloads());
-        let acquirer = Acquirer { catalog: self.catalog, progress: self.progress, downloads: &downloads };
-        let (fetched, files) = evaluate::assemble(&acquirer, &fetch, base, &staging)?;
+        let downloader = Downloader { catalog: self.catalog, progress: self.progress, downloads: &downloads };
+        let (fetched, files) = evaluate::assemble(&downloader, &fetch, base, &staging)?;
         if !files.0.keys().any(|name| name.to_string_lossy().contains("libamdhip64.so")) {
             return Err(Error::failed(Cause::BAD_ARCHIVE, format!("the wheels of ROCm {version} hold no HIP runtime")));
         }
@@ -82,8 +82,8 @@ impl Installer<'_> {
 
     pub fn discard(&self, wheels: &[Wheel]) {
         let downloads = self.lock.workspace.downloads();
-        let acquirer = Acquirer { catalog: self.catalog, progress: self.progress, downloads: &downloads };
-        let parcels = wheels.iter().filter_map(|wheel| evaluate::Parcel::of_wheel(wheel, self.catalog).ok());
-        parcels.for_each(|parcel| acquirer.discard(parcel.key()));
+        let downloader = Downloader { catalog: self.catalog, progress: self.progress, downloads: &downloads };
+        let parcels = wheels.iter().filter_map(|wheel| evaluate::RemoteFile::of_wheel(wheel, self.catalog).ok());
+        parcels.for_each(|remote| downloader.discard(remote.key()));
     }
 }

@@ -4,7 +4,7 @@ use std::path::Path;
 
 use super::obtain::{Obtained, Supplier};
 use super::workspace::Staging;
-use super::{Acquirer, Parcel, RejectReason};
+use super::{Downloader, RejectReason, RemoteFile};
 use crate::archive::{self, Inventory};
 use crate::checks::{Check, Layout, Name, Parts, Status};
 use crate::digest::Sha256;
@@ -36,11 +36,14 @@ pub fn adopt(supplier: &Supplier, candidate: &Candidate, path: &Path) -> Result<
 }
 
 pub fn fetch(supplier: &Supplier, candidate: &Candidate, url: &str, sha256: Sha256) -> Result<Obtained> {
-    let (staging, parcel) =
-        (supplier.workspace.stage()?, Parcel::at(candidate.name.clone(), Location::parse(url, "--from")?, sha256));
-    let acquirer =
-        Acquirer { catalog: supplier.catalog, progress: supplier.progress, downloads: &supplier.workspace.downloads() };
-    match acquirer.unpack(&parcel, &staging.files()) {
+    let (staging, remote) =
+        (supplier.workspace.stage()?, RemoteFile::at(candidate.name.clone(), Location::parse(url, "--from")?, sha256));
+    let downloader = Downloader {
+        catalog: supplier.catalog,
+        progress: supplier.progress,
+        downloads: &supplier.workspace.downloads(),
+    };
+    match downloader.unpack(&remote, &staging.files()) {
         Ok(unpacked) => identify(
             supplier,
             candidate,

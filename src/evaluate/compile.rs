@@ -10,7 +10,7 @@ use crate::digest::{Key, Sha256};
 use crate::domain::candidate::{Candidate, Expiry, Supply};
 use crate::domain::choices::{Choices, SourceChoice};
 use crate::error::{Cause, Result};
-use crate::fetch::Failure;
+use crate::fetch::FetchError;
 use crate::gfx::Backend;
 use crate::host::{self, Host, packages};
 use crate::source::{self, Recipe, Toolchain};
@@ -32,11 +32,11 @@ pub fn compile(supplier: &Supplier, candidate: &Candidate) -> Result<Obtained> {
     let mut identified = Candidate { identity: Some(place), ..candidate.clone() };
     if let Supply::OwnSource(SourceChoice::Git { url, reference }) = &candidate.supply {
         if supplier.catalog.client.is_offline && !url.starts_with("file://") {
-            return Err(Failure::Offline(candidate.name.clone()).into());
+            return Err(FetchError::Offline(candidate.name.clone()).into());
         }
         let pull_request = reference.as_deref().and_then(|name| name.strip_prefix("refs/pull/")?.strip_suffix("/head"));
         let url = &pull_request.map_or(url.clone(), |_| supplier.catalog.repository(url));
-        let commit = source::checkout(url, reference.as_deref(), &workspace.workshop(place)?.join("tree"))?;
+        let commit = source::checkout(url, reference.as_deref(), &workspace.build_folder(place)?.join("tree"))?;
         (identified.identity, identified.commit) = (Some(identity(&commit)), Some(commit));
         identified.tag =
             pull_request.map(|number| format!("pr-{number}")).or(reference.clone()).and_then(|name| name.parse().ok());
@@ -48,9 +48,9 @@ pub fn compile(supplier: &Supplier, candidate: &Candidate) -> Result<Obtained> {
     {
         return Ok(Obtained::Known(identified));
     }
-    let workshop = workspace.workshop(place)?;
-    let built = tree(supplier, &identified, &workshop)
-        .and_then(|tree| build(supplier, &identified, &toolchain, &tree, &workshop));
+    let build_folder = workspace.build_folder(place)?;
+    let built = tree(supplier, &identified, &build_folder)
+        .and_then(|tree| build(supplier, &identified, &toolchain, &tree, &build_folder));
     let staging = workspace.stage()?;
     let filled = built.and_then(|bin| {
         archive::copy_folder(&bin, &staging.files(), |_| true).map_err(|error| error.about(&candidate.name))
@@ -95,8 +95,8 @@ fn identity(source: &str, toolchain: &Toolchain, host: &Host, choices: &Choices)
 }
 
 /// An archive is unpacked once, since doing it again would give every file a new time and so restart the build.
-fn tree(supplier: &Supplier, candidate: &Candidate, workshop: &Path) -> Result<PathBuf> {
-    let tree = workshop.join("tree");
+fn tree(supplier: &Supplier, candidate: &Candidate, build_folder: &Path) -> Result<PathBuf> {
+    let tree = build_folder.join("tree");
     let own = if let Supply::OwnSource(SourceChoice::Path(path)) = &candidate.supply { Some(path) } else { None };
     if let Some(folder) = own.filter(|path| !path.is_file()) {
         return Ok(folder.clone());
@@ -120,7 +120,7 @@ fn build(
     candidate: &Candidate,
     toolchain: &Toolchain,
     tree: &Path,
-    workshop: &Path,
+    build_folder: &Path,
 ) -> Result<PathBuf> {
     let Supplier { host, choices, progress, .. } = *supplier;
     let (jobs, log) =
@@ -131,7 +131,7 @@ fn build(
     progress.step(&format!("the log is `{}`", log.display()));
     let bin = Recipe { toolchain, extra_flags: &choices.cmake_args, jobs, log: &log }.build(
         tree,
-        &workshop.join("build"),
+        &build_folder.join("build"),
         progress,
     )?;
     let is_portable = choices.cmake_args.iter().any(|flag| flag.to_uppercase().ends_with("GGML_NATIVE=OFF"));

@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 
 use super::build_files::BuildFiles;
 use super::validate::validate;
-use super::verdict::{BAD_DAYS, Obstacle, RejectReason, Ruling, Standing, Verdict, rule};
+use super::verdict::{BAD_DAYS, Circumstances, Obstacle, RejectReason, Ruling, Verdict, rule};
 use super::{Report, image, model, subjects};
 use crate::archive::Inventory;
 use crate::checks::{Check, Depth, Fault, Goal, Name, Status, Until};
@@ -22,16 +22,16 @@ use crate::text;
 
 pub enum Role<'a> {
     Active(&'a Record),
-    Candidate(Option<Witness<'a>>),
+    Candidate(Option<ReferenceBuild<'a>>),
 }
 
 /// The active build, which can tell whether the GPU is at fault.
-pub struct Witness<'a> {
+pub struct ReferenceBuild<'a> {
     record: &'a Record,
     files: PathBuf,
 }
 
-impl<'a> Witness<'a> {
+impl<'a> ReferenceBuild<'a> {
     /// A build that is failing itself, or has lost its GPUs, can vouch for nothing.
     pub fn of(active: Option<&'a Record>, host: &Host, files: impl FnOnce(&str) -> PathBuf) -> Option<Self> {
         let is_fit = |record: &&Record| {
@@ -47,19 +47,19 @@ pub struct Judgement {
 }
 
 pub fn judge(files: &BuildFiles, goal: &Goal, role: Role, progress: &dyn Progress) -> Result<Judgement> {
-    let mut standing = match &role {
+    let mut circumstances = match &role {
         Role::Active(record) => {
-            Standing::Active { bad_days: record.bad_days.iter().filter(|day| **day != build::today()).count() }
+            Circumstances::Active { bad_days: record.bad_days.iter().filter(|day| **day != build::today()).count() }
         }
-        Role::Candidate(Some(witness))
-            if witness.record.plan.backend != Backend::Cpu || goal.backend == Backend::Cpu =>
+        Role::Candidate(Some(reference))
+            if reference.record.plan.backend != Backend::Cpu || goal.backend == Backend::Cpu =>
         {
-            Standing::Witnessed
+            Circumstances::HasReference
         }
-        Role::Candidate(_) => Standing::Alone,
+        Role::Candidate(_) => Circumstances::NoReference,
     };
     // A bad moment must not even change the active build's ordering.
-    let until = if matches!(standing, Standing::Active { bad_days } if bad_days + 1 < BAD_DAYS) {
+    let until = if matches!(circumstances, Circumstances::Active { bad_days } if bad_days + 1 < BAD_DAYS) {
         Until::Doubt
     } else {
         goal.until
@@ -85,13 +85,13 @@ pub fn judge(files: &BuildFiles, goal: &Goal, role: Role, progress: &dyn Progres
         let mut ruling = rule(
             doubt.fault.unwrap_or(Fault::Build),
             &cause,
-            standing,
+            circumstances,
             GpuLoad::once_settled(|| gpu_load(goal)).pressure(0),
         );
-        if let (Ruling::AskWitness, Role::Candidate(Some(witness))) = (ruling, &role) {
+        if let (Ruling::RunReference, Role::Candidate(Some(reference))) = (ruling, &role) {
             progress.step(&format!("{}; asking the active build whether the GPU is at fault", doubt.detail));
-            if testifies(witness, goal.host)? == Status::Ok {
-                standing = Standing::Singled;
+            if passes_probe(reference, goal.host)? == Status::Ok {
+                circumstances = Circumstances::FailedAlone;
                 continue;
             }
             ruling = Ruling::Undecided;
@@ -182,7 +182,7 @@ fn is_own(path: &Path) -> bool {
     rustix::fs::stat(path).is_ok_and(|found| found.st_uid == rustix::process::geteuid().as_raw())
 }
 
-fn testifies(Witness { record, files }: &Witness, host: &Host) -> Result<Status> {
+fn passes_probe(ReferenceBuild { record, files }: &ReferenceBuild, host: &Host) -> Result<Status> {
     let goal = Goal { until: Until::Doubt, depth: Depth::Probe, ..Goal::again(record, host) };
     let Ok(files) = BuildFiles::of(&record.build, files) else { return Ok(Status::Failed) };
     Ok(run_checks(&files, &goal, &Silent)?.proven.map_or(Status::Failed, |_| Status::Ok))

@@ -1,9 +1,9 @@
 //! From one candidate to a verdict: get its files, then judge them. Nothing here can reach the active build's switch.
 
-mod acquire;
 mod adopt;
 mod build_files;
 mod compile;
+mod download;
 pub mod gate;
 pub mod image;
 mod judge;
@@ -18,17 +18,17 @@ mod validate;
 mod verdict;
 pub mod workspace;
 
-pub use acquire::{Acquirer, Parcel};
 pub use adopt::is_archive;
 pub use build_files::BuildFiles;
 pub use compile::identify_release;
-pub use judge::{Judgement, Role, Witness, absence, gpu_load, judge, rehash};
-pub use obtain::{Files, Obtained, Supplier};
+pub use download::{Downloader, RemoteFile};
+pub use judge::{Judgement, ReferenceBuild, Role, absence, gpu_load, judge, rehash};
+pub use obtain::{Obtained, StagedBuild, Supplier};
 pub use proven_record::ProvenRecord;
 pub use report::{Proven, Report};
 pub use runtime::assemble;
 pub use validate::check_unaided;
-pub use verdict::{RejectReason, Ruling, Standing, Verdict, rule};
+pub use verdict::{Circumstances, RejectReason, Ruling, Verdict, rule};
 
 use crate::domain::candidate::{Candidate, Supply};
 use crate::domain::choices::Provider;

@@ -1,7 +1,7 @@
 //! Gets a candidate's files into staging.
 
-use super::acquire::{Acquirer, Parcel};
 use super::build_files::BuildFiles;
+use super::download::{Downloader, RemoteFile};
 use super::verdict::RejectReason;
 use super::workspace::{Staging, Workspace};
 use crate::archive::Inventory;
@@ -35,13 +35,13 @@ pub struct Supplier<'a> {
 }
 
 pub enum Obtained {
-    Files(Box<Files>),
+    Staged(Box<StagedBuild>),
     /// It turned out to be this known one, so there is no need to go on.
     Known(Candidate),
     Refused(Candidate, RejectReason),
 }
 
-pub struct Files {
+pub struct StagedBuild {
     /// With all that was learnt on the way.
     pub candidate: Candidate,
     pub staging: Staging,
@@ -62,8 +62,8 @@ impl Obtained {
             Ok((inventory, layout))
         });
         match arranged {
-            Ok((inventory, layout)) => Ok(Self::Files(
-                Files { candidate, staging, inventory, files: BuildFiles::Folder(layout), checksum }.into(),
+            Ok((inventory, layout)) => Ok(Self::Staged(
+                StagedBuild { candidate, staging, inventory, files: BuildFiles::Folder(layout), checksum }.into(),
             )),
             Err(error) => Ok(Self::Refused(candidate, RejectReason::of(error)?)),
         }
@@ -90,9 +90,9 @@ impl Supplier<'_> {
     }
 
     pub(super) fn unpack(&self, asset: &Asset, into: &std::path::Path) -> Result<Inventory> {
-        let acquirer =
-            Acquirer { catalog: self.catalog, progress: self.progress, downloads: &self.workspace.downloads() };
-        Ok(acquirer.unpack(&Parcel::of_asset(asset, self.catalog)?, into)?.inventory)
+        let downloader =
+            Downloader { catalog: self.catalog, progress: self.progress, downloads: &self.workspace.downloads() };
+        Ok(downloader.unpack(&RemoteFile::of_asset(asset, self.catalog)?, into)?.inventory)
     }
 
     fn unpack_with_conda(&self, asset: &Asset, staging: &Staging) -> Result<Inventory> {
@@ -103,7 +103,7 @@ impl Supplier<'_> {
         })?;
         let _working = self
             .progress
-            .meter(&format!("fetching {} from {}", super::acquire::title(asset), asset.publisher), Unit::Steps);
+            .meter(&format!("fetching {} from {}", super::download::title(asset), asset.publisher), Unit::Steps);
         fs_err::remove_dir(staging.files())?;
         client.install(asset, &staging.files())?;
         Ok(Inventory::scan(&staging.files())?)

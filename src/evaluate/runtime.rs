@@ -3,7 +3,7 @@
 use std::io;
 use std::path::Path;
 
-use super::acquire::{Acquirer, Parcel};
+use super::download::{Downloader, RemoteFile};
 use super::workspace::Staging;
 use crate::archive::{Content, Inventory};
 use crate::error::Result;
@@ -11,7 +11,7 @@ use crate::publisher::Wheel;
 
 /// Adds `wheels` to what `base` holds, if there is one. Returns them with the hashes that they had.
 pub fn assemble(
-    acquirer: &Acquirer,
+    downloader: &Downloader,
     wheels: &[Wheel],
     base: Option<(&Path, Inventory)>,
     staging: &Staging,
@@ -23,7 +23,7 @@ pub fn assemble(
     let unpacked = staging.build().with_file_name("wheel");
     for wheel in wheels {
         fs_err::create_dir(&unpacked)?;
-        let arrived = acquirer.unpack(&Parcel::of_wheel(wheel, acquirer.catalog)?, &unpacked)?;
+        let arrived = downloader.unpack(&RemoteFile::of_wheel(wheel, downloader.catalog)?, &unpacked)?;
         lay(&unpacked, arrived.inventory, &staging.files(), &mut inventory)?;
         fs_err::remove_dir_all(&unpacked)?;
         hashed.push(Wheel { sha256: Some(arrived.sha256), ..wheel.clone() });

@@ -46,7 +46,7 @@ pub fn validate(layout: &Layout, goal: &Goal, progress: &dyn Progress) -> Result
         let mut trials: Vec<_> = overrides
             .map(|gfx_override| PlanCheck::examine(layout, goal, &loader, Plan { gfx_override, ..plan.clone() }))
             .collect();
-        if trials.iter().any(|trial| goal.spoilt.contains(&trial.label())) {
+        if trials.iter().any(|trial| goal.excluded_orderings.contains(&trial.label())) {
             continue;
         }
         report.tree.extend(trials[0].tree());

@@ -3,7 +3,7 @@
 use super::Proven;
 use super::proven_record::ProvenRecord;
 use crate::checks::Fault;
-use crate::domain::build::{self, Failure, Record};
+use crate::domain::build::{self, BuildFailure, Record};
 use crate::domain::candidate::Expiry;
 use crate::error::{Blame, Cause, Error, Hint};
 use crate::host::{Host, Pressure};
@@ -41,8 +41,8 @@ impl RejectReason {
         Self { cause, detail, expiry, is_demand: false, missing: Vec::new(), hints: Vec::new() }
     }
 
-    pub fn failure(&self) -> Failure {
-        Failure { cause: self.cause.clone(), detail: self.detail.clone() }
+    pub fn failure(&self) -> BuildFailure {
+        BuildFailure { cause: self.cause.clone(), detail: self.detail.clone() }
     }
 
     /// As opposed to what was asked of it this time, or to a moment that nobody could vouch for.
@@ -67,39 +67,39 @@ impl RejectReason {
 
 /// What is known beside the failure itself.
 #[derive(Clone, Copy, Debug)]
-pub enum Standing {
+pub enum Circumstances {
     /// With the number of earlier days, in a row, on which it failed in a transient way.
     Active {
         bad_days: usize,
     },
     /// Nobody has been asked yet.
-    Witnessed,
+    HasReference,
     /// The witness passed, and the candidate has failed again.
-    Singled,
-    Alone,
+    FailedAlone,
+    NoReference,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Ruling {
     Reject,
     RejectForThisRun,
-    AskWitness,
+    RunReference,
     Undecided,
     /// Undecided, and counted against the active build.
     BadDay,
 }
 
 /// The only way from a failed check to a verdict.
-pub fn rule(fault: Fault, cause: &Cause, standing: Standing, gpu: Pressure) -> Ruling {
-    match (fault, standing) {
+pub fn rule(fault: Fault, cause: &Cause, circumstances: Circumstances, gpu: Pressure) -> Ruling {
+    match (fault, circumstances) {
         (Fault::Build, _) => Ruling::Reject,
         // Another program has the GPU, which no number of days makes the build's fault.
         _ if gpu.could_explain(cause) => Ruling::Undecided,
-        (Fault::Transient, Standing::Singled) => Ruling::Reject,
-        (Fault::Transient, Standing::Witnessed) => Ruling::AskWitness,
-        (Fault::Transient, Standing::Active { bad_days }) if bad_days + 1 >= BAD_DAYS => Ruling::Reject,
-        (Fault::Transient, Standing::Active { .. }) => Ruling::BadDay,
-        (Fault::Transient | Fault::ShortTimeout, Standing::Alone) => Ruling::RejectForThisRun,
+        (Fault::Transient, Circumstances::FailedAlone) => Ruling::Reject,
+        (Fault::Transient, Circumstances::HasReference) => Ruling::RunReference,
+        (Fault::Transient, Circumstances::Active { bad_days }) if bad_days + 1 >= BAD_DAYS => Ruling::Reject,
+        (Fault::Transient, Circumstances::Active { .. }) => Ruling::BadDay,
+        (Fault::Transient | Fault::ShortTimeout, Circumstances::NoReference) => Ruling::RejectForThisRun,
         (Fault::ShortTimeout | Fault::Untestable | Fault::Ours, _) => Ruling::Undecided,
     }
 }
@@ -121,28 +121,32 @@ mod tests {
 
     #[test]
     fn a_bad_moment_is_no_verdict() {
-        use {Fault::*, Pressure::*, Ruling::*, Standing::*};
-        for (fault, standing, memory, ruling) in [
+        use {Circumstances::*, Fault::*, Pressure::*, Ruling::*};
+        for (fault, circumstances, memory, ruling) in [
             (Build, Active { bad_days: 0 }, Full, Reject),
             (Transient, Active { bad_days: 0 }, Free, BadDay),
             (Transient, Active { bad_days: 1 }, Free, BadDay),
             (Transient, Active { bad_days: 2 }, Free, Reject),
             (Transient, Active { bad_days: 2 }, Full, Undecided),
             (Transient, Active { bad_days: 2 }, Crowded, Undecided),
-            (Transient, Witnessed, Free, AskWitness),
-            (Transient, Witnessed, Crowded, Undecided),
-            (Transient, Singled, Full, Undecided),
-            (Transient, Singled, Free, Reject),
-            (Transient, Alone, Full, Undecided),
-            (Transient, Alone, Free, RejectForThisRun),
+            (Transient, HasReference, Free, RunReference),
+            (Transient, HasReference, Crowded, Undecided),
+            (Transient, FailedAlone, Full, Undecided),
+            (Transient, FailedAlone, Free, Reject),
+            (Transient, NoReference, Full, Undecided),
+            (Transient, NoReference, Free, RejectForThisRun),
             (ShortTimeout, Active { bad_days: 2 }, Free, Undecided),
-            (ShortTimeout, Witnessed, Free, Undecided),
-            (ShortTimeout, Alone, Free, RejectForThisRun),
-            (Ours, Alone, Free, Undecided),
-            (Ours, Singled, Free, Undecided),
+            (ShortTimeout, HasReference, Free, Undecided),
+            (ShortTimeout, NoReference, Free, RejectForThisRun),
+            (Ours, NoReference, Free, Undecided),
+            (Ours, FailedAlone, Free, Undecided),
             (Untestable, Active { bad_days: 2 }, Free, Undecided),
         ] {
-            assert_eq!(rule(fault, &Cause::OUT_OF_VRAM, standing, memory), ruling, "{fault:?} {standing:?} {memory:?}");
+            assert_eq!(
+                rule(fault, &Cause::OUT_OF_VRAM, circumstances, memory),
+                ruling,
+                "{fault:?} {circumstances:?} {memory:?}"
+            );
         }
     }
 }

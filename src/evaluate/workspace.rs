@@ -66,11 +66,11 @@ impl Workspace {
     }
 
     /// The folder in which a source build is made, and resumed. Only one unfinished build is kept.
-    pub fn workshop(&self, identity: Sha256) -> Result<PathBuf> {
-        self.clear_workshops(Some(identity));
-        let workshop = self.home.join("source").join(identity.to_string());
-        fs_err::create_dir_all(&workshop)?;
-        Ok(workshop)
+    pub fn build_folder(&self, identity: Sha256) -> Result<PathBuf> {
+        self.clear_build_folders(Some(identity));
+        let build_folder = self.home.join("source").join(identity.to_string());
+        fs_err::create_dir_all(&build_folder)?;
+        Ok(build_folder)
     }
 
     /// Removes partial and finished downloads, except those of `wanted`.
@@ -81,13 +81,13 @@ impl Workspace {
         });
     }
 
-    pub fn clear_workshops(&self, wanted: Option<Sha256>) {
+    pub fn clear_build_folders(&self, wanted: Option<Sha256>) {
         delete_where(&self.home.join("source"), |name| name.parse::<Sha256>().is_ok_and(|hash| Some(hash) != wanted));
     }
 
     pub fn clear(&self) {
         self.clear_downloads(&[]);
-        self.clear_workshops(None);
+        self.clear_build_folders(None);
         delete(&self.conda_cache());
     }
 }

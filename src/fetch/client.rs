@@ -12,7 +12,7 @@ use reqwest::header::{ACCEPT, ACCEPT_ENCODING, CONTENT_LENGTH, HeaderMap, LOCATI
 use reqwest::{Certificate, Method, StatusCode};
 
 use super::pace::Paced;
-use super::{Failure, Location, Url, is_loopback};
+use super::{FetchError, Location, Url, is_loopback};
 
 const CONNECT_LIMIT: Duration = Duration::from_secs(8);
 /// Applies to each read, so it bounds silence and not a download's length.
@@ -33,7 +33,7 @@ pub struct Client {
     is_token_refused: AtomicBool,
     http: OnceLock<reqwest::Result<reqwest::blocking::Client>>,
     /// Origins that are not asked again in this run.
-    given_up: Mutex<HashMap<String, Failure>>,
+    given_up: Mutex<HashMap<String, FetchError>>,
 }
 
 impl Client {
@@ -41,12 +41,12 @@ impl Client {
         Self { is_offline: network == Network::Off, token, ..Self::default() }
     }
 
-    pub fn document(&self, location: &Location) -> Result<Vec<u8>, Failure> {
+    pub fn document(&self, location: &Location) -> Result<Vec<u8>, FetchError> {
         let mut body = Vec::new();
         match location {
             Location::File(path) => match fs_err::File::open(path) {
                 Err(error) if matches!(error.kind(), io::ErrorKind::NotFound | io::ErrorKind::NotADirectory) => {
-                    return Err(Failure::NotFound(location.to_string()));
+                    return Err(FetchError::NotFound(location.to_string()));
                 }
                 file => file?.take(LARGEST_DOCUMENT).read_to_end(&mut body)?,
             },
@@ -56,14 +56,14 @@ impl Client {
                 Paced::new(response)
                     .take(LARGEST_DOCUMENT)
                     .read_to_end(&mut body)
-                    .map_err(|error| Failure::of_body(url, &error))
+                    .map_err(|error| FetchError::of_body(url, &error))
             })?,
         };
         Ok(body)
     }
 
     /// Where `url` redirects to, without going there.
-    pub fn redirect(&self, url: &Url) -> Result<Option<Url>, Failure> {
+    pub fn redirect(&self, url: &Url) -> Result<Option<Url>, FetchError> {
         self.persist(url, || self.hop(Method::HEAD, url, &HeaderMap::new()).map(|response| redirect(url, &response)))
     }
 
@@ -78,7 +78,7 @@ impl Client {
     }
 
     /// One try, following redirects. reqwest's own following would hand the token to a second host on a longer chain.
-    pub(super) fn send(&self, method: Method, url: &Url, headers: &HeaderMap) -> Result<Response, Failure> {
+    pub(super) fn send(&self, method: Method, url: &Url, headers: &HeaderMap) -> Result<Response, FetchError> {
         let mut current = url.clone();
         for _ in 0..10 {
             let response = self.hop(method.clone(), &current, headers)?;
@@ -89,20 +89,21 @@ impl Client {
                 _ => false,
             };
             if !stays_as_safe {
-                return Err(Failure::refused(&current, "it redirects to an address that is not HTTPS"));
+                return Err(FetchError::refused(&current, "it redirects to an address that is not HTTPS"));
             }
             current = next;
         }
-        Err(Failure::refused(url, "it redirects too often"))
+        Err(FetchError::refused(url, "it redirects too often"))
     }
 
-    pub(super) fn give_up(&self, url: &Url, failure: &Failure) {
+    pub(super) fn give_up(&self, url: &Url, failure: &FetchError) {
         let is_down = match failure {
             // The API has one quota. Elsewhere each address is limited on its own.
-            Failure::Throttled { .. } | Failure::RateLimited { .. } => is_api(url),
-            Failure::Passing { .. } | Failure::Silent { .. } | Failure::TooSlow(_) | Failure::Certificate { .. } => {
-                true
-            }
+            FetchError::Throttled { .. } | FetchError::RateLimited { .. } => is_api(url),
+            FetchError::Passing { .. }
+            | FetchError::Silent { .. }
+            | FetchError::TooSlow(_)
+            | FetchError::Certificate { .. } => true,
             _ => false,
         };
         if is_down {
@@ -110,7 +111,7 @@ impl Client {
         }
     }
 
-    fn persist<T>(&self, url: &Url, attempt: impl FnMut() -> Result<T, Failure>) -> Result<T, Failure> {
+    fn persist<T>(&self, url: &Url, attempt: impl FnMut() -> Result<T, FetchError>) -> Result<T, FetchError> {
         if let Some(failure) = self.given_up.lock().unwrap_or_else(PoisonError::into_inner).get(&service(url)) {
             return Err(failure.clone());
         }
@@ -123,12 +124,13 @@ impl Client {
             .inspect_err(|failure| self.give_up(url, failure))
     }
 
-    fn hop(&self, method: Method, url: &Url, headers: &HeaderMap) -> Result<Response, Failure> {
+    fn hop(&self, method: Method, url: &Url, headers: &HeaderMap) -> Result<Response, FetchError> {
         if self.is_offline {
-            return Err(Failure::Offline(Location::Web(url.clone()).to_string()));
+            return Err(FetchError::Offline(Location::Web(url.clone()).to_string()));
         }
         let http = self.http.get_or_init(internet_client).as_ref();
-        let http = http.map_err(|error| Failure::refused(url, format!("the HTTP client could not start: {error}")))?;
+        let http =
+            http.map_err(|error| FetchError::refused(url, format!("the HTTP client could not start: {error}")))?;
         let mut request =
             http.request(method.clone(), url.clone()).headers(headers.clone()).header(ACCEPT_ENCODING, "identity");
         let token = self.token.as_ref().filter(|(api, _)| {
@@ -142,7 +144,7 @@ impl Client {
         if is_api(url) {
             request = request.header(ACCEPT, "application/vnd.github+json");
         }
-        let response = request.send().map_err(|error| Failure::of_request(url, error))?;
+        let response = request.send().map_err(|error| FetchError::of_request(url, error))?;
         match response.status() {
             // GitHub refuses an expired token even for public data.
             StatusCode::UNAUTHORIZED if token.is_some() => {
@@ -153,7 +155,7 @@ impl Client {
                 Ok(response)
             }
             _ if redirect(url, &response).is_some() => Ok(response),
-            _ => Err(Failure::of_status(url, &response)),
+            _ => Err(FetchError::of_status(url, &response)),
         }
     }
 }

@@ -14,7 +14,7 @@ use reqwest::{Method, StatusCode};
 
 use super::journal::{Journal, SEGMENT};
 use super::pace::{self, Paced};
-use super::{Client, Failure, Url};
+use super::{Client, FetchError, Url};
 use crate::error::Error;
 use crate::progress::Meter;
 use crate::text;
@@ -41,7 +41,7 @@ pub fn download<T>(
     client: &Client,
     job: &Download,
     consume: impl FnOnce(&mut (dyn Read + Send)) -> T,
-) -> Result<(T, bool), Failure> {
+) -> Result<(T, bool), FetchError> {
     let file = fs_err::OpenOptions::new().read(true).write(true).create(true).truncate(false).open(job.part)?;
     let journal = Journal::open(&job.part.with_extension("journal"), file.metadata()?.len())?;
     let state = State {
@@ -93,7 +93,7 @@ struct State {
     mode: Mode,
     /// Where the last redirect led. Such addresses expire, so any failure forgets it.
     direct: Option<Url>,
-    failure: Option<Failure>,
+    failure: Option<FetchError>,
     has_resumed: bool,
     is_over: bool,
 }
@@ -128,7 +128,7 @@ impl Transfer<'_> {
         result
     }
 
-    fn work(&self, worker: usize) -> Result<(), Failure> {
+    fn work(&self, worker: usize) -> Result<(), FetchError> {
         drop(self.wait_while(|state| worker != 0 && state.mode == Mode::Unknown && !state.is_stopped(worker)));
         while let Some(segment) = self.claim(worker) {
             let fresh_delays = || {
@@ -150,12 +150,15 @@ impl Transfer<'_> {
                 let gained = self.state().journal.arrived().saturating_sub(before);
                 // One slow connection beside lively ones is worth replacing.
                 let is_alone_in_dripping =
-                    matches!(failure, Failure::TooSlow(_)) && gained > CONNECTIONS as u64 * pace::LEAST_BYTES;
+                    matches!(failure, FetchError::TooSlow(_)) && gained > CONNECTIONS as u64 * pace::LEAST_BYTES;
                 if gained > pace::LEAST_BYTES {
                     delays = fresh_delays();
                 }
                 let has_expired = was_direct
-                    && matches!(failure, Failure::Refused { .. } | Failure::Denied { .. } | Failure::NotFound(_));
+                    && matches!(
+                        failure,
+                        FetchError::Refused { .. } | FetchError::Denied { .. } | FetchError::NotFound(_)
+                    );
                 match delays.next() {
                     Some(delay) if failure.is_passing() || has_expired || is_alone_in_dripping => {
                         std::thread::sleep(failure.delay(delay))
@@ -177,7 +180,7 @@ impl Transfer<'_> {
         Some(segment)
     }
 
-    fn request(&self, worker: usize, missing: Range<u64>) -> Result<(), Failure> {
+    fn request(&self, worker: usize, missing: Range<u64>) -> Result<(), FetchError> {
         let (direct, validator) = self.update(|state| (state.direct.clone(), state.journal.validator.clone()));
         let wanted = [(RANGE, Some(format!("bytes={}-{}", missing.start, missing.end - 1))), (IF_RANGE, validator)];
         let headers: HeaderMap =
@@ -199,7 +202,7 @@ impl Transfer<'_> {
                 let whole =
                     if is_whole { response } else { self.client.send(Method::GET, self.job.url, &HeaderMap::new())? };
                 if whole.status() != StatusCode::OK {
-                    return Err(Failure::passing(self.job.url, "the server sent the wrong part of the file"));
+                    return Err(FetchError::passing(self.job.url, "the server sent the wrong part of the file"));
                 }
                 let total = whole.content_length();
                 self.accept(worker, whole, total, None)
@@ -214,12 +217,12 @@ impl Transfer<'_> {
         response: Response,
         total: Option<u64>,
         part: Option<Range<u64>>,
-    ) -> Result<(), Failure> {
+    ) -> Result<(), FetchError> {
         // Bytes past the published size cannot be the published file.
         let total = self.job.size.into_iter().chain(total).min();
         let strong_tag = header(&response, ETAG).filter(|tag| !tag.starts_with("W/"));
         let validator = strong_tag.or_else(|| header(&response, LAST_MODIFIED));
-        self.update(|state| -> Result<(), Failure> {
+        self.update(|state| -> Result<(), FetchError> {
             if state.is_stopped(worker) {
                 return Ok(());
             }
@@ -237,20 +240,20 @@ impl Transfer<'_> {
         self.receive(worker, response, bytes.start..bytes.end.min(total.unwrap_or(u64::MAX)))
     }
 
-    fn receive(&self, worker: usize, response: Response, mut bytes: Range<u64>) -> Result<(), Failure> {
+    fn receive(&self, worker: usize, response: Response, mut bytes: Range<u64>) -> Result<(), FetchError> {
         let mut response = Paced::new(response);
         let mut buffer = vec![0; 256 << 10];
         while !bytes.is_empty() && !self.state().is_stopped(worker) {
             let wanted = (bytes.end - bytes.start).min(SEGMENT - bytes.start % SEGMENT).min(buffer.len() as u64);
             let count = response
                 .read(&mut buffer[..wanted as usize])
-                .map_err(|error| Failure::of_body(self.job.url, &error))?;
+                .map_err(|error| FetchError::of_body(self.job.url, &error))?;
             if count == 0 && bytes.end == u64::MAX {
                 return Ok(self.update(|state| state.journal.describe(Some(bytes.start), None))?);
             } else if count == 0 {
-                return Err(Failure::passing(self.job.url, "the server sent less than it announced"));
+                return Err(FetchError::passing(self.job.url, "the server sent less than it announced"));
             } else if bytes.start > LARGEST {
-                return Err(Failure::refused(self.job.url, format!("it is larger than {}", text::size(LARGEST))));
+                return Err(FetchError::refused(self.job.url, format!("it is larger than {}", text::size(LARGEST))));
             }
             self.update(|state| self.keep(&mut state.journal, bytes.start, &buffer[..count])).map_err(|error| {
                 io::Error::new(error.kind(), format!("could not write `{}`: {error}", self.job.part.display()))
@@ -269,15 +272,15 @@ impl Transfer<'_> {
         Ok(())
     }
 
-    fn check_room(&self, total: u64, present: u64) -> Result<(), Failure> {
+    fn check_room(&self, total: u64, present: u64) -> Result<(), FetchError> {
         let needed = total.saturating_mul(self.job.room_factor).saturating_sub(present);
         let free =
             rustix::fs::fstatvfs(&self.file).ok().filter(|fs| fs.f_blocks > 0).map(|fs| fs.f_bavail * fs.f_frsize);
         match free {
             _ if total > LARGEST => {
-                Err(Failure::refused(self.job.url, format!("it is larger than {}", text::size(LARGEST))))
+                Err(FetchError::refused(self.job.url, format!("it is larger than {}", text::size(LARGEST))))
             }
-            Some(free) if free < needed => Err(Failure::Local(Error::disk_full(format!(
+            Some(free) if free < needed => Err(FetchError::Local(Error::disk_full(format!(
                 "the download needs about {} of disk space, and `{}` has {} free",
                 text::size(needed),
                 self.job.part.parent().unwrap_or(self.job.part).display(),

@@ -15,7 +15,7 @@ use crate::text;
 const LONGEST_WAIT: Duration = Duration::from_secs(60);
 
 #[derive(Clone, Debug, thiserror::Error)]
-pub enum Failure {
+pub enum FetchError {
     #[error("`{0}` was not found")]
     NotFound(String),
     #[error("`{0}` is needed, but `--offline` was given")]
@@ -43,7 +43,7 @@ pub enum Failure {
     Local(Error),
 }
 
-impl Failure {
+impl FetchError {
     pub(super) fn refused(url: &Url, reason: impl Into<String>) -> Self {
         Self::Refused { place: place(url), reason: reason.into() }
     }
@@ -118,20 +118,20 @@ fn place(url: &Url) -> String {
     Location::Web(url.clone()).to_string()
 }
 
-impl From<io::Error> for Failure {
+impl From<io::Error> for FetchError {
     fn from(error: io::Error) -> Self {
         Self::Local(error.into())
     }
 }
 
-impl From<Failure> for Error {
-    fn from(failure: Failure) -> Self {
+impl From<FetchError> for Error {
+    fn from(failure: FetchError) -> Self {
         let hint = match failure {
-            Failure::Local(error) => return error,
-            Failure::Offline(_) => Hint::GoOnline,
-            Failure::RateLimited { .. } => Hint::WaitOrUseToken,
-            Failure::Certificate { .. } => Hint::TrustProxy,
-            Failure::NotFound(_) => Hint::CheckAddress,
+            FetchError::Local(error) => return error,
+            FetchError::Offline(_) => Hint::GoOnline,
+            FetchError::RateLimited { .. } => Hint::WaitOrUseToken,
+            FetchError::Certificate { .. } => Hint::TrustProxy,
+            FetchError::NotFound(_) => Hint::CheckAddress,
             _ => Hint::CheckNetwork,
         };
         Self::network(failure.to_string()).hint(hint)

@@ -11,7 +11,7 @@ use std::path::PathBuf;
 
 pub use client::{Client, Network, local_client, loopback_client};
 pub use download::{Download, download};
-pub use failure::Failure;
+pub use failure::FetchError;
 pub use reqwest::Url;
 
 use crate::error::{Error, Hint, Result};

@@ -7,7 +7,7 @@ use serde::Deserialize;
 use walkdir::WalkDir;
 
 use crate::error::{Cause, Error, Hint, Result};
-use crate::fetch::{self, Client, Failure, Location, Network, Url};
+use crate::fetch::{self, Client, FetchError, Location, Network, Url};
 use crate::text;
 
 /// A file with one of these in its name goes with a model, and is none itself.
@@ -82,7 +82,7 @@ impl Hub {
     pub fn require_access(&self, repository: &Repository, commit: &str, file: &HubFile) -> Result<()> {
         let name = &repository.name;
         match self.client.redirect(&fetch::join(&self.endpoint, &format!("{name}/resolve/{commit}/{}", file.path))) {
-            Err(Failure::Denied { .. }) => {
+            Err(FetchError::Denied { .. }) => {
                 let message =
                     format!("`{name}` is gated: the hub gives it only to an account that has accepted its terms");
                 Err(Error::needs_user(Cause::MISSING_MODEL, message).hint(Hint::UseHubToken))
@@ -94,7 +94,7 @@ impl Hub {
     fn get<T: serde::de::DeserializeOwned>(&self, name: &str, url: Url) -> Result<T> {
         match self.client.document(&Location::Web(url)) {
             // The hub does not tell a stranger whether a private repository exists.
-            Err(Failure::NotFound(_) | Failure::Denied { .. }) => {
+            Err(FetchError::NotFound(_) | FetchError::Denied { .. }) => {
                 let message = format!("the hub has no repository `{name}`, or it is private or gated");
                 Err(Error::usage(message).hint(Hint::CheckRepository).hint(Hint::UseHubToken))
             }

@@ -5,7 +5,7 @@ use crate::domain::event::Event;
 use crate::domain::script::Job;
 use crate::domain::speed::{Metric, Speeds};
 use crate::domain::workload::Workload;
-use crate::engine::{self, Room, gpu_users};
+use crate::engine::{self, GpuAccess, gpu_users};
 use crate::error::{Cause, Error, Hint, Result};
 use crate::evaluate::gate::{Contender, Machine, NotPassed, contest};
 use crate::evaluate::subjects;
@@ -37,10 +37,10 @@ pub fn bench(
     host: &Host,
     builds: &[Record],
     workloads: &[Workload],
-    room: &Room,
+    access: &GpuAccess,
 ) -> Result<Vec<Timing>> {
-    let progress = room.reporter;
-    room.make_room()?;
+    let progress = access.reporter;
+    access.stop_all_services()?;
     let _in_use: Vec<_> = builds.iter().map(|record| store.hold(&record.build.id)).collect();
     let subject = |record: &Record| Ok(subjects::of_record(store.build_files(record)?, record, host));
     let subjects = builds.iter().map(subject).collect::<Result<Vec<_>>>()?;
@@ -52,7 +52,7 @@ pub fn bench(
         let _working = progress.meter(&format!("timing {}", workload.name), crate::progress::Unit::Steps);
         let words = |why: &crate::domain::evidence::Objection| progress.describe(&why.clone().of(workload));
         let contenders: Vec<_> =
-            subjects.iter().map(|build| Contender { machine: room, workload, build: &**build }).collect();
+            subjects.iter().map(|build| Contender { machine: access, workload, build: &**build }).collect();
         match contest::time(&contenders, JOB) {
             Ok(results) => timings.extend(builds.iter().zip(results).map(|(record, own)| Timing {
                 record: record.clone(),

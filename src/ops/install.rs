@@ -2,7 +2,7 @@
 
 use crate::domain::choices::Choices;
 use crate::engine::report::{self, RunReport};
-use crate::engine::{Context, Engine, Live, Site, fastest, situation};
+use crate::engine::{Context, RealEffects, Search, Site, fastest, situation};
 use crate::error::{Hint, Result};
 use crate::evaluate;
 use crate::host::{Host, Presence};
@@ -17,32 +17,32 @@ pub enum Best {
 
 pub fn install(context: &Context, host: Host, choices: Choices, best: Best) -> RunReport {
     // A fault of the host's is reported without making a store.
-    match situation::backends(&host, &choices).and_then(|_| Live::begin(context, host, choices)) {
-        Ok(live) => {
-            let mut engine = Engine::new(live);
-            let result = recipe(&mut engine, best);
-            report::finish(engine, result, Hint::AcceptOnInstall)
+    match situation::backends(&host, &choices).and_then(|_| RealEffects::begin(context, host, choices)) {
+        Ok(effects) => {
+            let mut search = Search::new(effects);
+            let result = recipe(&mut search, best);
+            report::finish(search, result, Hint::AcceptOnInstall)
         }
         Err(error) => RunReport::of_error(error, context.store),
     }
 }
 
-fn recipe(engine: &mut Engine<Live>, best: Best) -> Result<()> {
-    let Context { store, progress, .. } = *engine.effects.site.context;
-    require_gpu_unless_another_is_named(&engine.effects.site)?;
-    let best = if best == Best::Fastest { fastest::choose(engine) } else { engine.climb(Aim::Install) }?;
-    let best = best.ok_or_else(|| report::nothing_passed(engine))?;
-    let tried = engine.history.trials.iter().map(|(candidate, _)| candidate);
+fn recipe(search: &mut Search<RealEffects>, best: Best) -> Result<()> {
+    let Context { store, progress, .. } = *search.effects.site.context;
+    require_gpu_unless_another_is_named(&search.effects.site)?;
+    let best = if best == Best::Fastest { fastest::choose(search) } else { search.find(Aim::Install) }?;
+    let best = best.ok_or_else(|| report::nothing_passed(search))?;
+    let tried = search.history.trials.iter().map(|(candidate, _)| candidate);
     let has_offered = tried.chain([&best.passed.candidate]).any(|candidate| candidate.offer.is_some());
-    let choices = &mut engine.effects.site.choices;
+    let choices = &mut search.effects.site.choices;
     if choices.mirror.is_some() && !has_offered && !choices.is_fixed() && choices.own_source().is_none() {
         progress.warn("the mirror had nothing to offer, so it is not remembered");
         choices.mirror = store.choices()?.and_then(|before| before.mirror);
     }
-    let taken = engine.take(best)?;
-    let Live { site, room, .. } = &engine.effects;
-    room.close(&site.lock)?;
-    report::undone(room).filter(|_| !store.is_active(&taken.build.id)).map_or(Ok(()), Err)?;
+    let taken = search.take(best)?;
+    let RealEffects { site, access, .. } = &search.effects;
+    access.close(&site.lock)?;
+    report::undone(access).filter(|_| !store.is_active(&taken.build.id)).map_or(Ok(()), Err)?;
     store.change_state(&site.lock, |state| state.stepped_back = None)
 }
 

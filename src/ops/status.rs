@@ -8,8 +8,8 @@ use crate::domain::recent::{self, Change};
 use crate::domain::run::{Command, Run};
 use crate::domain::service::{Service, Services};
 use crate::engine::report::RunReport;
-use crate::engine::service::files::Files;
-use crate::engine::service::{Keeper, Servers, manager};
+use crate::engine::service::unit_files::UnitFiles;
+use crate::engine::service::{Servers, ServiceManager, control};
 use crate::error::{Cause, Error, Result};
 use crate::evaluate::gate::files;
 use crate::host::{Sysroot, Versions};
@@ -26,7 +26,7 @@ const LEAST_ROOM: u64 = 64 << 20;
 const LONGEST_SILENCE: Duration = Duration::from_secs(30);
 
 /// The store's own profile comes first, and then the others that have a build.
-pub fn read(store: &Store, keeper: &Keeper) -> Status {
+pub fn read(store: &Store, manager: &ServiceManager) -> Status {
     let services = store.services();
     let mut obstacles = Vec::from_iter(services.as_ref().err().cloned());
     obstacles.extend(Config::read(store.home()).err());
@@ -57,9 +57,9 @@ pub fn read(store: &Store, keeper: &Keeper) -> Status {
     let timer = services.timer_since.map(|since| Timer {
         since,
         period: services.timer_period.unwrap_or(DAY),
-        calendar: Files::new(store).ok().and_then(|files| files.timer_calendar()),
+        calendar: UnitFiles::new(store).ok().and_then(|files| files.timer_calendar()),
     });
-    let services = keeper.services.iter().map(|service| of_service(store, service, &profiles)).collect();
+    let services = manager.services.iter().map(|service| of_service(store, service, &profiles)).collect();
     Status { profiles, services, timer, obstacles }
 }
 
@@ -83,19 +83,19 @@ fn of_profile(profile: &Store, services: &Services) -> ProfileStatus {
 }
 
 fn of_service(store: &Store, service: &Service, profiles: &[ProfileStatus]) -> ServiceStatus {
-    let state = manager::state(service);
+    let state = control::state(service);
     let running = state.as_ref().ok().filter(|state| matches!(state.activity, Activity::Running | Activity::Starting));
     let mut workloads = profiles.iter().flat_map(|profile| profile.workloads.iter().flatten());
     // A unit that has started a launcher is known to serve from its own processes.
     let must_listen = workloads.any(|workload| workload.unit.as_deref() == Some(service.unit.as_str()));
     let profile = service.profile.as_ref().map_or(store.clone(), |name| store.with_profile(name));
-    let is_owed = store.stopped().contains(&service.unit);
+    let awaits_restart = store.stopped().contains(&service.unit);
     ServiceStatus {
         service: service.clone(),
         server: running.map(|state| of_server(&profile, &Servers::of(service, state), must_listen)),
         activity: state.map(|state| state.activity),
-        is_owed,
-        is_paused: is_owed && store.is_locked(),
+        awaits_restart,
+        is_paused: awaits_restart && store.is_locked(),
     }
 }
 
@@ -115,8 +115,8 @@ fn of_server(store: &Store, servers: &Servers, must_listen: bool) -> ServerStatu
 }
 
 /// Adds a run to the history. Returns the status if this run is the first after which it needs the owner.
-pub fn record(store: &Store, keeper: &Keeper, command: Command, report: &RunReport) -> Result<Option<Status>> {
-    let mut status = read(store, keeper);
+pub fn record(store: &Store, manager: &ServiceManager, command: Command, report: &RunReport) -> Result<Option<Status>> {
+    let mut status = read(store, manager);
     let time = build::seconds_now();
     let Some(own) = status.profiles.iter_mut().find(|profile| profile.name == store.label()) else { return Ok(None) };
     let run = Run {
@@ -131,7 +131,7 @@ pub fn record(store: &Store, keeper: &Keeper, command: Command, report: &RunRepo
     own.last_update = Some(run.clone()).filter(|_| command == Command::Update).or(own.last_update.take());
     own.last_run = Some(run.clone());
     // Between two profiles' updates a service is down on purpose.
-    status.services.iter_mut().for_each(|service| service.is_paused |= keeper.is_paused());
+    status.services.iter_mut().for_each(|service| service.is_paused |= manager.is_paused());
     let needs_owner = !status.concerns(time).is_empty();
     let is_news = needs_owner && !store.history().next().is_some_and(|last| last.needs_owner);
     // On a full disk the run cannot be recorded, and the owner must hear of that all the more.

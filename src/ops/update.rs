@@ -3,34 +3,34 @@
 use crate::domain::choices::Choices;
 use crate::domain::event::{Event, Repair};
 use crate::engine::report::{self, RunReport};
-use crate::engine::{self, Context, Effects, Engine, Live, Reach, Rehash, Site, situation};
+use crate::engine::{self, Context, Effects, Reach, RealEffects, Rehash, Search, Site, situation};
 use crate::error::{Hint, Result};
-use crate::evaluate::{self, Acquirer, Parcel};
+use crate::evaluate::{self, Downloader, RemoteFile};
 use crate::host::Host;
 use crate::select::Aim;
 
 pub fn update(context: &Context, host: Host, reach: Reach) -> RunReport {
-    match context.store.require_builds().and_then(|()| Live::begin(context, host, Choices::default())) {
-        Ok(live) => {
-            let mut engine = Engine::new(live);
-            let result = recipe(&mut engine, reach);
-            let has_looked = reach == Reach::Newest && engine.history.outages().is_empty();
-            RunReport { has_looked, ..report::finish(engine, result, Hint::Accept) }
+    match context.store.require_builds().and_then(|()| RealEffects::begin(context, host, Choices::default())) {
+        Ok(effects) => {
+            let mut search = Search::new(effects);
+            let result = recipe(&mut search, reach);
+            let has_looked = reach == Reach::Newest && search.history.outages().is_empty();
+            RunReport { has_looked, ..report::finish(search, result, Hint::Accept) }
         }
         Err(error) => RunReport::of_error(error, context.store),
     }
 }
 
-fn recipe(engine: &mut Engine<Live>, reach: Reach) -> Result<()> {
-    let site = &mut engine.effects.site;
+fn recipe(search: &mut Search<RealEffects>, reach: Reach) -> Result<()> {
+    let site = &mut search.effects.site;
     site.choices = site.context.store.choices()?.unwrap_or_default().on(&site.host);
     require_gpus(site)?;
-    look_over_store(engine)?;
-    if !engine::update(engine, reach, |live| live.room.keeper.is_running())? {
-        return Err(report::nothing_passed(engine));
+    look_over_store(search)?;
+    if !engine::update(search, reach, |effects| effects.access.manager.is_running())? {
+        return Err(report::nothing_passed(search));
     }
-    engine.effects.room.keeper.revive(&engine.effects.room)?;
-    report_outage(engine)
+    search.effects.access.manager.revive(&search.effects.access)?;
+    report_outage(search)
 }
 
 /// Downloads what an update would try first, so that no service is down for that. What fails here is met again there.
@@ -38,8 +38,8 @@ pub fn prefetch(context: &Context, host: &Host, choices: &Choices) -> Result<()>
     let Some(asset) = super::preview::first_download(context, host, choices)? else { return Ok(()) };
     let Context { store, catalog, progress, .. } = *context;
     let lock = store.lock(progress)?;
-    Acquirer { catalog, progress, downloads: &lock.workspace.downloads() }
-        .file(&Parcel::of_asset(&asset, catalog)?)
+    Downloader { catalog, progress, downloads: &lock.workspace.downloads() }
+        .file(&RemoteFile::of_asset(&asset, catalog)?)
         .map(drop)
 }
 
@@ -50,21 +50,21 @@ fn require_gpus(Site { context, host, choices, .. }: &Site) -> Result<()> {
     situation::backends(host, choices).map(drop)
 }
 
-fn look_over_store(engine: &mut Engine<Live>) -> Result<()> {
-    let Context { store, rehash, .. } = *engine.effects.site.context;
+fn look_over_store(search: &mut Search<RealEffects>) -> Result<()> {
+    let Context { store, rehash, .. } = *search.effects.site.context;
     if let Some(error) = store.active().err() {
-        engine.tell(Event::Repair(Repair::NoActiveBuild { detail: error.message }));
+        search.tell(Event::Repair(Repair::NoActiveBuild { detail: error.message }));
     }
     if store.was_dereferenced() {
-        engine.tell(Event::Repair(Repair::LinkRestored));
+        search.tell(Event::Repair(Repair::LinkRestored));
     }
-    let Live { site, room, fixes, .. } = &mut engine.effects;
-    if rehash == Rehash::Always { fixes.mend_rocm(site, room).map(drop) } else { Ok(()) }
+    let RealEffects { site, access, fixes, .. } = &mut search.effects;
+    if rehash == Rehash::Always { fixes.mend_rocm(site, access).map(drop) } else { Ok(()) }
 }
 
-fn report_outage(engine: &Engine<Live>) -> Result<()> {
-    let context = engine.effects.site.context;
-    match engine.history.outage_that_hid_an_update(&engine.effects.situation(Aim::Upgrade)?) {
+fn report_outage(search: &Search<RealEffects>) -> Result<()> {
+    let context = search.effects.site.context;
+    match search.history.outage_that_hid_an_update(&search.effects.situation(Aim::Upgrade)?) {
         Some(outage) if context.rehash == Rehash::IfItFails => return Err(outage),
         // The build works, and that is what `--verify` was asked.
         Some(_) if !context.catalog.client.is_offline => {

@@ -5,8 +5,8 @@ use crate::domain::event::Reporter;
 use crate::domain::evidence::{Evidence, Objection};
 use crate::domain::proof::Proof;
 use crate::domain::workload::{State, Workload};
-use crate::engine::Room;
-use crate::engine::service::Keeper;
+use crate::engine::GpuAccess;
+use crate::engine::service::ServiceManager;
 use crate::error::{Cause, Error, Hint, Result};
 use crate::evaluate::gate::{self, Contender, NotPassed, baseline};
 use crate::evaluate::{self, subjects};
@@ -24,20 +24,20 @@ pub struct Added {
 }
 
 /// Tries the line at once where it can. A workload of the same name that has passed stays unless the new line passes too.
-pub fn add(store: &Store, keeper: &Keeper, new: Workload, progress: &dyn Reporter) -> Result<Added> {
+pub fn add(store: &Store, manager: &ServiceManager, new: Workload, progress: &dyn Reporter) -> Result<Added> {
     let lock = store.lock(progress)?;
-    let room = Room::open(keeper, &lock, progress)?;
-    let added = try_out(store, &room, new).and_then(|added| {
+    let access = GpuAccess::open(manager, &lock, progress)?;
+    let added = try_out(store, &access, new).and_then(|added| {
         if !added.keeps_earlier {
             keep(store, &lock, &added.workload)?;
         }
         Ok(added)
     });
-    room.close(&lock).and(added)
+    access.close(&lock).and(added)
 }
 
 /// Stores nothing.
-pub(in crate::ops) fn try_out(store: &Store, room: &Room, mut new: Workload) -> Result<Added> {
+pub(in crate::ops) fn try_out(store: &Store, access: &GpuAccess, mut new: Workload) -> Result<Added> {
     let earlier = store.workloads()?.into_iter().find(|known| known.name == new.name);
     let is_same =
         |old: &Workload| (&old.line, old.max_slowdown, &old.check) == (&new.line, new.max_slowdown, &new.check);
@@ -50,7 +50,7 @@ pub(in crate::ops) fn try_out(store: &Store, room: &Room, mut new: Workload) -> 
             new.standings.clear();
         }
     }
-    let obstacle = match try_on_active(store, room, &mut new) {
+    let obstacle = match try_on_active(store, access, &mut new) {
         Err(error) if error.cause == Cause::SERVER_BUSY => {
             Some(Objection::new(error.cause, [Evidence::Failed { question: None, detail: error.message }]))
         }
@@ -61,7 +61,7 @@ pub(in crate::ops) fn try_out(store: &Store, room: &Room, mut new: Workload) -> 
 }
 
 /// Gives the workload its standing on the active build, if there is one that works. Returns why it could not be tried.
-fn try_on_active(store: &Store, room: &Room, workload: &mut Workload) -> Result<Option<Objection>> {
+fn try_on_active(store: &Store, access: &GpuAccess, workload: &mut Workload) -> Result<Option<Objection>> {
     let host = store.host()?;
     let works = |active: &Record| {
         active.proof == Proof::Inference && active.failure.is_none() && evaluate::absence(active, &host).is_none()
@@ -71,8 +71,8 @@ fn try_on_active(store: &Store, room: &Room, workload: &mut Workload) -> Result<
     if workload.state() == State::Proven {
         return Ok(None);
     }
-    let _working = room.reporter.meter(&format!("trying {} on the active build", workload.name), Unit::Steps);
-    match baseline::take(Contender { machine: room, workload, build: &*build }) {
+    let _working = access.reporter.meter(&format!("trying {} on the active build", workload.name), Unit::Steps);
+    match baseline::take(Contender { machine: access, workload, build: &*build }) {
         Ok((standing, _)) => workload.set_standing(standing),
         Err(NotPassed::Held(why)) => workload.set_standing(gate::failing(workload, &*build, why)),
         Err(NotPassed::Undecided(_, why)) => return Ok(Some(why.of(workload))),

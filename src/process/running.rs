@@ -231,10 +231,10 @@ impl Running {
 
     pub fn addresses(&self, with_inherited: bool) -> Vec<Address> {
         let own = self.sockets(with_inherited);
-if own.is_empty() {
-    // The kernel takes milliseconds to list its sockets.
-    return Vec::new();
-}
+        if own.is_empty() {
+            // The kernel takes milliseconds to list its sockets.
+            return Vec::new();
+        }
         let tcp = [self.process.tcp(), self.process.tcp6()].into_iter().flatten().flatten();
         let listening = tcp.filter(|socket| socket.state == TcpState::Listen && own.contains(&socket.inode));
         let tcp = listening.map(|socket| Address::Tcp(socket.local_address));

@@ -7,7 +7,7 @@ use std::collections::HashMap;
 use super::memo::Memo;
 use super::{Asset, Listing, Tag, api, listing};
 use crate::error::{Cause, Error, Result};
-use crate::fetch::{Client, Failure, Location, Url, join, service_address};
+use crate::fetch::{Client, FetchError, Location, Url, join, service_address};
 use crate::manifests::publishers::{Index, Publisher};
 
 const PAGE_SIZE: usize = 100;
@@ -21,11 +21,11 @@ type Page = (Vec<(Tag, api::Release)>, bool);
 pub struct GitHub {
     web: Url,
     api: Url,
-    latest: Memo<String, Result<Option<Tag>, Failure>>,
-    recent: Memo<String, Result<Vec<Tag>, Failure>>,
-    described: Memo<(String, String), Result<Option<api::Release>, Failure>>,
+    latest: Memo<String, Result<Option<Tag>, FetchError>>,
+    recent: Memo<String, Result<Vec<Tag>, FetchError>>,
+    described: Memo<(String, String), Result<Option<api::Release>, FetchError>>,
     listings: Memo<(String, Tag), Listing>,
-    pages: Memo<(String, usize), Result<Page, Failure>>,
+    pages: Memo<(String, usize), Result<Page, FetchError>>,
     /// A tag as its publisher writes it, which GitHub's addresses need.
     spellings: RefCell<HashMap<(String, Tag), String>>,
 }
@@ -51,7 +51,7 @@ impl GitHub {
         Some((self.api.clone(), usable.next()?))
     }
 
-    pub fn tag(&self, client: &Client, publisher: &Publisher, age: usize) -> Result<Option<Tag>, Failure> {
+    pub fn tag(&self, client: &Client, publisher: &Publisher, age: usize) -> Result<Option<Tag>, FetchError> {
         if publisher.tag.is_none() {
             // Some forks publish nothing but prereleases.
             let (releases, _) = self.page(client, publisher, 1)?;
@@ -84,7 +84,7 @@ impl GitHub {
     }
 
     /// A hundred releases for one request to the API. The first page is 1.
-    pub fn page(&self, client: &Client, publisher: &Publisher, number: usize) -> Result<Page, Failure> {
+    pub fn page(&self, client: &Client, publisher: &Publisher, number: usize) -> Result<Page, FetchError> {
         self.pages.get((publisher.name.clone(), number), || {
             let mut url = join(&self.api, &format!("repos/{}/releases", publisher.repo));
             url.set_query(Some(&format!("per_page={PAGE_SIZE}&page={number}")));
@@ -114,7 +114,7 @@ impl GitHub {
     }
 
     /// The release that holds the binaries of a version such as `v1.0.0`.
-    pub fn pointed_at(&self, client: &Client, publisher: &Publisher, version: &str) -> Result<Option<Tag>, Failure> {
+    pub fn pointed_at(&self, client: &Client, publisher: &Publisher, version: &str) -> Result<Option<Tag>, FetchError> {
         let Some(pointer) = &publisher.pointer else { return Ok(None) };
         let named = found(client.document(&self.download(publisher, version, pointer)))?;
         Ok(named.and_then(|bytes| own_tag(publisher, crate::text::decode(&bytes).trim())))
@@ -138,7 +138,7 @@ impl GitHub {
         from_record().or_else(|| self.describe(client, publisher, &asset.tag).ok()??.commit(publisher.upstream_numbers))
     }
 
-    fn ask_latest(&self, client: &Client, publisher: &Publisher) -> Result<Option<Tag>, Failure> {
+    fn ask_latest(&self, client: &Client, publisher: &Publisher) -> Result<Option<Tag>, FetchError> {
         let mut url = join(&self.web, &format!("{}/releases/latest", publisher.repo));
         // A renamed repository redirects first.
         for _ in 0..3 {
@@ -154,7 +154,7 @@ impl GitHub {
         Ok(None)
     }
 
-    fn ask_recent(&self, client: &Client, publisher: &Publisher) -> Result<Vec<Tag>, Failure> {
+    fn ask_recent(&self, client: &Client, publisher: &Publisher) -> Result<Vec<Tag>, FetchError> {
         // Where each commit is tagged, the feed is full of tags that are not built yet.
         let is_nightly = publisher.pointer.is_some();
         let mut tags = if is_nightly { Vec::new() } else { self.feed(client, publisher) };
@@ -195,7 +195,7 @@ impl GitHub {
         Ok(listing::classify(publisher, tag, commit.as_deref(), files).into())
     }
 
-    fn describe(&self, client: &Client, publisher: &Publisher, tag: &Tag) -> Result<Option<api::Release>, Failure> {
+    fn describe(&self, client: &Client, publisher: &Publisher, tag: &Tag) -> Result<Option<api::Release>, FetchError> {
         let tag = self.spell(client, publisher, tag);
         let url = join(&self.api, &format!("repos/{}/releases/tags/{tag}", publisher.repo));
         self.described.get((publisher.name.clone(), tag), || ask_api(client, url))
@@ -217,18 +217,18 @@ fn own_tag(publisher: &Publisher, name: &str) -> Option<Tag> {
     name.parse().ok().filter(|_| publisher.tag.as_ref().is_none_or(|pattern| pattern.matches(name)))
 }
 
-fn ask_api<T: serde::de::DeserializeOwned>(client: &Client, url: Url) -> Result<Option<T>, Failure> {
+fn ask_api<T: serde::de::DeserializeOwned>(client: &Client, url: Url) -> Result<Option<T>, FetchError> {
     let location = Location::Web(url);
     let parsed = found(client.document(&location))?.map(|bytes| listing::json(&bytes)).transpose();
-    parsed.map_err(|error| Failure::Refused {
+    parsed.map_err(|error| FetchError::Refused {
         place: location.to_string(),
         reason: format!("its answer is not GitHub's: {error}"),
     })
 }
 
-fn found<T>(result: Result<T, Failure>) -> Result<Option<T>, Failure> {
+fn found<T>(result: Result<T, FetchError>) -> Result<Option<T>, FetchError> {
     match result {
-        Err(Failure::NotFound(_)) => Ok(None),
+        Err(FetchError::NotFound(_)) => Ok(None),
         result => result.map(Some),
     }
 }

@@ -23,7 +23,7 @@ use std::path::PathBuf;
 use std::rc::Rc;
 
 use crate::error::{Cause, Error, Hint, Result};
-use crate::fetch::{Client, Failure, Location, Network, service_address};
+use crate::fetch::{Client, FetchError, Location, Network, service_address};
 use crate::gfx::Backend;
 use crate::manifests::publishers::{PUBLISHERS, Publisher};
 use crate::manifests::wheels::WHEELS;
@@ -164,7 +164,7 @@ impl Catalog {
 
     pub fn conda_client(&self) -> Result<Conda> {
         if self.client.is_offline {
-            return Err(Failure::Offline(conda::name().into()).into());
+            return Err(FetchError::Offline(conda::name().into()).into());
         }
         self.conda_cache.get().and_then(|cache| Conda::find(cache)).ok_or_else(|| {
             let message = format!("{} is reached through a conda client, and none is on `PATH`", conda::name());
@@ -225,7 +225,7 @@ impl Catalog {
         let read = || {
             let location = base.join(pinned::INDEX);
             match self.client.document(&location) {
-                Err(Failure::NotFound(_)) => {
+                Err(FetchError::NotFound(_)) => {
                     Err(Error::network(format!("`{base}` is not a mirror: it has no `{}`", pinned::INDEX))
                         .hint(Hint::MakeMirror))
                 }

@@ -6,9 +6,9 @@ use std::time::Instant;
 use serde::{Deserialize, Serialize};
 
 use super::owners_check::{CheckProgram, OwnersCheck};
-use super::runner::{Conversation, ModelKind, Runner};
+use super::runner::{Exchange, ModelKind, Runner};
 use super::subject::{CpuRoom, Purpose, Request, RunFailure, RunResult, ServerRun, Subject};
-use super::{arbiter, placement, questions};
+use super::{placement, questions, second_opinion};
 use crate::checks::{Fault, Layout, Name};
 use crate::digest::Sha256;
 use crate::domain::baseline::{Footprint, Interface};
@@ -114,7 +114,7 @@ impl CheckedBuild {
             return Err(NoCpu::SameDevice);
         }
         let loaded = run.model.as_ref().and_then(|model| settings.find(model));
-        arbiter::room_for_cpu(loaded.or(settings.model_file()), host)
+        second_opinion::room_for_cpu(loaded.or(settings.model_file()), host)
     }
 }
 
@@ -157,9 +157,9 @@ impl BuildUnderTest {
     ) -> Result<RunResult> {
         let settings = self.settings(started)?;
         let (kind, mut settings) = match request.purpose {
-            Purpose::Cpu => (ModelKind::Arbiter, arbiter::on_cpu(&settings, request, &self.build.facts)),
+            Purpose::Cpu => (ModelKind::UserOnCpu, second_opinion::on_cpu(&settings, request, &self.build.facts)),
             Purpose::OtherAttention => {
-                (ModelKind::User, arbiter::with_other_attention(&settings, request, &self.build.facts))
+                (ModelKind::User, second_opinion::with_other_attention(&settings, request, &self.build.facts))
             }
             _ => (ModelKind::User, settings),
         };
@@ -206,13 +206,13 @@ impl BuildUnderTest {
         let (runner, began) = (self.runner(settings.clone())?.within(request.limit), Instant::now());
         let offline = settings.would_download().then(|| "--offline".into());
         let words: Vec<_> = placement::verbosity(&self.build.facts).into_iter().chain(offline).collect();
-        let progress = questions::Place::default();
-        let conversation =
-            runner.converse(kind, &words, |server| questions::ask(server, &settings, request, check, &progress))?;
-        let printed = conversation.output.log();
-        let mut run = match conversation.answer {
+        let progress = questions::CurrentQuestion::default();
+        let exchange =
+            runner.with_server(kind, &words, |server| questions::ask(server, &settings, request, check, &progress))?;
+        let printed = exchange.output.log();
+        let mut run = match exchange.answer {
             Ok(run) => run,
-            Err(ref error) => return Ok(Err(failure(&runner, &settings, &conversation, error, progress.get()))),
+            Err(ref error) => return Ok(Err(failure(&runner, &settings, &exchange, error, progress.get()))),
         };
         let on_gpu = |sizes: std::collections::BTreeMap<String, f64>| {
             sizes.into_iter().filter(|(buffer, _)| self.is_on_gpu(buffer)).map(|(_, size)| size).sum::<f64>()
@@ -234,7 +234,7 @@ impl BuildUnderTest {
 fn failure(
     runner: &Runner,
     settings: &Settings,
-    conversation: &Conversation<ServerRun>,
+    exchange: &Exchange<ServerRun>,
     error: &ServerError,
     question: Option<Question>,
 ) -> RunFailure {
@@ -247,8 +247,8 @@ fn failure(
         );
     }
     let mut check =
-        runner.failure(Name::Model, &format!("llama-server {error}"), &conversation.output, Cause::INFERENCE_CRASH);
-    let has_loaded = conversation.output.stderr.contains("llama_model_loader");
+        runner.failure(Name::Model, &format!("llama-server {error}"), &exchange.output, Cause::INFERENCE_CRASH);
+    let has_loaded = exchange.output.stderr.contains("llama_model_loader");
     if settings.would_download() && error.is_refusal() && check.cause == Some(Cause::INFERENCE_CRASH) && !has_loaded {
         return of_the_line(Cause::MISSING_MODEL, "the model is not in llama.cpp's cache, and a trial never downloads");
     }

@@ -1,7 +1,6 @@
 //! Starts a server, asks it questions, and compares the answers.
 
 pub mod agreement;
-mod arbiter;
 pub mod build_under_test;
 pub mod devices;
 mod facts;
@@ -12,5 +11,6 @@ pub mod probe;
 mod questions;
 pub mod rpc;
 pub mod runner;
+mod second_opinion;
 pub mod subject;
 pub mod timings;

@@ -8,7 +8,7 @@ use serde::Deserialize;
 
 use super::devices::Device;
 use super::placement::{Flags, place};
-use super::runner::{Conversation, ModelKind, Runner};
+use super::runner::{Exchange, ModelKind, Runner};
 use crate::checks::{Check, Fault, Name};
 use crate::domain::facts::Facts;
 use crate::error::Cause;
@@ -117,17 +117,17 @@ impl<'a> Probe<'a> {
         })
     }
 
-    fn generate(&self, devices: &[Device], first_flags: &[&str]) -> io::Result<Conversation<String>> {
+    fn generate(&self, devices: &[Device], first_flags: &[&str]) -> io::Result<Exchange<String>> {
         let mut flags = Flags::placing(&self.runner.file("probe.gguf"), self.facts, devices, |_| 1);
         flags.add("--ctx-size", &["-c", "256"]);
         let arguments: Vec<OsString> = first_flags.iter().map(Into::into).chain(flags.words).collect();
         let request = Completion::greedy(Prompt::Text(&self.known.prompt), self.known.expected.len());
-        self.runner.converse(ModelKind::Probe, &arguments, |server| Ok(server.complete(&request)?.content))
+        self.runner.with_server(ModelKind::Probe, &arguments, |server| Ok(server.complete(&request)?.content))
     }
 }
 
 /// Whether the build refused our flags or our model file in good order, which says nothing of the GPU.
-fn is_turned_down(generation: &Conversation<String>) -> bool {
+fn is_turned_down(generation: &Exchange<String>) -> bool {
     let diagnosis = generation.diagnosis();
     let is_ours = match diagnosis.root_cause() {
         Some(cause) => [

@@ -46,14 +46,14 @@ pub enum ModelKind {
     /// Loading may take long.
     User,
     /// The same on the CPU, which may prove too slow to wait for.
-    Arbiter,
+    UserOnCpu,
 }
 
 /// What came of talking to one server.
-pub struct Conversation<T> {
+pub struct Exchange<T> {
     pub answer: Result<T, ServerError>,
     pub output: Output,
-    was_with_stranger: bool,
+    reached_other_server: bool,
 }
 
 impl<'a> Runner<'a> {
@@ -131,36 +131,36 @@ impl<'a> Runner<'a> {
     }
 
     /// Starts a server, lets `talk` ask it things, and stops it.
-    pub fn converse<T>(
+    pub fn with_server<T>(
         &self,
         kind: ModelKind,
         arguments: &[OsString],
         talk: impl Fn(&mut Server) -> Result<T, ServerError>,
-    ) -> io::Result<Conversation<T>> {
-        let (started, mut conversation) = (Instant::now(), self.converse_once(kind, arguments, &talk)?);
+    ) -> io::Result<Exchange<T>> {
+        let (started, mut exchange) = (Instant::now(), self.with_server_once(kind, arguments, &talk)?);
         for _ in 0..RETRIES {
-            let (ending, was_interrupted) = (conversation.output.ending, conversation.output.was_interrupted);
+            let (ending, was_interrupted) = (exchange.output.ending, exchange.output.was_interrupted);
             let is_abort = ending.signal().is_some_and(|signal| signal.0 == libc::SIGABRT);
             // Someone may take the port before the server binds it, and llama.cpp can end before its log says why.
             let is_unexplained = || {
                 let says_nothing = |cause: &Cause| *cause == Cause::PORT_IN_USE;
                 (matches!(ending, Ending::Exited(0 | 1))
-                    || (is_abort && !conversation.output.stderr.contains("GGML_ASSERT")))
+                    || (is_abort && !exchange.output.stderr.contains("GGML_ASSERT")))
                     && started.elapsed() < RETRY_WITHIN
-                    && conversation.diagnosis().root_cause().as_ref().is_none_or(says_nothing)
+                    && exchange.diagnosis().root_cause().as_ref().is_none_or(says_nothing)
             };
-            let has_ended = matches!(conversation.answer, Err(ServerError::Ended(_)));
-            if !(conversation.was_with_stranger || (has_ended && (was_interrupted || is_unexplained()))) {
+            let has_ended = matches!(exchange.answer, Err(ServerError::Ended(_)));
+            if !(exchange.reached_other_server || (has_ended && (was_interrupted || is_unexplained()))) {
                 break;
             }
-            let again = self.converse_once(kind, arguments, &talk)?;
+            let again = self.with_server_once(kind, arguments, &talk)?;
             // A crash was seen, and only its reason was asked for.
             if is_abort && again.answer.is_ok() {
                 break;
             }
-            conversation = again;
+            exchange = again;
         }
-        Ok(conversation)
+        Ok(exchange)
     }
 
     /// The failed check for a run that ended badly: what was seen, and the cause if the log names one.
@@ -168,12 +168,12 @@ impl<'a> Runner<'a> {
         fault::of_run(name, seen, output, fallback, self.deadline)
     }
 
-    fn converse_once<T>(
+    fn with_server_once<T>(
         &self,
         kind: ModelKind,
         arguments: &[OsString],
         talk: impl Fn(&mut Server) -> Result<T, ServerError>,
-    ) -> io::Result<Conversation<T>> {
+    ) -> io::Result<Exchange<T>> {
         let mut command = self.command();
         let Deadline { total, idle, spinning } = self.deadline;
         let deadline = match kind {
@@ -184,7 +184,7 @@ impl<'a> Runner<'a> {
                 idle: idle.max(total / 4),
                 spinning: spinning.max(Duration::from_secs(600)),
             },
-            ModelKind::Arbiter => Deadline {
+            ModelKind::UserOnCpu => Deadline {
                 total: total.max(Duration::from_secs(600)),
                 idle,
                 spinning: total.max(Duration::from_secs(600)),
@@ -198,8 +198,8 @@ impl<'a> Runner<'a> {
                 if answer.is_ok() {
                     server.wait_for_log();
                 }
-                let (output, was_with_stranger) = server.stop();
-                Ok(Conversation { answer, output, was_with_stranger })
+                let (output, reached_other_server) = server.stop();
+                Ok(Exchange { answer, output, reached_other_server })
             }
         }
     }
@@ -227,7 +227,7 @@ impl<'a> Runner<'a> {
     }
 }
 
-impl<T> Conversation<T> {
+impl<T> Exchange<T> {
     pub fn diagnosis(&self) -> Diagnosis {
         let said = self.answer.as_ref().err().map(ToString::to_string).unwrap_or_default();
         diagnose::diagnose(&format!("{}\n{said}", self.output.log()), Some(self.output.ending))

@@ -7,7 +7,7 @@ use super::{Ui, Wording, evidence};
 use crate::domain::candidate::Rejection;
 use crate::domain::event::{Event, NotTaken, Repair, Reporter};
 use crate::domain::evidence::Objection;
-use crate::domain::service::Doubt;
+use crate::domain::service::WhyUnconfirmed;
 use crate::progress::Progress;
 use crate::publisher::LOCAL;
 use crate::text;
@@ -117,15 +117,16 @@ fn words(event: &Event, wording: Wording) -> Told {
         Event::Unconfirmed { unit, doubt } => Warning(format!(
             "could not confirm {unit}: {}",
             match doubt {
-                Doubt::NoAddress => "it runs, but none of its own processes is healthy at any address".into(),
-                Doubt::NoAnswer => "it is healthy, but turns gfxup's request down".into(),
-                Doubt::NoKey => format!(
+                WhyUnconfirmed::NoAddress => "it runs, but none of its own processes is healthy at any address".into(),
+                WhyUnconfirmed::NoAnswer => "it is healthy, but turns gfxup's request down".into(),
+                WhyUnconfirmed::NoKey => format!(
                     "it wants a key; name a file that has one with `gfxup service add {unit} --api-key-file FILE`"
                 ),
-                Doubt::Timeout(seconds) => format!("it is healthy, but gave no answer within {seconds} s"),
-                Doubt::OtherBuild(id) =>
+                WhyUnconfirmed::Timeout(seconds) => format!("it is healthy, but gave no answer within {seconds} s"),
+                WhyUnconfirmed::OtherBuild(id) =>
                     format!("it runs the build {id}, so its command does not go through a launcher"),
-                Doubt::DownBefore(now) => format!("it was not serving before, and now it {}", evidence::trouble(now)),
+                WhyUnconfirmed::DownBefore(now) =>
+                    format!("it was not serving before, and now it {}", evidence::trouble(now)),
             }
         )),
         Event::SwitchUndone { from, to, why } => {

@@ -1,7 +1,7 @@
 //! The words for what a trial showed.
 
 use super::Wording;
-use crate::domain::evidence::{Evidence, NoCpu, Objection, Source, Trouble};
+use crate::domain::evidence::{Evidence, NoCpu, Objection, ServiceProblem, Source};
 use crate::domain::flaw::Flaw;
 use crate::domain::question::Question;
 use crate::domain::speed::Metric;
@@ -172,14 +172,14 @@ fn words(evidence: &Evidence) -> String {
     }
 }
 
-pub fn trouble(trouble: &Trouble) -> String {
+pub fn trouble(trouble: &ServiceProblem) -> String {
     match trouble {
-        Trouble::Ended(how) => format!("does not stay up ({how})"),
-        Trouble::Unhealthy(Some(address)) => format!("is not healthy at {address}, where it was before"),
-        Trouble::Unhealthy(None) => "does not become healthy".into(),
-        Trouble::NoAnswer(address) => format!("no longer answers a request at {address}"),
-        Trouble::Crashes(count) => format!("has crashed {count} times since the switch"),
-        Trouble::Hung => "has stopped responding".into(),
+        ServiceProblem::Ended(how) => format!("does not stay up ({how})"),
+        ServiceProblem::Unhealthy(Some(address)) => format!("is not healthy at {address}, where it was before"),
+        ServiceProblem::Unhealthy(None) => "does not become healthy".into(),
+        ServiceProblem::NoAnswer(address) => format!("no longer answers a request at {address}"),
+        ServiceProblem::Crashes(count) => format!("has crashed {count} times since the switch"),
+        ServiceProblem::Hung => "has stopped responding".into(),
     }
 }
 

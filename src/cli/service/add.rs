@@ -10,7 +10,7 @@ use crate::container::{Compose, Engine};
 use crate::domain::run::Command;
 use crate::domain::service::Service;
 use crate::engine::report::RunReport;
-use crate::engine::service::{Keeper, variables};
+use crate::engine::service::{ServiceManager, variables};
 use crate::engine::situation::Retry;
 use crate::engine::{Context, Reach, Rehash};
 use crate::error::{Error, Hint, Result};
@@ -89,21 +89,21 @@ pub fn change_line(app: &App, store: &Store, unit: &Unit, words: &[String]) -> R
 
 /// Tries a line and serves it. `timer` is `None` to leave the nightly update as it is, and a stopped service stopped.
 fn write(app: &App, store: &Store, mut draft: Draft, now: bool, timer: Option<&Timer>) -> Result<Answer> {
-    let keeper = app.keeper(&Serving { service: None, now })?;
+    let manager = app.manager(&Serving { service: None, now })?;
     let line = draft.workload().line;
-    ops::service::look_ahead(store, &keeper, &draft.unit, &draft.workload())?;
+    ops::service::look_ahead(store, &manager, &draft.unit, &draft.workload())?;
     ops::service::download(store, &draft.unit, &mut draft.command, &line, app.network(), &app.ui)?;
     let new = draft.finish(store, timer.is_some());
     let before = store.active()?;
     // What the service's earlier line held against a release says nothing of the new line.
     let report =
-        with_context(app, store, &keeper, Retry::Always, |context| ops::service::create(context, &new, timer))?;
+        with_context(app, store, &manager, Retry::Always, |context| ops::service::create(context, &new, timer))?;
     let mut page = Page::new();
     if let Some(active) = report.active.as_ref().filter(|active| active.build.id != before.build.id) {
-        status::tell(app, store, &keeper, Command::Update, &report);
+        status::tell(app, store, &manager, Command::Update, &report);
         page.line(format!("{}, which the line needs", ui::outcome::updated(&before, active)));
     }
-    conclude(app, store, &keeper, &new.unit, report, page)
+    conclude(app, store, &manager, &new.unit, report, page)
 }
 
 fn adopt(
@@ -115,14 +115,14 @@ fn adopt(
     timer: Option<&Timer>,
 ) -> Result<Answer> {
     let unit = &service.unit.clone();
-    let mut keeper = app.keeper(&Serving { service: Some(unit.clone()), now })?;
-    keeper.services.retain(|known| known.unit != *unit);
-    keeper.services.push(Service { key_file: guarding.key_file(service.key_file.clone())?, ..service });
-    let store = ops::service::adopt(store, &keeper, unit, timer, &app.ui)?;
+    let mut manager = app.manager(&Serving { service: Some(unit.clone()), now })?;
+    manager.services.retain(|known| known.unit != *unit);
+    manager.services.push(Service { key_file: guarding.key_file(service.key_file.clone())?, ..service });
+    let store = ops::service::adopt(store, &manager, unit, timer, &app.ui)?;
     ops::service::change_workloads(&store, unit, |workload| guarding.apply(workload), &app.ui)?;
     let take_baselines = |context: &Context| Ok(ops::update(context, store.host()?, Reach::Working));
-    let report = with_context(app, &store, &keeper, Retry::Never, take_baselines)?;
-    conclude(app, &store, &keeper, unit, report, Page::new())
+    let report = with_context(app, &store, &manager, Retry::Never, take_baselines)?;
+    conclude(app, &store, &manager, unit, report, Page::new())
 }
 
 /// Finds a running service of a compose project. It goes by its own name, unless another project's has that.
@@ -148,24 +148,24 @@ pub fn catalog(app: &App, store: &Store) -> Result<Catalog> {
 pub fn with_context<T>(
     app: &App,
     store: &Store,
-    keeper: &Keeper,
+    manager: &ServiceManager,
     retry: Retry,
     work: impl FnOnce(&Context) -> Result<T>,
 ) -> Result<T> {
     let catalog = catalog(app, store)?;
-    work(&Context { rehash: Rehash::IfItFails, ..install::context(app, store, &catalog, keeper, retry) })
+    work(&Context { rehash: Rehash::IfItFails, ..install::context(app, store, &catalog, manager, retry) })
 }
 
 fn conclude(
     app: &App,
     store: &Store,
-    keeper: &Keeper,
+    manager: &ServiceManager,
     unit: &Unit,
     report: RunReport,
     mut page: Page,
 ) -> Result<Answer> {
     let changed = report.error.is_none() && store.services()?.service(unit).is_some();
-    let document = document(store, keeper, unit, changed)?;
+    let document = document(store, manager, unit, changed)?;
     if report.error.is_none() {
         status::warn_of_unguarded(app, store);
         let status = status::read(app, store);

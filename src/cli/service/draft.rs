@@ -6,7 +6,7 @@ use std::path::PathBuf;
 use crate::cli::args::Guarding;
 use crate::cli::line::{self, Typed};
 use crate::domain::workload::{USUAL_MAX_SLOWDOWN, Workload};
-use crate::engine::service::files::{Files, Server};
+use crate::engine::service::unit_files::{Server, UnitFiles};
 use crate::engine::service::variables;
 use crate::error::{Cause, Error, Hint, Result};
 use crate::label::Label;
@@ -40,7 +40,7 @@ impl Draft {
         // Root's own folders are no use to another user.
         let is_roots = |name: &str| account.is_some() && name.starts_with("XDG_");
         command.variables.retain(|name, _| llama::is_stored_variable(name) && !is_roots(name));
-        if let Some(earlier_command) = Files::new(store)?.read_server(unit)? {
+        if let Some(earlier_command) = UnitFiles::new(store)?.read_server(unit)? {
             command.keep_key_of(&earlier_command, earlier.as_ref().map_or(&folder, |earlier| &earlier.line.folder));
         }
         if typed.line.settings().last("--port").is_none() {
@@ -60,7 +60,8 @@ impl Draft {
 
     /// The line that the service has, with the flags and variables of `words` in place of its own.
     pub fn changed(store: &Store, unit: &Unit, words: &[String], guarding: &Guarding) -> Result<Self> {
-        let (Some(mut command), Some(frame)) = (Files::new(store)?.read_server(unit)?, earlier_workload(store, unit)?)
+        let (Some(mut command), Some(frame)) =
+            (UnitFiles::new(store)?.read_server(unit)?, earlier_workload(store, unit)?)
         else {
             let message = format!("the unit or the workload of {unit} is gone");
             return Err(Error::needs_user(Cause::SERVICE, message).hint(Hint::RemoveService(unit.to_string())));

@@ -10,7 +10,7 @@ pub use add::{catalog, change_line, with_context};
 use super::args::{Service, Serving};
 use super::{Answer, App, status};
 use crate::domain::run::Command;
-use crate::engine::service::{Keeper, Patience};
+use crate::engine::service::{Patience, ServiceManager};
 use crate::error::{Cause, Error, Hint, Result};
 use crate::store::Store;
 use crate::systemd::{self, Unit};
@@ -52,8 +52,8 @@ fn known(store: &Store, name: Option<Unit>) -> Result<crate::domain::service::Se
 }
 
 /// The document of a command that has changed a service, or has found it as it should be.
-fn document(store: &Store, keeper: &Keeper, unit: &Unit, changed: bool) -> Result<ChangedService> {
-    let fronts = keeper.state_if_any(unit)?.map(|state| keeper.servers(unit, &state).fronts).unwrap_or_default();
+fn document(store: &Store, manager: &ServiceManager, unit: &Unit, changed: bool) -> Result<ChangedService> {
+    let fronts = manager.state_if_any(unit)?.map(|state| manager.servers(unit, &state).fronts).unwrap_or_default();
     let front = fronts.iter().find(|front| front.is_healthy());
     Ok(ChangedService {
         changed,
@@ -67,20 +67,20 @@ fn document(store: &Store, keeper: &Keeper, unit: &Unit, changed: bool) -> Resul
 fn stop(app: &App, name: Option<Unit>) -> Result<Answer> {
     let store = app.store()?;
     let unit = known(&store, name)?.unit;
-    let keeper = app.keeper(&Serving::default())?;
-    let changed = ops::service::stop(&store, &keeper, &unit, &app.ui)?;
+    let manager = app.manager(&Serving::default())?;
+    let changed = ops::service::stop(&store, &manager, &unit, &app.ui)?;
     let state = if changed { "is stopped" } else { "was not running" };
     let text =
         format!("{unit} {state}; `gfxup service start {}` or a reboot starts it", text::shell_word(unit.short_name()));
-    Ok(Answer::new(Page::new().line(text).finish(), document(&store, &keeper, &unit, changed)?))
+    Ok(Answer::new(Page::new().line(text).finish(), document(&store, &manager, &unit, changed)?))
 }
 
 fn start(app: &App, name: Option<Unit>) -> Result<Answer> {
     let store = app.store()?;
     let unit = known(&store, name)?.unit;
-    let keeper = app.keeper(&Serving::default())?;
-    let changed = ops::service::start(&store, &keeper, &unit, &app.ui)?;
-    let document = document(&store, &keeper, &unit, changed)?;
+    let manager = app.manager(&Serving::default())?;
+    let changed = ops::service::start(&store, &manager, &unit, &app.ui)?;
+    let document = document(&store, &manager, &unit, changed)?;
     let text = document.address().map_or(format!("{unit} is running"), |url| format!("{unit} serves at {url}"));
     Ok(Answer::new(Page::new().line(text).finish(), document))
 }
@@ -125,16 +125,16 @@ fn remove(app: &App, unit: Unit) -> Result<Answer> {
 fn watch(app: &App) -> Result<Answer> {
     let store = app.store()?;
     while let Some((profile, report)) = ops::service::watch(&store, &app.ui)? {
-        status::tell(app, &profile, &Keeper::new(&store, None, Patience::NONE)?, Command::Settle, &report);
+        status::tell(app, &profile, &ServiceManager::new(&store, None, Patience::NONE)?, Command::Settle, &report);
     }
     Ok(Answer::new(String::new(), Nothing {}))
 }
 
 fn settle(app: &App) -> Result<Answer> {
     let store = app.store()?;
-    let keeper = Keeper::new(&store, None, Patience::NONE)?;
+    let manager = ServiceManager::new(&store, None, Patience::NONE)?;
     let open = store.services()?.switches;
-    let Some(mut report) = ops::service::settle(&store, &keeper, &app.ui)? else {
+    let Some(mut report) = ops::service::settle(&store, &manager, &app.ui)? else {
         return Ok(Answer::new(String::new(), Nothing {}));
     };
     let undone = open
@@ -143,6 +143,6 @@ fn settle(app: &App) -> Result<Answer> {
         .find(|(profile, switch)| !profile.is_active(&switch.to));
     let profile = undone.map_or(store, |(profile, _)| profile);
     report.active = profile.active().ok();
-    status::tell(app, &profile, &keeper, Command::Settle, &report);
+    status::tell(app, &profile, &manager, Command::Settle, &report);
     Ok(Answer { error: report.error, ..Answer::new(String::new(), Nothing {}) })
 }

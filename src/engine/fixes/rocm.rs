@@ -5,7 +5,7 @@ use crate::checks::{self, Check, Layout, Name, Status};
 use crate::domain::candidate::Candidate;
 use crate::domain::event::{Event, Repair};
 use crate::engine::context::Site;
-use crate::engine::room::Room;
+use crate::engine::gpu_access::GpuAccess;
 use crate::engine::runtimes::{self, Installer};
 use crate::environment::Ordering;
 use crate::error::{Blame, Hint, Result};
@@ -21,7 +21,7 @@ impl Fixes {
     pub fn rescue(
         &mut self,
         site: &mut Site,
-        room: &Room,
+        access: &GpuAccess,
         candidate: &Candidate,
         layout: &Layout,
         report: &mut Report,
@@ -30,7 +30,7 @@ impl Fixes {
         if self.is_off || candidate.backend != Backend::Rocm {
             return Ok(Fixed::No);
         }
-        if self.mend_rocm(site, room)? == Fixed::Yes {
+        if self.mend_rocm(site, access)? == Fixed::Yes {
             return Ok(Fixed::Yes);
         }
         if self.has_sought_rocm || report.proven.is_some() || !could_mend(&report.checks, &checks::rocm_sonames(layout))
@@ -47,7 +47,7 @@ impl Fixes {
             ));
         }
         for wheels in runtimes::to_fetch(&offered, &store.runtimes()?, candidate, &targets) {
-            let Err(why) = self.provide(site, room, &wheels)? else { return Ok(Fixed::Yes) };
+            let Err(why) = self.provide(site, access, &wheels)? else { return Ok(Fixed::Yes) };
             let (ordering, variant) = (Some(Ordering::Managed), Some(Ordering::Managed.to_string()));
             report.checks.push(Check { ordering, variant, ..Check::new(Name::Start, Status::Skipped, why) });
         }
@@ -55,7 +55,7 @@ impl Fixes {
     }
 
     /// Rehashes every runtime, and unpacks a damaged one afresh.
-    pub fn mend_rocm(&mut self, site: &mut Site, room: &Room) -> Result<Fixed> {
+    pub fn mend_rocm(&mut self, site: &mut Site, access: &GpuAccess) -> Result<Fixed> {
         let (store, mut fixed) = (site.context.store, Fixed::No);
         if std::mem::replace(&mut self.has_rehashed_rocm, true) {
             return Ok(fixed);
@@ -69,8 +69,8 @@ impl Fixes {
             wheels.retain(|wheel| wheel.version == runtime.version && runtime.wheels.is_empty());
             wheels.extend(runtime.wheels);
             site.context.progress.step(&format!("a managed runtime is damaged: {}", check.detail));
-            if !wheels.is_empty() && self.provide(site, room, &wheels)?.is_ok() {
-                room.tell(Event::Repair(Repair::RuntimeRestored { version: runtime.version.to_string() }));
+            if !wheels.is_empty() && self.provide(site, access, &wheels)?.is_ok() {
+                access.tell(Event::Repair(Repair::RuntimeRestored { version: runtime.version.to_string() }));
                 fixed = Fixed::Yes;
             }
         }
@@ -78,13 +78,13 @@ impl Fixes {
     }
 
     /// The inner error says why the ordering is skipped.
-    fn provide(&mut self, site: &mut Site, room: &Room, wheels: &[Wheel]) -> Result<Result<(), String>> {
+    fn provide(&mut self, site: &mut Site, access: &GpuAccess, wheels: &[Wheel]) -> Result<Result<(), String>> {
         let (context, version) = (site.context, wheels[0].version.clone());
         let installer =
             Installer { store: context.store, lock: &site.lock, catalog: context.catalog, progress: context.progress };
         let Err(error) = installer.provide(wheels) else {
             site.host = context.store.host()?;
-            room.tell(Event::Changed);
+            access.tell(Event::Changed);
             return Ok(Ok(()));
         };
         if error.blame == Blame::Network {

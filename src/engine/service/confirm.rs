@@ -2,9 +2,9 @@
 
 use std::time::{Duration, Instant};
 
-use super::{Keeper, Patience, Servers};
-use crate::domain::evidence::Trouble;
-use crate::domain::service::{Doubt, Front, Serving};
+use super::{Patience, Servers, ServiceManager};
+use crate::domain::evidence::ServiceProblem;
+use crate::domain::service::{Front, Serving, WhyUnconfirmed};
 use crate::domain::{build, standing};
 use crate::error::Result;
 use crate::llama::{Endpoint, Refusal};
@@ -17,14 +17,14 @@ const BETWEEN_LOOKS: Duration = Duration::from_millis(100);
 /// For a server that has no baseline to say how long it takes.
 const USUAL_LIMIT: Duration = Duration::from_secs(300);
 
-pub enum Outcome {
+pub enum Confirmation {
     /// With the address at which it answered.
     Confirmed(String),
-    Doubtful(Doubt),
-    Failed(Trouble),
+    Doubtful(WhyUnconfirmed),
+    Failed(ServiceProblem),
 }
 
-impl Keeper {
+impl ServiceManager {
     /// Only what it does now is demanded of it later, so that its own faults are never a new build's.
     /// A server that `is_silent` is not asked for an answer that would not come.
     pub(super) fn look(
@@ -38,7 +38,7 @@ impl Keeper {
         // A server that is not waited for may have no slot free.
         let limit = if patience == Patience::NONE { Duration::from_secs(15) } else { time_limit(&self.store) };
         let front = |endpoint: &Endpoint| {
-            let model = (!is_silent).then(|| endpoint.model(&self.worked(unit)));
+            let model = (!is_silent).then(|| endpoint.model(&self.models_in_use(unit)));
             Front {
                 address: endpoint.address.clone(),
                 answered: model.filter(|model| endpoint.answer(model, limit).is_ok()),
@@ -52,19 +52,19 @@ impl Keeper {
         }
     }
 
-    pub(super) fn confirm(&self, unit: &Unit, before: &Serving) -> Result<Outcome> {
+    pub(super) fn confirm(&self, unit: &Unit, before: &Serving) -> Result<Confirmation> {
         let restarts = self.state(unit)?.restarts;
         let limit = time_limit(&self.store);
         let began = Instant::now();
-        let steady = || -> Result<Result<Servers, Trouble>> {
+        let steady = || -> Result<Result<Servers, ServiceProblem>> {
             let state = self.state(unit)?;
             let is_up = matches!(state.activity, Activity::Running | Activity::Starting) && state.restarts == restarts;
-            Ok(if is_up { Ok(self.servers(unit, &state)) } else { Err(Trouble::Ended(state.result)) })
+            Ok(if is_up { Ok(self.servers(unit, &state)) } else { Err(ServiceProblem::Ended(state.result)) })
         };
         let healthy = loop {
             let servers = match steady()? {
                 Ok(servers) => servers,
-                Err(trouble) => return Ok(Outcome::Failed(trouble)),
+                Err(trouble) => return Ok(Confirmation::Failed(trouble)),
             };
             // A launcher may be proving its build, and a server may be loading. Anything else cannot be waited for.
             let may_come = began.elapsed() < STEADY * 2
@@ -77,7 +77,7 @@ impl Keeper {
                 break healthy;
             }
             if began.elapsed() > limit {
-                return Ok(Outcome::Failed(Trouble::Unhealthy(missing.map(|front| front.address.clone()))));
+                return Ok(Confirmation::Failed(ServiceProblem::Unhealthy(missing.map(|front| front.address.clone()))));
             }
             std::thread::sleep(BETWEEN_LOOKS);
         };
@@ -85,38 +85,40 @@ impl Keeper {
         std::thread::sleep(STEADY);
         let builds = steady()?.map(|servers| servers.builds(&self.store));
         Ok(match builds.map(|builds| builds.into_iter().find(|id| !self.store.is_active_anywhere(id))) {
-            Err(trouble) => Outcome::Failed(trouble),
-            Ok(Some(other)) => Outcome::Doubtful(Doubt::OtherBuild(other)),
+            Err(trouble) => Confirmation::Failed(trouble),
+            Ok(Some(other)) => Confirmation::Doubtful(WhyUnconfirmed::OtherBuild(other)),
             Ok(None) => outcome,
         })
     }
 
     /// Each front that answered before must do so again, with the same model.
-    fn ask(&self, unit: &Unit, healthy: Vec<Endpoint>, before: &Serving, limit: Duration) -> Outcome {
-        let mut outcome = Outcome::Doubtful(Doubt::NoAddress);
+    fn ask(&self, unit: &Unit, healthy: Vec<Endpoint>, before: &Serving, limit: Duration) -> Confirmation {
+        let mut outcome = Confirmation::Doubtful(WhyUnconfirmed::NoAddress);
         for endpoint in healthy {
             let earlier = before.fronts.iter().find(|front| front.address == endpoint.address);
             let answered = earlier.and_then(|front| front.answered.clone());
-            let model = answered.clone().unwrap_or_else(|| endpoint.model(&self.worked(unit)));
-            let was_in_use = self.worked(unit).contains(&model) || endpoint.loaded_models().contains(&model);
+            let model = answered.clone().unwrap_or_else(|| endpoint.model(&self.models_in_use(unit)));
+            let was_in_use = self.models_in_use(unit).contains(&model) || endpoint.loaded_models().contains(&model);
             let result = endpoint.answer(&model, limit);
             if !was_in_use {
                 // It would otherwise take GPU memory, and pass for a model that the owner uses.
                 endpoint.unload(&model);
             }
             match result {
-                Ok(()) => outcome = Outcome::Confirmed(endpoint.url()),
-                Err(_) if answered.is_some() => return Outcome::Failed(Trouble::NoAnswer(endpoint.address)),
-                Err(_) if matches!(outcome, Outcome::Confirmed(_)) => {}
-                Err(Refusal::Key) => outcome = Outcome::Doubtful(Doubt::NoKey),
-                Err(Refusal::Timeout) => outcome = Outcome::Doubtful(Doubt::Timeout(limit.as_secs())),
-                Err(Refusal::Loading | Refusal::Other) => outcome = Outcome::Doubtful(Doubt::NoAnswer),
+                Ok(()) => outcome = Confirmation::Confirmed(endpoint.url()),
+                Err(_) if answered.is_some() => {
+                    return Confirmation::Failed(ServiceProblem::NoAnswer(endpoint.address));
+                }
+                Err(_) if matches!(outcome, Confirmation::Confirmed(_)) => {}
+                Err(Refusal::Key) => outcome = Confirmation::Doubtful(WhyUnconfirmed::NoKey),
+                Err(Refusal::Timeout) => outcome = Confirmation::Doubtful(WhyUnconfirmed::Timeout(limit.as_secs())),
+                Err(Refusal::Loading | Refusal::Other) => outcome = Confirmation::Doubtful(WhyUnconfirmed::NoAnswer),
             }
         }
         outcome
     }
 
-    fn worked(&self, unit: &Unit) -> Vec<String> {
+    fn models_in_use(&self, unit: &Unit) -> Vec<String> {
         self.store.services().unwrap_or_default().seen_loaded(unit.as_str(), build::seconds_now())
     }
 }

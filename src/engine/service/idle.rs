@@ -2,7 +2,7 @@
 
 use std::time::{Duration, Instant};
 
-use super::{Keeper, Patience, time_limit};
+use super::{Patience, ServiceManager, time_limit};
 use crate::domain::event::Event;
 use crate::error::{Cause, Error, Hint, Result};
 use crate::evaluate::gate::Machine;
@@ -17,7 +17,7 @@ const MOST_IDLE_CPU: f64 = 0.05;
 
 /// What the services are doing at one moment.
 #[derive(Clone)]
-struct Look {
+struct Snapshot {
     time: Instant,
     /// Of each llama.cpp server among their processes, be it a router's or llama-swap's.
     work: Vec<Work>,
@@ -25,21 +25,21 @@ struct Look {
 }
 
 /// A server that has hung is not waited for any longer than it takes to be sure of that.
-pub fn wait(keeper: &Keeper, units: &[&Unit], patience: Patience, room: &dyn Machine) -> Result<()> {
+pub fn wait(manager: &ServiceManager, units: &[&Unit], patience: Patience, access: &dyn Machine) -> Result<()> {
     if patience == Patience::NONE {
         return Ok(());
     }
     let began = Instant::now();
-    let Some(mut last) = look(keeper, units)? else { return Ok(()) };
+    let Some(mut last) = look(manager, units)? else { return Ok(()) };
     for &unit in units {
-        room.tell(Event::AwaitingIdle { unit: unit.clone(), seconds: patience.quiet.as_secs() });
+        access.tell(Event::AwaitingIdle { unit: unit.clone(), seconds: patience.quiet.as_secs() });
     }
-    let hang = time_limit(&keeper.store);
+    let hang = time_limit(&manager.store);
     let mut quiet_since = last.time;
     let mut responded = began;
     while quiet_since.elapsed() < patience.quiet {
         std::thread::sleep(BETWEEN_LOOKS);
-        let Some(now) = look(keeper, units)? else { return Ok(()) };
+        let Some(now) = look(manager, units)? else { return Ok(()) };
         if now.work.contains(&Work::Silent) {
             quiet_since = now.time;
             if responded.elapsed() > hang {
@@ -65,13 +65,13 @@ fn still_busy(units: &[&Unit], patience: Patience) -> Error {
 }
 
 /// `None` if none of them is running.
-fn look(keeper: &Keeper, units: &[&Unit]) -> Result<Option<Look>> {
+fn look(manager: &ServiceManager, units: &[&Unit]) -> Result<Option<Snapshot>> {
     let mut look = None;
     for unit in units {
-        let state = keeper.state(unit)?;
+        let state = manager.state(unit)?;
         if state.activity == Activity::Running {
-            let servers = keeper.servers(unit, &state);
-            let look = look.get_or_insert(Look { time: Instant::now(), work: Vec::new(), cpu_seconds: 0.0 });
+            let servers = manager.servers(unit, &state);
+            let look = look.get_or_insert(Snapshot { time: Instant::now(), work: Vec::new(), cpu_seconds: 0.0 });
             look.work.extend(servers.all().filter(|server| server.is_llama).map(|server| server.work()));
             if servers.has_hidden_server() {
                 look.work.push(Work::Unknown);
@@ -83,7 +83,7 @@ fn look(keeper: &Keeper, units: &[&Unit]) -> Result<Option<Look>> {
     Ok(look)
 }
 
-fn has_worked(before: &Look, now: &Look) -> bool {
+fn has_worked(before: &Snapshot, now: &Snapshot) -> bool {
     let goes_by_cpu = now.work.is_empty() || now.work.contains(&Work::Unknown);
     let share = (now.cpu_seconds - before.cpu_seconds) / (now.time - before.time).as_secs_f64();
     now.work.contains(&Work::Busy) || now.work != before.work || (goes_by_cpu && share > MOST_IDLE_CPU)
@@ -96,9 +96,9 @@ mod tests {
     #[test]
     fn a_request_between_two_looks_counts_and_cpu_time_only_where_nobody_can_be_asked() {
         let (time, idle) = (Instant::now(), |task| Work::Idle(vec![Some(task)]));
-        let worked = |(before, now, cpu_seconds)| {
-            let later = Look { time: time + Duration::from_secs(1), work: vec![now], cpu_seconds };
-            has_worked(&Look { time, work: vec![before], cpu_seconds: 0.0 }, &later)
+        let models_in_use = |(before, now, cpu_seconds)| {
+            let later = Snapshot { time: time + Duration::from_secs(1), work: vec![now], cpu_seconds };
+            has_worked(&Snapshot { time, work: vec![before], cpu_seconds: 0.0 }, &later)
         };
         let unknown = |cpu| (Work::Unknown, Work::Unknown, cpu);
         let looks = [
@@ -108,6 +108,6 @@ mod tests {
             unknown(0.01),
             unknown(0.5),
         ];
-        assert_eq!(looks.map(worked), [false, true, true, false, true]);
+        assert_eq!(looks.map(models_in_use), [false, true, true, false, true]);
     }
 }

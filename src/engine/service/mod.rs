@@ -2,12 +2,12 @@
 
 mod confirm;
 mod contained;
-pub mod files;
+pub mod control;
 mod idle;
-pub mod manager;
 mod patience;
 mod servers;
 mod settle;
+pub mod unit_files;
 pub mod variables;
 mod watch;
 
@@ -41,7 +41,7 @@ systemctl "$scope" reset-failed "$@"; systemctl "$scope" start "$@" && rm -f -- 
 const RUN_AGAIN: &str = r#"unset INVOCATION_ID; exec "$@""#;
 
 /// Looks after the services for one command, which may span several profiles.
-pub struct Keeper {
+pub struct ServiceManager {
     store: Store,
     pub services: Vec<Service>,
     pub patience: Patience,
@@ -56,14 +56,14 @@ pub struct Keeper {
 }
 
 /// A unit that is to be stopped.
-struct Due<'a> {
+struct ToStop<'a> {
     unit: &'a Unit,
     state: UnitState,
     /// The unit, those that would start it, and those that stop with it.
-    entourage: Vec<Unit>,
+    group: Vec<Unit>,
 }
 
-impl Keeper {
+impl ServiceManager {
     /// `named` is looked after along with the remembered ones.
     pub fn new(store: &Store, named: Option<Unit>, patience: Patience) -> Result<Self> {
         let mut services = store.services()?.remembered;
@@ -93,11 +93,11 @@ impl Keeper {
     }
 
     pub fn state(&self, unit: &Unit) -> Result<UnitState> {
-        manager::state(&self.service(unit))
+        control::state(&self.service(unit))
     }
 
     pub fn state_if_any(&self, unit: &Unit) -> Result<Option<UnitState>> {
-        manager::state_if_any(&self.service(unit))
+        control::state_if_any(&self.service(unit))
     }
 
     pub fn servers(&self, unit: &Unit, state: &UnitState) -> Servers {
@@ -108,7 +108,7 @@ impl Keeper {
     pub fn begin(&self, lock: &StoreLock) -> Result<()> {
         self.store.import_carried(lock, &Running::all_own(), &[]);
         for service in &self.services {
-            let state = manager::state(service)?;
+            let state = control::state(service)?;
             let servers = Servers::of(service, &state);
             contained::learn(&self.store, &service.unit, &servers)?;
             let Servers { processes, fronts, .. } = servers;
@@ -136,13 +136,13 @@ impl Keeper {
     }
 
     pub fn is_running(&self) -> bool {
-        self.services.iter().any(|service| manager::state(service).is_ok_and(|state| state.is_alive()))
+        self.services.iter().any(|service| control::state(service).is_ok_and(|state| state.is_alive()))
     }
 
     pub fn processes(&self) -> Vec<Running> {
         let mut processes = Vec::new();
         for service in &self.services {
-            if let Ok(state) = manager::state(service)
+            if let Ok(state) = control::state(service)
                 && state.is_alive()
             {
                 processes.extend(Servers::of(service, &state).processes);
@@ -168,7 +168,7 @@ impl Keeper {
     /// The services, less those that run a llama.cpp which is not the store's.
     pub fn own_services(&self) -> impl Iterator<Item = &Service> {
         let runs_other = |service: &Service| {
-            manager::state(service).is_ok_and(|state| Servers::of(service, &state).other_program(&self.store).is_some())
+            control::state(service).is_ok_and(|state| Servers::of(service, &state).other_program(&self.store).is_some())
         };
         self.services.iter().filter(move |service| !runs_other(service))
     }
@@ -178,7 +178,7 @@ impl Keeper {
         let workloads = profile.workloads().unwrap_or_default();
         let serves = |service: &&Service| {
             let may = || {
-                let builds = manager::state(service)
+                let builds = control::state(service)
                     .map(|state| Servers::of(service, &state).builds(profile))
                     .unwrap_or_default();
                 builds.is_empty() || builds.iter().any(|id| profile.ids().contains(id))
@@ -190,11 +190,11 @@ impl Keeper {
     }
 
     /// Stops those of `units` that are meant to run, with all that would start them or that stops with them.
-    pub fn stop(&self, units: &[Unit], patience: Patience, room: &dyn Machine) -> Result<()> {
-        let running: Vec<_> = self.due(units)?.into_iter().map(|due| due.unit).collect();
-        idle::wait(self, &running, patience, room)?;
+    pub fn stop(&self, units: &[Unit], patience: Patience, access: &dyn Machine) -> Result<()> {
+        let running: Vec<_> = self.to_stop(units)?.into_iter().map(|to_stop| to_stop.unit).collect();
+        idle::wait(self, &running, patience, access)?;
         // The owner may have stopped one during the wait, which is then not gfxup's to start.
-        for Due { unit, state, entourage } in self.due(units)? {
+        for ToStop { unit, state, group } in self.to_stop(units)? {
             let servers = self.servers(unit, &state);
             let is_silent = servers.all().any(Endpoint::is_silent);
             let serving = self.look(unit, &state, &servers, patience, is_silent);
@@ -203,34 +203,34 @@ impl Keeper {
                 let earlier = services.before.remove(unit).filter(|_| !serving.was_up || self.is_paused());
                 services.before.insert(unit.clone(), earlier.unwrap_or(serving));
             })?;
-            let mut owed = self.store.stopped();
-            owed.retain(|known| !entourage.contains(known));
-            self.owe(&[owed, entourage.clone()].concat())?;
-            room.tell(Event::Stopping { unit: unit.clone() });
+            let mut to_restart = self.store.stopped();
+            to_restart.retain(|known| !group.contains(known));
+            self.remember_to_restart(&[to_restart, group.clone()].concat())?;
+            access.tell(Event::Stopping { unit: unit.clone() });
             if state.is_upheld {
-                files::Files::new(&self.store)?.hold_down(unit)?;
+                unit_files::UnitFiles::new(&self.store)?.hold_down(unit)?;
             }
-            manager::stop(&self.service(unit), &entourage, &servers, is_silent)?;
+            control::stop(&self.service(unit), &group, &servers, is_silent)?;
         }
         Ok(())
     }
 
     /// Has a service that systemd has given up on, or that has hung, started again when the run settles.
-    pub fn revive(&self, room: &dyn Machine) -> Result<()> {
+    pub fn revive(&self, access: &dyn Machine) -> Result<()> {
         for service in self.own_services() {
-            let state = manager::state(service)?;
+            let state = control::state(service)?;
             if state.activity == Activity::Failed {
                 self.expect(&service.unit)?;
             } else if !self.is_paused() && Servers::of(service, &state).has_hung(time_limit(&self.store)) {
-                self.stop(std::slice::from_ref(&service.unit), Patience::NONE, room)?;
+                self.stop(std::slice::from_ref(&service.unit), Patience::NONE, access)?;
             }
         }
         Ok(())
     }
 
     /// Fails if one of them could not be started again.
-    fn due<'a>(&self, units: &'a [Unit]) -> Result<Vec<Due<'a>>> {
-        let mut due = Vec::new();
+    fn to_stop<'a>(&self, units: &'a [Unit]) -> Result<Vec<ToStop<'a>>> {
+        let mut to_stop = Vec::new();
         for unit in units {
             let state = self.state(unit)?;
             if self.replaced.borrow().as_ref() != Some(unit)
@@ -242,24 +242,24 @@ impl Keeper {
                     Error::needs_user(Cause::MISSING_MODEL, message).hint(Hint::RestoreServedFile(unit.to_string()))
                 );
             }
-            let mut entourage = Vec::new();
+            let mut group = Vec::new();
             match self.service(unit).compose {
-                None => gather(unit, &mut entourage)?,
+                None => collect_group(unit, &mut group)?,
                 Some(compose) if state.activity != Activity::Stopped => {
                     compose.require_repeatable()?;
-                    entourage.push(unit.clone());
+                    group.push(unit.clone());
                 }
                 Some(_) => {}
             }
-            if !entourage.is_empty() {
-                due.push(Due { unit, state, entourage });
+            if !group.is_empty() {
+                to_stop.push(ToStop { unit, state, group });
             }
         }
-        Ok(due)
+        Ok(to_stop)
     }
 
     /// Notes that these units are to be started, and sees to it that they are even if gfxup is killed.
-    fn owe(&self, units: &[Unit]) -> Result<()> {
+    fn remember_to_restart(&self, units: &[Unit]) -> Result<()> {
         let mut undoers = Vec::new();
         let mut of_systemd = Vec::new();
         for unit in units {
@@ -271,7 +271,7 @@ impl Keeper {
         if !of_systemd.is_empty() {
             let first: [OsString; 4] = [
                 self.store.stopped_mark().into(),
-                files::pause_mark().into(),
+                unit_files::pause_mark().into(),
                 systemd::scope().into(),
                 systemd::runtime_folder().into(),
             ];
@@ -285,22 +285,22 @@ impl Keeper {
     }
 
     /// Starts all that is owed a start, by this run or by an earlier one. One that fails does not keep the others down.
-    pub fn start(&self, room: &dyn Machine) -> Result<()> {
+    pub fn start(&self, access: &dyn Machine) -> Result<()> {
         let mut result = Ok(());
-        crate::folder::delete(&files::pause_mark());
+        crate::folder::delete(&unit_files::pause_mark());
         for unit in self.store.stopped() {
             if self.state_if_any(&unit)?.is_some_and(|state| state.activity != Activity::Running) {
-                room.tell(Event::Starting { unit: unit.clone() });
-                result = result.and(manager::start(&self.service(&unit)));
+                access.tell(Event::Starting { unit: unit.clone() });
+                result = result.and(control::start(&self.service(&unit)));
             }
         }
         result
     }
 
     /// Starts the services in the middle of a run. One that does not start is reported when the run ends.
-    pub fn resume(&self, room: &dyn Machine) {
+    pub fn resume(&self, access: &dyn Machine) {
         if self.is_paused() {
-            let _ = self.start(room);
+            let _ = self.start(access);
             self.count_downtime();
         }
     }
@@ -326,7 +326,7 @@ pub fn account_of(state: &UnitState) -> Option<Account> {
 }
 
 /// Adds a unit that is meant to run, the units that can start it, and likewise those that a stop would take with it.
-fn gather(unit: &Unit, found: &mut Vec<Unit>) -> Result<()> {
+fn collect_group(unit: &Unit, found: &mut Vec<Unit>) -> Result<()> {
     let Some(state) = unit.state_if_any()?.filter(|_| !found.contains(unit)) else { return Ok(()) };
     if state.is_transient && state.is_alive() {
         let message = format!("{unit} is transient, and could not be started again once it was stopped");
@@ -340,5 +340,5 @@ fn gather(unit: &Unit, found: &mut Vec<Unit>) -> Result<()> {
             found.insert(0, trigger.clone());
         }
     }
-    state.dependents.iter().filter(|_| is_wanted).try_for_each(|dependent| gather(dependent, found))
+    state.dependents.iter().filter(|_| is_wanted).try_for_each(|dependent| collect_group(dependent, found))
 }

@@ -1,16 +1,16 @@
 //! Sees a switch through. The services come back on the new build, or on an earlier one that does better.
 
-use super::confirm::Outcome;
-use super::files::Files;
-use super::{Keeper, Patience};
+use super::confirm::Confirmation;
+use super::unit_files::UnitFiles;
+use super::{Patience, ServiceManager};
 use crate::domain::build::{self, Record};
 use crate::domain::candidate::{Candidate, Rejection};
 use crate::domain::event::{Event, NotTaken};
-use crate::domain::evidence::{Evidence, Objection, Trouble};
-use crate::domain::service::{Doubt, Serving, Switch};
+use crate::domain::evidence::{Evidence, Objection, ServiceProblem};
+use crate::domain::service::{Serving, Switch, WhyUnconfirmed};
 use crate::domain::verdict::PastVerdict;
 use crate::engine::choose;
-use crate::engine::room::Room;
+use crate::engine::gpu_access::GpuAccess;
 use crate::error::{Cause, Error, Result};
 use crate::evaluate::gate::{Cleared, Machine, files};
 use crate::store::{Store, StoreLock};
@@ -18,14 +18,14 @@ use crate::systemd::{Activity, Unit, UnitState};
 
 /// What came of starting the services.
 #[derive(Default)]
-struct Return {
+struct Restart {
     /// Those that were up and are not back, and why.
-    down: Vec<(Unit, Trouble)>,
+    down: Vec<(Unit, ServiceProblem)>,
     /// Why systemd refused a start.
     refusal: Option<Error>,
 }
 
-impl Keeper {
+impl ServiceManager {
     /// Notes on disk that `profile` is about to switch, so that the next run can settle it if this one is killed.
     pub fn note_switch(&self, profile: &Store, to: &Record, has_probation: bool) -> Result<()> {
         let working =
@@ -49,27 +49,28 @@ impl Keeper {
     /// Has a unit that is not running started and confirmed when the run settles.
     pub fn expect(&self, unit: &Unit) -> Result<()> {
         self.store.change_services(|services| _ = services.before.entry(unit.clone()).or_default())?;
-        let others = self.store.stopped().into_iter().filter(|owed| owed != unit);
+        let others = self.store.stopped().into_iter().filter(|to_restart| to_restart != unit);
         self.store.mark_stopped(&Vec::from_iter(others.chain([unit.clone()])))
     }
 
     /// It is an error if a service that was up is down afterwards. The next run then tries again.
-    pub fn settle(&self, lock: &StoreLock, room: &Room) -> Result<()> {
+    pub fn settle(&self, lock: &StoreLock, access: &GpuAccess) -> Result<()> {
         let switches = self.store.services()?.switches;
         // A build that the watcher has seen fail need not be started only to be stopped again.
         let has_failed = switches.iter().any(|switch| switch.trouble.is_some());
-        let mut back = if has_failed { Return::default() } else { self.bring_back(room)? };
+        let mut back = if has_failed { Restart::default() } else { self.bring_back(access)? };
         for switch in switches {
-            self.see_through(lock, room, switch, &mut back)?;
+            self.see_through(lock, access, switch, &mut back)?;
         }
         self.end_pause();
-        if let Err(error) = Files::new(&self.store).and_then(|files| files.start_watcher()) {
-            room.reporter.warn(&format!("the new build is not being watched: {error}"));
+        if let Err(error) = UnitFiles::new(&self.store).and_then(|files| files.start_watcher()) {
+            access.reporter.warn(&format!("the new build is not being watched: {error}"));
         }
 
         // Where it listened may change before it is mended, but it stays owed.
-        let owed = |(unit, _): &(Unit, Trouble)| (unit.clone(), Serving { was_up: true, fronts: Vec::new() });
-        self.store.change_services(|services| services.before = back.down.iter().map(owed).collect())?;
+        let to_restart =
+            |(unit, _): &(Unit, ServiceProblem)| (unit.clone(), Serving { was_up: true, fronts: Vec::new() });
+        self.store.change_services(|services| services.before = back.down.iter().map(to_restart).collect())?;
         let mut unstarted = self.store.stopped();
         let is_in_trouble = back.refusal.is_some() || !back.down.is_empty();
         unstarted.retain(|unit| is_in_trouble && self.state(unit).is_ok_and(|state| !state.is_alive()));
@@ -77,14 +78,14 @@ impl Keeper {
         match back.down.into_iter().next() {
             Some((unit, trouble)) => {
                 let why = Objection::new(Cause::SERVICE, [Evidence::InService { unit: unit.clone(), trouble }]);
-                Err(Error::needs_user(Cause::SERVICE, room.reporter.describe(&why)).hint(unit.hint()))
+                Err(Error::needs_user(Cause::SERVICE, access.reporter.describe(&why)).hint(unit.hint()))
             }
             None => back.refusal.filter(|_| !unstarted.is_empty()).map_or(Ok(()), Err),
         }
     }
 
     /// Goes back from build to build until the services work. If none does better, the first one returns.
-    fn see_through(&self, lock: &StoreLock, room: &Room, mut switch: Switch, back: &mut Return) -> Result<()> {
+    fn see_through(&self, lock: &StoreLock, access: &GpuAccess, mut switch: Switch, back: &mut Restart) -> Result<()> {
         let profile = self.store.with_profile(&switch.profile);
         if !profile.is_active(&switch.to) {
             return self.store.change_services(|services| services.switches.retain(|known| *known != switch));
@@ -96,40 +97,40 @@ impl Keeper {
                 // No build is to blame for a GPU or a disk that is late. The switch stays pending until they are there.
                 return Ok(());
             }
-            self.stop(&switch.units, Patience::NONE, room)?;
+            self.stop(&switch.units, Patience::NONE, access)?;
             self.store.change_services(|services| services.before.entry(unit.clone()).or_default().was_up = true)?;
             self.store.forget_crashes(&switch.units)?;
             let ways_back = self.store.services()?.ways_back(&switch);
-            let Some(earlier) = first_that_clears(&profile, lock, &ways_back, room) else {
-                self.give_up(lock, room, switch, &first)?;
-                *back = self.bring_back(room)?;
+            let Some(earlier) = first_that_clears(&profile, lock, &ways_back, access) else {
+                self.give_up(lock, access, switch, &first)?;
+                *back = self.bring_back(access)?;
                 return Ok(());
             };
-            held.push(hold(&profile, lock, room, Evidence::InService { unit, trouble })?);
+            held.push(hold(&profile, lock, access, Evidence::InService { unit, trouble })?);
             switch = switch.back_to(earlier.record().build.id.clone(), build::seconds_now());
             self.store.change_services(|services| services.put(switch.clone()))?;
             profile.activate(lock, &earlier)?;
-            *back = self.bring_back(room)?;
+            *back = self.bring_back(access)?;
         }
         if let Some(rejection) = held.first() {
-            room.tell(Event::SwitchUndone { from: first, to: switch.to.clone(), why: rejection.objection() });
+            access.tell(Event::SwitchUndone { from: first, to: switch.to.clone(), why: rejection.objection() });
         }
         for rejection in held {
-            room.tell(Event::NotTaken { rejection, how: NotTaken::Held, was_found_earlier: false });
+            access.tell(Event::NotTaken { rejection, how: NotTaken::Held, was_found_earlier: false });
         }
         self.store.change_services(|services| services.put(Switch { is_confirmed: true, ..switch }))
     }
 
     /// Ends a probation in which no earlier build did better. `first` was active when this run began to settle.
-    fn give_up(&self, lock: &StoreLock, room: &Room, switch: Switch, first: &str) -> Result<()> {
+    fn give_up(&self, lock: &StoreLock, access: &GpuAccess, switch: Switch, first: &str) -> Result<()> {
         let profile = self.store.with_profile(&switch.profile);
         let mut active = switch.to.clone();
-        if let Some(newest) = first_that_clears(&profile, lock, &switch.abandoned, room) {
+        if let Some(newest) = first_that_clears(&profile, lock, &switch.abandoned, access) {
             active.clone_from(&newest.record().build.id);
             profile.activate(lock, &newest)?;
-            room.tell(Event::NotToBlame { build: active.clone() });
+            access.tell(Event::NotToBlame { build: active.clone() });
             if active != first {
-                room.tell(Event::Switched { from: Some(first.into()), to: active.clone() });
+                access.tell(Event::Switched { from: Some(first.into()), to: active.clone() });
             }
         }
         let cleared: Vec<_> = switch.abandoned.iter().filter_map(|id| Some(profile.record(id).ok()?.key())).collect();
@@ -143,8 +144,8 @@ impl Keeper {
         self.store.change_services(|services| services.put(ended))
     }
 
-    fn bring_back(&self, room: &Room) -> Result<Return> {
-        let mut back = Return { down: Vec::new(), refusal: self.start(room).err() };
+    fn bring_back(&self, access: &GpuAccess) -> Result<Restart> {
+        let mut back = Restart { down: Vec::new(), refusal: self.start(access).err() };
         for (unit, before) in self.store.services()?.before {
             // The owner may have stopped or removed it since a run that was killed.
             let is_wanted =
@@ -153,10 +154,12 @@ impl Keeper {
                 continue;
             }
             match self.confirm(&unit, &before)? {
-                Outcome::Confirmed(url) => room.tell(Event::Confirmed { unit, url }),
-                Outcome::Doubtful(doubt) => room.tell(Event::Unconfirmed { unit, doubt }),
-                Outcome::Failed(trouble) if before.was_up => back.down.push((unit, trouble)),
-                Outcome::Failed(trouble) => room.tell(Event::Unconfirmed { unit, doubt: Doubt::DownBefore(trouble) }),
+                Confirmation::Confirmed(url) => access.tell(Event::Confirmed { unit, url }),
+                Confirmation::Doubtful(doubt) => access.tell(Event::Unconfirmed { unit, doubt }),
+                Confirmation::Failed(trouble) if before.was_up => back.down.push((unit, trouble)),
+                Confirmation::Failed(trouble) => {
+                    access.tell(Event::Unconfirmed { unit, doubt: WhyUnconfirmed::DownBefore(trouble) })
+                }
             }
         }
         Ok(back)
@@ -172,19 +175,19 @@ pub fn could_start(profile: &Store, unit: &Unit) -> bool {
 }
 
 /// The first of these builds that is still kept and passes on the host as it is now.
-fn first_that_clears(profile: &Store, lock: &StoreLock, ids: &[String], room: &Room) -> Option<Cleared> {
+fn first_that_clears(profile: &Store, lock: &StoreLock, ids: &[String], access: &GpuAccess) -> Option<Cleared> {
     ids.iter().filter_map(|id| profile.record(id).ok()).find_map(|record| {
-        choose::clear(profile, lock, &record, room.reporter)
-            .inspect_err(|error| room.reporter.warn(&error.message))
+        choose::clear(profile, lock, &record, access.reporter)
+            .inspect_err(|error| access.reporter.warn(&error.message))
             .ok()
     })
 }
 
 /// Records that the active build has failed in service. That is done before it is left, in case the run is killed.
-fn hold(profile: &Store, lock: &StoreLock, room: &Room, evidence: Evidence) -> Result<Rejection> {
+fn hold(profile: &Store, lock: &StoreLock, access: &GpuAccess, evidence: Evidence) -> Result<Rejection> {
     let failed = profile.active()?;
     let why = Objection::new(Cause::SERVICE_FAILED, [evidence]);
-    let rejection = Candidate::kept(&failed).rejection(Cause::SERVICE_FAILED, room.reporter.describe(&why));
+    let rejection = Candidate::kept(&failed).rejection(Cause::SERVICE_FAILED, access.reporter.describe(&why));
     let rejection = Rejection { evidence: why.evidence, ..rejection };
     let verdict = PastVerdict::of_service(failed.key(), &profile.label(), rejection.clone());
     profile.change_state(lock, |state| state.remember(verdict))?;

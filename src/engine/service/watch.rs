@@ -26,7 +26,7 @@ struct Watched {
 
 /// What has happened since the last look.
 #[derive(Default)]
-pub struct Sight {
+pub struct Observation {
     pub crashes: usize,
     pub has_hung: bool,
     /// It has ended before it was healthy, or systemd has given up on it.
@@ -35,9 +35,9 @@ pub struct Sight {
 
 impl Watch {
     /// `limit` is asked for the time after which silence is a hang.
-    pub fn look(&mut self, state: &UnitState, servers: &Servers, limit: impl Fn() -> Duration) -> Sight {
+    pub fn look(&mut self, state: &UnitState, servers: &Servers, limit: impl Fn() -> Duration) -> Observation {
         let last = self.last.replace(state.clone()).unwrap_or(state.clone());
-        let mut sight = Sight::default();
+        let mut observation = Observation::default();
         for ended in self.servers.extract_if(.., |server| server.process.has_ended()) {
             let router_saw_failure = || servers.fronts.iter().any(|front| !front.failed_models().is_empty());
             let has_failed = match ended.process.ending() {
@@ -45,7 +45,7 @@ impl Watch {
                 None if ended.is_front => !state.has_ended_cleanly(),
                 None => router_saw_failure(),
             };
-            sight.crashes += usize::from(has_failed && !was_stopped(&last, state));
+            observation.crashes += usize::from(has_failed && !was_stopped(&last, state));
             if has_failed && !ended.is_front {
                 self.unnoticed.push((ended.process.into_unreaped(), Instant::now()));
             }
@@ -53,9 +53,9 @@ impl Watch {
         self.unnoticed.retain(|(process, _)| process.is_still_there());
 
         let restarts = state.restarts.saturating_sub(last.restarts);
-        sight.is_down = state.activity == Activity::Failed || restarts > u32::from(self.has_been_healthy);
+        observation.is_down = state.activity == Activity::Failed || restarts > u32::from(self.has_been_healthy);
         self.has_been_healthy &= state.invocation == last.invocation;
-        sight.is_down |= state.activity == Activity::Restarting && !self.has_been_healthy;
+        observation.is_down |= state.activity == Activity::Restarting && !self.has_been_healthy;
 
         for endpoint in servers.all() {
             self.follow(endpoint, servers.fronts.iter().any(|front| front.pid == endpoint.pid));
@@ -70,8 +70,8 @@ impl Watch {
         // A router that overlooks a crash never starts that model again, so it has hung as far as its clients can tell.
         let silences = self.servers.iter().filter_map(|server| server.silent_since);
         let mut waits = silences.chain(self.unnoticed.iter().map(|(_, since)| *since));
-        sight.has_hung = waits.any(|since| since.elapsed() > limit());
-        sight
+        observation.has_hung = waits.any(|since| since.elapsed() > limit());
+        observation
     }
 
     /// Whether the next look should not wait, because a server has ended or has yet to become healthy.

@@ -3,7 +3,7 @@
 use proptest::prelude::*;
 use proptest::sample::select;
 
-use super::paper::{self, Health, Trouble};
+use super::paper::{self, Health, ServiceProblem};
 use super::world::World;
 use crate::gfx::Backend;
 use crate::publisher::Kind;
@@ -22,7 +22,7 @@ struct Night {
     release: Option<(Health, f64)>,
     /// Whether it spoils the active build's answers.
     host_change: Option<bool>,
-    trouble: Trouble,
+    trouble: ServiceProblem,
     killed_after: Option<usize>,
 }
 
@@ -30,11 +30,11 @@ fn night() -> impl Strategy<Value = Night> {
     use Health::*;
     let health = prop_oneof![Just(Sound), select(vec![Crashes, Slow, Garbles, SharesBug, DiesOnModel, CutsContext])];
     let trouble = prop_oneof![
-        8 => Just(Trouble::None),
-        3 => select(vec![Trouble::ModelAway, Trouble::GpuShared, Trouble::Loaded]),
-        1 => (0..4usize).prop_map(Trouble::CrashOnce),
-        1 => (0..4usize).prop_map(Trouble::SlowOnce),
-        1 => (0..4usize).prop_map(Trouble::FastOnce),
+        8 => Just(ServiceProblem::None),
+        3 => select(vec![ServiceProblem::ModelAway, ServiceProblem::GpuShared, ServiceProblem::Loaded]),
+        1 => (0..4usize).prop_map(ServiceProblem::CrashOnce),
+        1 => (0..4usize).prop_map(ServiceProblem::SlowOnce),
+        1 => (0..4usize).prop_map(ServiceProblem::FastOnce),
     ];
     let release = prop::option::weighted(0.5, (health, select(vec![0.92, 0.92, 1.0, 1.0, 1.3])));
     (release, prop::option::weighted(0.04, any::<bool>()), trouble, prop::option::weighted(0.1, 0..6usize))
@@ -77,10 +77,10 @@ proptest! {
             let (active, story) = (world.kept[0].clone(), diary[diary.len().saturating_sub(6)..].join("\n"));
             let (was_sound, is_new) = (world.release(&before).1 == Health::Sound, active.build.id != before);
             let (_, health, speed) = world.release(&active.build.id).clone();
-            let is_calm = night.trouble == Trouble::None && night.killed_after.is_none();
+            let is_calm = night.trouble == ServiceProblem::None && night.killed_after.is_none();
             assert!(!WRONG.contains(&health) || (!is_new && (!is_calm || active.failure.is_some())), "{story}");
             // A candidate that is lucky in its one pair passes on what was measured.
-            if is_new && matches!(night.trouble, Trouble::FastOnce(_)) {
+            if is_new && matches!(night.trouble, ServiceProblem::FastOnce(_)) {
                 assert!(!was_sound || speed * 1.5 >= best * ALLOWED * DOUBT, "{speed} after {best}\n{story}");
                 best = speed;
             }

@@ -40,7 +40,7 @@ pub enum Health {
 
 /// What is wrong with the night, and with no build.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
-pub enum Trouble {
+pub enum ServiceProblem {
     #[default]
     None,
     ModelAway,
@@ -62,7 +62,7 @@ pub struct Night {
     /// Each timing is off by up to this share, in either direction.
     pub jitter: f64,
     pub seed: u64,
-    pub trouble: Trouble,
+    pub trouble: ServiceProblem,
     /// How many servers have been started.
     pub starts: Cell<usize>,
     pub events: RefCell<Vec<Event>>,
@@ -78,11 +78,11 @@ pub struct PaperBuild {
 
 impl Machine for Night {
     fn inspect(&self, _: &Workload) -> Result<u64, Objection> {
-        if self.trouble == Trouble::ModelAway { Err(Objection::new(Cause::MISSING_MODEL, [])) } else { Ok(0) }
+        if self.trouble == ServiceProblem::ModelAway { Err(Objection::new(Cause::MISSING_MODEL, [])) } else { Ok(0) }
     }
 
     fn is_short_of_time(&self) -> bool {
-        self.trouble == Trouble::LongDown
+        self.trouble == ServiceProblem::LongDown
     }
 
     fn tell(&self, event: Event) {
@@ -110,7 +110,7 @@ impl Subject for PaperBuild {
     }
 
     fn gpu_load(&self, _: &Workload, _: &[u32]) -> GpuLoad {
-        let used = if self.night.trouble == Trouble::GpuShared { 8 << 30 } else { 0 };
+        let used = if self.night.trouble == ServiceProblem::GpuShared { 8 << 30 } else { 0 };
         GpuLoad {
             memory: vec![Memory { total: 32 << 30, used, free: (32 << 30) - used, ..Memory::default() }],
             holders: Vec::new(),
@@ -124,12 +124,13 @@ impl Subject for PaperBuild {
             ));
         }
         let (trouble, start) = (self.night.trouble, self.night.starts.replace(self.night.starts.get() + 1));
-        if trouble == Trouble::CrashOnce(start) || [Health::DiesOnModel, Health::Crashes].contains(&self.health) {
+        if trouble == ServiceProblem::CrashOnce(start) || [Health::DiesOnModel, Health::Crashes].contains(&self.health)
+        {
             let cause = Cause::INFERENCE_CRASH;
             return Ok(Err(RunFailure { cause, fault: Fault::Build, detail: String::new(), question: None }));
         }
-        let is_shared = trouble == Trouble::GpuShared;
-        let is_hindered = is_shared || [Trouble::Loaded, Trouble::SlowOnce(start)].contains(&trouble);
+        let is_shared = trouble == ServiceProblem::GpuShared;
+        let is_hindered = is_shared || [ServiceProblem::Loaded, ServiceProblem::SlowOnce(start)].contains(&trouble);
         let mut run = ServerRun {
             // On the CPU even a build with a wrong kernel is right.
             answers: answers(self.health != Health::SharesBug && (self.health != Health::Garbles || is_shared)),
@@ -143,7 +144,7 @@ impl Subject for PaperBuild {
         let mut speed = self.speed * if self.health == Health::Slow { 0.5 } else { 1.0 };
         if is_hindered {
             speed *= 0.33;
-        } else if trouble == Trouble::FastOnce(start) {
+        } else if trouble == ServiceProblem::FastOnce(start) {
             speed *= 1.5;
         }
         let luck = fastrand::Rng::with_seed(self.night.seed * 100 + start as u64).f64() * 2.0 - 1.0;

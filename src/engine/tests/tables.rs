@@ -1,6 +1,6 @@
 //! Each row is a story, and the steps that its last command must take.
 
-use super::paper::{Health, Trouble};
+use super::paper::{Health, ServiceProblem};
 use super::world::World;
 use crate::domain::choices::SourceChoice;
 use crate::error::Cause;
@@ -16,10 +16,10 @@ fn world_after(story: &str) -> World {
             "update" => world.update(),
             "rollback" => world.rollback(),
             "workload" => world.add_workload(),
-            "model-away" => world.next_night(Trouble::ModelAway),
-            "gpu-shared" => world.next_night(Trouble::GpuShared),
-            "loaded" => world.next_night(Trouble::Loaded),
-            "calm" => world.next_night(Trouble::None),
+            "model-away" => world.next_night(ServiceProblem::ModelAway),
+            "gpu-shared" => world.next_night(ServiceProblem::GpuShared),
+            "loaded" => world.next_night(ServiceProblem::Loaded),
+            "calm" => world.next_night(ServiceProblem::None),
             "offline" => world.is_offline = true,
             "--no-source" => world.choices.source = SourceChoice::Never,
             "--vulkan" => world.choices.backend = Some(Backend::Vulkan),
@@ -172,7 +172,7 @@ fn a_machine_that_stays_busy_becomes_the_usual() {
 
 #[test]
 fn a_model_that_nobody_uses_is_left_out_and_named_once_the_services_have_been_down_for_long() {
-    use super::paper::Trouble;
+    use super::paper::ServiceProblem;
     use crate::domain::note::Learnt;
 
     let mut world = World::default();
@@ -184,7 +184,7 @@ fn a_model_that_nobody_uses_is_left_out_and_named_once_the_services_have_been_do
     spare.learnt = Some(Learnt { is_spare: true, ..Learnt::of(crate::digest::Sha256::of("spare")) });
     world.workloads.push(spare);
     world.publish(2, Kind::Prebuilt(Backend::Rocm), Health::Sound);
-    world.next_night(Trouble::LongDown);
+    world.next_night(ServiceProblem::LongDown);
     world.update();
     let steps = world.steps.take();
     assert_eq!(Vec::from_iter(steps.iter().filter(|step| step.starts_with("leave out"))), ["leave out spare"]);

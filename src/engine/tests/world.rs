@@ -3,9 +3,9 @@
 use std::cell::RefCell;
 use std::rc::Rc;
 
-use super::paper::{Health, Night, PaperBuild, Trouble};
+use super::paper::{Health, Night, PaperBuild, ServiceProblem};
 use crate::digest::Sha256;
-use crate::domain::build::{Build, BuildKey, Failure, Record};
+use crate::domain::build::{Build, BuildFailure, BuildKey, Record};
 use crate::domain::candidate::Candidate;
 use crate::domain::choices::Choices;
 use crate::domain::event::{Event, NotTaken};
@@ -16,7 +16,7 @@ use crate::domain::proof::Proof;
 use crate::domain::state::SteppedBack;
 use crate::domain::verdict::{PastVerdict, WorkloadKeys};
 use crate::domain::workload::Workload;
-use crate::engine::{Attempt, Effects, Engine, Passed, Reach, update};
+use crate::engine::{Attempt, Effects, Passed, Reach, Search, update};
 use crate::environment::{Ordering, Plan};
 use crate::error::{Cause, Error, Result};
 use crate::evaluate::RejectReason;
@@ -96,21 +96,21 @@ impl World {
         self.workloads.push(Workload::new(Label::made_from("chat"), Line::default()));
     }
 
-    pub fn next_night(&mut self, trouble: Trouble) {
+    pub fn next_night(&mut self, trouble: ServiceProblem) {
         self.night = Night { seed: self.night.seed + 1, jitter: self.night.jitter, trouble, ..Night::default() }.into();
     }
 
     pub fn install(&mut self) {
-        self.command(|engine| {
-            let Some(best) = engine.climb(Aim::Install)? else { return Ok(false) };
-            engine.take(best)?;
-            engine.effects.stepped_back = None;
+        self.command(|search| {
+            let Some(best) = search.find(Aim::Install)? else { return Ok(false) };
+            search.take(best)?;
+            search.effects.stepped_back = None;
             Ok(true)
         });
     }
 
     pub fn update(&mut self) {
-        self.command(|engine| update(engine, Reach::Newest, |_| false));
+        self.command(|search| update(search, Reach::Newest, |_| false));
     }
 
     pub fn rollback(&mut self) {
@@ -122,10 +122,10 @@ impl World {
         }
     }
 
-    fn command(&mut self, run: impl FnOnce(&mut Engine<&mut Self>) -> Result<bool>) {
+    fn command(&mut self, run: impl FnOnce(&mut Search<&mut Self>) -> Result<bool>) {
         self.steps.take();
         self.night.events.take();
-        if run(&mut Engine::new(&mut *self)).unwrap_or(false) {
+        if run(&mut Search::new(&mut *self)).unwrap_or(false) {
             let ids = self.kept.iter().map(|record| record.build.id.clone()).collect();
             let old = to_remove(ids, Keep::Usual, &self.situation(Aim::Upgrade).unwrap());
             self.kept.retain(|record| !old.contains(&record.build.id));
@@ -160,7 +160,7 @@ impl World {
 
     fn fail(&mut self, name: &str, cause: &Cause) {
         for record in self.kept.iter_mut().filter(|record| record.build.id == name) {
-            record.failure = Some(Failure { cause: cause.clone(), detail: String::new() });
+            record.failure = Some(BuildFailure { cause: cause.clone(), detail: String::new() });
         }
     }
 }
@@ -207,7 +207,7 @@ impl Effects for &mut World {
 
     fn warn_of_outage(&self, _: &ListingError) {}
 
-    fn attempt(&mut self, _: &Situation, candidate: &Candidate, spoilt: &[String]) -> Result<Attempt<()>> {
+    fn attempt(&mut self, _: &Situation, candidate: &Candidate, excluded_orderings: &[String]) -> Result<Attempt<()>> {
         if self.is_bad_night {
             return Ok(Attempt::Undecided(
                 candidate.clone().into(),
@@ -218,7 +218,7 @@ impl Effects for &mut World {
         let rejected =
             |cause| Attempt::Rejected(candidate.clone().into(), RejectReason::new(cause, String::new()), Vec::new());
         // Each build has only one ordering.
-        if !spoilt.is_empty() {
+        if !excluded_orderings.is_empty() {
             return Ok(rejected(Cause::MISSING_LIBRARY));
         }
         self.step(Some(format!("try {}", candidate.name)));
@@ -276,7 +276,7 @@ impl Effects for &mut World {
 
     fn postpone(&mut self, _: &Candidate) {}
 
-    fn condemn(&mut self, record: &Record, failure: Failure) -> Result<()> {
+    fn mark_failed(&mut self, record: &Record, failure: BuildFailure) -> Result<()> {
         self.write().map(|()| self.fail(&record.build.id, &failure.cause))
     }
 

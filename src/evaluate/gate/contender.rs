@@ -16,7 +16,7 @@ pub trait Machine {
         files::inspect(workload)
     }
 
-    /// The processes that `make_room` would end.
+    /// The processes that `stop_all_services` would end.
     fn service_processes(&self) -> Vec<u32> {
         Vec::new()
     }
@@ -27,7 +27,7 @@ pub trait Machine {
     }
 
     /// Stops all the owner's services, for want of GPU memory.
-    fn make_room(&self) -> Result<()> {
+    fn stop_all_services(&self) -> Result<()> {
         Ok(())
     }
 
@@ -99,7 +99,7 @@ impl Contender<'_> {
         }
         self.machine.stop_services()?;
         if self.build.gpu_load(self.workload, &[]).pressure(needed) == Pressure::Full {
-            self.machine.make_room()?;
+            self.machine.stop_all_services()?;
             require_room(&self.build.gpu_load(self.workload, &[]), needed)?;
         }
         match self.build.run(self.workload, request)? {

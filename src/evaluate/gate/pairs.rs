@@ -2,7 +2,7 @@
 
 use super::contender::{Contender, NotPassed, Tried};
 use super::differences;
-use super::rule::{self, Runs, Scope, Step, Terms};
+use super::rule::{self, PairPurpose, Runs, Step, Terms};
 use crate::domain::answers::{Limits, too_far};
 use crate::domain::event::Event;
 use crate::domain::evidence::{Evidence, NoCpu, Objection, Source};
@@ -41,8 +41,8 @@ impl<'a> PairedTrial<'a> {
         let mut other_answers = None;
         loop {
             match rule::next_step(&self.runs, &self.terms) {
-                Step::RunReference(scope) => {
-                    request = self.request_for(scope, first);
+                Step::RunReference(purpose) => {
+                    request = self.request_for(purpose, first);
                     let result = self.run_reference(&request).map_err(|why| self.interrupted(why))?;
                     self.runs.reference.push(result);
                 }
@@ -72,7 +72,7 @@ impl<'a> PairedTrial<'a> {
         self.runs.reference.first()?.as_deref().ok()
     }
 
-    fn request_for(&self, scope: Scope, first: &Request) -> Request {
+    fn request_for(&self, purpose: PairPurpose, first: &Request) -> Request {
         let mut request = first.clone();
         if let Some(run) = self.first_of_reference() {
             request.script = run.script.clone();
@@ -80,10 +80,12 @@ impl<'a> PairedTrial<'a> {
             // The baseline has no deep answers to compare with.
             request.script.depth = Some(0);
         }
-        match scope {
-            Scope::First => {}
-            Scope::Failure(why) => self.candidate.machine.tell(Event::TryingAgain(why.of(self.candidate.workload))),
-            Scope::Timing(questions, why) => {
+        match purpose {
+            PairPurpose::First => {}
+            PairPurpose::Failure(why) => {
+                self.candidate.machine.tell(Event::TryingAgain(why.of(self.candidate.workload)))
+            }
+            PairPurpose::Timing(questions, why) => {
                 if self.terms.job.is_none() {
                     self.candidate.machine.tell(Event::TryingAgain(why.of(self.candidate.workload)));
                 }

@@ -57,7 +57,7 @@ pub struct Runs {
 
 #[derive(Debug, PartialEq)]
 pub enum Step {
-    RunReference(Scope),
+    RunReference(PairPurpose),
     /// The candidate gets the questions that the reference has just had.
     RunCandidate,
     AskCpu(Objection),
@@ -69,7 +69,7 @@ pub enum Step {
 
 /// What a pair of runs is for.
 #[derive(Debug, PartialEq)]
-pub enum Scope {
+pub enum PairPurpose {
     First,
     /// All the questions again, to see whether this failure returns.
     Failure(Objection),
@@ -84,7 +84,7 @@ pub fn next_step(runs: &Runs, terms: &Terms) -> Step {
         return Step::Undecided(doubt, why);
     }
     if runs.candidate.is_empty() {
-        return Step::RunReference(Scope::First);
+        return Step::RunReference(PairPurpose::First);
     }
 
     if !terms.may_differ
@@ -102,7 +102,7 @@ pub fn next_step(runs: &Runs, terms: &Terms) -> Step {
         } else if is_last_pair {
             Step::Undecided(Doubt::FailedOnce, failure.and(Evidence::OnlyOnce))
         } else {
-            Step::RunReference(Scope::Failure(failure))
+            Step::RunReference(PairPurpose::Failure(failure))
         };
     }
 
@@ -116,9 +116,10 @@ pub fn next_step(runs: &Runs, terms: &Terms) -> Step {
     match most_often {
         0 => Step::Pass(waived),
         _ if terms.waivers.lets_pass(&slower) => Step::Pass([waived, vec![slower]].concat()),
-        _ if !is_last_pair => {
-            Step::RunReference(Scope::Timing(losses.iter().map(|(metric, _)| metric.question()).collect(), slower))
-        }
+        _ if !is_last_pair => Step::RunReference(PairPurpose::Timing(
+            losses.iter().map(|(metric, _)| metric.question()).collect(),
+            slower,
+        )),
         1 => Step::Pass(waived),
         2 => Step::Undecided(Doubt::Unclear, slower.and(Evidence::Noisy)),
         _ => Step::Hold(slower),
@@ -140,7 +141,7 @@ fn step_of_contest(runs: &Runs, job: Job) -> Step {
     if !is_always_faster || small_gains >= 2 {
         Step::Hold(slower)
     } else if times.len() < MOST_PAIRS {
-        Step::RunReference(Scope::Timing(timed.iter().map(|(metric, _)| metric.question()).collect(), slower))
+        Step::RunReference(PairPurpose::Timing(timed.iter().map(|(metric, _)| metric.question()).collect(), slower))
     } else {
         Step::Pass(Vec::new())
     }

@@ -9,7 +9,7 @@ use crate::digest::Sha256;
 use crate::domain::candidate::Candidate;
 use crate::error::{Cause, Error, Hint, Result};
 use crate::evaluate::build_files::BuildFiles;
-use crate::evaluate::obtain::{Files, Obtained, Supplier};
+use crate::evaluate::obtain::{Obtained, StagedBuild, Supplier};
 use crate::evaluate::verdict::RejectReason;
 use crate::fetch::Network;
 use crate::gfx::Backend;
@@ -61,8 +61,8 @@ pub fn obtain(supplier: &Supplier, candidate: &Candidate, reference: &Reference)
     // The build's folder in the store holds only its receipt.
     let staging = supplier.workspace.stage()?;
     let files =
-        Files { candidate, staging, inventory: Inventory::default(), files: BuildFiles::Image(image), checksum };
-    Ok(Obtained::Files(files.into()))
+        StagedBuild { candidate, staging, inventory: Inventory::default(), files: BuildFiles::Image(image), checksum };
+    Ok(Obtained::Staged(files.into()))
 }
 
 fn recognise(supplier: &Supplier, candidate: &Candidate, identity: Sha256) -> Option<Candidate> {

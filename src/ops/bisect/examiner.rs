@@ -13,10 +13,10 @@ use crate::domain::flaw;
 use crate::domain::verdict::WorkloadKeys;
 use crate::domain::waivers::Waivers;
 use crate::domain::workload::Workload;
-use crate::engine::{self, Attempt, Checked, Effects, Live, Passed};
+use crate::engine::{self, Attempt, Checked, Effects, Passed, RealEffects};
 use crate::error::{Cause, Error, Hint, Result};
 use crate::evaluate::gate::{Doubt, Gate, NotPassed, Others};
-use crate::evaluate::{self, Ruling, Standing};
+use crate::evaluate::{self, Circumstances, Ruling};
 use crate::label::Label;
 use crate::process::Ending;
 use crate::publisher::Tag;
@@ -61,22 +61,22 @@ impl<'a> Examiner<'a> {
     }
 
     /// `sought` is where the bad release failed, once that is known. Another kind of failure hides the answer.
-    pub fn examine(&mut self, live: &mut Live, tag: &Tag, sought: Option<Stage>) -> Result<Graded> {
-        let (grade, detail) = self.grade(live, tag, sought)?;
+    pub fn examine(&mut self, effects: &mut RealEffects, tag: &Tag, sought: Option<Stage>) -> Result<Graded> {
+        let (grade, detail) = self.grade(effects, tag, sought)?;
         let is_other = sought.zip(grade.stage()).is_some_and(|(sought, found)| sought != found);
         Ok(Graded { tag: tag.clone(), grade: if is_other { Grade::Skipped } else { grade }, detail })
     }
 
-    fn grade(&mut self, live: &mut Live, tag: &Tag, sought: Option<Stage>) -> Result<Grading> {
+    fn grade(&mut self, effects: &mut RealEffects, tag: &Tag, sought: Option<Stage>) -> Result<Grading> {
         let first = &self.span.tags[0];
-        let good = match self.good.take().map_or_else(|| self.check(live, first), |good| Ok(Ok(good)))? {
+        let good = match self.good.take().map_or_else(|| self.check(effects, first), |good| Ok(Ok(good)))? {
             Ok(good) => good,
             Err(grading) if tag == first => return Ok(grading),
             Err((_, why)) => return Err(Error::failed(Cause::UNPROVEN, format!("{first} is no longer good: {why}"))),
         };
-        let grading = match (tag != first).then(|| self.check(live, tag)).transpose()? {
-            None => self.test(live, None, &good, sought),
-            Some(Ok(build)) => self.test(live, Some(&build), &good, sought),
+        let grading = match (tag != first).then(|| self.check(effects, tag)).transpose()? {
+            None => self.test(effects, None, &good, sought),
+            Some(Ok(build)) => self.test(effects, Some(&build), &good, sought),
             Some(Err(grading)) => Ok(grading),
         };
         self.good = Some(good);
@@ -86,7 +86,7 @@ impl<'a> Examiner<'a> {
     /// With no `build`, the good release itself is tested.
     fn test(
         &mut self,
-        live: &mut Live,
+        effects: &mut RealEffects,
         build: Option<&Passed<Checked>>,
         good: &Passed<Checked>,
         sought: Option<Stage>,
@@ -102,25 +102,25 @@ impl<'a> Examiner<'a> {
             _ => {}
         }
         match self.test {
-            Test::Command(words) => run_command(live, words, build, good),
-            Test::Workloads(_) => self.run_workloads(live, build, good, sought),
+            Test::Command(words) => run_command(effects, words, build, good),
+            Test::Workloads(_) => self.run_workloads(effects, build, good, sought),
         }
     }
 
     fn run_workloads(
         &mut self,
-        live: &mut Live,
+        effects: &mut RealEffects,
         build: Option<&Passed<Checked>>,
         good: &Passed<Checked>,
         sought: Option<Stage>,
     ) -> Result<Grading> {
         let accepted = Vec::from_iter(sought.filter(|stage| *stage != Stage::Speed).map(|_| Cause::SLOWER));
-        let miniature = if self.workloads.is_empty() && accepted.is_empty() { live.miniature()? } else { None };
-        let reference = live.subject(good);
-        let subject = live.subject(build.unwrap_or(good));
+        let miniature = if self.workloads.is_empty() && accepted.is_empty() { effects.miniature()? } else { None };
+        let reference = effects.subject(good);
+        let subject = effects.subject(build.unwrap_or(good));
         let waivers = Waivers { accepted, ..Waivers::default() };
         let others = Others { active: build.and(Some(&*reference)), ..Others::NONE };
-        let mut gate = Gate::new(live.machine(), &waivers, &*subject, others);
+        let mut gate = Gate::new(effects.machine(), &waivers, &*subject, others);
         let mut result = match (build, miniature) {
             (None, _) => gate.refresh(&mut self.workloads).map(drop),
             (Some(_), Some(miniature)) => gate.time_miniature(&miniature, &*reference),
@@ -135,23 +135,23 @@ impl<'a> Examiner<'a> {
         match result {
             Err(NotPassed::Held(why)) => {
                 let stage = if why.cause == Cause::SLOWER { Stage::Speed } else { Stage::Test };
-                Ok((Grade::Bad(stage, why.cause.clone()), live.describe(&why)))
+                Ok((Grade::Bad(stage, why.cause.clone()), effects.describe(&why)))
             }
             Ok(()) | Err(NotPassed::Undecided(..)) if is_unclear => {
                 Ok((Grade::Skipped, "it could not be timed for sure".into()))
             }
             Ok(()) => Ok((Grade::Good, String::new())),
-            Err(NotPassed::Undecided(Doubt::Untried, why)) => Err(engine::undecided(&why, live.describe(&why))),
-            Err(NotPassed::Undecided(_, why)) => Ok((Grade::Skipped, live.describe(&why))),
+            Err(NotPassed::Undecided(Doubt::Untried, why)) => Err(engine::undecided(&why, effects.describe(&why))),
+            Err(NotPassed::Undecided(_, why)) => Ok((Grade::Skipped, effects.describe(&why))),
             Err(NotPassed::Error(error)) => Err(error),
         }
     }
 
     /// Gets a release and runs the checks, as `install` would.
-    fn check(&self, live: &mut Live, tag: &Tag) -> Result<Result<Passed<Checked>, Grading>> {
-        let (situation, backend) = (live.situation(Aim::Install)?, self.span.backend);
+    fn check(&self, effects: &mut RealEffects, tag: &Tag) -> Result<Result<Passed<Checked>, Grading>> {
+        let (situation, backend) = (effects.situation(Aim::Install)?, self.span.backend);
         let fitting =
-            |tag| Ok::<_, Error>(situation.fitting(&live.offers().assets(&self.span.publisher, tag)?, backend));
+            |tag| Ok::<_, Error>(situation.fitting(&effects.offers().assets(&self.span.publisher, tag)?, backend));
         let published = match fitting(tag) {
             Ok(Some(candidate)) => candidate,
             Ok(None) => return Ok(Err((Grade::Skipped, format!("it has no {backend} build for this machine")))),
@@ -163,11 +163,11 @@ impl<'a> Examiner<'a> {
         let is_copy =
             |record: &&Record| Some(record.build.identity) == published.identity && record.plan.backend == backend;
         let copy = situation.on_disk().find(is_copy).map(Candidate::kept);
-        let attempt = match copy.map(|copy| live.attempt(&situation, &copy, &[])).transpose()? {
-            None | Some(Attempt::Damaged(_)) => live.attempt(&situation, &published, &[])?,
+        let attempt = match copy.map(|copy| effects.attempt(&situation, &copy, &[])).transpose()? {
+            None | Some(Attempt::Damaged(_)) => effects.attempt(&situation, &published, &[])?,
             Some(attempt) => attempt,
         };
-        live.site.lock.workspace.clear_downloads(spared.as_slice());
+        effects.site.lock.workspace.clear_downloads(spared.as_slice());
         match attempt {
             Attempt::Passed(passed) => Ok(Ok(*passed)),
             Attempt::Rejected(_, reason, checks) if checks.is_empty() => Ok(Err((Grade::Skipped, reason.detail))),
@@ -182,14 +182,15 @@ impl<'a> Examiner<'a> {
 
 /// A failure that a bad moment can cause is put to the good release, as any other trial's is.
 fn run_command(
-    live: &Live,
+    effects: &RealEffects,
     words: &[OsString],
     build: Option<&Passed<Checked>>,
     good: &Passed<Checked>,
 ) -> Result<Grading> {
-    let (site, own) = (&live.site, build.unwrap_or(good));
-    live.machine().make_room()?;
-    let mut standing = if build.is_some() { Standing::Witnessed } else { Standing::Active { bad_days: 0 } };
+    let (site, own) = (&effects.site, build.unwrap_or(good));
+    effects.machine().stop_all_services()?;
+    let mut circumstances =
+        if build.is_some() { Circumstances::HasReference } else { Circumstances::Active { bad_days: 0 } };
     loop {
         let (ending, cause) = command::run(site, words, &own.build)?;
         let detail = format!("the command {ending}");
@@ -200,10 +201,10 @@ fn run_command(
         }
         let (cause, fault) = fault::of_command(cause, ending);
         let gpu = evaluate::gpu_load(&Goal::chosen(&site.choices, &site.host, own.candidate.backend)).pressure(0);
-        match evaluate::rule(fault, &cause, standing, gpu) {
+        match evaluate::rule(fault, &cause, circumstances, gpu) {
             Ruling::Reject => return Ok((Grade::Bad(Stage::Test, cause), detail)),
-            Ruling::AskWitness if command::run(site, words, &good.build)?.0.is_success() => {
-                standing = Standing::Singled
+            Ruling::RunReference if command::run(site, words, &good.build)?.0.is_success() => {
+                circumstances = Circumstances::FailedAlone
             }
             _ => {
                 return Err(Error::needs_user(cause, format!("{detail}, which need not be the release's fault"))

@@ -10,7 +10,7 @@ pub use span::Culprit;
 use crate::digest::Key;
 use crate::domain::bisection::{Grade, Graded, Range};
 use crate::domain::choices::Choices;
-use crate::engine::{Context, Live, gpu_users};
+use crate::engine::{Context, RealEffects, gpu_users};
 use crate::error::{Cause, Error, Hint, Result};
 use crate::host::Host;
 use crate::publisher::Tag;
@@ -25,26 +25,26 @@ pub struct Search {
 
 pub fn bisect(context: &Context, host: Host, choices: Choices, search: &Search) -> Result<Culprit> {
     let span = Span::find(context, &host, &choices, &search.ends)?;
-    let mut live = Live::begin(context, host, choices)?;
-    live.fixes.is_off = true;
-    let found = narrow(&mut live, &span, search).map_err(|error| gpu_users::name(error, &live.site.host));
-    live.room.close(&live.site.lock)?;
+    let mut effects = RealEffects::begin(context, host, choices)?;
+    effects.fixes.is_off = true;
+    let found = narrow(&mut effects, &span, search).map_err(|error| gpu_users::name(error, &effects.site.host));
+    effects.access.close(&effects.site.lock)?;
     if !found.as_ref().is_err_and(|error| !error.is_candidates_fault()) {
-        live.site.lock.workspace.clear_downloads(&[]);
-        context.store.write_bisection(&live.site.lock, Key::default().finish(), &[])?;
+        effects.site.lock.workspace.clear_downloads(&[]);
+        context.store.write_bisection(&effects.site.lock, Key::default().finish(), &[])?;
     }
     found
 }
 
-fn narrow(live: &mut Live, span: &Span, search: &Search) -> Result<Culprit> {
-    let (store, progress, tags) = (live.site.context.store, live.site.context.progress, &span.tags);
+fn narrow(effects: &mut RealEffects, span: &Span, search: &Search) -> Result<Culprit> {
+    let (store, progress, tags) = (effects.site.context.store, effects.site.context.progress, &span.tags);
     let key = Key::default()
         .with(&span.publisher)
         .with(span.backend)
         .with(&tags[0])
         .with(&tags[tags.len() - 1])
-        .with(live.site.host.fingerprint());
-    let key = key.with_all(live.site.host.topology.select(&live.site.choices.gpus)).with(search.test.digest()).finish();
+        .with(effects.site.host.fingerprint());
+    let key = key.with_all(effects.site.host.topology.select(&effects.site.choices.gpus)).with(search.test.digest()).finish();
     let (mut steps, mut examiner) = (store.bisection(key)?, Examiner::new(span, &search.test));
     if !steps.is_empty() {
         progress.step(&format!("going on after the {} steps of an earlier run", steps.len()));
@@ -52,11 +52,11 @@ fn narrow(live: &mut Live, span: &Span, search: &Search) -> Result<Culprit> {
     loop {
         let (range, ends) = (Range::of(tags, &steps), [0, tags.len() - 1]);
         let Some(place) = ends.get(steps.len()).copied().or_else(|| range.next()) else {
-            return span.culprit(live.site.context.catalog, &range, &steps);
+            return span.culprit(effects.site.context.catalog, &range, &steps);
         };
         let left = range.steps_left() as usize + ends.len().saturating_sub(steps.len());
         progress.step(&format!("trying {}, with about {left} steps left", tags[place]));
-        let step = examiner.examine(live, &tags[place], steps.get(1).and_then(|bad| bad.grade.stage()))?;
+        let step = examiner.examine(effects, &tags[place], steps.get(1).and_then(|bad| bad.grade.stage()))?;
         progress.step(&format!(
             "{} {}",
             step.tag,
@@ -68,7 +68,7 @@ fn narrow(live: &mut Live, span: &Span, search: &Search) -> Result<Culprit> {
         ));
         require_ends_as_said(&step, steps.len())?;
         steps.push(step);
-        store.write_bisection(&live.site.lock, key, &steps)?;
+        store.write_bisection(&effects.site.lock, key, &steps)?;
     }
 }
 

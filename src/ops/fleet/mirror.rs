@@ -11,7 +11,7 @@ use std::time::Duration;
 use super::is_same_file;
 use crate::digest::Sha256;
 use crate::error::Result;
-use crate::evaluate::{Acquirer, Parcel};
+use crate::evaluate::{Downloader, RemoteFile};
 use crate::folder::delete;
 use crate::ops::self_update;
 use crate::progress::Progress;
@@ -50,20 +50,21 @@ impl Mirror {
     /// Fetches those of `wanted` that are missing or damaged.
     pub fn fetch(&mut self, wanted: &[Asset], catalog: &Catalog, progress: &dyn Progress) -> Result<()> {
         let downloads = self.folder.join(DOWNLOADS);
-        let acquirer = Acquirer { catalog, progress, downloads: &downloads };
+        let downloader = Downloader { catalog, progress, downloads: &downloads };
         wanted.iter().try_for_each(|asset| {
-            self.add(asset, |to| download(&acquirer, &Parcel::of_asset(asset, catalog)?, to)).map(drop)
+            self.add(asset, |to| download(&downloader, &RemoteFile::of_asset(asset, catalog)?, to)).map(drop)
         })
     }
 
     /// Lists a runtime's wheels only once all of them are there.
     pub fn fetch_runtime(&mut self, wanted: &[Wheel], catalog: &Catalog, progress: &dyn Progress) -> Result<()> {
         let downloads = self.folder.join(DOWNLOADS);
-        let acquirer = Acquirer { catalog, progress, downloads: &downloads };
+        let downloader = Downloader { catalog, progress, downloads: &downloads };
         let mut arrived = Vec::new();
         for wheel in wanted {
-            let path = self
-                .place(wheel.sha256, &wheel.name(), |to| download(&acquirer, &Parcel::of_wheel(wheel, catalog)?, to))?;
+            let path = self.place(wheel.sha256, &wheel.name(), |to| {
+                download(&downloader, &RemoteFile::of_wheel(wheel, catalog)?, to)
+            })?;
             arrived.push(Wheel { size: Some(fs_err::metadata(path)?.len()), ..wheel.clone() });
         }
         self.wheels.retain(|known| !arrived.iter().any(|new| new.is(known)));
@@ -153,10 +154,10 @@ impl Mirror {
     }
 }
 
-fn download(acquirer: &Acquirer, parcel: &Parcel, to: &Path) -> Result<()> {
-    fs_err::create_dir_all(acquirer.downloads)?;
-    let file = acquirer.file(parcel)?;
-    if !file.starts_with(acquirer.downloads) {
+fn download(downloader: &Downloader, remote: &RemoteFile, to: &Path) -> Result<()> {
+    fs_err::create_dir_all(downloader.downloads)?;
+    let file = downloader.file(remote)?;
+    if !file.starts_with(downloader.downloads) {
         return Ok(store::copy_atomically(&file, to, 0o644)?);
     }
     File::open(&file)?.sync_all()?;

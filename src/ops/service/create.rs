@@ -9,9 +9,9 @@ use crate::domain::evidence::Objection;
 use crate::domain::service::Service;
 use crate::domain::workload::Workload;
 use crate::engine::report::{self, RunReport};
-use crate::engine::service::Keeper;
-use crate::engine::service::files::{Files, Saved, Server};
-use crate::engine::{self, Context, Engine, Live, choose};
+use crate::engine::service::ServiceManager;
+use crate::engine::service::unit_files::{SavedFiles, Server, UnitFiles};
+use crate::engine::{self, Context, RealEffects, Search, choose};
 use crate::error::{Cause, Error, Hint, Result};
 use crate::evaluate::gate;
 use crate::ops::workload;
@@ -32,7 +32,7 @@ pub struct NewService {
 
 /// What there was before, to put back.
 struct Earlier {
-    files: Option<Saved>,
+    files: Option<SavedFiles>,
     service: Option<Service>,
     /// The profile that the service ran, and its workloads.
     profile: Store,
@@ -42,27 +42,28 @@ struct Earlier {
 
 /// `timer` is `None` to leave the nightly update as it is.
 pub fn create(context: &Context, new: &NewService, timer: Option<&Timer>) -> Result<RunReport> {
-    let Context { store, keeper, .. } = *context;
+    let Context { store, manager, .. } = *context;
     store.active()?;
-    keeper.replaced.replace(Some(new.unit.clone()));
+    manager.replaced.replace(Some(new.unit.clone()));
     let host = store.host()?;
     let choices = store.choices()?.unwrap_or_default().on(&host);
-    let mut engine = Engine::new(Live::begin(context, host, choices)?);
-    let result = replace(&mut engine, new, timer);
-    let Live { room, site, .. } = &engine.effects;
-    let result = result.and(room.close(&site.lock));
-    let in_use =
-        Files::new(store)?.read_server(&new.unit)?.and_then(|command| command.variables.get("LLAMA_CACHE").cloned());
+    let mut search = Search::new(RealEffects::begin(context, host, choices)?);
+    let result = replace(&mut search, new, timer);
+    let RealEffects { access, site, .. } = &search.effects;
+    let result = result.and(access.close(&site.lock));
+    let in_use = UnitFiles::new(store)?
+        .read_server(&new.unit)?
+        .and_then(|command| command.variables.get("LLAMA_CACHE").cloned());
     store.unpin_models(&new.unit, in_use.as_deref().map(AsRef::as_ref));
-    Ok(RunReport { error: result.err(), ..RunReport::of_room(room, store) })
+    Ok(RunReport { error: result.err(), ..RunReport::of_access(access, store) })
 }
 
 /// Finds what would keep the unit from being written or from listening, before anything is downloaded or stopped.
-pub fn look_ahead(store: &Store, keeper: &Keeper, unit: &Unit, workload: &Workload) -> Result<()> {
-    Files::new(store)?.require_free(unit)?;
+pub fn look_ahead(store: &Store, manager: &ServiceManager, unit: &Unit, workload: &Workload) -> Result<()> {
+    UnitFiles::new(store)?.require_free(unit)?;
     let settings = workload.line.settings();
     let Some(port) = settings.value("--port").and_then(|port| port.parse::<u16>().ok()) else { return Ok(()) };
-    let own = unit.state_if_any()?.map(|state| keeper.servers(unit, &state).fronts).unwrap_or_default();
+    let own = unit.state_if_any()?.map(|state| manager.servers(unit, &state).fronts).unwrap_or_default();
     if own.iter().any(|front| matches!(front.address, Address::Tcp(address) if address.port() == port)) {
         return Ok(());
     }
@@ -75,9 +76,9 @@ pub fn look_ahead(store: &Store, keeper: &Keeper, unit: &Unit, workload: &Worklo
     Ok(())
 }
 
-fn replace(engine: &mut Engine<Live>, new: &NewService, timer: Option<&Timer>) -> Result<()> {
-    let Context { store, progress, .. } = *engine.effects.site.context;
-    let (unit, files) = (&new.unit, Files::new(store)?);
+fn replace(search: &mut Search<RealEffects>, new: &NewService, timer: Option<&Timer>) -> Result<()> {
+    let Context { store, progress, .. } = *search.effects.site.context;
+    let (unit, files) = (&new.unit, UnitFiles::new(store)?);
     let activity = unit.state_if_any()?.map(|state| state.activity);
     let service = store.services()?.service(unit).cloned();
     let profile = service
@@ -91,8 +92,8 @@ fn replace(engine: &mut Engine<Live>, new: &NewService, timer: Option<&Timer>) -
         service,
         active: store.active()?,
     };
-    let tried = try_line(engine, new)?;
-    let newer = tried.failure().map(|why| newer_release(engine, &tried, why)).transpose()?;
+    let tried = try_line(search, new)?;
+    let newer = tried.failure().map(|why| newer_release(search, &tried, why)).transpose()?;
 
     // A change of the check or of the allowance alone cuts no client off.
     let is_as_it_runs = activity == Some(Activity::Running)
@@ -100,9 +101,9 @@ fn replace(engine: &mut Engine<Live>, new: &NewService, timer: Option<&Timer>) -
         && earlier.profile.label() == store.label()
         && files.read_server(unit)?.as_ref() == Some(&new.server.command)
         && earlier.workloads.iter().any(|known| known.line == tried.line);
-    let Live { room, site, .. } = &engine.effects;
+    let RealEffects { access, site, .. } = &search.effects;
     if earlier.files.is_some() && !is_as_it_runs {
-        room.stop(std::slice::from_ref(unit))?;
+        access.stop(std::slice::from_ref(unit))?;
     }
     files.write_server(unit, &new.server)?;
     let service = Service {
@@ -114,14 +115,14 @@ fn replace(engine: &mut Engine<Live>, new: &NewService, timer: Option<&Timer>) -
     workload::keep(store, &site.lock, &tried)?;
     remember(store, service, timer, progress)?;
     systemd::run(&["enable"], &[unit])?;
-    let mut result = newer.map_or(Ok(()), |newer| engine.take(newer).map(drop));
+    let mut result = newer.map_or(Ok(()), |newer| search.take(newer).map(drop));
 
-    let Live { room, site, .. } = &engine.effects;
+    let RealEffects { access, site, .. } = &search.effects;
     let stays_stopped = !new.always_starts && activity == Some(Activity::Stopped);
     if result.is_ok() && !is_as_it_runs && !stays_stopped {
-        result = start_and_confirm(store, &site.lock, room, unit);
+        result = start_and_confirm(store, &site.lock, access, unit);
     }
-    result.map_err(|error| match put_back(engine, unit, earlier) {
+    result.map_err(|error| match put_back(search, unit, earlier) {
         Ok(outcome) => {
             Error { message: format!("{}, so {outcome}{}", error.message, systemd::last_log_lines(unit)), ..error }
         }
@@ -130,16 +131,16 @@ fn replace(engine: &mut Engine<Live>, new: &NewService, timer: Option<&Timer>) -
 }
 
 /// Returns the workload with its standing on the active build, which may be a failure.
-fn try_line(engine: &Engine<Live>, new: &NewService) -> Result<Workload> {
-    let Live { room, site, .. } = &engine.effects;
-    let added = workload::try_out(site.context.store, room, new.workload.clone())?;
+fn try_line(search: &Search<RealEffects>, new: &NewService) -> Result<Workload> {
+    let RealEffects { access, site, .. } = &search.effects;
+    let added = workload::try_out(site.context.store, access, new.workload.clone())?;
     match added.obstacle {
         Some(why) if added.keeps_earlier || why.is_about_files() => {
             let message =
-                format!("nothing was changed, as the line could not be tried: {}", room.reporter.describe(&why));
+                format!("nothing was changed, as the line could not be tried: {}", access.reporter.describe(&why));
             return Err(engine::undecided(&why, message));
         }
-        Some(why) => room.reporter.tell(&Event::Untried(why)),
+        Some(why) => access.reporter.tell(&Event::Untried(why)),
         None => {}
     }
     Ok(added.workload)
@@ -147,20 +148,20 @@ fn try_line(engine: &Engine<Live>, new: &NewService) -> Result<Workload> {
 
 /// Looks for a release that takes a model or a flag which the active build refuses, and passes every other workload.
 fn newer_release(
-    engine: &mut Engine<Live>,
+    search: &mut Search<RealEffects>,
     new: &Workload,
     why: &Objection,
 ) -> Result<engine::Winner<engine::Checked>> {
-    let said = engine.effects.room.reporter.describe(why);
+    let said = search.effects.access.reporter.describe(why);
     let refusal = Error::failed(why.cause.clone(), format!("nothing was changed, as the line fails: {said}"));
     if gate::may_need_newer_build(&why.cause) {
-        engine.effects.stand_in = Some(new.clone());
-        let found = engine.climb(Aim::Upgrade);
-        engine.effects.stand_in = None;
+        search.effects.stand_in = Some(new.clone());
+        let found = search.find(Aim::Upgrade);
+        search.effects.stand_in = None;
         if let Some(winner) = found?.filter(|winner| winner.passes(new)) {
             return Ok(winner);
         }
-        let events = engine.effects.room.events();
+        let events = search.effects.access.events();
         let mut holds = report::rejections(&events).filter(|(_, how)| *how == NotTaken::Held);
         if let Some(other) = holds.find_map(|(hold, _)| hold.workload.as_ref().filter(|name| **name != new.name)) {
             let message = format!("{}; `{other}` holds back the newer release", refusal.message);
@@ -175,27 +176,27 @@ fn newer_release(
 }
 
 /// Returns what became of the unit.
-fn put_back(engine: &Engine<Live>, unit: &Unit, earlier: Earlier) -> Result<&'static str> {
-    let Live { room, site, .. } = &engine.effects;
+fn put_back(search: &Search<RealEffects>, unit: &Unit, earlier: Earlier) -> Result<&'static str> {
+    let RealEffects { access, site, .. } = &search.effects;
     let (store, lock) = (site.context.store, &site.lock);
     let Some((files, service)) = earlier.files.zip(earlier.service) else {
         remove(store, lock, |service| service.unit == *unit)?;
         return Ok("it was removed again");
     };
     systemd::run(&["stop"], &[unit])?;
-    Files::new(store)?.restore_server(unit, &files)?;
+    UnitFiles::new(store)?.restore_server(unit, &files)?;
     if let Some(new) = store.services()?.service(unit) {
         super::forget_workload(store, lock, new)?;
     }
     earlier.profile.write_workloads(lock, earlier.workloads)?;
-    remember(&earlier.profile, service, None, room.reporter)?;
+    remember(&earlier.profile, service, None, access.reporter)?;
     // The newer release may refuse the earlier line.
     if !store.is_active(&earlier.active.build.id) {
-        room.stop(&room.keeper.serving(store))?;
-        let cleared = choose::clear(store, lock, &earlier.active, room.reporter)?;
-        room.keeper.note_switch(store, &earlier.active, false)?;
+        access.stop(&access.manager.serving(store))?;
+        let cleared = choose::clear(store, lock, &earlier.active, access.reporter)?;
+        access.manager.note_switch(store, &earlier.active, false)?;
         store.activate(lock, &cleared)?;
     }
-    start_and_confirm(store, lock, room, unit)?;
+    start_and_confirm(store, lock, access, unit)?;
     Ok("it keeps its earlier line")
 }

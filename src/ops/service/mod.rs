@@ -17,9 +17,9 @@ use crate::domain::build;
 use crate::domain::event::Reporter;
 use crate::domain::service::Service;
 use crate::domain::workload::Workload;
-use crate::engine::Room;
-use crate::engine::service::Keeper;
-use crate::engine::service::files::{self, Files, TIMER};
+use crate::engine::GpuAccess;
+use crate::engine::service::ServiceManager;
+use crate::engine::service::unit_files::{self, TIMER, UnitFiles};
 use crate::error::{Cause, Error, Hint, Result};
 use crate::store::{Store, StoreLock};
 use crate::systemd::{self, Unit, calendar};
@@ -33,17 +33,17 @@ pub struct Timer<'a> {
     pub variables: BTreeMap<String, String>,
 }
 
-/// Takes a service that is there, as `keeper` has it. Returns the profile that it serves.
+/// Takes a service that is there, as `manager` has it. Returns the profile that it serves.
 pub fn adopt(
     store: &Store,
-    keeper: &Keeper,
+    manager: &ServiceManager,
     unit: &Unit,
     timer: Option<&Timer>,
     progress: &dyn Reporter,
 ) -> Result<Store> {
-    files::require_unreserved(unit)?;
-    let service = keeper.service(unit);
-    let state = keeper.state(unit)?;
+    unit_files::require_unreserved(unit)?;
+    let service = manager.service(unit);
+    let state = manager.state(unit)?;
     if let Some(compose) = &service.compose {
         compose.require_repeatable()?;
         if timer.is_some_and(|timer| timer.is_wanted) {
@@ -55,19 +55,19 @@ pub fn adopt(
         let message = format!("{unit} is not a service that can be stopped and started again");
         return Err(Error::needs_user(Cause::SERVICE, message).hint(Hint::MakeLastingUnit));
     }
-    let room = Room::open(keeper, &lock, progress)?;
+    let access = GpuAccess::open(manager, &lock, progress)?;
     let has_noted = |profile: &Store| {
         profile.workloads().is_ok_and(|all| all.iter().any(|one| one.unit.as_deref() == Some(unit.as_str())))
     };
     // A server that was started before its launcher could note it is started again.
-    let servers = keeper.servers(unit, &state);
+    let servers = manager.servers(unit, &state);
     if store.is_learning()
         && !store.profiles().any(|profile| has_noted(&profile))
         && servers.processes.iter().any(|process| process.program.starts_with(store.home()))
         && !servers.builds(store).is_empty()
     {
-        room.stop(std::slice::from_ref(unit)).and(room.close(&lock))?;
-        keeper.begin(&lock)?;
+        access.stop(std::slice::from_ref(unit)).and(access.close(&lock))?;
+        manager.begin(&lock)?;
     }
     let followed = servers.followed_profile().map(|name| store.with_profile(&name));
     let noting = [store.clone()].into_iter().chain(store.profiles()).find(has_noted);
@@ -116,7 +116,7 @@ fn remember(profile: &Store, service: Service, timer: Option<&Timer>, progress: 
 }
 
 fn set_timer(store: &Store, timer: &Timer, progress: &dyn Reporter) -> Result<()> {
-    let files = Files::new(store)?;
+    let files = UnitFiles::new(store)?;
     files.write_variables(&timer.variables)?;
     if !timer.is_wanted {
         files.remove_timer()?;
@@ -139,7 +139,7 @@ fn set_timer(store: &Store, timer: &Timer, progress: &dyn Reporter) -> Result<()
 /// Removes all that gfxup wrote for these, and its own units with the last.
 pub fn remove(store: &Store, lock: &StoreLock, is_named: impl Fn(&Service) -> bool) -> Result<Vec<Service>> {
     let (gone, left): (Vec<_>, Vec<_>) = store.services()?.remembered.into_iter().partition(is_named);
-    let Ok(files) = Files::new(store) else { return Ok(Vec::new()) };
+    let Ok(files) = UnitFiles::new(store) else { return Ok(Vec::new()) };
     for service in &gone {
         files.remove_service(&service.unit)?;
         forget_workload(store, lock, service)?;

@@ -5,11 +5,11 @@ use std::time::{Duration, Instant};
 
 use crate::domain::build;
 use crate::domain::event::Reporter;
-use crate::domain::evidence::Trouble;
+use crate::domain::evidence::ServiceProblem;
 use crate::domain::service::{LAST_CRASH, Switch};
-use crate::engine::Room;
+use crate::engine::GpuAccess;
 use crate::engine::report::RunReport;
-use crate::engine::service::{Keeper, Patience, Watch, could_start, time_limit};
+use crate::engine::service::{Patience, ServiceManager, Watch, could_start, time_limit};
 use crate::error::Result;
 use crate::store::Store;
 use crate::systemd::Unit;
@@ -22,7 +22,7 @@ const SHORTEST_PAUSE: Duration = Duration::from_millis(200);
 pub fn watch(store: &Store, progress: &dyn Reporter) -> Result<Option<(Store, RunReport)>> {
     let mut watches = BTreeMap::<Unit, Watch>::new();
     loop {
-        let keeper = Keeper::new(store, None, Patience::NONE)?;
+        let manager = ServiceManager::new(store, None, Patience::NONE)?;
         let mut switches = store.services()?.switches;
         switches.retain(|switch| {
             switch.is_on_probation(build::seconds_now()) && store.with_profile(&switch.profile).is_active(&switch.to)
@@ -33,21 +33,21 @@ pub fn watch(store: &Store, progress: &dyn Reporter) -> Result<Option<(Store, Ru
         for switch in &switches {
             let profile = store.with_profile(&switch.profile);
             for unit in &switch.units {
-                let Some(state) = keeper.state_if_any(unit)? else { continue };
+                let Some(state) = manager.state_if_any(unit)? else { continue };
                 let watch = watches.entry(unit.clone()).or_default();
-                let sight = watch.look(&state, &keeper.servers(unit, &state), || time_limit(store));
-                if sight.crashes > 0 && could_start(&profile, unit) {
-                    store.count_crashes(unit, sight.crashes)?;
+                let observation = watch.look(&state, &manager.servers(unit, &state), || time_limit(store));
+                if observation.crashes > 0 && could_start(&profile, unit) {
+                    store.count_crashes(unit, observation.crashes)?;
                 }
                 let crashes = store.crashes().iter().filter(|crashed| *crashed == unit).count();
-                let trouble = if sight.has_hung {
-                    Some(Trouble::Hung)
+                let trouble = if observation.has_hung {
+                    Some(ServiceProblem::Hung)
                 } else {
-                    (crashes >= LAST_CRASH).then_some(Trouble::Crashes(crashes))
+                    (crashes >= LAST_CRASH).then_some(ServiceProblem::Crashes(crashes))
                 };
-                let needs_attention = trouble.is_some() || sight.is_down || !switch.is_confirmed;
+                let needs_attention = trouble.is_some() || observation.is_down || !switch.is_confirmed;
                 if needs_attention && !store.is_locked() && could_start(&profile, unit) {
-                    let report = attend(&profile, &keeper, switch, unit, trouble, progress)?;
+                    let report = attend(&profile, &manager, switch, unit, trouble, progress)?;
                     return Ok(Some((profile, report)));
                 }
             }
@@ -63,36 +63,36 @@ pub fn watch(store: &Store, progress: &dyn Reporter) -> Result<Option<(Store, Ru
 /// With `trouble`, an earlier build is tried. Without, the unit gets one more start, and only a failure of that counts.
 fn attend(
     profile: &Store,
-    keeper: &Keeper,
+    manager: &ServiceManager,
     switch: &Switch,
     unit: &Unit,
-    trouble: Option<Trouble>,
+    trouble: Option<ServiceProblem>,
     progress: &dyn Reporter,
 ) -> Result<RunReport> {
     let lock = profile.lock(progress)?;
     // Opening the room settles a switch that is pending.
-    let room = Room::open(keeper, &lock, progress)?;
+    let access = GpuAccess::open(manager, &lock, progress)?;
     let mut result = Ok(());
     if switch.is_confirmed && profile.services()?.switches.contains(switch) {
-        keeper.stop(std::slice::from_ref(unit), Patience::NONE, &room)?;
+        manager.stop(std::slice::from_ref(unit), Patience::NONE, &access)?;
         profile.change_services(|services| {
             services.before.entry(unit.clone()).or_default().was_up = true;
             let trouble = trouble.map(|trouble| (unit.clone(), trouble));
             services.put(Switch { is_confirmed: false, trouble, ..switch.clone() });
         })?;
-        result = room.close(&lock);
+        result = access.close(&lock);
     }
-    Ok(RunReport { error: result.err(), ..RunReport::of_room(&room, profile) })
+    Ok(RunReport { error: result.err(), ..RunReport::of_access(&access, profile) })
 }
 
 /// Finishes what a killed run left. `None` if there was nothing to do.
-pub fn settle(store: &Store, keeper: &Keeper, progress: &dyn Reporter) -> Result<Option<RunReport>> {
+pub fn settle(store: &Store, manager: &ServiceManager, progress: &dyn Reporter) -> Result<Option<RunReport>> {
     let _ = store.remove_abandoned_containers();
-    if !keeper.has_unfinished_work()? {
+    if !manager.has_unfinished_work()? {
         return Ok(None);
     }
     let lock = store.lock(progress)?;
-    let room = Room::open(keeper, &lock, progress)?;
-    let report = RunReport { error: room.close(&lock).err(), ..RunReport::of_room(&room, store) };
+    let access = GpuAccess::open(manager, &lock, progress)?;
+    let report = RunReport { error: access.close(&lock).err(), ..RunReport::of_access(&access, store) };
     Ok(Some(report).filter(|report| report.error.is_some() || !report.events.is_empty()))
 }

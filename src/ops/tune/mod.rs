@@ -15,7 +15,7 @@ use crate::domain::evidence::{Evidence, Objection};
 use crate::domain::script::Job;
 use crate::domain::tweaks::{self, Conditions};
 use crate::domain::workload::Workload;
-use crate::engine::{self, Attempt, Checked, Context, Effects, Live, Passed, gpu_users};
+use crate::engine::{self, Attempt, Checked, Context, Effects, Passed, RealEffects, gpu_users};
 use crate::error::{Cause, Error, Hint, Result};
 use crate::evaluate::gate::{Contender, Machine, NotPassed, contest};
 use crate::gfx::Backend;
@@ -57,7 +57,7 @@ struct Best {
 }
 
 struct Tuner<'a> {
-    live: Live<'a>,
+    effects: RealEffects<'a>,
     search: &'a Search,
     rows: Vec<Row>,
     began: Instant,
@@ -74,28 +74,28 @@ pub fn tune(context: &Context, workload: &Workload, search: &Search) -> Result<V
     let rivals = rivals::find(context, &host, &active, &choices)?;
     let first =
         Row { build: Candidate::kept(&active), route: None, tweaks: Vec::new(), speedup: Some(1.0), loss: None };
-    let live = Live::begin(context, host, choices)?;
-    let mut tuner = Tuner { live, search, rows: vec![first], began: Instant::now(), pace: Duration::ZERO };
+    let effects = RealEffects::begin(context, host, choices)?;
+    let mut tuner = Tuner { effects, search, rows: vec![first], began: Instant::now(), pace: Duration::ZERO };
     let result = tuner.run(&active, workload, rivals);
 
-    let Tuner { mut live, rows, .. } = tuner;
+    let Tuner { mut effects, rows, .. } = tuner;
     if let Some(best) = rows.iter().find(|row| row.loss.is_none() && search.keeps_download) {
-        live.postpone(&best.build);
+        effects.postpone(&best.build);
     }
-    live.clear_downloads();
-    result.and(live.room.close(&live.site.lock)).map_err(|error| gpu_users::name(error, &live.site.host))?;
+    effects.clear_downloads();
+    result.and(effects.access.close(&effects.site.lock)).map_err(|error| gpu_users::name(error, &effects.site.host))?;
     Ok(rows)
 }
 
 impl Tuner<'_> {
     fn run(&mut self, active: &Record, workload: &Workload, rivals: Vec<Rival>) -> Result<()> {
-        let subject = self.live.kept_subject(active).filter(|_| active.failure.is_none()).ok_or_else(|| {
+        let subject = self.effects.kept_subject(active).filter(|_| active.failure.is_none()).ok_or_else(|| {
             Error::needs_user(Cause::UNPROVEN, "the active build does not work here, so there is nothing to beat")
                 .hint(Hint::Repair)
         })?;
         let conditions = self.conditions(active.plan.backend, &active.facts, workload);
         self.announce(workload, &rivals, conditions);
-        let baseline = contest::baseline_of(Contender { machine: &self.live.room, workload, build: &*subject });
+        let baseline = contest::baseline_of(Contender { machine: &self.effects.access, workload, build: &*subject });
         let baseline = baseline.map_err(|why| self.error(why, workload))?;
         let mut best = Best { place: 0, subject, workload: workload.clone(), baseline, conditions, _staged: None };
         for rival in rivals {
@@ -116,13 +116,13 @@ impl Tuner<'_> {
         let settings = tweaks::all().filter(|tweak| tweaks::applies(tweak, &workload.line, conditions)).count();
         // A contender that wins takes about as long as four whole runs.
         let estimate = workload.measured().map(|run| run.seconds * 4.0 * (rivals.len() + settings) as f64);
-        self.live.room.tell(Event::Tuning {
+        self.effects.access.tell(Event::Tuning {
             workload: workload.name.clone(),
             builds: rivals.len(),
             settings,
-            download_bytes: rivals.iter().filter_map(|rival| rival.download_size(self.live.site.context)).sum(),
+            download_bytes: rivals.iter().filter_map(|rival| rival.download_size(self.effects.site.context)).sum(),
             seconds: estimate.map_or(u64::MAX, |seconds| seconds as u64).min(self.search.time.as_secs()),
-            stops_services: self.live.room.keeper.is_running(),
+            stops_services: self.effects.access.manager.is_running(),
         });
     }
 
@@ -138,7 +138,7 @@ impl Tuner<'_> {
                 return Ok(());
             }
         };
-        let subject = self.live.subject(&passed);
+        let subject = self.effects.subject(&passed);
         if let Some(baseline) = self.meet(best, &*subject, &best.workload.clone(), row)? {
             let conditions = self.conditions(passed.candidate.backend, passed.build.proven.facts(), &best.workload);
             let workload = best.workload.clone();
@@ -149,13 +149,13 @@ impl Tuner<'_> {
 
     /// Gets the build and runs the checks. Returns why it is of no use, if that is so.
     fn check(&mut self, row: &Row) -> Result<Result<Box<Passed<Checked>>, Objection>> {
-        self.live.site.choices = match &row.route {
+        self.effects.site.choices = match &row.route {
             Some(Route::Choices(choices)) => (**choices).clone(),
             _ => row.build.record().map(|record| record.choices.clone()).unwrap_or_default(),
         };
-        let situation = self.live.situation(Aim::Install)?;
+        let situation = self.effects.situation(Aim::Install)?;
         let lost = |cause, detail| Objection::new(cause, [Evidence::Failed { question: None, detail }]);
-        Ok(match self.live.attempt(&situation, &row.build, &[])? {
+        Ok(match self.effects.attempt(&situation, &row.build, &[])? {
             Attempt::Passed(passed) => Ok(passed),
             Attempt::Rejected(_, reason, _) => Err(lost(reason.cause, reason.detail)),
             Attempt::Undecided(_, error, _) | Attempt::Unreachable(Some(error)) => {
@@ -185,7 +185,7 @@ impl Tuner<'_> {
 
     /// Adds the contender's row. Returns its baseline if it has won.
     fn meet(&mut self, best: &Best, build: &dyn Subject, workload: &Workload, row: Row) -> Result<Option<Baseline>> {
-        let machine = &self.live.room;
+        let machine = &self.effects.access;
         let began = Instant::now();
         let words = tweaks::words(&row.tweaks).join(" ");
         machine.reporter.working(format!("timing {} {words}", row.build.title()).trim_end());
@@ -213,7 +213,7 @@ impl Tuner<'_> {
     }
 
     fn conditions(&self, backend: Backend, facts: &crate::domain::facts::Facts, workload: &Workload) -> Conditions {
-        let site = &self.live.site;
+        let site = &self.effects.site;
         let settings = workload.line.settings();
         let is_on_gpu = backend != Backend::Cpu && !settings.asks_for_no_gpu();
         Conditions {
@@ -225,7 +225,7 @@ impl Tuner<'_> {
 
     /// The error for a workload that does not run as it is.
     fn error(&self, not_passed: NotPassed, workload: &Workload) -> Error {
-        let words = |why: &Objection| self.live.describe(&why.clone().of(workload));
+        let words = |why: &Objection| self.effects.describe(&why.clone().of(workload));
         match not_passed {
             NotPassed::Held(why) => Error::failed(why.cause.clone(), words(&why)).hint(Hint::Repair),
             NotPassed::Undecided(_, why) => engine::undecided(&why.clone().of(workload), words(&why)),

@@ -162,7 +162,7 @@ impl From<Record> for domain::Record {
             fingerprint: stored.fingerprint,
             failure: stored
                 .failure
-                .map(|detail| domain::Failure { cause: stored.failure_cause.unwrap_or(Cause::UNKNOWN), detail }),
+                .map(|detail| domain::BuildFailure { cause: stored.failure_cause.unwrap_or(Cause::UNKNOWN), detail }),
             lineup: stored.lineup.map(|[discrete, integrated, others]| Lineup { discrete, integrated, others }),
             flaws: stored.flaws.map(each),
             sound_cases: stored.sound_cases,

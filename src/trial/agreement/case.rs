@@ -94,13 +94,13 @@ impl CaseRun<'_> {
         }
         self.case.flags.iter().for_each(|setting| flags.add_if_listed(setting));
         flags.words.extend(extra.iter().map(Into::into));
-        let conversation = self.runner.converse(ModelKind::Miniature, &flags.words, |server| {
+        let exchange = self.runner.with_server(ModelKind::Miniature, &flags.words, |server| {
             questions::ask(server, &self.case.questions, text)
         })?;
-        let was_at_work = matches!(conversation.output.ending, Ending::OutOfTime(_));
-        Ok(conversation.answer.map_err(|error| {
+        let was_at_work = matches!(exchange.output.ending, Ending::OutOfTime(_));
+        Ok(exchange.answer.map_err(|error| {
             let seen = format!("on {}, llama-server {error}", place(devices));
-            match self.runner.failure(Name::Agreement, &seen, &conversation.output, Cause::INFERENCE_CRASH) {
+            match self.runner.failure(Name::Agreement, &seen, &exchange.output, Cause::INFERENCE_CRASH) {
                 check if check.fault == Some(Fault::Build) && error.is_refusal() => Comparison::Unknown(check.detail),
                 check if check.fault != Some(Fault::Ours) && was_at_work => Comparison::TooSlow,
                 check => Comparison::Fails(check.into()),

@@ -49,22 +49,22 @@ pub fn check(
     let (meter, groups) =
         (progress.meter("checking that the GPU gives the CPU's answers", Unit::Steps), groups(goal, devices));
     let runs: Vec<_> = cases.iter().map(|case| CaseRun { runner, facts, references, case }).collect();
-    let mut examiner = Examiner::default();
+    let mut cases_runner = CaseRunner::default();
     if goal.backend == Backend::Vulkan {
-        examiner.start_together(&runs, groups[0], &*meter)?;
+        cases_runner.start_together(&runs, groups[0], &*meter)?;
     }
     let (mut distances, mut flaws, mut unknown) = (Vec::new(), Vec::new(), Vec::new());
     let mut outcome = Cases::default();
-    let counted = examiner.early.len() as u64;
+    let counted = cases_runner.early.len() as u64;
     for (done, run) in (0..).zip(&runs) {
         let case = run.case;
         meter.set(done.max(counted), Some(cases.len() as u64));
-        if let Some(why) = examiner.reason_to_stop().filter(|_| !examiner.early.contains_key(&case.name)) {
+        if let Some(why) = cases_runner.reason_to_stop().filter(|_| !cases_runner.early.contains_key(&case.name)) {
             unknown.push(format!("{} was not run, as {why}", case.name));
             outcome.unfinished.push(case.name.clone());
             continue;
         }
-        match examiner.examine(run, &groups)? {
+        match cases_runner.examine(run, &groups)? {
             CaseResult::Sound(distance) => {
                 progress.detail(&format!("{} lies {distance:.3} from the CPU", case.name));
                 distances.push(distance);
@@ -126,14 +126,14 @@ fn groups<'a>(goal: &Goal, devices: &'a [Device]) -> Vec<&'a [Device]> {
 }
 
 #[derive(Default)]
-struct Examiner {
+struct CaseRunner {
     /// First comparisons that were taken ahead, by case.
     early: HashMap<String, Comparison>,
     hangs: usize,
     too_slow: usize,
 }
 
-impl Examiner {
+impl CaseRunner {
     /// A hang or a reset can take a desktop with it.
     fn reason_to_stop(&self) -> Option<&'static str> {
         let hung = (self.hangs >= 2).then_some("the GPU hung twice");

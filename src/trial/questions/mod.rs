@@ -25,7 +25,7 @@ use crate::llama::{Server, ServerError, Settings};
 use crate::manifests::flags::FLAGS;
 
 /// The question in hand, if the server would be of use without it.
-pub type Place = Cell<Option<Question>>;
+pub type CurrentQuestion = Cell<Option<Question>>;
 
 const GENERATING: [Question; 10] = [
     Question::Text,
@@ -63,7 +63,7 @@ pub fn ask(
     settings: &Settings,
     request: &Request,
     check: Option<&dyn OwnersCheck>,
-    place: &Place,
+    place: &CurrentQuestion,
 ) -> Result<ServerRun, ServerError> {
     place.set(None);
     let began = Instant::now();

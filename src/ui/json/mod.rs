@@ -21,12 +21,12 @@ pub struct Outcome<T> {
     ok: bool,
     #[serde(flatten)]
     pub fields: T,
-    error: Option<Failure>,
+    error: Option<ErrorReport>,
     instructions: Vec<String>,
 }
 
 #[derive(Serialize)]
-struct Failure {
+struct ErrorReport {
     cause: Cause,
     message: String,
 }
@@ -41,7 +41,7 @@ pub struct Nothing {}
 
 impl<T: Serialize> Outcome<T> {
     pub fn new(fields: T, error: Option<&Error>, steps: &[Hint]) -> Self {
-        let error = error.map(|error| Failure { cause: error.cause.clone(), message: error.message.clone() });
+        let error = error.map(|error| ErrorReport { cause: error.cause.clone(), message: error.message.clone() });
         Self { ok: error.is_none(), fields, error, instructions: steps.iter().map(super::hints::words).collect() }
     }
 

@@ -39,14 +39,14 @@ pub struct Workload {
     router: Option<Label>,
     unit: Option<String>,
     state: State,
-    failure: Option<Failure>,
+    failure: Option<WorkloadFailure>,
     questions: Vec<Question>,
     context: Option<usize>,
     speeds: Speeds,
 }
 
 #[derive(Serialize)]
-struct Failure {
+struct WorkloadFailure {
     cause: Cause,
     detail: String,
 }
@@ -86,7 +86,7 @@ impl From<&workload::Workload> for Workload {
             state: workload.state(),
             failure: workload
                 .failure()
-                .map(|why| Failure { cause: why.cause.clone(), detail: evidence::objection(why) }),
+                .map(|why| WorkloadFailure { cause: why.cause.clone(), detail: evidence::objection(why) }),
             questions: measured.map(|run| run.questions.clone()).unwrap_or_default(),
             context: measured.map(|run| run.context),
             speeds: measured.map(|run| run.speeds.clone()).unwrap_or_default(),

@@ -3,7 +3,7 @@
 use super::effects::{Attempt, Effects, Passed};
 use super::measure::{Measured, measure};
 use crate::checks::Check;
-use crate::domain::build::{Failure, Origin, Record};
+use crate::domain::build::{BuildFailure, Origin, Record};
 use crate::domain::candidate::{Candidate, Expiry, Rejection};
 use crate::domain::event::{Event, NotTaken, Repair};
 use crate::domain::evidence::Objection;
@@ -13,7 +13,7 @@ use crate::evaluate::gate::Clearance;
 use crate::publisher::Tag;
 use crate::select::{self, Aim, History, ListingError, Outcome, Situation, Step, WorkloadResult};
 
-pub struct Engine<E> {
+pub struct Search<E> {
     pub effects: E,
     pub history: History,
     /// The checks of the build that was taken, or until then of the last that was tried.
@@ -42,13 +42,13 @@ impl<B> Winner<B> {
     }
 }
 
-impl<E: Effects> Engine<E> {
+impl<E: Effects> Search<E> {
     pub fn new(effects: E) -> Self {
         Self { effects, history: History::default(), checks: Vec::new(), has_taken: false }
     }
 
     /// A trial that is undecided is an error, which ends the run.
-    pub fn climb(&mut self, aim: Aim) -> Result<Option<Winner<E::Build>>> {
+    pub fn find(&mut self, aim: Aim) -> Result<Option<Winner<E::Build>>> {
         let mut entries: Vec<Entry<E::Build>> = Vec::new();
         loop {
             let situation = self.effects.situation(aim)?;
@@ -177,7 +177,8 @@ impl<E: Effects> Engine<E> {
             self.not_taken(rejection, NotTaken::Held);
             return Ok(());
         };
-        self.effects.condemn(active, Failure { cause: rejection.cause.clone(), detail: rejection.detail.clone() })?;
+        self.effects
+            .mark_failed(active, BuildFailure { cause: rejection.cause.clone(), detail: rejection.detail.clone() })?;
         self.tell(Event::Repair(Repair::Broken { detail: rejection.detail.clone() }));
         self.not_taken(rejection, NotTaken::Rejected);
         Ok(())

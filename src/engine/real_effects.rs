@@ -1,13 +1,13 @@
 //! The loop's effects on the real store, network and GPUs.
 
 use super::activate;
-use super::attempt::{Attempter, Checked};
+use super::checker::{Checked, Checker};
 use super::context::{Context, Downloads, Rehash, Site};
 use super::effects::{Attempt, Effects, Passed};
 use super::fixes::Fixes;
-use super::room::Room;
+use super::gpu_access::GpuAccess;
 use crate::checks::{Depth, Goal};
-use crate::domain::build::{Failure, Origin, Record};
+use crate::domain::build::{BuildFailure, Origin, Record};
 use crate::domain::candidate::Candidate;
 use crate::domain::choices::Choices;
 use crate::domain::evidence::Objection;
@@ -24,8 +24,8 @@ use crate::publisher::{Asset, Offers};
 use crate::select::{Aim, ListingError, Situation};
 use crate::trial::subject::Subject;
 
-pub struct Live<'a> {
-    pub room: Room<'a>,
+pub struct RealEffects<'a> {
+    pub access: GpuAccess<'a>,
     pub site: Site<'a>,
     pub fixes: Fixes,
     /// A service's new line. Candidates are tried on it in place of the lines that the service has, and it is not stored.
@@ -33,7 +33,7 @@ pub struct Live<'a> {
     miniature_folder: Option<Scratch>,
 }
 
-impl<'a> Live<'a> {
+impl<'a> RealEffects<'a> {
     /// Waits for the store's lock.
     pub fn begin(context: &'a Context, host: Host, choices: Choices) -> Result<Self> {
         let lock = context.store.lock(context.progress)?;
@@ -41,9 +41,9 @@ impl<'a> Live<'a> {
             context.store.change_state(&lock, |state| state.forget_holds(&context.accepted))?;
         }
         context.catalog.offer_conda(lock.workspace.conda_cache());
-        let room = Room::open(context.keeper, &lock, context.progress)?;
+        let access = GpuAccess::open(context.manager, &lock, context.progress)?;
         Ok(Self {
-            room,
+            access,
             site: Site { context, lock, host, choices },
             fixes: Fixes::default(),
             stand_in: None,
@@ -66,7 +66,7 @@ impl<'a> Live<'a> {
     }
 }
 
-impl Effects for Live<'_> {
+impl Effects for RealEffects<'_> {
     type Build = Checked;
 
     fn situation(&self, aim: Aim) -> Result<Situation> {
@@ -78,7 +78,7 @@ impl Effects for Live<'_> {
     }
 
     fn machine(&self) -> &dyn Machine {
-        &self.room
+        &self.access
     }
 
     fn describe(&self, objection: &Objection) -> String {
@@ -94,12 +94,17 @@ impl Effects for Live<'_> {
         }
     }
 
-    fn attempt(&mut self, situation: &Situation, candidate: &Candidate, spoilt: &[String]) -> Result<Attempt<Checked>> {
+    fn attempt(
+        &mut self,
+        situation: &Situation,
+        candidate: &Candidate,
+        excluded_orderings: &[String],
+    ) -> Result<Attempt<Checked>> {
         // The user's server need not wait for a download.
         if candidate.record().is_none() && !self.is_at_hand(candidate) {
-            self.room.resume_services();
+            self.access.resume_services();
         }
-        Attempter { site: &mut self.site, room: &self.room, fixes: &mut self.fixes, situation, spoilt }
+        Checker { site: &mut self.site, access: &self.access, fixes: &mut self.fixes, situation, excluded_orderings }
             .attempt(candidate)
     }
 
@@ -157,7 +162,7 @@ impl Effects for Live<'_> {
         self.fixes.wanted_downloads.extend(candidate.identity);
     }
 
-    fn condemn(&mut self, record: &Record, failure: Failure) -> Result<()> {
+    fn mark_failed(&mut self, record: &Record, failure: BuildFailure) -> Result<()> {
         self.site.context.store.write_record(&record.failed(failure, &self.site.host))
     }
 
@@ -166,7 +171,7 @@ impl Effects for Live<'_> {
         if passed.candidate.record().is_none() {
             self.clear_downloads();
         }
-        activate::activate(&self.site, &self.room, passed, clearance)
+        activate::activate(&self.site, &self.access, passed, clearance)
     }
 }
 

@@ -3,10 +3,10 @@
 use super::context::{Rehash, Site};
 use super::effects::{Attempt, Passed};
 use super::fixes::{Fixed, Fixes};
-use super::room::Room;
+use super::gpu_access::GpuAccess;
 use super::situation;
 use crate::checks::{Check, Depth, Goal, Name, Status};
-use crate::domain::build::{Failure, Record};
+use crate::domain::build::{BuildFailure, Record};
 use crate::domain::candidate::{Candidate, IMAGES, Supply};
 use crate::domain::choices::Provider;
 use crate::domain::event::{Event, Repair};
@@ -15,7 +15,7 @@ use crate::domain::proof::{AGREEMENT, Proof};
 use crate::error::{Blame, Cause, Error, Result};
 use crate::evaluate::gate::{self, Machine};
 use crate::evaluate::{
-    self, BuildFiles, Files, Judgement, Obtained, Proven, RejectReason, Role, Supplier, Verdict, Witness,
+    self, BuildFiles, Judgement, Obtained, Proven, ReferenceBuild, RejectReason, Role, StagedBuild, Supplier, Verdict,
 };
 use crate::host::Pressure;
 use crate::select::{self, Aim, History, Merits, Situation, WorkloadResult};
@@ -26,26 +26,26 @@ pub struct Checked {
     pub proven: Proven,
     pub files: BuildFiles,
     /// `None` for a kept build.
-    pub staged: Option<Box<Files>>,
+    pub staged: Option<Box<StagedBuild>>,
 }
 
-pub struct Attempter<'a, 'run> {
+pub struct Checker<'a, 'run> {
     pub site: &'a mut Site<'run>,
-    pub room: &'a Room<'run>,
+    pub access: &'a GpuAccess<'run>,
     pub fixes: &'a mut Fixes,
     pub situation: &'a Situation,
     /// The orderings that are not to be tried.
-    pub spoilt: &'a [String],
+    pub excluded_orderings: &'a [String],
 }
 
-impl Attempter<'_, '_> {
+impl Checker<'_, '_> {
     pub fn attempt(&mut self, candidate: &Candidate) -> Result<Attempt<Checked>> {
         if let Some(record) = candidate.record() {
             return self.kept(candidate, record);
         }
         let staged = loop {
             match self.obtain(candidate) {
-                Ok(Obtained::Files(staged)) => break staged,
+                Ok(Obtained::Staged(staged)) => break staged,
                 Ok(Obtained::Known(known)) => return Ok(Attempt::Identified(known.into())),
                 Ok(Obtained::Refused(_, reason)) if self.fixes.offer_packages(self.site, &reason)? == Fixed::Yes => {}
                 Ok(Obtained::Refused(refused, reason)) => return Ok(self.rejected(refused, reason, Vec::new())),
@@ -89,7 +89,7 @@ impl Attempter<'_, '_> {
             format!("checking {}", candidate.title())
         });
         if store.mend_receipt(&self.site.lock, id)? == Receipts::Restored {
-            self.room.tell(Event::Repair(Repair::ReceiptRestored { build: id.clone() }));
+            self.access.tell(Event::Repair(Repair::ReceiptRestored { build: id.clone() }));
         }
         let files = store.build_files(record);
         let mut unhashed = None;
@@ -105,7 +105,7 @@ impl Attempter<'_, '_> {
         let rehash = || store.check_files(id);
         let checksum = context.proofs.map_or_else(rehash, |proofs| proofs.rehash(id, rehash))?;
         if let Some(cause) = checksum.cause.clone() {
-            store.write_record(&record.failed(Failure::damaged(cause, &checksum.detail), &self.site.host))?;
+            store.write_record(&record.failed(BuildFailure::damaged(cause, &checksum.detail), &self.site.host))?;
             if !is_repair {
                 context.progress.warn(&format!("build {id} is damaged: {}", checksum.detail));
             }
@@ -126,8 +126,8 @@ impl Attempter<'_, '_> {
     ) -> Result<Judgement> {
         // An image brings all its own libraries, so nothing that is installed here could mend it.
         let Some(layout) = files.layout() else { return Ok(judgement) };
-        while let (Verdict::Rejected(reason), []) = (&judgement.verdict, self.spoilt)
-            && (self.fixes.rescue(self.site, self.room, candidate, layout, &mut judgement.report)? == Fixed::Yes
+        while let (Verdict::Rejected(reason), []) = (&judgement.verdict, self.excluded_orderings)
+            && (self.fixes.rescue(self.site, self.access, candidate, layout, &mut judgement.report)? == Fixed::Yes
                 || self.fixes.offer_packages(self.site, reason)? == Fixed::Yes)
         {
             judgement = self.judge(candidate, files)?;
@@ -137,7 +137,7 @@ impl Attempter<'_, '_> {
 
     /// The user's server is stopped only for a build that has passed all that needs no GPU memory.
     fn judge(&self, candidate: &Candidate, files: &BuildFiles) -> Result<Judgement> {
-        if !self.situation.is_repairing(candidate) && self.room.keeper.is_running() {
+        if !self.situation.is_repairing(candidate) && self.access.manager.is_running() {
             let is_full = evaluate::gpu_load(&self.goal(candidate)).pressure(0) == Pressure::Full;
             let judgement =
                 self.judge_up_to(if is_full { Proof::Start } else { Proof::Inference }, candidate, files)?;
@@ -150,14 +150,14 @@ impl Attempter<'_, '_> {
                 return Ok(judgement);
             }
             self.require_reason_to_stop(candidate)?;
-            self.room.make_room()?;
+            self.access.stop_all_services()?;
         }
         self.judge_up_to(Proof::Inference, candidate, files)
     }
 
     /// No service is stopped for a build that could not be taken tonight anyway.
     fn require_reason_to_stop(&self, candidate: &Candidate) -> Result<()> {
-        let others = evaluate::gpu_load(&self.goal(candidate)).without(&self.room.service_processes());
+        let others = evaluate::gpu_load(&self.goal(candidate)).without(&self.access.service_processes());
         let mut obstacles = Vec::new();
         if others.pressure(0) == Pressure::Full {
             obstacles.push(Objection::new(Cause::OUT_OF_VRAM, [Evidence::GpuShared { share: others.share() }]));
@@ -177,7 +177,9 @@ impl Attempter<'_, '_> {
         let (goal, Site { context, host, .. }) = (self.goal(candidate), &*self.site);
         let role = match candidate.record() {
             Some(record) if self.situation.is_active(candidate) => Role::Active(record),
-            _ => Role::Candidate(Witness::of(self.situation.active.as_ref(), host, |id| context.store.files(id))),
+            _ => {
+                Role::Candidate(ReferenceBuild::of(self.situation.active.as_ref(), host, |id| context.store.files(id)))
+            }
         };
         let goal = Goal { proof: goal.proof.min(proof), ..goal };
         let judge = || evaluate::judge(files, &goal, role, context.progress);
@@ -192,7 +194,7 @@ impl Attempter<'_, '_> {
         let mut goal = Goal::chosen(&self.site.choices, host, candidate.backend);
         goal.preferred = record.map(|record| record.plan.clone());
         goal.known_flaws = record.and_then(|record| record.known_flaws(host, &goal.gpus));
-        goal.spoilt = self.spoilt.into();
+        goal.excluded_orderings = self.excluded_orderings.into();
         if self.situation.is_repairing(candidate) {
             // A flaw that a changed host has brought out is no reason to give up a working build.
             goal.require.retain(|wanted| wanted != AGREEMENT);
@@ -206,12 +208,12 @@ impl Attempter<'_, '_> {
         checksum: Check,
         judgement: Judgement,
         files: BuildFiles,
-        staged: Option<Box<Files>>,
+        staged: Option<Box<StagedBuild>>,
     ) -> Result<Attempt<Checked>> {
         let Judgement { report, verdict } = judgement;
         // The active build's pass is recorded only when it is taken, as its workloads may yet speak against it.
-        let is_premature =
-            !self.spoilt.is_empty() || (matches!(verdict, Verdict::Passed(_)) && self.situation.is_active(&candidate));
+        let is_premature = !self.excluded_orderings.is_empty()
+            || (matches!(verdict, Verdict::Passed(_)) && self.situation.is_active(&candidate));
         if let Some(record) =
             candidate.record().filter(|_| !is_premature).and_then(|record| verdict.record(record, &self.site.host))
         {

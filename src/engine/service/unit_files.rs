@@ -19,7 +19,7 @@ const UPDATER: &str = "gfxup-update.service";
 /// The variables of the timer's runs.
 const OWN_VARIABLES: &str = "gfxup-update.env";
 
-pub struct Files<'a> {
+pub struct UnitFiles<'a> {
     store: &'a Store,
     folder: PathBuf,
 }
@@ -35,9 +35,9 @@ pub struct Server {
 }
 
 /// The content and the mode of a server's unit file, and of its file of variables.
-pub struct Saved([(Vec<u8>, u32); 2]);
+pub struct SavedFiles([(Vec<u8>, u32); 2]);
 
-impl<'a> Files<'a> {
+impl<'a> UnitFiles<'a> {
     pub fn new(store: &'a Store) -> Result<Self> {
         Ok(Self {
             store,
@@ -104,7 +104,7 @@ impl<'a> Files<'a> {
     }
 
     /// The files of a unit that gfxup wrote, as they are now. Returns `None` if there is no such unit.
-    pub fn save_server(&self, unit: &Unit) -> Result<Option<Saved>> {
+    pub fn save_server(&self, unit: &Unit) -> Result<Option<SavedFiles>> {
         if !self.is_ours(unit.as_str()) {
             return Ok(None);
         }
@@ -112,10 +112,10 @@ impl<'a> Files<'a> {
             let path = self.folder.join(name);
             Ok((fs_err::read(&path)?, fs_err::metadata(&path)?.permissions().mode() & 0o777))
         };
-        Ok(Some(Saved([save(unit.as_str())?, save(&format!("{unit}.env"))?])))
+        Ok(Some(SavedFiles([save(unit.as_str())?, save(&format!("{unit}.env"))?])))
     }
 
-    pub fn restore_server(&self, unit: &Unit, saved: &Saved) -> Result<()> {
+    pub fn restore_server(&self, unit: &Unit, saved: &SavedFiles) -> Result<()> {
         for (name, (content, mode)) in [unit.to_string(), format!("{unit}.env")].iter().zip(&saved.0) {
             store::write_atomically(&self.folder.join(name), content, *mode)?;
         }

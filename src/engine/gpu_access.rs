@@ -3,7 +3,7 @@
 use std::cell::{Cell, RefCell};
 use std::time::Duration;
 
-use super::service::{Keeper, Patience};
+use super::service::{Patience, ServiceManager};
 use crate::domain::event::{Event, Repair, Reporter};
 use crate::error::Result;
 use crate::evaluate::gate::Machine;
@@ -13,48 +13,48 @@ use crate::systemd::Unit;
 /// A router's models that nobody was seen to use are tried only until the services have been down this long.
 const LONGEST_FOR_SPARE_MODELS: Duration = Duration::from_secs(300);
 
-pub struct Room<'a> {
-    pub keeper: &'a Keeper,
+pub struct GpuAccess<'a> {
+    pub manager: &'a ServiceManager,
     pub reporter: &'a dyn Reporter,
     /// A repair never waits for the server.
     is_repair: Cell<bool>,
     events: RefCell<Vec<Event>>,
 }
 
-impl<'a> Room<'a> {
+impl<'a> GpuAccess<'a> {
     /// Settles what an earlier run left. If a service stays down, this run may yet mend that, and says so when it ends.
-    pub fn open(keeper: &'a Keeper, lock: &StoreLock, reporter: &'a dyn Reporter) -> Result<Self> {
-        let room = Self { keeper, reporter, is_repair: Cell::default(), events: RefCell::default() };
-        keeper.begin(lock)?;
-        if !keeper.is_paused() && keeper.has_unfinished_work()? {
-            room.is_repair.set(keeper.settle(lock, &room).is_err());
+    pub fn open(manager: &'a ServiceManager, lock: &StoreLock, reporter: &'a dyn Reporter) -> Result<Self> {
+        let access = Self { manager, reporter, is_repair: Cell::default(), events: RefCell::default() };
+        manager.begin(lock)?;
+        if !manager.is_paused() && manager.has_unfinished_work()? {
+            access.is_repair.set(manager.settle(lock, &access).is_err());
         }
-        Ok(room)
+        Ok(access)
     }
 
     /// For work that changes no build. The store is locked only if there is a service to look after.
     pub fn around<T>(
         store: &Store,
-        keeper: &'a Keeper,
+        manager: &'a ServiceManager,
         reporter: &'a dyn Reporter,
         work: impl FnOnce(&Self) -> Result<T>,
     ) -> Result<T> {
-        if keeper.services.is_empty() {
-            return work(&Self { keeper, reporter, is_repair: Cell::default(), events: RefCell::default() });
+        if manager.services.is_empty() {
+            return work(&Self { manager, reporter, is_repair: Cell::default(), events: RefCell::default() });
         }
         let lock = store.lock(reporter)?;
-        let room = Self::open(keeper, &lock, reporter)?;
-        let result = work(&room);
-        room.close(&lock).and(result)
+        let access = Self::open(manager, &lock, reporter)?;
+        let result = work(&access);
+        access.close(&lock).and(result)
     }
 
     /// Brings the services back, and sees a switch through.
     pub fn close(&self, lock: &StoreLock) -> Result<()> {
-        if self.keeper.has_unfinished_work()? { self.keeper.settle(lock, self) } else { Ok(()) }
+        if self.manager.has_unfinished_work()? { self.manager.settle(lock, self) } else { Ok(()) }
     }
 
     pub fn stop(&self, units: &[Unit]) -> Result<()> {
-        self.keeper.stop(units, if self.is_repair.get() { Patience::NONE } else { self.keeper.patience }, self)
+        self.manager.stop(units, if self.is_repair.get() { Patience::NONE } else { self.manager.patience }, self)
     }
 
     pub fn events(&self) -> Vec<Event> {
@@ -62,25 +62,25 @@ impl<'a> Room<'a> {
     }
 }
 
-impl Machine for Room<'_> {
+impl Machine for GpuAccess<'_> {
     fn service_processes(&self) -> Vec<u32> {
-        self.keeper.processes().iter().map(|process| process.pid().cast_unsigned()).collect()
+        self.manager.processes().iter().map(|process| process.pid().cast_unsigned()).collect()
     }
 
     fn resume_services(&self) {
-        self.keeper.resume(self);
+        self.manager.resume(self);
     }
 
     fn is_short_of_time(&self) -> bool {
-        self.keeper.downtime() > LONGEST_FOR_SPARE_MODELS
+        self.manager.downtime() > LONGEST_FOR_SPARE_MODELS
     }
 
     fn stop_services(&self) -> Result<()> {
-        self.stop(&Vec::from_iter(self.keeper.own_services().map(|service| service.unit.clone())))
+        self.stop(&Vec::from_iter(self.manager.own_services().map(|service| service.unit.clone())))
     }
 
-    fn make_room(&self) -> Result<()> {
-        self.stop(&Vec::from_iter(self.keeper.services.iter().map(|service| service.unit.clone())))
+    fn stop_all_services(&self) -> Result<()> {
+        self.stop(&Vec::from_iter(self.manager.services.iter().map(|service| service.unit.clone())))
     }
 
     fn tell(&self, event: Event) {

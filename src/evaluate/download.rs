@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use crate::archive::{self, Unpacked};
 use crate::digest::Sha256;
 use crate::error::{Cause, Error, Result};
-use crate::fetch::{self, Download, Failure, Location};
+use crate::fetch::{self, Download, FetchError, Location};
 use crate::gfx::Backend;
 use crate::progress::{Meter, Progress, Unit};
 use crate::publisher::{Asset, Catalog, Kind, Wheel};
@@ -16,7 +16,7 @@ const ROOM_FOR_ROCM: u64 = 7;
 const ROOM_FOR_OTHERS: u64 = 4;
 
 /// One file to get.
-pub struct Parcel {
+pub struct RemoteFile {
     pub name: String,
     /// What the user is told is being fetched.
     title: String,
@@ -27,7 +27,7 @@ pub struct Parcel {
     room_factor: u64,
 }
 
-impl Parcel {
+impl RemoteFile {
     pub fn of_asset(asset: &Asset, catalog: &Catalog) -> Result<Self> {
         let sha256 = Some(asset.sha256.ok_or_else(|| {
             Error::unsupplied(Cause::NO_CHECKSUM, format!("`{}` is published without a SHA-256", asset.name))
@@ -72,25 +72,25 @@ pub(super) fn title(asset: &Asset) -> String {
     }
 }
 
-pub struct Acquirer<'a> {
+pub struct Downloader<'a> {
     pub catalog: &'a Catalog,
     pub progress: &'a dyn Progress,
     /// Where partial files are kept, to be resumed.
     pub downloads: &'a Path,
 }
 
-impl Acquirer<'_> {
+impl Downloader<'_> {
     /// Unpacks while downloading. Whatever is in `into` after an error must be thrown away.
-    pub fn unpack(&self, parcel: &Parcel, into: &Path) -> Result<Unpacked> {
-        self.obtain(parcel, parcel.room_factor, &|stream, file| {
+    pub fn unpack(&self, remote: &RemoteFile, into: &Path) -> Result<Unpacked> {
+        self.obtain(remote, remote.room_factor, &|stream, file| {
             fs_err::remove_dir_all(into).and_then(|()| fs_err::create_dir(into))?;
-            archive::unpack(stream, file, parcel.sha256, into)
+            archive::unpack(stream, file, remote.sha256, into)
         })
     }
 
     /// Returns the file that holds the parcel: the finished download, or a folder mirror's own.
-    pub fn file(&self, parcel: &Parcel) -> Result<PathBuf> {
-        self.obtain(parcel, 1, &|stream, file| match (Sha256::of_reader(stream)?, parcel.sha256) {
+    pub fn file(&self, remote: &RemoteFile) -> Result<PathBuf> {
+        self.obtain(remote, 1, &|stream, file| match (Sha256::of_reader(stream)?, remote.sha256) {
             (actual, Some(expected)) if actual != expected => Err(archive::Error::Digest { expected, actual }),
             _ => Ok(file.into()),
         })
@@ -106,10 +106,10 @@ impl Acquirer<'_> {
         self.downloads.join(format!("{sha256}.part"))
     }
 
-    fn obtain<T>(&self, parcel: &Parcel, room_factor: u64, consume: &Consumer<T>) -> Result<T> {
-        let (Parcel { name, location, size, .. }, sha256) = (parcel, parcel.key());
+    fn obtain<T>(&self, remote: &RemoteFile, room_factor: u64, consume: &Consumer<T>) -> Result<T> {
+        let (RemoteFile { name, location, size, .. }, sha256) = (remote, remote.key());
         let gone = || Error::unsupplied(Cause::NO_CANDIDATE, format!("`{location}` is listed but not there"));
-        let meter = self.progress.meter(&parcel.title, Unit::Bytes);
+        let meter = self.progress.meter(&remote.title, Unit::Bytes);
         let url = match location {
             Location::Web(url) => url,
             Location::File(path) => {
@@ -136,7 +136,7 @@ impl Acquirer<'_> {
                     }
                     self.progress.warn("the resumed download has the wrong SHA-256; fetching it afresh");
                 }
-                Err(Failure::NotFound(_)) => return Err(gone()),
+                Err(FetchError::NotFound(_)) => return Err(gone()),
                 Err(failure) => return Err(failure.into()),
             }
         }
