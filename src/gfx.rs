@@ -4,9 +4,9 @@ use std::fmt;
 use std::str::FromStr;
 
 use serde::{Deserialize, Serialize};
+use serde_with::{DeserializeFromStr, SerializeDisplay};
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize)]
-#[serde(try_from = "String", into = "String")]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord, SerializeDisplay, DeserializeFromStr)]
 pub struct Gfx {
     major: u8,
     minor: u8,
@@ -64,20 +64,6 @@ impl FromStr for Gfx {
 impl fmt::Display for Gfx {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.pad(&format!("gfx{}{:x}{:x}", self.major, self.minor, self.step))
-    }
-}
-
-impl TryFrom<String> for Gfx {
-    type Error = NotGfx;
-
-    fn try_from(text: String) -> Result<Self, NotGfx> {
-        text.parse()
-    }
-}
-
-impl From<Gfx> for String {
-    fn from(gfx: Gfx) -> Self {
-        gfx.to_string()
     }
 }
 

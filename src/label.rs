@@ -3,15 +3,14 @@
 use std::fmt;
 use std::str::FromStr;
 
-use serde::{Deserialize, Serialize};
+use serde_with::{DeserializeFromStr, SerializeDisplay};
 
 use crate::text;
 
 const LONGEST: usize = 64;
 
 /// Safe in a path, a unit file and a shell line.
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
-#[serde(try_from = "String", into = "String")]
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, SerializeDisplay, DeserializeFromStr)]
 pub struct Label(String);
 
 impl Label {
@@ -44,20 +43,6 @@ impl FromStr for Label {
             return Ok(Self(name));
         }
         Err(format!("a name has 1 to {LONGEST} letters, digits, `.`, `_` and `-`, and starts with a letter or a digit"))
-    }
-}
-
-impl TryFrom<String> for Label {
-    type Error = String;
-
-    fn try_from(name: String) -> Result<Self, String> {
-        name.parse()
-    }
-}
-
-impl From<Label> for String {
-    fn from(name: Label) -> Self {
-        name.0
     }
 }
 

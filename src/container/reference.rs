@@ -3,15 +3,14 @@
 use std::fmt;
 use std::str::FromStr;
 
-use serde::{Deserialize, Serialize};
+use serde_with::{DeserializeFromStr, SerializeDisplay};
 
 use crate::text;
 
 const LONGEST: usize = 400;
 
 /// A reference such as `registry.example/llama:server-rocm`. It can never be taken for a flag of the engine.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(try_from = "String", into = "String")]
+#[derive(Clone, Debug, PartialEq, Eq, SerializeDisplay, DeserializeFromStr)]
 pub struct Reference(String);
 
 impl Reference {
@@ -64,20 +63,6 @@ impl FromStr for Reference {
         } else {
             Err(format!("`{}` is not the name of an image, such as REGISTRY/NAME:TAG", text::excerpt(given)))
         }
-    }
-}
-
-impl TryFrom<String> for Reference {
-    type Error = String;
-
-    fn try_from(name: String) -> Result<Self, String> {
-        name.parse()
-    }
-}
-
-impl From<Reference> for String {
-    fn from(reference: Reference) -> Self {
-        reference.0
     }
 }
 

@@ -18,7 +18,7 @@ use crate::manifests::agreement;
 use crate::publisher::{Asset, Tag};
 use crate::text;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
 pub enum Origin {
     Prebuilt,

@@ -2,6 +2,8 @@
 
 use std::path::PathBuf;
 
+use serde::{Deserialize, Serialize};
+
 use super::proof::Proof;
 use crate::container::Reference;
 use crate::digest::Sha256;
@@ -30,7 +32,9 @@ pub struct Choices {
     pub lock_file: Option<PathBuf>,
 }
 
-#[derive(Clone, Debug, PartialEq, Eq)]
+/// Names where builds come from. This type is stored as it is.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
 pub enum Provider {
     Publisher(String),
     /// An archive or a folder.
@@ -41,7 +45,9 @@ pub enum Provider {
     Image(Reference),
 }
 
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
+/// Says when to compile, and from what. This type is stored as it is.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
 pub enum SourceChoice {
     /// Only when no ROCm prebuilt passes.
     #[default]

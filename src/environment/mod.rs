@@ -42,7 +42,7 @@ pub enum Ordering {
     Managed,
 }
 
-/// One way to launch a build. Relative paths are inside the build.
+/// One way to launch a build. Relative paths are inside the build. This type is stored as it is.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Plan {
     pub backend: Backend,

@@ -28,7 +28,7 @@ pub fn compile(supplier: &Supplier, candidate: &Candidate) -> Result<Obtained> {
         Supply::OwnSource(SourceChoice::Path(path)) if path.is_file() => Some(Sha256::of_file(path)?),
         _ => None,
     };
-    let place = identity(&hash.map_or(candidate.name.clone(), String::from));
+    let place = identity(&hash.map_or(candidate.name.clone(), |hash| hash.to_string()));
     let mut identified = Candidate { identity: Some(place), ..candidate.clone() };
     if let Supply::OwnSource(SourceChoice::Git { url, reference }) = &candidate.supply {
         if supplier.catalog.client.is_offline && !url.starts_with("file://") {

@@ -9,7 +9,7 @@ use crate::error::{Error, Hint, Result};
 use crate::gfx::Gfx;
 use crate::text;
 
-/// A value of `--gpu`.
+/// A value of `--gpu`. This type is stored as it is.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
 pub enum GpuChoice {

@@ -3,7 +3,7 @@
 use std::fmt;
 use std::str::FromStr;
 
-use serde::{Deserialize, Serialize};
+use serde_with::{DeserializeFromStr, SerializeDisplay};
 
 use crate::digest::Sha256;
 use crate::gfx::{Backend, Gfx};
@@ -56,8 +56,7 @@ impl fmt::Display for Kind {
 }
 
 /// A release's name, such as `b10069-mix-fb3d4ca`. Safe in a path and in a URL.
-#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
-#[serde(try_from = "String", into = "String")]
+#[derive(Clone, Debug, PartialEq, Eq, Hash, SerializeDisplay, DeserializeFromStr)]
 pub struct Tag(String);
 
 impl Tag {
@@ -84,20 +83,6 @@ impl FromStr for Tag {
         }
         // conda-forge's versions are bare build numbers.
         Ok(tag.parse().map_or(Self(tag), |number| Self::of_build(Some(number))))
-    }
-}
-
-impl TryFrom<String> for Tag {
-    type Error = String;
-
-    fn try_from(text: String) -> Result<Self, String> {
-        text.parse()
-    }
-}
-
-impl From<Tag> for String {
-    fn from(tag: Tag) -> Self {
-        tag.0
     }
 }
 

@@ -33,7 +33,7 @@ fn from_api(publisher: &str) -> Vec<Asset> {
 fn rocm_for(assets: &[Asset], targets: &[&str]) -> Option<(String, Option<String>)> {
     let targets: Vec<_> = targets.iter().map(|gfx| gfx.parse().unwrap()).collect();
     best_fit(assets, Kind::Prebuilt(Backend::Rocm), &targets, &Default::default())
-        .map(|fit| (fit.asset.name, fit.substitute.map(String::from)))
+        .map(|fit| (fit.asset.name, fit.substitute.map(|value| value.to_string())))
 }
 
 #[test]

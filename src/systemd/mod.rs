@@ -9,7 +9,7 @@ use std::process::Command;
 use std::time::Duration;
 use std::{fmt, str};
 
-use serde::{Deserialize, Serialize};
+use serde_with::{DeserializeFromStr, SerializeDisplay};
 
 pub use state::{Activity, UnitState};
 
@@ -22,8 +22,7 @@ pub const COMPOSE: &str = ".compose";
 const KINDS: [&str; 7] = [".service", ".socket", ".timer", ".path", ".target", ".scope", COMPOSE];
 
 /// A unit's whole name.
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
-#[serde(try_from = "String", into = "String")]
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, SerializeDisplay, DeserializeFromStr)]
 pub struct Unit(String);
 
 impl str::FromStr for Unit {
@@ -38,20 +37,6 @@ impl str::FromStr for Unit {
         is_unit
             .then(|| Self(format!("{name}{ending}")))
             .ok_or_else(|| format!("`{}` is not the name of a systemd unit", text::excerpt(name)))
-    }
-}
-
-impl TryFrom<String> for Unit {
-    type Error = String;
-
-    fn try_from(name: String) -> Result<Self, String> {
-        name.parse()
-    }
-}
-
-impl From<Unit> for String {
-    fn from(unit: Unit) -> Self {
-        unit.0
     }
 }
 

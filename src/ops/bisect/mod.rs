@@ -44,7 +44,8 @@ fn narrow(effects: &mut RealEffects, span: &Span, search: &Search) -> Result<Cul
         .with(&tags[0])
         .with(&tags[tags.len() - 1])
         .with(effects.site.host.fingerprint());
-    let key = key.with_all(effects.site.host.topology.select(&effects.site.choices.gpus)).with(search.test.digest()).finish();
+    let key =
+        key.with_all(effects.site.host.topology.select(&effects.site.choices.gpus)).with(search.test.digest()).finish();
     let (mut steps, mut examiner) = (store.bisection(key)?, Examiner::new(span, &search.test));
     if !steps.is_empty() {
         progress.step(&format!("going on after the {} steps of an earlier run", steps.len()));

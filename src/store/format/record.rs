@@ -5,14 +5,15 @@ use std::path::PathBuf;
 
 use serde::{Deserialize, Serialize};
 
-use super::choices::{Choices, Gpu};
-use super::{Backend, Ordering, Origin, Proof, each};
+use super::choices::Choices;
 use crate::archive::{Content, FileHash, Inventory};
 use crate::digest::Sha256;
-use crate::domain::{build as domain, facts, flaw};
-use crate::environment;
+use crate::domain::build::{self as domain, Origin};
+use crate::domain::facts::Facts;
+use crate::domain::flaw::Flaw;
+use crate::domain::proof::Proof;
+use crate::environment::Plan;
 use crate::error::Cause;
-use crate::gfx::Gfx;
 use crate::host::Lineup;
 use crate::publisher::{Row, Tag};
 
@@ -57,36 +58,6 @@ struct Build {
 }
 
 #[derive(Serialize, Deserialize)]
-struct Facts {
-    number: Option<u64>,
-    commit: Option<String>,
-    features: Vec<String>,
-    tools: Vec<String>,
-    flags: Vec<String>,
-}
-
-#[derive(Serialize, Deserialize)]
-struct Flaw {
-    case: String,
-    cause: Cause,
-    detail: String,
-    workaround: Option<Vec<String>>,
-}
-
-#[derive(Serialize, Deserialize)]
-struct Plan {
-    backend: Backend,
-    ordering: Ordering,
-    rocm: Option<PathBuf>,
-    library_path: Vec<PathBuf>,
-    preload: Vec<PathBuf>,
-    gfx_override: Option<Gfx>,
-    gpus: Vec<Gpu>,
-    drives: Vec<Gfx>,
-    vulkan_mask: Option<String>,
-}
-
-#[derive(Serialize, Deserialize)]
 pub struct Receipt {
     #[serde(flatten)]
     pub record: Record,
@@ -121,21 +92,21 @@ struct Blake3(#[serde(with = "hex")] [u8; 32]);
 impl From<domain::Record> for Record {
     fn from(record: domain::Record) -> Self {
         let domain::Build { id, publisher, tag, commit, origin, identity, asset, bin, image, choices } = record.build;
-        let (origin, asset, choices) = (origin.into(), asset.map(Into::into), choices.into());
-        let facts::Facts { number, commit: stated, features, tools, flags } = record.facts;
+        let asset = asset.map(Row::from);
+        let choices = Choices::from(choices);
         Self {
             build: Build { id, publisher, tag, commit, origin, identity, asset, bin, image, choices },
-            facts: Facts { number, commit: stated, features, tools, flags },
-            plan: record.plan.into(),
-            proof: record.proof.into(),
-            wanted: record.wanted.into(),
+            facts: record.facts,
+            plan: record.plan,
+            proof: record.proof,
+            wanted: record.wanted,
             choices: Some(record.choices.into()),
             watched: record.watched,
             fingerprint: record.fingerprint,
             failure_cause: record.failure.as_ref().map(|failure| failure.cause.clone()),
             failure: record.failure.map(|failure| failure.detail),
             lineup: record.lineup.map(|lineup| [lineup.discrete, lineup.integrated, lineup.others]),
-            flaws: record.flaws.map(each),
+            flaws: record.flaws,
             sound_cases: record.sound_cases,
             flaws_key: record.flaws_key,
             bad_days: record.bad_days,
@@ -147,67 +118,27 @@ impl From<domain::Record> for Record {
 impl From<Record> for domain::Record {
     fn from(stored: Record) -> Self {
         let Build { id, publisher, tag, commit, origin, identity, asset, bin, image, choices } = stored.build;
-        let (origin, asset, choices) =
-            (origin.into(), asset.map(Into::into), crate::domain::choices::Choices::from(choices));
-        let Facts { number, commit: stated, features, tools, flags } = stored.facts;
+        let asset = asset.map(Into::into);
+        let choices = crate::domain::choices::Choices::from(choices);
         Self {
             choices: stored.choices.map_or_else(|| choices.clone(), Into::into),
             build: domain::Build { id, publisher, tag, commit, origin, identity, asset, bin, image, choices },
-            facts: facts::Facts { number, commit: stated, features, tools, flags },
-            plan: stored.plan.into(),
-            proof: stored.proof.into(),
-            wanted: stored.wanted.into(),
-
+            facts: stored.facts,
+            plan: stored.plan,
+            proof: stored.proof,
+            wanted: stored.wanted,
             watched: stored.watched,
             fingerprint: stored.fingerprint,
             failure: stored
                 .failure
                 .map(|detail| domain::BuildFailure { cause: stored.failure_cause.unwrap_or(Cause::UNKNOWN), detail }),
             lineup: stored.lineup.map(|[discrete, integrated, others]| Lineup { discrete, integrated, others }),
-            flaws: stored.flaws.map(each),
+            flaws: stored.flaws,
             sound_cases: stored.sound_cases,
             flaws_key: stored.flaws_key,
             bad_days: stored.bad_days,
             put_off: stored.put_off.map(|(fingerprint, since, seconds)| domain::PutOff { fingerprint, since, seconds }),
         }
-    }
-}
-
-impl From<environment::Plan> for Plan {
-    fn from(plan: environment::Plan) -> Self {
-        let environment::Plan {
-            backend,
-            ordering,
-            rocm,
-            library_path,
-            preload,
-            gfx_override,
-            gpus,
-            drives,
-            vulkan_mask,
-        } = plan;
-        let (backend, ordering, gpus) = (backend.into(), ordering.into(), each(gpus));
-        Self { backend, ordering, rocm, library_path, preload, gfx_override, gpus, drives, vulkan_mask }
-    }
-}
-
-impl From<Plan> for environment::Plan {
-    fn from(stored: Plan) -> Self {
-        let Plan { backend, ordering, rocm, library_path, preload, gfx_override, gpus, drives, vulkan_mask } = stored;
-        let (backend, ordering, gpus) = (backend.into(), ordering.into(), each(gpus));
-        Self { backend, ordering, rocm, library_path, preload, gfx_override, gpus, drives, vulkan_mask }
-    }
-}
-
-impl From<flaw::Flaw> for Flaw {
-    fn from(flaw::Flaw { case, cause, detail, workaround }: flaw::Flaw) -> Self {
-        Self { case, cause, detail, workaround }
-    }
-}
-
-impl From<Flaw> for flaw::Flaw {
-    fn from(Flaw { case, cause, detail, workaround }: Flaw) -> Self {
-        Self { case, cause, detail, workaround }
     }
 }
 

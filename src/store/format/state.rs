@@ -2,13 +2,13 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::Backend;
 use super::choices::Choices;
 use crate::digest::Sha256;
 use crate::domain::build::BuildKey;
 use crate::domain::candidate::{Expiry, Rejection};
 use crate::domain::state::SteppedBack;
 use crate::domain::verdict::PastVerdict;
+use crate::gfx::Backend;
 use crate::publisher::Tag;
 
 #[derive(Default, Serialize, Deserialize)]
@@ -44,8 +44,8 @@ impl From<crate::domain::state::State> for State {
             history: state.history,
             held_identity: state.stepped_back.as_ref().and_then(|left| left.identity),
             held_commit: state.stepped_back.as_ref().and_then(|left| left.commit.clone()),
-            held_for: state.stepped_back.as_ref().and_then(|left| left.to).map(Into::into),
-            held: state.stepped_back.map(|left| (left.backend.into(), left.publisher, left.tag)),
+            held_for: state.stepped_back.as_ref().and_then(|left| left.to),
+            held: state.stepped_back.map(|left| (left.backend, left.publisher, left.tag)),
             rejections: Vec::new(),
             verdicts: state.verdicts,
             launchers: state.launchers,
@@ -69,12 +69,12 @@ impl State {
             choices: self.choices.map(Into::into),
             history: self.history,
             stepped_back: self.held.map(|(backend, publisher, tag)| SteppedBack {
-                backend: backend.into(),
+                backend,
                 publisher,
                 tag,
                 identity: self.held_identity,
                 commit: self.held_commit,
-                to: self.held_for.map(Into::into),
+                to: self.held_for,
             }),
             verdicts: self.verdicts.into_iter().chain(old).collect(),
             launchers: self.launchers,
