@@ -5,6 +5,7 @@
 mod archive;
 mod checks;
 mod cli;
+mod clock;
 mod container;
 mod diagnose;
 mod digest;
@@ -26,6 +27,7 @@ mod ops;
 mod process;
 mod progress;
 mod publisher;
+mod retry;
 #[cfg(test)]
 mod seeded;
 mod select;

@@ -3,6 +3,7 @@
 mod check;
 pub mod elf;
 mod goal;
+pub mod guards;
 pub mod kernels;
 pub mod layout;
 pub mod orderings;

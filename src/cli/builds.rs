@@ -54,7 +54,7 @@ pub fn choose(app: &App, name: &str, serving: &Serving) -> Result<Answer> {
 /// A build by its id, its tag or the start of its id. The profile's own come before the others'.
 pub fn find(store: &Store, name: &str) -> Result<Record> {
     let (name, own, shared) = (name.trim().to_ascii_lowercase(), store.kept()?, store.shared()?);
-    let start = name.parse::<Tag>().map_or(name.clone(), |value| value.to_string());
+    let start = name.parse::<Tag>().map_or(name.clone(), |tag| tag.to_string());
     let ids = || format!("name one of {}", text::list(own.iter().chain(&shared).map(|record| &record.build.id)));
     let fits: [&dyn Fn(&str) -> bool; 3] =
         [&|id| id == name, &|id| id.starts_with(&format!("{start}-")), &|id| !name.is_empty() && id.starts_with(&name)];

@@ -140,7 +140,7 @@ pub fn pack(app: &App, file: Option<&Path>, mirror: Option<&Path>) -> Result<Ans
         path = file.map_or(in_mirror, |_| path);
     }
     let text = Page::new()
-        .literal(format!("{}  {}", asset.sha256.map(|value| value.to_string()).unwrap_or_default(), path.display()))
+        .literal(format!("{}  {}", asset.sha256.map(|hash| hash.to_string()).unwrap_or_default(), path.display()))
         .finish();
     Ok(Answer::new(text, json::store::Packed { path: json::path(path), asset: Row::from(asset) }))
 }

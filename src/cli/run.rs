@@ -7,11 +7,11 @@ use std::path::{Path, PathBuf};
 use std::process::{Command, ExitCode};
 
 use super::{Answer, App, values};
+use crate::checks::guards;
 use crate::checks::is_llama_tool;
 use crate::diagnose::{Diagnosis, Scanner};
 use crate::domain::build::Record;
 use crate::domain::facts::Facts;
-use crate::domain::guards;
 use crate::environment::{self, Environment, Inherited, masks};
 use crate::error::{Cause, Error, Hint, Result};
 use crate::gfx::Backend;

@@ -5,8 +5,8 @@ use std::time::Duration;
 
 use super::args::Serving;
 use super::{Answer, App};
+use crate::clock;
 use crate::diagnose::doctor::{Finding, Severity};
-use crate::domain::build;
 use crate::domain::concern::{Concern, Status};
 use crate::domain::event::Event;
 use crate::domain::run::Command;
@@ -34,7 +34,7 @@ pub fn status(app: &App) -> Result<Answer> {
             app.ui.warn_with(&words::open_to_network(&service.service.unit, address), Hint::AddKey);
         }
     }
-    let (concerns, mut page) = (status.concerns(build::seconds_now()), Page::new());
+    let (concerns, mut page) = (status.concerns(clock::seconds_now()), Page::new());
     words::status(&mut page, &status, &concerns, app.ui.wording());
     let error = concerns.first().map(|first| Error::failed(first.cause(), words::concern(first).0));
     let mut hints: Vec<_> = concerns.iter().map(|concern| words::concern(concern).1).collect();
@@ -80,14 +80,14 @@ pub fn findings(app: &App, store: &Store) -> Vec<Finding> {
         let (detail, fix) = words::concern(&concern);
         Some(Finding::new(severity, concern.cause(), detail, fix))
     };
-    status.iter().flat_map(|status| status.concerns(build::seconds_now())).filter_map(finding).collect()
+    status.iter().flat_map(|status| status.concerns(clock::seconds_now())).filter_map(finding).collect()
 }
 
 /// Says which services are updated with no trial of what they serve.
 pub fn warn_of_unguarded(app: &App, store: &Store) {
     let manager = app.manager(&Serving::default()).ok().filter(|manager| !manager.services.is_empty());
     let status = manager.map(|manager| ops::status::read(store, &manager));
-    let concerns = status.iter().flat_map(|status| status.concerns(build::seconds_now()));
+    let concerns = status.iter().flat_map(|status| status.concerns(clock::seconds_now()));
     for concern in concerns.filter(|concern| matches!(concern, Concern::Unguarded(_) | Concern::RunsOtherProgram(..))) {
         let (warning, hint) = words::concern(&concern);
         app.ui.warn_with(&warning, hint);
@@ -128,7 +128,7 @@ fn notices(store: &Store, report: &RunReport, turned_bad: Option<Status>) -> Vec
         };
         Some(Notice { from, to: Some(to.clone()), ..notice(name, events::line(event, Wording::Plain)) })
     };
-    let of_status = turned_bad.map(|status| status.concerns(build::seconds_now())).map(|concerns| {
+    let of_status = turned_bad.map(|status| status.concerns(clock::seconds_now())).map(|concerns| {
         let message = text::join(concerns.iter().map(|concern| words::concern(concern).0), "; ");
         Notice { concerns: concerns.iter().map(Into::into).collect(), ..notice("needs-owner", message) }
     });

@@ -5,11 +5,12 @@ use std::collections::BTreeMap;
 use super::args::Update;
 use super::timer::Nightly;
 use super::{Answer, App, install};
+use crate::clock;
 use crate::digest::Sha256;
 use crate::domain::choices::{Choices, SourceChoice};
 use crate::domain::event::{Event, Reporter};
 use crate::domain::run::Command;
-use crate::domain::{build, service};
+use crate::domain::service;
 use crate::engine::alike::{self, Likeness};
 use crate::engine::report::RunReport;
 use crate::engine::service::{Patience, ServiceManager};
@@ -183,7 +184,7 @@ fn read_plan(app: &App, args: &Update, store: &Store) -> Result<Planned> {
 
 /// Until when the timer looks for nothing newer.
 fn rest(args: &Update, store: &Store) -> Option<u64> {
-    Some(store.services().ok()?.rest_until).filter(|until| args.nightly && build::seconds_now() < *until)
+    Some(store.services().ok()?.rest_until).filter(|until| args.nightly && clock::seconds_now() < *until)
 }
 
 fn context<'a>(
@@ -233,7 +234,7 @@ fn run(app: &App, args: &Update, context: &Context, host: &Host, choices: &Choic
         None => ops::update(context, host.clone(), if resting.is_some() { Reach::Working } else { Reach::Newest }),
     };
     report.events.extend(resting);
-    let until = service::rest_until(build::seconds_now(), report.downtime.as_secs_f64());
+    let until = service::rest_until(clock::seconds_now(), report.downtime.as_secs_f64());
     if until > 0 {
         let _ = store.lock(&app.ui).and_then(|_lock| store.change_services(|services| services.rest_until = until));
     }

@@ -8,15 +8,15 @@ use super::choices::Choices;
 use super::facts::Facts;
 use super::flaw::Flaw;
 use super::proof::Proof;
+use crate::clock::Day;
 use crate::container::Image;
 use crate::digest::{Key, Sha256};
-use crate::environment::{Plan, VULKAN_DRIVER_CHOICE};
+use crate::environment::Plan;
 use crate::error::Cause;
 use crate::gfx::{Backend, Gfx};
-use crate::host::{GpuChoice, Host, Lineup, Presence, Sysroot, Topology, spelled, stamp};
+use crate::host::{GpuChoice, Host, Lineup, Presence, Sysroot, Topology};
 use crate::manifests::agreement;
 use crate::publisher::{Asset, Tag};
-use crate::text;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
@@ -102,20 +102,6 @@ impl BuildFailure {
     }
 }
 
-/// Days since 1970, in UTC.
-pub type Day = u64;
-
-/// In seconds.
-pub const DAY: u64 = 24 * 3600;
-
-pub fn seconds_now() -> u64 {
-    std::time::UNIX_EPOCH.elapsed().unwrap_or_default().as_secs()
-}
-
-pub fn today() -> Day {
-    seconds_now() / DAY
-}
-
 /// A launcher's proof that could not be decided, and is not to be tried at every launch.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct PutOff {
@@ -197,7 +183,7 @@ impl Record {
     }
 
     pub fn fingerprint_of(&self, topology: &Topology, root: &Sysroot) -> Sha256 {
-        fingerprint(&self.plan, &self.watched, topology, root)
+        self.plan.fingerprint(&self.watched, topology, root)
     }
 
     pub fn key(&self) -> BuildKey {
@@ -220,12 +206,5 @@ pub fn setup(build: BuildKey, plan: &Plan, watched: &[PathBuf], host: &Host) -> 
         .with(build.backend)
         .with(plan.label())
         .with_all(host.topology.select(&plan.gpus));
-    key.with(fingerprint(plan, watched, &host.topology, &host.root)).finish()
-}
-
-fn fingerprint(plan: &Plan, watched: &[PathBuf], topology: &Topology, root: &Sysroot) -> Sha256 {
-    let chosen = |name| std::env::var(name).ok().filter(|_| plan.backend == Backend::Vulkan);
-    let drivers = text::list(VULKAN_DRIVER_CHOICE.map(chosen).map(spelled));
-    let files = text::list(watched.iter().map(|path| stamp(path)));
-    Sha256::of(format!("{} [{drivers}] {files}", topology.fingerprint(root)))
+    key.with(plan.fingerprint(watched, &host.topology, &host.root)).finish()
 }

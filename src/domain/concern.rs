@@ -3,12 +3,13 @@
 use std::net::SocketAddr;
 use std::path::PathBuf;
 
-use super::build::{BuildFailure, DAY, Record};
+use super::build::{BuildFailure, Record};
 use super::choices::Choices;
 use super::evidence::{Evidence, Objection};
 use super::run::{Command, Run, RunError};
 use super::service::{Health, OtherProgram, Service};
 use super::workload::Workload;
+use crate::clock::DAY;
 use crate::error::{Cause, Error};
 use crate::label::Label;
 use crate::publisher::Tag;

@@ -4,8 +4,8 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-use super::place::Place;
 use crate::digest::Sha256;
+use crate::host::Place;
 use crate::label::Label;
 use crate::llama::{Line, Settings};
 

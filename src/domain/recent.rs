@@ -2,9 +2,9 @@
 
 use serde::Serialize;
 
-use super::build::DAY;
 use super::event::Event;
 use super::run::Run;
+use crate::clock::DAY;
 use crate::host::Versions;
 use crate::label::Label;
 use crate::manifests::failures::Part;

@@ -5,8 +5,8 @@ use std::path::PathBuf;
 
 use serde::{Deserialize, Serialize};
 
-use super::build::DAY;
 use super::evidence::ServiceProblem;
+use crate::clock::DAY;
 use crate::container::Compose;
 use crate::label::Label;
 use crate::llama::Line;

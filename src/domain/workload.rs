@@ -209,6 +209,11 @@ impl Workload {
         [&self.line].into_iter().chain(others).map(Line::digest).collect()
     }
 
+    /// Returns whether newer lines of the same model are waiting to be tried.
+    pub fn has_other_lines(&self) -> bool {
+        self.learnt.as_ref().is_some_and(|learnt| !learnt.other_lines.is_empty())
+    }
+
     /// The router that starts it, in place of a launcher.
     pub fn router(&self) -> Option<&Label> {
         self.learnt.as_ref()?.router.as_ref()

@@ -1,8 +1,8 @@
 //! Reads what `select` decides by.
 
+use crate::clock;
 use crate::diagnose::doctor;
 use crate::digest::Key;
-use crate::domain::build;
 use crate::domain::choices::Choices;
 use crate::domain::verdict::WorkloadKeys;
 use crate::domain::workload::Workload;
@@ -43,7 +43,7 @@ pub fn read(
     });
     let workloads = store.workloads().unwrap_or_default();
     let kept: Vec<_> = kept.collect();
-    let ways_back = store.services()?.needed_builds(&store.label(), build::seconds_now());
+    let ways_back = store.services()?.needed_builds(&store.label(), clock::seconds_now());
     let ways_back = kept.iter().filter(|kept| ways_back.contains(&kept.record.build.id)).map(|kept| kept.record.key());
     let needed_builds = workloads.iter().flat_map(Workload::needed_builds).chain(ways_back).collect();
     let previous = kept.get(1).map(|kept| kept.record.key());

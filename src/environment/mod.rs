@@ -9,8 +9,9 @@ use std::process::Command;
 
 use serde::{Deserialize, Serialize};
 
+use crate::digest::Sha256;
 use crate::gfx::{Backend, Gfx};
-use crate::host::{GpuChoice, Topology};
+use crate::host::{GpuChoice, Sysroot, Topology, spelled, stamp};
 use crate::llama::{Settings, is_stored_variable};
 use crate::manifests::targets;
 use crate::text;
@@ -60,6 +61,15 @@ pub struct Plan {
 }
 
 impl Plan {
+    /// Hashes all of the host that a proof under this plan depends on. `watched` are the host's files that the build
+    /// loads. Stored records hold this hash, so the text that is hashed must not change.
+    pub fn fingerprint(&self, watched: &[PathBuf], topology: &Topology, root: &Sysroot) -> Sha256 {
+        let is_vulkan = self.backend == Backend::Vulkan;
+        let drivers = VULKAN_DRIVER_CHOICE.map(|name| if is_vulkan { std::env::var(name).ok() } else { None });
+        let drivers = text::list(drivers.map(spelled));
+        let files = text::list(watched.iter().map(|path| stamp(path)));
+        Sha256::of(format!("{} [{drivers}] {files}", topology.fingerprint(root)))
+    }
     /// Such as `bundled`, or `system (/opt/rocm-7.2.3/lib) as gfx1030`.
     pub fn label(&self) -> String {
         let rocm = self.rocm.as_ref().map(|lib| format!(" ({})", lib.display())).unwrap_or_default();

@@ -9,9 +9,10 @@ use super::verdict::{BAD_DAYS, Circumstances, Obstacle, RejectReason, Ruling, Ve
 use super::{Report, image, model, subjects};
 use crate::archive::Inventory;
 use crate::checks::{Check, Depth, Fault, Goal, Name, Status, Until};
+use crate::clock;
 use crate::diagnose::doctor;
 use crate::digest::Sha256;
-use crate::domain::build::{self, Record};
+use crate::domain::build::Record;
 use crate::domain::candidate::Expiry;
 use crate::domain::proof::Proof;
 use crate::error::{Cause, Error, Hint, Result};
@@ -49,7 +50,7 @@ pub struct Judgement {
 pub fn judge(files: &BuildFiles, goal: &Goal, role: Role, progress: &dyn Progress) -> Result<Judgement> {
     let mut circumstances = match &role {
         Role::Active(record) => {
-            Circumstances::Active { bad_days: record.bad_days.iter().filter(|day| **day != build::today()).count() }
+            Circumstances::Active { bad_days: record.bad_days.iter().filter(|day| **day != clock::today()).count() }
         }
         Role::Candidate(Some(reference))
             if reference.record.plan.backend != Backend::Cpu || goal.backend == Backend::Cpu =>

@@ -3,7 +3,8 @@
 use super::Proven;
 use super::proven_record::ProvenRecord;
 use crate::checks::Fault;
-use crate::domain::build::{self, BuildFailure, Record};
+use crate::clock;
+use crate::domain::build::{BuildFailure, Record};
 use crate::domain::candidate::Expiry;
 use crate::error::{Blame, Cause, Error, Hint};
 use crate::host::{Host, Pressure};
@@ -110,7 +111,7 @@ impl Verdict {
         match self {
             Self::Passed(proven) => Some(ProvenRecord::again(before, proven, host, &before.choices).record().clone()),
             Self::Rejected(reason) => reason.is_about_the_build().then(|| before.failed(reason.failure(), host)),
-            Self::Undecided(obstacle) => obstacle.is_bad_day.then(|| before.after_bad_day(build::today())),
+            Self::Undecided(obstacle) => obstacle.is_bad_day.then(|| before.after_bad_day(clock::today())),
         }
     }
 }

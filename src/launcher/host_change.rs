@@ -6,7 +6,8 @@ use std::fs::File;
 use std::time::Duration;
 
 use crate::checks::{Depth, Goal};
-use crate::domain::build::{self, PutOff, Record};
+use crate::clock;
+use crate::domain::build::{PutOff, Record};
 use crate::error::{Hint, Result};
 use crate::evaluate::{self, Role, Verdict};
 use crate::host::{Host, Presence, Sysroot, Topology};
@@ -65,7 +66,7 @@ fn up_to_date(
 ) -> Result<Record> {
     let is_settled = |record: &Record| {
         let is_waiting = |put_off: &PutOff| {
-            (put_off.since..put_off.since + put_off.seconds).contains(&build::seconds_now())
+            (put_off.since..put_off.since + put_off.seconds).contains(&clock::seconds_now())
                 && put_off.fingerprint == record.fingerprint_of(topology, root)
         };
         record.is_current(topology, root) || record.put_off.as_ref().is_some_and(is_waiting)
@@ -123,5 +124,5 @@ fn put_off(record: &Record, host: &Host) -> Record {
     let fingerprint = record.fingerprint_of(&host.topology, &host.root);
     let before = record.put_off.as_ref().filter(|before| before.fingerprint == fingerprint);
     let seconds = before.map_or(0, |before| before.seconds.saturating_mul(2)).clamp(BACK_OFF[0], BACK_OFF[1]);
-    Record { put_off: Some(PutOff { fingerprint, since: build::seconds_now(), seconds }), ..record.clone() }
+    Record { put_off: Some(PutOff { fingerprint, since: clock::seconds_now(), seconds }), ..record.clone() }
 }

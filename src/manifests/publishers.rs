@@ -152,7 +152,7 @@ fn repository<'de, D: Deserializer<'de>>(deserializer: D) -> Result<String, D::E
 }
 
 fn lowercase_name<'de, D: Deserializer<'de>>(deserializer: D) -> Result<String, D::Error> {
-    Label::deserialize(deserializer).map(|value| value.to_string())
+    Label::deserialize(deserializer).map(|name| name.to_string())
 }
 
 #[derive(Deserialize)]

@@ -2,7 +2,8 @@
 
 use std::time::Duration;
 
-use crate::domain::build::{self, DAY};
+use crate::clock;
+use crate::clock::DAY;
 use crate::domain::concern::{ProfileStatus, ServerStatus, ServiceStatus, Status, Timer};
 use crate::domain::recent::{self, Change};
 use crate::domain::run::{Command, Run};
@@ -78,7 +79,7 @@ fn of_profile(profile: &Store, services: &Services) -> ProfileStatus {
         workloads,
         last_run: None,
         last_update: None,
-        probation_since: switch.filter(|switch| switch.is_on_probation(build::seconds_now())).map(|switch| switch.time),
+        probation_since: switch.filter(|switch| switch.is_on_probation(clock::seconds_now())).map(|switch| switch.time),
     }
 }
 
@@ -117,7 +118,7 @@ fn of_server(store: &Store, servers: &Servers, must_listen: bool) -> ServerStatu
 /// Adds a run to the history. Returns the status if this run is the first after which it needs the owner.
 pub fn record(store: &Store, manager: &ServiceManager, command: Command, report: &RunReport) -> Result<Option<Status>> {
     let mut status = read(store, manager);
-    let time = build::seconds_now();
+    let time = clock::seconds_now();
     let Some(own) = status.profiles.iter_mut().find(|profile| profile.name == store.label()) else { return Ok(None) };
     let run = Run {
         build: store.active_id(),
@@ -144,7 +145,7 @@ pub fn record(store: &Store, manager: &ServiceManager, command: Command, report:
 /// Those of the last week's changes on this machine that have brought on `cause` for others.
 pub fn changes_behind(store: &Store, cause: &Cause) -> Result<Vec<Change>> {
     let today = Versions::read(&Sysroot::from_env()?);
-    let mut changes = recent::changes(store.history(), &store.label(), &today, build::seconds_now());
+    let mut changes = recent::changes(store.history(), &store.label(), &today, clock::seconds_now());
     changes.retain(|change| failures::advice(cause).is_some_and(|advice| advice.follows.contains(&change.part)));
     Ok(changes)
 }

@@ -49,7 +49,7 @@ pub fn render(heading: &str, Pinned { assets, wheels }: Pinned) -> String {
 
 /// Named by hash, so that a refresh never changes a file that an older index points at.
 pub fn path_in_mirror(sha256: Option<Sha256>, name: &str) -> String {
-    format!("files/{}/{name}", sha256.map(|value| value.to_string()).unwrap_or_default())
+    format!("files/{}/{name}", sha256.map(|hash| hash.to_string()).unwrap_or_default())
 }
 
 /// Reads a TOML file that people may have edited. The version comes first, as another one may have other fields.

@@ -4,14 +4,16 @@ use std::cell::LazyCell;
 
 use super::format::{self, Bisection, Workloads, each};
 use super::{BISECTION, LEFT_BEHIND, Store, StoreLock, WORKLOADS};
+use crate::clock;
 use crate::digest::Sha256;
 use crate::domain::bisection::Graded;
-use crate::domain::build::{self, BuildKey, Record};
+use crate::domain::build::{BuildKey, Record};
 use crate::domain::learning::{self, Surroundings};
 use crate::domain::verdict::WorkloadKeys;
 use crate::domain::workload::Workload;
 use crate::error::{Cause, Error, Hint, Result};
 use crate::folder::delete;
+use crate::host::{Place, Whereabouts};
 use crate::llama::Line;
 use crate::process::running::Running;
 
@@ -24,12 +26,12 @@ impl Store {
         }
         let running = LazyCell::new(|| self.served_now());
         let around = Surroundings {
-            now: build::seconds_now(),
+            now: clock::seconds_now(),
             ignored: &ignored,
             // Whatever changes a build reads this file for itself, and fails if it is damaged.
             services: &self.services().unwrap_or_default(),
             is_running: &|served| running.contains(&served),
-            whereabouts: &learning::whereabouts,
+            whereabouts: &whereabouts,
         };
         Ok(learning::learn(stored, if self.is_learning() { self.notes() } else { Vec::new() }, &around))
     }
@@ -136,4 +138,19 @@ impl Store {
         }
         self.write(&path, &Bisection { key, steps: steps.into() })
     }
+}
+
+/// Looks on the disk for a learnt workload's files.
+fn whereabouts(workload: &Workload) -> Whereabouts {
+    let settings = workload.line.settings();
+    let has_cache = settings.hub.iter().chain(&settings.cache).any(|folder| folder.is_dir());
+    let found = if settings.last("--hf-repo").is_some() && has_cache && settings.files().is_empty() {
+        Whereabouts::Deleted
+    } else {
+        let places = workload.learnt.iter().flat_map(|learnt| &learnt.places);
+        places.map(Place::whereabouts).max().unwrap_or(Whereabouts::Present)
+    };
+    // A newer line of the same model may do without the file that is gone.
+    let has_way_on = workload.has_other_lines() && settings.model_file().is_some_and(|file| file.exists());
+    if found == Whereabouts::Deleted && has_way_on { Whereabouts::Present } else { found }
 }

@@ -42,7 +42,7 @@ fn pairs(choices: &Choices) -> Vec<Pair> {
         ("--backend", choices.backend.map(|backend| backend.to_string())),
         ("--from", choices.publisher().map(String::from).or(choices.adopted().and(choices.own_files()))),
         ("--image", choices.image().map(ToString::to_string)),
-        ("--tag", choices.tag.clone().map(|value| value.to_string())),
+        ("--tag", choices.tag.clone().map(|tag| tag.to_string())),
         ("--gpu", list(text::join(&choices.gpus, ","))),
         ("--gfx", list(text::join(&choices.gfx, ","))),
         ("--proof", (choices.proof != Proof::Inference).then(|| choices.proof.to_string())),

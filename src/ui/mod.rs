@@ -25,6 +25,7 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use console::{Style, Term};
 
+use crate::clock;
 use crate::error::{Error, Hint};
 use crate::progress::{Meter, Progress, Silent, Unit};
 use crate::text;
@@ -202,6 +203,6 @@ impl Progress for Ui {
 
 /// For a time in seconds since 1970.
 pub fn ago(time: u64) -> String {
-    let seconds = crate::domain::build::seconds_now().saturating_sub(time);
+    let seconds = clock::seconds_now().saturating_sub(time);
     format!("{} ago", indicatif::HumanDuration(std::time::Duration::from_secs(seconds)))
 }

@@ -1,7 +1,7 @@
 //! What the owner is told of a service that was just added or changed.
 
 use super::Page;
-use crate::domain::build::DAY;
+use crate::clock::DAY;
 use crate::domain::choices::Choices;
 use crate::domain::concern::{ServerStatus, ServiceStatus, Status};
 use crate::domain::service::Health;

@@ -3,7 +3,7 @@
 use std::net::SocketAddr;
 
 use super::{Page, Wording, ago, builds, choices, events, evidence, json, word, workloads};
-use crate::domain::build::DAY;
+use crate::clock::DAY;
 use crate::domain::concern::{Concern, ProfileStatus, ServiceStatus, Status, Timer};
 use crate::domain::run::{Hold, Run};
 use crate::domain::service::{Health, OtherProgram};

@@ -1,9 +1,9 @@
 //! What `tune` found, in words.
 
 use super::{Page, Wording, choices, evidence, page};
-use crate::domain::tweaks;
 use crate::domain::workload::Workload;
 use crate::error::Cause;
+use crate::ops::tune::tweaks;
 use crate::ops::tune::{Route, Row};
 use crate::text;
 

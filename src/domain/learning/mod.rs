@@ -6,12 +6,12 @@ use std::cmp::Reverse;
 use std::collections::BTreeMap;
 use std::time::Duration;
 
-use super::build::DAY;
 use super::note::{Learnt, Note};
-use super::place::{Place, Whereabouts};
 use super::service::Services;
 use super::workload::Workload;
+use crate::clock::DAY;
 use crate::digest::{Key, Sha256};
+use crate::host::Whereabouts;
 use crate::label::Label;
 use crate::llama::Line;
 
@@ -29,22 +29,6 @@ pub struct Surroundings<'a> {
     pub services: &'a Services,
     pub is_running: &'a dyn Fn(Sha256) -> bool,
     pub whereabouts: &'a dyn Fn(&Workload) -> Whereabouts,
-}
-
-/// Looks on the disk for a learnt workload's files.
-pub fn whereabouts(workload: &Workload) -> Whereabouts {
-    let settings = workload.line.settings();
-    let has_cache = settings.hub.iter().chain(&settings.cache).any(|folder| folder.is_dir());
-    if settings.last("--hf-repo").is_some() && has_cache && settings.files().is_empty() {
-        return Whereabouts::Deleted;
-    }
-    workload
-        .learnt
-        .iter()
-        .flat_map(|learnt| &learnt.places)
-        .map(Place::whereabouts)
-        .max()
-        .unwrap_or(Whereabouts::Present)
 }
 
 /// The workloads that count now, from the last used. A router is followed by the models that it was seen to load, and
@@ -94,7 +78,7 @@ fn of_shells(
     for (served, notes) in by_model.into_iter().filter(|(served, _)| !around.ignored.contains(served)) {
         let stored = known.extract_if(.., |workload| workload.served() == Some(served)).next();
         let Some(workload) = with_notes(served, notes, stored, names, |line| line.settings().title()) else { continue };
-        let is_covered = !has_other_lines(&workload) && guarded.iter().any(|own| own.line.covers(&workload.line));
+        let is_covered = !workload.has_other_lines() && guarded.iter().any(|own| own.line.covers(&workload.line));
         if !is_covered && !is_deleted(&workload, around) {
             learnt.push(workload);
         }
@@ -189,16 +173,9 @@ fn note_use(workload: &mut Workload, note: &Note) {
     workload.unit = workload.unit.take().or(note.unit.clone());
 }
 
-fn has_other_lines(workload: &Workload) -> bool {
-    workload.learnt.as_ref().is_some_and(|learnt| !learnt.other_lines.is_empty())
-}
-
 fn is_deleted(workload: &Workload, around: &Surroundings) -> bool {
     match (around.whereabouts)(workload) {
-        // A newer line may do without the file that is gone.
-        Whereabouts::Deleted => {
-            !has_other_lines(workload) || workload.line.settings().model_file().is_none_or(|file| !file.exists())
-        }
+        Whereabouts::Deleted => true,
         Whereabouts::FolderGone => unused_for(workload, around) > LONGEST_WITHOUT_FOLDER,
         Whereabouts::Present | Whereabouts::DiskAway => false,
     }

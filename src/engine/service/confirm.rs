@@ -3,9 +3,10 @@
 use std::time::{Duration, Instant};
 
 use super::{Patience, Servers, ServiceManager};
+use crate::clock;
 use crate::domain::evidence::ServiceProblem;
 use crate::domain::service::{Front, Serving, WhyUnconfirmed};
-use crate::domain::{build, standing};
+use crate::domain::standing;
 use crate::error::Result;
 use crate::llama::{Endpoint, Refusal};
 use crate::store::Store;
@@ -119,7 +120,7 @@ impl ServiceManager {
     }
 
     fn models_in_use(&self, unit: &Unit) -> Vec<String> {
-        self.store.services().unwrap_or_default().seen_loaded(unit.as_str(), build::seconds_now())
+        self.store.services().unwrap_or_default().seen_loaded(unit.as_str(), clock::seconds_now())
     }
 }
 

@@ -22,7 +22,7 @@ pub use servers::Servers;
 pub use settle::could_start;
 pub use watch::Watch;
 
-use crate::domain::build;
+use crate::clock;
 use crate::domain::event::Event;
 use crate::domain::service::Service;
 use crate::error::{Cause, Error, Hint, Result};
@@ -130,7 +130,7 @@ impl ServiceManager {
     fn note_loaded(&self, unit: &Unit, models: Vec<String>) -> Result<()> {
         self.store.change_services(|services| {
             for model in models {
-                services.loaded.entry(unit.to_string()).or_default().insert(model, build::seconds_now());
+                services.loaded.entry(unit.to_string()).or_default().insert(model, clock::seconds_now());
             }
         })
     }

@@ -3,7 +3,8 @@
 use super::confirm::Confirmation;
 use super::unit_files::UnitFiles;
 use super::{Patience, ServiceManager};
-use crate::domain::build::{self, Record};
+use crate::clock;
+use crate::domain::build::Record;
 use crate::domain::candidate::{Candidate, Rejection};
 use crate::domain::event::{Event, NotTaken};
 use crate::domain::evidence::{Evidence, Objection, ServiceProblem};
@@ -33,7 +34,7 @@ impl ServiceManager {
         let switch = Switch {
             from: working.map(|active| active.build.id),
             has_probation,
-            ..Switch::new(profile.label(), to.build.id.clone(), self.serving(profile), build::seconds_now())
+            ..Switch::new(profile.label(), to.build.id.clone(), self.serving(profile), clock::seconds_now())
         };
         self.store.forget_crashes(&switch.units)?;
         self.store.change_services(|services| services.begin(switch))
@@ -107,7 +108,7 @@ impl ServiceManager {
                 return Ok(());
             };
             held.push(hold(&profile, lock, access, Evidence::InService { unit, trouble })?);
-            switch = switch.back_to(earlier.record().build.id.clone(), build::seconds_now());
+            switch = switch.back_to(earlier.record().build.id.clone(), clock::seconds_now());
             self.store.change_services(|services| services.put(switch.clone()))?;
             profile.activate(lock, &earlier)?;
             *back = self.bring_back(access)?;
@@ -140,7 +141,7 @@ impl ServiceManager {
             });
         })?;
         let ended =
-            Switch { is_confirmed: true, ..Switch::new(switch.profile, active, switch.units, build::seconds_now()) };
+            Switch { is_confirmed: true, ..Switch::new(switch.profile, active, switch.units, clock::seconds_now()) };
         self.store.change_services(|services| services.put(ended))
     }
 

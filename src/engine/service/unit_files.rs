@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 
-use crate::domain::build;
+use crate::clock;
 use crate::error::{Cause, Error, Hint, Result};
 use crate::folder::delete;
 use crate::llama::CommandLine;
@@ -138,7 +138,7 @@ impl<'a> UnitFiles<'a> {
 
     /// Starts the watcher if a build is on probation. It stays enabled, and ends at once at a boot with nothing to watch.
     pub fn start_watcher(&self) -> Result<()> {
-        if !self.store.services()?.switches.iter().any(|switch| switch.is_on_probation(build::seconds_now())) {
+        if !self.store.services()?.switches.iter().any(|switch| switch.is_on_probation(clock::seconds_now())) {
             return Ok(());
         }
         if !self.is_ours(OWN_VARIABLES) {

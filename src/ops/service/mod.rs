@@ -13,7 +13,7 @@ pub use create::{NewService, create, look_ahead};
 pub use download::download;
 pub use watch::{settle, watch};
 
-use crate::domain::build;
+use crate::clock;
 use crate::domain::event::Reporter;
 use crate::domain::service::Service;
 use crate::domain::workload::Workload;
@@ -123,7 +123,7 @@ fn set_timer(store: &Store, timer: &Timer, progress: &dyn Reporter) -> Result<()
     }
     let has_timer = timer.is_wanted && files.write_timer(timer.at, &timer.flags)?;
     store.change_services(|services| {
-        services.timer_since = has_timer.then(|| services.timer_since.unwrap_or_else(build::seconds_now));
+        services.timer_since = has_timer.then(|| services.timer_since.unwrap_or_else(clock::seconds_now));
         services.timer_period =
             timer.at.and_then(calendar::longest_gap).or(services.timer_period.filter(|_| has_timer));
     })?;

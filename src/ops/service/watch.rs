@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::time::{Duration, Instant};
 
-use crate::domain::build;
+use crate::clock;
 use crate::domain::event::Reporter;
 use crate::domain::evidence::ServiceProblem;
 use crate::domain::service::{LAST_CRASH, Switch};
@@ -25,7 +25,7 @@ pub fn watch(store: &Store, progress: &dyn Reporter) -> Result<Option<(Store, Ru
         let manager = ServiceManager::new(store, None, Patience::NONE)?;
         let mut switches = store.services()?.switches;
         switches.retain(|switch| {
-            switch.is_on_probation(build::seconds_now()) && store.with_profile(&switch.profile).is_active(&switch.to)
+            switch.is_on_probation(clock::seconds_now()) && store.with_profile(&switch.profile).is_active(&switch.to)
         });
         if switches.is_empty() {
             return Ok(None);

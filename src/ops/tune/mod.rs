@@ -1,11 +1,13 @@
 //! `tune`: other builds and then other settings meet the best so far, one by one. Nothing is changed.
 
 mod rivals;
+pub mod tweaks;
 
 use std::time::{Duration, Instant};
 
 use rivals::Rival;
 pub use rivals::Route;
+use tweaks::Conditions;
 
 use crate::domain::baseline::Baseline;
 use crate::domain::build::Record;
@@ -13,7 +15,6 @@ use crate::domain::candidate::Candidate;
 use crate::domain::event::Event;
 use crate::domain::evidence::{Evidence, Objection};
 use crate::domain::script::Job;
-use crate::domain::tweaks::{self, Conditions};
 use crate::domain::workload::Workload;
 use crate::engine::{self, Attempt, Checked, Context, Effects, Passed, RealEffects, gpu_users};
 use crate::error::{Cause, Error, Hint, Result};

@@ -2,10 +2,10 @@
 
 use serde::Serialize;
 
-use crate::domain::tweaks;
 use crate::error::Cause;
 use crate::gfx::Backend;
 use crate::ops::tune::Row;
+use crate::ops::tune::tweaks;
 use crate::publisher::Tag;
 use crate::ui::{Wording, evidence};
 

@@ -6,6 +6,8 @@ pub mod archive;
 pub mod checks;
 #[path = "../../../src/cli/mod.rs"]
 pub mod cli;
+#[path = "../../../src/clock.rs"]
+pub mod clock;
 #[path = "../../../src/container/mod.rs"]
 pub mod container;
 #[path = "../../../src/diagnose/mod.rs"]
@@ -48,6 +50,8 @@ pub mod process;
 pub mod progress;
 #[path = "../../../src/publisher/mod.rs"]
 pub mod publisher;
+#[path = "../../../src/retry.rs"]
+pub mod retry;
 #[path = "../../../src/select/mod.rs"]
 pub mod select;
 #[path = "../../../src/source/mod.rs"]

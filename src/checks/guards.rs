@@ -2,8 +2,8 @@
 
 use std::ffi::OsString;
 
-use super::facts::Facts;
-use super::flaw::Flaw;
+use crate::domain::facts::Facts;
+use crate::domain::flaw::Flaw;
 use crate::environment::{Inherited, VULKAN_MASK};
 use crate::gfx::Backend;
 use crate::llama::{SERVER, Settings, flag_value, flag_values, gguf};
