@@ -10,6 +10,7 @@ use crate::fetch::{self, Download, FetchError, Location};
 use crate::gfx::Backend;
 use crate::progress::{Meter, Progress, Unit};
 use crate::publisher::{Asset, Catalog, Kind, Wheel};
+use crate::retry::retry;
 
 /// Room for the download and what it unpacks to, for each byte. GPU code packs to a sixth of its size.
 const ROOM_FOR_ROCM: u64 = 7;
@@ -59,9 +60,13 @@ impl RemoteFile {
         })
     }
 
-    /// What its partial download is filed under.
+    /// Returns the name under which a partial download of the file is kept.
     pub fn key(&self) -> Sha256 {
         self.sha256.unwrap_or_else(|| Sha256::of(self.location.to_string()))
+    }
+
+    fn not_found(&self) -> Error {
+        Error::unsupplied(Cause::NO_CANDIDATE, format!("`{}` is listed but not there", self.location))
     }
 }
 
@@ -107,38 +112,40 @@ impl Downloader<'_> {
     }
 
     fn obtain<T>(&self, remote: &RemoteFile, room_factor: u64, consume: &Consumer<T>) -> Result<T> {
-        let (RemoteFile { name, location, size, .. }, sha256) = (remote, remote.key());
-        let gone = || Error::unsupplied(Cause::NO_CANDIDATE, format!("`{location}` is listed but not there"));
         let meter = self.progress.meter(&remote.title, Unit::Bytes);
-        let url = match location {
+        let url = match &remote.location {
             Location::Web(url) => url,
+            Location::File(path) if !path.exists() => return Err(remote.not_found()),
             Location::File(path) => {
-                let file =
-                    fs_err::File::open(path).map_err(|error| if path.exists() { error.into() } else { gone() })?;
+                let file = fs_err::File::open(path)?;
                 let mut metered = Metered { total: file.metadata()?.len(), file, done: 0, meter: &*meter };
-                return consume(&mut metered, path).map_err(|error| error.about(name));
+                return consume(&mut metered, path).map_err(|error| error.about(&remote.name));
             }
         };
-        let part = self.part(sha256);
-        let job = Download { url, part: &part, size: *size, room_factor, meter: &*meter };
-        let mut is_second_try = false;
-        loop {
-            match fetch::download(&self.catalog.client, &job, |stream| consume(stream, &part)) {
-                Ok((Ok(result), _)) => return Ok(result),
-                Ok((Err(error), was_resumed)) => {
-                    self.discard(sha256);
-                    // Pieces from two tries may not belong together, so that earns one clean download.
-                    if !was_resumed
-                        || !matches!(error, archive::Error::Digest { .. })
-                        || std::mem::replace(&mut is_second_try, true)
-                    {
-                        return Err(error.about(name));
-                    }
+        let part = self.part(remote.key());
+        let job = Download { url, part: &part, size: remote.size, room_factor, meter: &*meter };
+        let downloaded = retry(
+            2,
+            || {
+                let downloaded = fetch::download(&self.catalog.client, &job, |stream| consume(stream, &part));
+                if let Ok((Err(_), _)) = downloaded {
+                    self.discard(remote.key());
+                }
+                downloaded
+            },
+            |downloaded| {
+                // Pieces from two tries may not belong together, so that earns one clean download.
+                let is_bad_resume = matches!(downloaded, Ok((Err(archive::Error::Digest { .. }), true)));
+                if is_bad_resume {
                     self.progress.warn("the resumed download has the wrong SHA-256; fetching it afresh");
                 }
-                Err(FetchError::NotFound(_)) => return Err(gone()),
-                Err(failure) => return Err(failure.into()),
-            }
+                is_bad_resume
+            },
+        );
+        match downloaded {
+            Ok((consumed, _)) => consumed.map_err(|error| error.about(&remote.name)),
+            Err(FetchError::NotFound(_)) => Err(remote.not_found()),
+            Err(error) => Err(error.into()),
         }
     }
 }

@@ -19,6 +19,7 @@ use crate::error::{Cause, Error, Hint, Result};
 use crate::gfx::Backend;
 use crate::host::{GpuLoad, Host, Presence, packages};
 use crate::progress::{Progress, Silent};
+use crate::retry::retry;
 use crate::text;
 
 pub enum Role<'a> {
@@ -33,12 +34,35 @@ pub struct ReferenceBuild<'a> {
 }
 
 impl<'a> ReferenceBuild<'a> {
-    /// A build that is failing itself, or has lost its GPUs, can vouch for nothing.
+    /// Returns `None` if the active build is failing itself or has lost its GPUs, since it then shows nothing.
     pub fn of(active: Option<&'a Record>, host: &Host, files: impl FnOnce(&str) -> PathBuf) -> Option<Self> {
-        let is_fit = |record: &&Record| {
-            record.failure.is_none() && record.proof == Proof::Inference && absence(record, host).is_none()
-        };
-        active.filter(is_fit).map(|record| Self { files: files(&record.build.id), record })
+        let record = active?;
+        let works = record.failure.is_none() && record.proof == Proof::Inference && absence(record, host).is_none();
+        works.then(|| Self { files: files(&record.build.id), record })
+    }
+
+    fn passes_probe(&self, host: &Host) -> Result<bool> {
+        let Ok(files) = BuildFiles::of(&self.record.build, &self.files) else { return Ok(false) };
+        let goal = Goal { until: Until::Doubt, depth: Depth::Probe, ..Goal::again(self.record, host) };
+        Ok(run_checks(&files, &goal, &Silent)?.proven.is_some())
+    }
+}
+
+impl Role<'_> {
+    fn circumstances(&self, backend: Backend) -> Circumstances {
+        match self {
+            Self::Active(record) => {
+                let earlier_days = record.bad_days.iter().filter(|day| **day != clock::today());
+                Circumstances::Active { bad_days: earlier_days.count() }
+            }
+            // A CPU build says nothing about the GPU.
+            Self::Candidate(Some(reference))
+                if reference.record.plan.backend != Backend::Cpu || backend == Backend::Cpu =>
+            {
+                Circumstances::HasReference
+            }
+            Self::Candidate(_) => Circumstances::NoReference,
+        }
     }
 }
 
@@ -48,71 +72,62 @@ pub struct Judgement {
 }
 
 pub fn judge(files: &BuildFiles, goal: &Goal, role: Role, progress: &dyn Progress) -> Result<Judgement> {
-    let mut circumstances = match &role {
-        Role::Active(record) => {
-            Circumstances::Active { bad_days: record.bad_days.iter().filter(|day| **day != clock::today()).count() }
-        }
-        Role::Candidate(Some(reference))
-            if reference.record.plan.backend != Backend::Cpu || goal.backend == Backend::Cpu =>
-        {
-            Circumstances::HasReference
-        }
-        Role::Candidate(_) => Circumstances::NoReference,
-    };
-    // A bad moment must not even change the active build's ordering.
-    let until = if matches!(circumstances, Circumstances::Active { bad_days } if bad_days + 1 < BAD_DAYS) {
-        Until::Doubt
-    } else {
-        goal.until
-    };
-    let mut has_retried = false;
-    loop {
-        let mut report = run_checks(files, &Goal { until, ..goal.clone() }, progress)?;
-        // One crash must not move a build to other libraries for good, or condemn it.
-        if matches!(role, Role::Active(_))
-            && has_crashed_as_launched(&report, goal)
-            && !std::mem::replace(&mut has_retried, true)
-        {
-            continue;
-        }
-        if let Some(proven) = report.proven.clone() {
-            return Ok(Judgement { report, verdict: Verdict::Passed(proven.into()) });
-        }
-        let Some(doubt) = report.doubt().cloned() else {
-            return Ok(Judgement { verdict: Verdict::Rejected(reason(&report, goal.host)), report });
-        };
-        let cause = doubt.cause.clone().unwrap_or(Cause::UNKNOWN);
-        // The probe is so small that only a full GPU leaves it no room.
-        let mut ruling = rule(
-            doubt.fault.unwrap_or(Fault::Build),
-            &cause,
-            circumstances,
-            GpuLoad::once_settled(|| gpu_load(goal)).pressure(0),
-        );
-        if let (Ruling::RunReference, Role::Candidate(Some(reference))) = (ruling, &role) {
-            progress.step(&format!("{}; asking the active build whether the GPU is at fault", doubt.detail));
-            if passes_probe(reference, goal.host)? == Status::Ok {
-                circumstances = Circumstances::FailedAlone;
-                continue;
-            }
-            ruling = Ruling::Undecided;
-        }
-        let verdict = match ruling {
-            Ruling::Reject | Ruling::RejectForThisRun => {
-                let reason = RejectReason::new(cause, report.detail());
-                Verdict::Rejected(RejectReason {
-                    expiry: if ruling == Ruling::Reject { Expiry::Host } else { Expiry::ThisRun },
-                    ..reason
-                })
-            }
-            _ => {
-                let doubtful = report.checks.iter_mut().filter(|check| check.fault > Some(Fault::Build));
-                doubtful.for_each(|check| check.status = Status::Unknown);
-                Verdict::Undecided(Obstacle { error: undecided(doubt), is_bad_day: ruling == Ruling::BadDay })
-            }
-        };
-        return Ok(Judgement { report, verdict });
+    let circumstances = role.circumstances(goal.backend);
+    let mut goal = goal.clone();
+    if matches!(circumstances, Circumstances::Active { bad_days } if bad_days + 1 < BAD_DAYS) {
+        // A bad moment must not even change the active build's ordering.
+        goal.until = Until::Doubt;
     }
+    // One crash must not move the active build to other libraries for good, or get it rejected.
+    let mut report = retry(
+        if matches!(role, Role::Active(_)) { 2 } else { 1 },
+        || run_checks(files, &goal, progress),
+        |report| report.as_ref().is_ok_and(|report| has_crashed_as_launched(report, &goal)),
+    )?;
+    let mut ruling = rule_on(&report, circumstances, &goal);
+
+    if ruling == Ruling::RunReference
+        && let Role::Candidate(Some(reference)) = &role
+        && let Some(doubt) = report.doubt()
+    {
+        progress.step(&format!("{}; asking the active build whether the GPU is at fault", doubt.detail));
+        if reference.passes_probe(goal.host)? {
+            report = run_checks(files, &goal, progress)?;
+            ruling = rule_on(&report, Circumstances::FailedAlone, &goal);
+        }
+    }
+    Ok(conclude(report, ruling, goal.host))
+}
+
+/// Decides what the report's failure means. The result is of no use for a report that has passed.
+fn rule_on(report: &Report, circumstances: Circumstances, goal: &Goal) -> Ruling {
+    let (None, Some(doubt)) = (&report.proven, report.doubt()) else { return Ruling::Reject };
+    // The probe is so small that only a full GPU leaves it no room.
+    let pressure = GpuLoad::once_settled(|| gpu_load(goal)).pressure(0);
+    rule(doubt.fault.unwrap_or(Fault::Build), doubt.cause.as_ref().unwrap_or(&Cause::UNKNOWN), circumstances, pressure)
+}
+
+fn conclude(mut report: Report, ruling: Ruling, host: &Host) -> Judgement {
+    if let Some(proven) = report.proven.clone() {
+        return Judgement { report, verdict: Verdict::Passed(proven.into()) };
+    }
+    let Some(doubt) = report.doubt().cloned() else {
+        return Judgement { verdict: Verdict::Rejected(reject_reason(&report, host)), report };
+    };
+    let reason = RejectReason::new(doubt.cause.clone().unwrap_or(Cause::UNKNOWN), report.detail());
+    let verdict = match ruling {
+        Ruling::Reject => Verdict::Rejected(RejectReason { expiry: Expiry::Host, ..reason }),
+        Ruling::RejectForThisRun => Verdict::Rejected(RejectReason { expiry: Expiry::ThisRun, ..reason }),
+        Ruling::RunReference | Ruling::Undecided | Ruling::BadDay => {
+            for check in &mut report.checks {
+                if check.fault > Some(Fault::Build) {
+                    check.status = Status::Unknown;
+                }
+            }
+            Verdict::Undecided(Obstacle { error: undecided(doubt), is_bad_day: ruling == Ruling::BadDay })
+        }
+    };
+    Judgement { report, verdict }
 }
 
 fn run_checks(files: &BuildFiles, goal: &Goal, progress: &dyn Progress) -> Result<Report> {
@@ -183,13 +198,7 @@ fn is_own(path: &Path) -> bool {
     rustix::fs::stat(path).is_ok_and(|found| found.st_uid == rustix::process::geteuid().as_raw())
 }
 
-fn passes_probe(ReferenceBuild { record, files }: &ReferenceBuild, host: &Host) -> Result<Status> {
-    let goal = Goal { until: Until::Doubt, depth: Depth::Probe, ..Goal::again(record, host) };
-    let Ok(files) = BuildFiles::of(&record.build, files) else { return Ok(Status::Failed) };
-    Ok(run_checks(&files, &goal, &Silent)?.proven.map_or(Status::Failed, |_| Status::Ok))
-}
-
-fn reason(report: &Report, host: &Host) -> RejectReason {
+fn reject_reason(report: &Report, host: &Host) -> RejectReason {
     let missing =
         report.obstacles().map(|check| &check.missing).find(|missing| packages::remedy(host, missing).is_some());
     let is_demand = report.obstacles().any(|check| check.name >= Name::Features);

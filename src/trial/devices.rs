@@ -10,6 +10,8 @@ use crate::environment::{VULKAN_MASK, names_target};
 use crate::error::Cause;
 use crate::gfx::Backend;
 use crate::host::{Gpu, packages};
+use crate::process::Output;
+use crate::retry::retry;
 use crate::text;
 
 /// More raw Vulkan devices than any host has.
@@ -74,16 +76,11 @@ pub fn check(runner: &Runner, goal: &Goal, can_list: bool) -> io::Result<(Check,
             guessed.collect(),
         ));
     }
-    let mut output = runner.run(&["--list-devices"])?;
-    // llama.cpp can end before its logger has written why it found none.
-    for _ in 0..2 {
-        if output.ending.is_success()
-            && !lists_devices(&output.stdout, goal.backend)
-            && diagnose(&output.log(), None).root_cause().is_none_or(|cause| cause == Cause::SILENT_CPU_FALLBACK)
-        {
-            output = runner.run(&["--list-devices"])?;
-        }
-    }
+    let output = retry(
+        3,
+        || runner.run(&["--list-devices"]),
+        |output| output.as_ref().is_ok_and(|output| is_empty_without_reason(output, goal.backend)),
+    )?;
     if !output.ending.is_success() {
         return Ok((
             runner.failure(
@@ -171,4 +168,11 @@ pub fn vulkan_mask(runner: &Runner, goal: &Goal) -> io::Result<Option<String>> {
         }
     }
     Ok((!mask.is_empty()).then(|| text::join(mask, ",")))
+}
+
+/// llama.cpp can end before its logger has written why it found no device.
+fn is_empty_without_reason(listing: &Output, backend: Backend) -> bool {
+    listing.ending.is_success()
+        && !lists_devices(&listing.stdout, backend)
+        && diagnose(&listing.log(), None).root_cause().is_none_or(|cause| cause == Cause::SILENT_CPU_FALLBACK)
 }

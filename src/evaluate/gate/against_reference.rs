@@ -8,6 +8,7 @@ use crate::domain::baseline::Baseline;
 use crate::domain::evidence::Evidence;
 use crate::domain::standing::{Reference, Standing, Usual};
 use crate::domain::waivers::Waivers;
+use crate::retry::retry;
 use crate::trial::subject::{Request, Subject};
 
 pub struct AgainstReference<'a> {
@@ -20,18 +21,17 @@ pub struct AgainstReference<'a> {
 }
 
 impl AgainstReference<'_> {
-    /// `kept` is the reference's own build and `active` the active one, each only if it may be run.
+    /// Tries the candidate. `kept` is the reference's own build and `active` is the active one, each only if it may be
+    /// run.
     pub fn run(&mut self, kept: Option<&dyn Subject>, active: Option<&dyn Subject>) -> Tried<(PassedTrial, Standing)> {
-        let successor = active.filter(|active| active.build() != self.reference.build);
-        let Some(successor) = successor else { return self.pair_with(active.or(kept)) };
-        if let Some(kept) = kept {
+        let Some(successor) = active.filter(|active| active.build() != self.reference.build) else {
+            return self.pair_with(active.or(kept));
+        };
+        if kept.is_some() {
             // One failure is not enough to give up a reference, since that lowers the bar.
-            for _ in 0..2 {
-                match self.pair_with(Some(kept)) {
-                    Err(NotPassed::Undecided(Doubt::Untried, why)) if why.evidence.contains(&Evidence::OfReference) => {
-                    }
-                    result => return result,
-                }
+            let result = retry(2, || self.pair_with(kept), has_reference_failed);
+            if !has_reference_failed(&result) {
+                return result;
             }
         }
         self.hand_over_to(successor)?;
@@ -144,4 +144,8 @@ impl AgainstReference<'_> {
     pub fn into_reference(self) -> Reference {
         Reference { baseline: Some(self.baseline), ..self.reference }
     }
+}
+
+fn has_reference_failed<T>(result: &Tried<T>) -> bool {
+    matches!(result, Err(NotPassed::Undecided(Doubt::Untried, why)) if why.evidence.contains(&Evidence::OfReference))
 }
