@@ -78,12 +78,8 @@ pub struct ServiceAdd {
     pub user: Option<String>,
     #[command(flatten)]
     pub guarding: Guarding,
-    /// Stop a service at once, without waiting until it is idle
-    #[arg(long)]
-    pub now: bool,
-    /// Your arguments to llama-server
-    #[arg(last = true, value_name = "ARGS")]
-    pub arguments: Vec<OsString>,
+    #[command(flatten)]
+    pub change: ServiceChange,
 }
 
 #[derive(Args)]
@@ -93,10 +89,16 @@ pub struct ServiceSet {
     pub unit: Unit,
     #[command(flatten)]
     pub guarding: Guarding,
+    #[command(flatten)]
+    pub change: ServiceChange,
+}
+
+#[derive(Args)]
+pub struct ServiceChange {
     /// Stop the service at once, without waiting until it is idle
     #[arg(long)]
     pub now: bool,
-    /// The arguments to llama-server that are to change
+    /// Your arguments to llama-server
     #[arg(last = true, value_name = "ARGS")]
     pub arguments: Vec<OsString>,
 }

@@ -32,17 +32,17 @@ pub fn add(app: &App, args: &ServiceAdd) -> Result<Answer> {
         variables: variables::for_updates(&store),
     };
     let mut answer = if let Some(file) = &args.compose {
-        adopt(app, &store, compose_service(&store, file, &args.unit)?, &args.guarding, args.now, Some(&timer))?
-    } else if args.arguments.is_empty() {
+        adopt(app, &store, compose_service(&store, file, &args.unit)?, &args.guarding, args.change.now, Some(&timer))?
+    } else if args.change.arguments.is_empty() {
         let known = store.services()?.service(&args.unit).cloned();
         let service = known.unwrap_or_else(|| Service::named(args.unit.clone()));
-        adopt(app, &store, service, &args.guarding, args.now, Some(&timer))?
+        adopt(app, &store, service, &args.guarding, args.change.now, Some(&timer))?
     } else {
-        let typed = line::read(&args.arguments)?;
+        let typed = line::read(&args.change.arguments)?;
         let store = typed.store(store)?;
         let draft = Draft::new(&store, &args.unit, typed, args.user.as_deref(), &args.guarding)?;
         let has_one_model = draft.workload().line.settings().names_model();
-        let mut answer = write(app, &store, draft, args.now, Some(&timer))?;
+        let mut answer = write(app, &store, draft, args.change.now, Some(&timer))?;
         answer.asides.extend(has_one_model.then(|| Hint::Tune(args.unit.short_name().into())));
         answer
     };
@@ -61,17 +61,17 @@ pub fn set(app: &App, args: &ServiceSet) -> Result<Answer> {
         Some(profile) if !moves => named.with_profile(profile),
         _ => named.clone(),
     };
-    if args.arguments.is_empty() && args.guarding.is_empty() && !moves {
+    if args.change.arguments.is_empty() && args.guarding.is_empty() && !moves {
         let example = format!("gfxup service set {} -- -c 16384", args.unit.short_name());
         return Err(
             Error::usage("nothing to change was given").hint(format!("give the flags after `--`, as in `{example}`"))
         );
     }
     if service.own_workload.is_some() {
-        let draft = Draft::changed(&store, &args.unit, &line::words(&args.arguments)?, &args.guarding)?;
-        write(app, &store, draft, args.now, None)
-    } else if args.arguments.is_empty() {
-        adopt(app, &store, service, &args.guarding, args.now, None)
+        let draft = Draft::changed(&store, &args.unit, &line::words(&args.change.arguments)?, &args.guarding)?;
+        write(app, &store, draft, args.change.now, None)
+    } else if args.change.arguments.is_empty() {
+        adopt(app, &store, service, &args.guarding, args.change.now, None)
     } else if service.compose.is_some() {
         Err(Error::usage(format!("gfxup edits no compose file, and so does not change the line of {}", service.unit))
             .hint("change the file and run `compose up -d`; gfxup learns the new line by itself"))
