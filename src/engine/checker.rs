@@ -231,7 +231,7 @@ impl Checker<'_, '_> {
                 self.confirm_excuses(&candidate, &merits)?;
                 let (proof, ordering) = (proven.proof(), proven.plan().label());
                 let build = Checked { proven: *proven, files, staged };
-                Attempt::Passed(Passed { candidate, merits, proof, ordering, checks, build }.into())
+                Attempt::Passed(Passed { candidate, merits, proof, ordering, checks, build, clearance: None }.into())
             }
             Verdict::Rejected(reason) => self.rejected(candidate, reason, checks),
             Verdict::Undecided(obstacle) => Attempt::Undecided(candidate.into(), obstacle.error, checks),

@@ -80,4 +80,6 @@ pub struct Passed<B> {
     pub ordering: String,
     pub checks: Vec<Check>,
     pub build: B,
+    /// The gate sets this once the workloads have nothing against the build.
+    pub clearance: Option<Clearance>,
 }

@@ -2,45 +2,54 @@
 
 use super::effects::{Attempt, Effects, Passed};
 use crate::domain::build::Record;
+use crate::domain::candidate::Candidate;
 use crate::domain::evidence::Objection;
 use crate::domain::workload::Workload;
 use crate::error::{Cause, Error, Hint, Result};
 use crate::evaluate::gate::{Clearance, Doubt, Findings, Gate, NotPassed, Others, Tried};
-use crate::select::{self, History, Situation};
+use crate::select::{self, History, Situation, WorkloadResult};
 
-pub enum Measured {
-    Cleared(Clearance),
-    Held(Objection),
-}
-
-/// An undecided trial is an error. Where the active build goes wrong, its other orderings are tried before it is given up.
+/// Tries the build on the workloads, and gives it its clearance if they do not speak against it. An undecided trial is
+/// an error. If the active build fails, its other orderings are tried before it is given up.
 pub fn measure<E: Effects>(
     effects: &mut E,
     situation: &Situation,
     history: &History,
     passed: &mut Passed<E::Build>,
-) -> Result<Measured> {
-    let (mut excluded_orderings, mut first) = (Vec::new(), None);
+) -> Result<WorkloadResult> {
+    let mut failed_orderings = Vec::new();
+    let mut first_objection = None;
     loop {
         let objection = match run_gate(effects, situation, history, passed)? {
-            Ok(clearance) => return Ok(Measured::Cleared(clearance)),
-            Err(NotPassed::Held(objection)) => first.get_or_insert(objection).clone(),
+            Ok(clearance) => {
+                let concession = clearance.concessions().first().cloned();
+                passed.clearance = Some(clearance);
+                return Ok(concession.map_or(WorkloadResult::Passed, WorkloadResult::Conceded));
+            }
+            Err(NotPassed::Held(objection)) => first_objection.get_or_insert(objection).clone(),
             Err(NotPassed::Undecided(doubt, objection)) => {
                 let error = undecided(&objection, effects.describe(&objection));
-                let ending = if doubt == Doubt::Untried { "could not be tried" } else { "could not be judged" };
-                let message = format!("{} {ending}: {}", passed.candidate.title(), error.message);
-                return Err(Error { message, ..error }.hints((doubt == Doubt::Untried).then_some(Hint::AcceptUntried)));
+                return Err(not_judged(&passed.candidate, doubt, error));
             }
             Err(NotPassed::Error(error)) => return Err(error),
         };
-        excluded_orderings.push(passed.ordering.clone());
-        let other = situation
-            .is_active(&passed.candidate)
-            .then(|| effects.attempt(situation, &passed.candidate, &excluded_orderings));
-        match other.transpose()? {
-            Some(Attempt::Passed(other)) => *passed = *other,
-            _ => return Ok(Measured::Held(objection)),
+        failed_orderings.push(passed.ordering.clone());
+        if situation.is_active(&passed.candidate)
+            && let Attempt::Passed(reordered) = effects.attempt(situation, &passed.candidate, &failed_orderings)?
+        {
+            *passed = *reordered;
+        } else {
+            return Ok(WorkloadResult::Held(objection));
         }
+    }
+}
+
+fn not_judged(candidate: &Candidate, doubt: Doubt, error: Error) -> Error {
+    let title = candidate.title();
+    if doubt == Doubt::Untried {
+        Error { message: format!("{title} could not be tried: {error}"), ..error }.hint(Hint::AcceptUntried)
+    } else {
+        Error { message: format!("{title} could not be judged: {error}"), ..error }
     }
 }
 

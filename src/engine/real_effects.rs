@@ -1,5 +1,8 @@
 //! The loop's effects on the real store, network and GPUs.
 
+use std::cell::RefCell;
+use std::collections::BTreeSet;
+
 use super::activate;
 use super::checker::{Checked, Checker};
 use super::context::{Context, Downloads, Rehash, Site};
@@ -31,6 +34,7 @@ pub struct RealEffects<'a> {
     /// A service's new line. Candidates are tried on it in place of the lines that the service has, and it is not stored.
     pub stand_in: Option<Workload>,
     miniature_folder: Option<Scratch>,
+    told_outages: RefCell<BTreeSet<String>>,
 }
 
 impl<'a> RealEffects<'a> {
@@ -48,6 +52,7 @@ impl<'a> RealEffects<'a> {
             fixes: Fixes::default(),
             stand_in: None,
             miniature_folder: None,
+            told_outages: RefCell::default(),
         })
     }
 
@@ -88,8 +93,12 @@ impl Effects for RealEffects<'_> {
     fn warn_of_outage(&self, outage: &ListingError) {
         let context = self.site.context;
         // `update --verify --offline` asks only whether the build works.
-        let works = || context.store.active().is_ok_and(|active| active.failure.is_none());
-        if !(context.catalog.client.is_offline && context.rehash == Rehash::Always && works()) {
+        let is_only_verifying = context.catalog.client.is_offline && context.rehash == Rehash::Always;
+        if is_only_verifying && context.store.active().is_ok_and(|active| active.failure.is_none()) {
+            return;
+        }
+        // Several publishers can be behind one server, which need be named only once.
+        if self.told_outages.borrow_mut().insert(outage.error.message.clone()) {
             context.progress.warn(&outage.error.message);
         }
     }

@@ -1,7 +1,7 @@
 //! Takes the steps that `select` names, until it names a build to take or has none.
 
 use super::effects::{Attempt, Effects, Passed};
-use super::measure::{Measured, measure};
+use super::measure::measure;
 use crate::checks::Check;
 use crate::domain::build::{BuildFailure, Origin, Record};
 use crate::domain::candidate::{Candidate, Expiry, Rejection};
@@ -11,7 +11,7 @@ use crate::domain::workload::Workload;
 use crate::error::{Blame, Error, Result};
 use crate::evaluate::gate::Clearance;
 use crate::publisher::Tag;
-use crate::select::{self, Aim, History, ListingError, Outcome, Situation, Step, WorkloadResult};
+use crate::select::{self, Aim, History, ListingError, Outcome, Situation, Step};
 
 pub struct Search<E> {
     pub effects: E,
@@ -33,7 +33,6 @@ pub struct Winner<B> {
 struct Entry<B> {
     candidate: Candidate,
     passed: Passed<B>,
-    clearance: Option<Clearance>,
 }
 
 impl<B> Winner<B> {
@@ -47,15 +46,16 @@ impl<E: Effects> Search<E> {
         Self { effects, history: History::default(), checks: Vec::new(), has_taken: false }
     }
 
-    /// A trial that is undecided is an error, which ends the run.
+    /// Returns the best build for `aim`, if any passes. An undecided trial is an error, which ends the run.
     pub fn find(&mut self, aim: Aim) -> Result<Option<Winner<E::Build>>> {
         let mut entries: Vec<Entry<E::Build>> = Vec::new();
         loop {
             let situation = self.effects.situation(aim)?;
             match select::next(&situation, self.effects.offers(), &self.history) {
                 Step::Try(candidate) => {
-                    let passed = self.attempt(&situation, &candidate)?;
-                    entries.extend(passed.map(|passed| Entry { candidate, passed, clearance: None }));
+                    if let Some(passed) = self.attempt(&situation, &candidate)? {
+                        entries.push(Entry { candidate, passed });
+                    }
                 }
                 Step::Recall(candidate, rejection, how) => {
                     self.history.record(candidate, Outcome::Recalled(rejection.cause.clone()));
@@ -75,19 +75,26 @@ impl<E: Effects> Search<E> {
                 Step::Report(failure) => self.report(&situation, failure)?,
                 Step::Take(candidate, others) => {
                     self.history.forget_passes();
-                    let others = Vec::from_iter(
-                        others.into_iter().map(|(other, why)| (other.clone(), self.effects.rejection(&other, &why))),
-                    );
-                    others.iter().for_each(|(_, rejection)| self.not_taken(rejection.clone(), NotTaken::PassedOver));
-                    let outdid = if aim == Aim::Install { others } else { Vec::new() };
+                    let passed_over = self.pass_over(others);
+                    let outdid = if aim == Aim::Install { passed_over } else { Vec::new() };
                     let taken = entries.into_iter().find(|entry| entry.candidate.is(&candidate));
-                    return Ok(taken.and_then(|Entry { passed, clearance, .. }| {
-                        Some(Winner { passed, clearance: clearance?, outdid })
-                    }));
+                    let Some(Entry { mut passed, .. }) = taken else { return Ok(None) };
+                    return Ok(passed.clearance.take().map(|clearance| Winner { passed, clearance, outdid }));
                 }
                 Step::End => return Ok(None),
             }
         }
+    }
+
+    /// Tells why each of the other builds that passed is not taken.
+    fn pass_over(&self, others: Vec<(Candidate, Objection)>) -> Vec<(Candidate, Rejection)> {
+        let mut rejections = Vec::new();
+        for (candidate, why) in others {
+            let rejection = self.effects.rejection(&candidate, &why);
+            self.not_taken(rejection.clone(), NotTaken::PassedOver);
+            rejections.push((candidate, rejection));
+        }
+        rejections
     }
 
     pub fn take(&mut self, Winner { passed, clearance, outdid }: Winner<E::Build>) -> Result<Record> {
@@ -154,18 +161,12 @@ impl<E: Effects> Search<E> {
     }
 
     fn measure(&mut self, situation: &Situation, entry: &mut Entry<E::Build>) -> Result<()> {
-        let measured = measure(&mut self.effects, situation, &self.history, &mut entry.passed);
+        let result = measure(&mut self.effects, situation, &self.history, &mut entry.passed);
         self.show(&entry.passed.checks);
-        let result = match measured.inspect_err(|_| self.effects.postpone(&entry.passed.candidate))? {
-            Measured::Held(objection) => WorkloadResult::Held(objection),
-            Measured::Cleared(clearance) => {
-                let result =
-                    clearance.concessions().first().cloned().map_or(WorkloadResult::Passed, WorkloadResult::Conceded);
-                entry.clearance = Some(clearance);
-                result
-            }
-        };
-        self.history.note(&entry.candidate, result);
+        if result.is_err() {
+            self.effects.postpone(&entry.passed.candidate);
+        }
+        self.history.note(&entry.candidate, result?);
         Ok(())
     }
 
@@ -186,20 +187,21 @@ impl<E: Effects> Search<E> {
 
     /// Notes why a publisher offers nothing. A fault of the user's own input or disk ends the run.
     fn report(&mut self, situation: &Situation, failure: ListingError) -> Result<()> {
-        let is_new = self.history.outages().iter().all(|known| known.error.message != failure.error.message);
         self.history.listing_errors.push(failure.clone());
         match failure.error.blame {
             Blame::Machine | Blame::Input => return Err(failure.error),
-            Blame::Network if is_new => self.effects.warn_of_outage(&failure),
-            Blame::Network => {}
+            Blame::Network => self.effects.warn_of_outage(&failure),
             Blame::Build | Blame::Supplier => {
-                let tag = situation.choices.tag.clone().unwrap_or(Tag::of_build(None));
-                let (publisher, Error { cause, message: detail, .. }) = (failure.publisher, failure.error);
-                let (asset, workload, evidence) = (String::new(), None, Vec::new());
-                self.not_taken(
-                    Rejection { publisher, tag, asset, cause, detail, workload, evidence },
-                    NotTaken::Rejected,
-                );
+                let rejection = Rejection {
+                    publisher: failure.publisher,
+                    tag: situation.choices.tag.clone().unwrap_or(Tag::of_build(None)),
+                    asset: String::new(),
+                    cause: failure.error.cause,
+                    detail: failure.error.message,
+                    workload: None,
+                    evidence: Vec::new(),
+                };
+                self.not_taken(rejection, NotTaken::Rejected);
             }
         }
         Ok(())

@@ -35,8 +35,8 @@ pub enum Step {
     End,
 }
 
-/// `Err` leaves the walk with the step that it has come to.
-type Flow<T = ()> = Result<T, Box<Step>>;
+/// The step that the walk has come to. It is returned as an error, so that `?` ends the walk there.
+type FoundStep = Box<Step>;
 
 pub fn next(situation: &Situation, offers: &dyn Offers, history: &History) -> Step {
     let mut walk = Walk {
@@ -68,7 +68,7 @@ struct Walk<'a> {
 }
 
 impl<'a> Walk<'a> {
-    fn install(&mut self) -> Flow {
+    fn install(&mut self) -> Result<(), FoundStep> {
         let Some(own) = self.situation.choices.adopted() else { return self.climb(&[]) };
         if self.situation.choices.tag.is_some() {
             // A source of the user's own has no releases, so only a kept build can be the pinned one.
@@ -83,7 +83,7 @@ impl<'a> Walk<'a> {
         self.consider(adopted(&self.situation.choices, own))
     }
 
-    fn repair(&mut self) -> Flow {
+    fn repair(&mut self) -> Result<(), FoundStep> {
         let situation = self.situation;
         if let Some(active) = &situation.active {
             self.consider(Candidate::kept(active))?;
@@ -105,7 +105,7 @@ impl<'a> Walk<'a> {
         }
     }
 
-    fn upgrade(&mut self) -> Flow {
+    fn upgrade(&mut self) -> Result<(), FoundStep> {
         let situation = self.situation;
         if let Some(displaced) = situation.displaced().filter(|kept| situation.suits(&kept.record)) {
             self.consider(Candidate::kept(&displaced.record))?;
@@ -130,7 +130,7 @@ impl<'a> Walk<'a> {
     }
 
     /// A damaged build is put back from where it came. Should that be out of reach, there are other ways.
-    fn fresh_copy(&mut self, damaged: &Record) -> Flow {
+    fn fresh_copy(&mut self, damaged: &Record) -> Result<(), FoundStep> {
         let candidate = match (damaged.build.origin, &damaged.build.asset, damaged.build.choices.adopted()) {
             (Origin::Prebuilt, Some(asset), _) => Candidate::published(asset.clone(), damaged.plan.backend, None),
             (_, None, Some(own)) => adopted(&damaged.build.choices, own),
@@ -143,7 +143,7 @@ impl<'a> Walk<'a> {
         self.consider(candidate)
     }
 
-    fn climb(&mut self, floors: &[Floor]) -> Flow {
+    fn climb(&mut self, floors: &[Floor]) -> Result<(), FoundStep> {
         let situation = self.situation;
         let rungs = rungs(&situation.host, &situation.choices).unwrap_or_default();
         for rung in rungs.into_iter().filter(|rung| situation.may_move_to(rung.backend())) {
@@ -157,7 +157,7 @@ impl<'a> Walk<'a> {
         self.installed().map_or(Ok(()), |active| self.consider(Candidate::kept(active)))
     }
 
-    fn prebuilts(&mut self, rung: Rung, floors: &[Floor]) -> Flow {
+    fn prebuilts(&mut self, rung: Rung, floors: &[Floor]) -> Result<(), FoundStep> {
         let mut downloads = 0;
         let mut offered = self.offered(rung, floors);
         while let Some(offer) = offered.next() {
@@ -187,7 +187,7 @@ impl<'a> Walk<'a> {
         Ok(())
     }
 
-    fn source(&mut self, rung: Rung, floors: &[Floor]) -> Flow {
+    fn source(&mut self, rung: Rung, floors: &[Floor]) -> Result<(), FoundStep> {
         let choices = &self.situation.choices;
         if let Some(name) = choices.own_source() {
             return self.consider(Candidate::local(Supply::OwnSource(choices.source.clone()), name, rung.backend()));
@@ -217,7 +217,7 @@ impl<'a> Walk<'a> {
     }
 
     /// Returns only if `candidate` is dealt with, and is not the one to take.
-    fn consider(&mut self, candidate: Candidate) -> Flow {
+    fn consider(&mut self, candidate: Candidate) -> Result<(), FoundStep> {
         if self.is_no_step_up(&candidate) {
             return Ok(());
         }
@@ -248,7 +248,7 @@ impl<'a> Walk<'a> {
     }
 
     /// An upgrade makes no compromise. A repair does if it must, as a lesser build beats a broken one.
-    fn weigh(&mut self, candidate: Candidate, merits: &'a Merits) -> Flow {
+    fn weigh(&mut self, candidate: Candidate, merits: &'a Merits) -> Result<(), FoundStep> {
         let (objection, aim) = (costs::objection(self.situation, &candidate, merits), self.situation.aim);
         let objection = match &merits.workloads {
             _ if objection.is_some() && aim == Aim::Upgrade => objection,
@@ -349,7 +349,7 @@ impl<'a> Walk<'a> {
     }
 
     /// It beats any lesser backend and, with the network down, whatever a last resort could offer.
-    fn keep_active_over(&mut self, backend: Backend) -> Flow {
+    fn keep_active_over(&mut self, backend: Backend) -> Result<(), FoundStep> {
         let is_better = |active: &&Record| {
             self.situation.is_better(active.plan.backend, backend)
                 || (active.plan.backend == backend && self.has_outage)
@@ -358,7 +358,7 @@ impl<'a> Walk<'a> {
     }
 
     /// Takes a compromise rather than go down to `backend`. Only `install` goes down, and only to escape a grave flaw.
-    fn settle_above(&mut self, backend: Backend) -> Flow {
+    fn settle_above(&mut self, backend: Backend) -> Result<(), FoundStep> {
         let will_do = |best: &Compromise| {
             self.situation.is_better(best.candidate.backend, backend)
                 && best.runs_workloads()
@@ -388,17 +388,13 @@ impl<'a> Walk<'a> {
         Offered::new(self.offers, Wanted { choices, rung, targets, runtimes, glibc }).above(floors)
     }
 
-    fn unless_unlisted(&mut self, offer: Result<Candidate, ListingError>) -> Flow<Option<Candidate>> {
+    fn unless_unlisted(&mut self, offer: Result<Candidate, ListingError>) -> Result<Option<Candidate>, FoundStep> {
         let failure = match offer {
             Ok(candidate) => return Ok(Some(candidate)),
             Err(failure) => failure,
         };
         self.has_outage |= failure.error.blame == Blame::Network;
-        let is_known = self
-            .history
-            .listing_errors
-            .iter()
-            .any(|known| known.publisher == failure.publisher && known.error.message == failure.error.message);
+        let is_known = self.history.listing_errors.iter().any(|known| known.is_same_as(&failure));
         if is_known { Ok(None) } else { Err(Step::Report(failure).into()) }
     }
 }

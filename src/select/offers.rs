@@ -51,7 +51,16 @@ impl Floor {
 #[derive(Clone, Debug)]
 pub struct ListingError {
     pub publisher: String,
+    /// How many of the publisher's releases had been looked at when the error came.
+    pub age: usize,
     pub error: Error,
+}
+
+impl ListingError {
+    /// Returns whether both are the same trouble at the same place in a listing, as each backend meets it anew.
+    pub fn is_same_as(&self, other: &Self) -> bool {
+        self.publisher == other.publisher && self.age == other.age && self.error.cause == other.error.cause
+    }
 }
 
 pub struct Wanted<'a> {
@@ -263,13 +272,16 @@ impl Iterator for Offered<'_> {
         };
         while let Some(&publisher) = self.publishers.front() {
             let next = self.next_of(publisher);
-            // One release that cannot be trusted does not condemn the one before.
+            let age = self.age;
+            // One release that cannot be trusted says nothing about the one before.
             let has_more = next.as_ref().map_or_else(|error| error.cause == Cause::NO_CHECKSUM, Option::is_some);
             if !has_more {
                 self.publishers.pop_front();
                 (self.age, self.found, self.extra) = (0, 0, 0);
             }
-            if let Some(offer) = next.map_err(|error| ListingError { publisher: publisher.into(), error }).transpose() {
+            if let Some(offer) =
+                next.map_err(|error| ListingError { publisher: publisher.into(), age, error }).transpose()
+            {
                 return Some(offer.map(candidate));
             }
         }

@@ -8,7 +8,7 @@ impl History {
     pub fn outages(&self) -> Vec<ListingError> {
         let downloads = self.trials.iter().rev().filter_map(|(candidate, outcome)| match outcome {
             Outcome::Unreachable(Some(error)) => {
-                Some(ListingError { publisher: candidate.publisher.clone(), error: error.clone() })
+                Some(ListingError { publisher: candidate.publisher.clone(), age: 0, error: error.clone() })
             }
             _ => None,
         });

@@ -239,7 +239,16 @@ impl Effects for &mut World {
         let merits = Merits { facts: Facts { features, ..Facts::default() }, flaws, ..Merits::default() };
         let (candidate, ordering) = (candidate.clone(), plan(candidate.backend).label());
         Ok(Attempt::Passed(
-            Passed { candidate, merits, proof: Proof::Inference, ordering, checks: Vec::new(), build: () }.into(),
+            Passed {
+                clearance: None,
+                candidate,
+                merits,
+                proof: Proof::Inference,
+                ordering,
+                checks: Vec::new(),
+                build: (),
+            }
+            .into(),
         ))
     }
 
