@@ -1,4 +1,8 @@
-//! Holds a build to a workload's reference, and works out how the workload stands afterwards.
+//! Compares a build with a workload's reference, and works out how the workload stands afterwards.
+//!
+//! - The candidate runs in a paired trial with the reference build.
+//! - If that build is gone or fails twice, the active build takes its place, provided that it matches the baseline.
+//! - With no build to run, only the baseline's answers are compared.
 
 use super::contender::{Contender, Doubt, NotPassed, Tried};
 use super::pairs::{PairedTrial, PassedTrial};
@@ -13,7 +17,7 @@ use crate::trial::subject::{Request, Subject};
 
 pub struct AgainstReference<'a> {
     pub candidate: Contender<'a>,
-    /// A copy of the workload's reference. It notes the reference's runs, whatever the verdict.
+    /// A copy of the workload's reference, to which the reference's speeds are added whatever the verdict.
     pub reference: Reference,
     pub baseline: Baseline,
     pub waivers: &'a Waivers,
@@ -70,9 +74,12 @@ impl AgainstReference<'_> {
             return Err(crowded_out);
         }
         if !passed.run.too_long.is_empty() {
-            // Less context was accepted. The answers are still to be compared, on questions that fit in it.
+            // The owner has accepted less context. The answers must still be compared, on questions that fit in it.
             let context = Some(passed.run.footprint.context);
-            let Some(build) = reference else { return Ok((passed, baseline::take(self.candidate)?.0)) };
+            let Some(build) = reference else {
+                let (standing, _) = baseline::take(self.candidate)?;
+                return Ok((passed, standing));
+            };
             baseline = match baseline::measure(Contender { build, ..self.candidate }, context) {
                 Err(NotPassed::Held(why)) => return Err(NotPassed::untried(why.and(Evidence::OfReference))),
                 shorter => shorter?.baseline,
@@ -80,7 +87,7 @@ impl AgainstReference<'_> {
             passed = self.pair_on(reference, &baseline, context)?;
         }
 
-        // The workload's own reference changes only once the candidate is active.
+        // The workload's own reference changes only once the candidate is active, so a copy is changed here.
         let mut after = Self { reference: self.reference.clone(), baseline, ..*self };
         if passed.becomes_reference {
             after.promote(self.candidate, &passed);
@@ -121,7 +128,7 @@ impl AgainstReference<'_> {
         }
     }
 
-    /// Makes a build that has passed the reference, and its answers the baseline.
+    /// Makes a build that has passed into the new reference, and its answers into the new baseline.
     fn promote(&mut self, contender: Contender, passed: &PassedTrial) {
         self.baseline = Baseline {
             noise: self.baseline.noise.updated(&passed.run.answers),

@@ -1,4 +1,5 @@
-//! Takes a first baseline. A build runs the workload alone, and its own CPU then checks the answers.
+//! Takes a workload's first baseline. A build runs the workload alone, and the same build then checks the answers on
+//! the CPU.
 
 use super::contender::{Contender, NotPassed, Tried};
 use super::differences;
@@ -19,12 +20,13 @@ pub struct Unchecked {
     crashes: Vec<Evidence>,
 }
 
-/// Both steps at once. The evidence is what the CPU said, and any crash for which a question was left out.
+/// Measures a baseline and checks it. The evidence holds the CPU's verdict, and any crash for which a question was left
+/// out.
 pub fn take(contender: Contender) -> Tried<(Standing, Vec<Evidence>)> {
     measure(contender, None)?.check(contender)
 }
 
-/// `max_context` keeps the questions short enough for another build that has less context.
+/// Runs the workload for a new baseline. `max_context` keeps the questions short enough for a build with less context.
 pub fn measure(contender: Contender, max_context: Option<usize>) -> Tried<Unchecked> {
     let interface = known_interface(contender)?;
     let mut request = Request { max_context, ..Request::new(Purpose::Baseline) };
@@ -64,20 +66,20 @@ impl Unchecked {
     }
 }
 
-/// The standing of a build that has just passed with `run`.
+/// Returns the standing of a build that has just passed with `run`.
 pub fn standing_after(contender: Contender, run: &ServerRun, reference: Reference) -> Standing {
-    let route = |(id, words): (&String, &Vec<String>)| (id.clone(), contender.workload.line.for_route(words));
+    let line = &contender.workload.line;
     Standing {
         setup: Some(contender.build.setup()),
         reference: Some(reference),
         measured: Some(run.to_measured()),
-        routes: run.routes.iter().map(route).collect(),
+        routes: run.routes.iter().map(|(id, words)| (id.clone(), line.for_route(words))).collect(),
         ..Standing::untried(contender.build.build())
     }
 }
 
-/// Runs a build that has no reference. It is given a second try, and a question that ends its server twice is added to
-/// those that `request` leaves out. Returns the run and those crashes.
+/// Runs a build that has no reference, and gives it a second try if it fails. A question that crashes the server twice
+/// is added to `request.left_out`. Returns the run, and the evidence of those crashes.
 pub fn run_alone(contender: Contender, request: &mut Request) -> Tried<(Box<ServerRun>, Vec<Evidence>)> {
     let mut failed_once = Vec::new();
     let mut crashes = Vec::new();
@@ -100,7 +102,8 @@ pub fn run_alone(contender: Contender, request: &mut Request) -> Tried<(Box<Serv
     }
 }
 
-/// A flag that the build does not list is certain to be refused, also one that a trial leaves out.
+/// Reads how the build takes the line. A flag that `--help` does not list fails the build, even one that a trial leaves
+/// out.
 fn known_interface(contender: Contender) -> Tried<Interface> {
     let interface = contender.build.interface(contender.workload)?;
     let names: Vec<_> =
@@ -111,7 +114,8 @@ fn known_interface(contender: Contender) -> Tried<Interface> {
     Ok(interface)
 }
 
-/// A broken kernel would otherwise pass for noise, and widen the limit.
+/// Finds a batch size that gives other answers than single tokens do. Such a kernel would otherwise pass for noise, and
+/// widen the limit.
 fn broken_batch_size(run: &ServerRun) -> Option<Objection> {
     let singly = Answers::from([(Question::Text, Answer::Reading(run.text()?.without_batches()))]);
     let mut far = too_far(&Limits::default().distances(&run.answers, &singly, Source::Itself));
@@ -119,11 +123,14 @@ fn broken_batch_size(run: &ServerRun) -> Option<Objection> {
     (!far.is_empty()).then(|| Objection::new(Cause::GARBAGE_OUTPUT, far))
 }
 
-/// Some kernels give the same bits for every batch size, so the rounding has to be changed in another way.
-/// Returns `None` if the line does not allow that, or if the other kind of attention is broken.
+/// Measures the noise by switching flash attention on or off. Some kernels give the same bits for every batch size, so
+/// the rounding has to be changed in this other way.
+///
+/// Returns `None` if the line does not allow the switch, or if the other kind of attention is broken.
 fn noise_from_other_attention(contender: Contender, run: &ServerRun) -> Tried<Option<f64>> {
     let Some(reading) = run.text() else { return Ok(None) };
-    let flipped = contender.run(&run.request_again(Purpose::OtherAttention, Question::Text))?.ok();
-    let distance = flipped.as_ref().and_then(|flipped| flipped.text()).map(|other| other.distance(reading));
+    let request = run.request_again(Purpose::OtherAttention, Question::Text);
+    let Ok(other_run) = contender.run(&request)? else { return Ok(None) };
+    let distance = other_run.text().map(|other| other.distance(reading));
     Ok(distance.filter(|distance| *distance < WIDEST_LIMIT))
 }

@@ -1,4 +1,5 @@
-//! The proof that a build may be switched to.
+//! The types that let a build become active. The store accepts only a `Cleared`, and only the gate can make its
+//! `Clearance`.
 
 use crate::domain::build::{BuildKey, Record};
 use crate::domain::evidence::Objection;
@@ -9,7 +10,7 @@ use crate::domain::workload::Workload;
 use crate::evaluate::ProvenRecord;
 use crate::label::Label;
 
-/// That the workloads do not speak against a build. Only the gate can make one.
+/// Shows that no workload speaks against a build.
 #[derive(Clone)]
 pub struct Clearance {
     /// How each workload that was tried stands on the build.
@@ -18,7 +19,7 @@ pub struct Clearance {
     pub(super) left_behind: Vec<Label>,
     /// The workloads that the owner gives up, since the build lacks one of their flags.
     pub(super) given_up: Vec<Label>,
-    /// What would have held it back, had there been a better build.
+    /// The objections that would have held the build back, had there been a better one.
     pub(super) concessions: Vec<Objection>,
 }
 
@@ -33,12 +34,13 @@ impl Clearance {
         Self { standings: Vec::new(), left_behind: Vec::new(), given_up: Vec::new(), concessions: Vec::new() }
     }
 
-    /// For a build that the user asked not to have generate here. It meets the baselines once it does.
+    /// Clears a build that the user asked gfxup not to run a model on. It is held to the baselines once it has been
+    /// proven.
     pub fn unrun(proof: Proof) -> Option<Self> {
         (proof < Proof::Inference).then(Self::empty)
     }
 
-    /// For a kept build that is named, given the workloads' verdicts on it. Wrong answers are not the owner's to choose.
+    /// Clears a kept build that the owner has named, unless one of the workloads' `verdicts` found its answers wrong.
     pub fn by_choice<'a>(verdicts: impl IntoIterator<Item = &'a PastVerdict>) -> Result<Self, Objection> {
         match verdicts.into_iter().map(|verdict| verdict.rejection.objection()).find(Objection::is_about_answers) {
             Some(wrong) => Err(wrong),
@@ -58,8 +60,8 @@ impl Clearance {
         self.given_up.contains(&workload.name)
     }
 
-    /// Gives each workload its standing on `build`, which is about to take the place of `active`.
-    /// One that was not tried brings its reference along, so that the build can be held to that later.
+    /// Gives each workload its standing on `build`, which is about to take the place of `active`. A workload that was
+    /// not tried keeps its reference, so that the build can be compared with that later.
     pub fn stage(&self, build: BuildKey, active: Option<BuildKey>, workloads: &mut [Workload]) {
         for workload in workloads {
             let stays = self.left_behind.contains(&workload.name)

@@ -1,4 +1,4 @@
-//! One build on one workload: how it is started, and the ways in which it can fail to pass.
+//! Starts one build on one workload, and names the ways in which a build can fail to pass.
 
 use super::files;
 use crate::checks::Fault;
@@ -9,14 +9,14 @@ use crate::error::{Cause, Error, Result};
 use crate::host::{GpuLoad, Pressure};
 use crate::trial::subject::{CpuRoom, Purpose, Request, RunResult, ServerRun, Subject};
 
-/// What the gate needs of the world, besides the builds.
+/// The parts of the machine that the gate acts on, besides the builds.
 pub trait Machine {
     /// Returns how many bytes of the workload's files a GPU is to hold, or why the files cannot be used.
     fn inspect(&self, workload: &Workload) -> Result<u64, Objection> {
         files::inspect(workload)
     }
 
-    /// The processes that `stop_all_services` would end.
+    /// Returns the processes that `stop_all_services` would end.
     fn service_processes(&self) -> Vec<u32> {
         Vec::new()
     }
@@ -26,7 +26,7 @@ pub trait Machine {
         Ok(())
     }
 
-    /// Stops all the owner's services, for want of GPU memory.
+    /// Stops all the owner's services, because their GPU memory is needed.
     fn stop_all_services(&self) -> Result<()> {
         Ok(())
     }
@@ -34,7 +34,7 @@ pub trait Machine {
     /// Starts the services again, for work that does not need the GPU.
     fn resume_services(&self) {}
 
-    /// Whether the services have been down so long that only what is in use is still tried.
+    /// Returns whether the services have been down so long that only the models in use are still tried.
     fn is_short_of_time(&self) -> bool {
         false
     }
@@ -42,7 +42,7 @@ pub trait Machine {
     fn tell(&self, event: Event);
 }
 
-/// A machine on which nothing is stopped and nothing is told.
+/// A `Machine` that stops no service and reports no event.
 pub struct WithoutStoppingServices;
 
 impl Machine for WithoutStoppingServices {
@@ -56,7 +56,7 @@ pub enum NotPassed {
     Error(Error),
 }
 
-/// Why there is no verdict.
+/// The reason why a trial has no verdict.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Doubt {
     /// The trial did not happen, so nothing is known of the build. Only this can be waived.
@@ -89,8 +89,8 @@ pub struct Contender<'a> {
 }
 
 impl Contender<'_> {
-    /// Looks before it stops a service, and again before it loads. On a full GPU a model would land on the CPU, or use
-    /// up an APU's memory.
+    /// Starts the server once. The GPU's free memory is checked before a service is stopped, and again before the model
+    /// is loaded. On a full GPU the model would land on the CPU, or use up an APU's memory.
     pub fn run(&self, request: &Request) -> Tried<RunResult> {
         let needed = self.machine.inspect(self.workload).map_err(NotPassed::untried)?;
         let services = self.machine.service_processes();
@@ -116,7 +116,8 @@ impl Contender<'_> {
         }
     }
 
-    /// With no reference to run beside it, a build is not blamed for what its files or other programs could explain.
+    /// Decides on a failure when no reference ran beside the build. The build is not blamed for anything that the
+    /// model's files or other programs could explain.
     pub fn blame_alone(&self, why: Objection) -> NotPassed {
         let load = self.build.gpu_load(self.workload, &[]);
         if load.pressure(0).could_explain(&why.cause) {
@@ -127,7 +128,7 @@ impl Contender<'_> {
         if is_away || why.cause == Cause::CORRUPT_MODEL { NotPassed::untried(why) } else { NotPassed::Held(why) }
     }
 
-    /// Has the build's CPU answer the main question of `run`. Anything more would take a CPU too long.
+    /// Has the same build answer the main question of `run` on the CPU. More questions would take a CPU too long.
     pub fn ask_cpu(&self, run: &ServerRun) -> Result<Result<Box<ServerRun>, NoCpu>> {
         let main = run.answers.iter().rfind(|(question, answer)| question.suits_cpu() && answer.has_numbers());
         let Some((&question, _)) = main else {

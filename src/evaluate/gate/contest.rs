@@ -19,22 +19,23 @@ use crate::trial::timings::Timings;
 /// A gain of a few percent has to show, so each speed is timed for longer than in an update.
 const TIMING: Duration = Duration::from_millis(1500);
 
-/// What came of one contender meeting the best so far.
+/// The result of a contender's trial against the best so far.
 pub struct Challenge {
-    /// `None` if it did not get as far as being timed, or gave other answers.
+    /// The measured times. This is `None` if the contender failed or gave other answers.
     pub times: Option<Times>,
     /// The winner's baseline, or why the contender lost.
     pub outcome: Result<Baseline, Objection>,
 }
 
-/// The answers that contenders are held to. They are the workload's known ones if those are of the same backend.
+/// Returns the answers that contenders must give. The workload's own baseline is used if it is of the same backend.
 pub fn baseline_of(best: Contender) -> Tried<Baseline> {
-    let is_of_backend =
-        best.workload.reference().is_some_and(|known| known.build.backend == best.build.build().backend);
-    match best.workload.baseline().filter(|_| is_of_backend) {
-        Some(known) => Ok(known.clone()),
-        None => Ok(baseline::measure(best, None)?.baseline),
+    let backend = best.build.build().backend;
+    if best.workload.reference().is_some_and(|reference| reference.build.backend == backend)
+        && let Some(baseline) = best.workload.baseline()
+    {
+        return Ok(baseline.clone());
     }
+    Ok(baseline::measure(best, None)?.baseline)
 }
 
 /// The contender wins if it gives the same answers, answers every question, keeps the context and is faster.
@@ -47,8 +48,10 @@ pub fn challenge(best: Contender, baseline: &Baseline, contender: Contender, job
     }
     let mut request = Request { timing: TIMING, ..Request::for_baseline(baseline) };
     request.script.timed = Some(job);
-    // A contender may draft where the best so far does not.
-    request.questions.iter_mut().for_each(|questions| _ = questions.insert(Question::Drafting));
+    if let Some(questions) = &mut request.questions {
+        // A contender may draft where the best so far does not.
+        questions.insert(Question::Drafting);
+    }
     let terms = Terms {
         baseline: Some(baseline),
         is_other_backend: contender.build.build().backend != best.build.build().backend,
@@ -73,10 +76,11 @@ pub fn challenge(best: Contender, baseline: &Baseline, contender: Contender, job
         Err(other) => return Err(other),
     };
     let was_timed = outcome.as_ref().err().is_none_or(|why| why.cause == Cause::SLOWER);
-    Ok(Challenge { times: Times::median(&trial.runs().times(job)).filter(|_| was_timed), outcome })
+    let times = if was_timed { Times::median(&trial.runs().times(job)) } else { None };
+    Ok(Challenge { times, outcome })
 }
 
-/// Returns all the timed requests of each build, with no regard to answers. Each of the others is paired with the first.
+/// Times each build, and does not compare answers. Every build after the first runs in pairs with the first.
 pub fn time(contenders: &[Contender], job: Job) -> Tried<Vec<Timings>> {
     let mut request = Request {
         script: Script { timed: Some(job), ..Script::default() },

@@ -1,4 +1,4 @@
-//! How one run departs from another, or from a baseline, in all but speed.
+//! Finds the differences between two runs, or between a run and a baseline. Speed is left to `rule`.
 
 use crate::domain::answers::{Answers, Limits, too_far};
 use crate::domain::baseline::{Baseline, Footprint, Interface};
@@ -15,7 +15,7 @@ const SAME_OFFLOAD: f64 = 0.98;
 /// With less than this share of its weights on the GPU, a run is mostly a test of the CPU.
 const LEAST_OFFLOAD: f64 = 0.5;
 
-/// What `--help` alone shows.
+/// Finds the differences that `--help` shows, with no model loaded.
 pub fn of_interface(before: &Interface, now: &Interface) -> Vec<Objection> {
     let names: Vec<_> = now.unknown.difference(&before.unknown).cloned().collect();
     let gone = (!names.is_empty()).then_some(Evidence::UnknownFlags { names });
@@ -33,9 +33,10 @@ pub fn of_interface(before: &Interface, now: &Interface) -> Vec<Objection> {
     ])
 }
 
-/// Why the reference's run cannot stand for its baseline tonight.
+/// Returns the reason, if any, why tonight's run of the reference cannot stand for its baseline.
 pub fn from_baseline(baseline: &Baseline, run: &ServerRun) -> Option<Objection> {
-    let (usual, now) = (baseline.footprint, run.footprint);
+    let usual = baseline.footprint;
+    let now = run.footprint;
     if let Some(loss) = lost_much_offload(usual, now) {
         return Some(loss);
     }
@@ -69,7 +70,7 @@ pub fn unusable_answer(run: &ServerRun) -> Option<Objection> {
     Some(Objection::new(Cause::GARBAGE_OUTPUT, [Evidence::Unusable { question: *question }]))
 }
 
-/// What the candidate failed at in a pair, from the gravest.
+/// Lists the candidate's failures in one pair of runs, the gravest first.
 pub fn failures(reference: &ServerRun, result: &RunResult) -> Vec<Objection> {
     let run = match result {
         Ok(run) => run,
@@ -90,7 +91,7 @@ pub fn failures(reference: &ServerRun, result: &RunResult) -> Vec<Objection> {
     [found, unanswered(&reference.answers, run)].concat()
 }
 
-/// What a candidate that passes costs the owner all the same.
+/// Lists the costs that draw a warning but do not hold a candidate back.
 pub fn costs(reference: &ServerRun, run: &ServerRun) -> Vec<Evidence> {
     let mut costs = Vec::new();
     // Below a second, the time to load is mostly the time to start a process.
@@ -99,7 +100,8 @@ pub fn costs(reference: &ServerRun, run: &ServerRun) -> Vec<Evidence> {
     {
         costs.push(Evidence::LoadTime { baseline_seconds: reference.load_seconds, now_seconds: run.load_seconds });
     }
-    let (before, now) = (reference.footprint, run.footprint);
+    let before = reference.footprint;
+    let now = run.footprint;
     if now.context <= before.context && now.gpu_memory_mib > before.gpu_memory_mib * 1.2 && before.gpu_memory_mib > 0.0
     {
         costs.push(Evidence::GpuMemory { baseline_mib: before.gpu_memory_mib, now_mib: now.gpu_memory_mib });
@@ -107,7 +109,8 @@ pub fn costs(reference: &ServerRun, run: &ServerRun) -> Vec<Evidence> {
     costs
 }
 
-/// Layers that move between a GPU and the CPU round as another backend would.
+/// Returns whether two runs had different layers on the GPU. Layers that move to the CPU round as another backend
+/// would.
 pub fn has_other_offload(one: Footprint, other: Footprint) -> bool {
     one.gpu_weights_mib.min(other.gpu_weights_mib) < one.gpu_weights_mib.max(other.gpu_weights_mib) * SAME_OFFLOAD
 }
@@ -129,7 +132,8 @@ fn lost_memory(before: Footprint, run: &ServerRun) -> Vec<Evidence> {
     lost
 }
 
-/// A question that did not fit is left out, since the lack of context is the failure then.
+/// Finds the expected answers that `run` lacks. A question that did not fit is skipped, since it counts as lost
+/// context.
 fn unanswered(expected: &Answers, run: &ServerRun) -> Vec<Objection> {
     let mut features = Vec::new();
     let mut check = Vec::new();

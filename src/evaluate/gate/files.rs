@@ -1,4 +1,4 @@
-//! Whether a workload's files are there and whole, which is known without loading them.
+//! Checks that a workload's files are present and whole, without loading them.
 
 use crate::domain::evidence::{Evidence, Objection};
 use crate::domain::workload::Workload;

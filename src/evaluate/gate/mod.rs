@@ -48,7 +48,7 @@ pub struct Gate<'a> {
     pub findings: Findings,
 }
 
-/// The builds that can stand as a reference.
+/// The other builds, which can serve as a reference.
 #[derive(Clone, Copy)]
 pub struct Others<'a> {
     /// The active build, if it works and is not the one that is judged.
@@ -61,11 +61,11 @@ impl Others<'static> {
     pub const NONE: Self = Self { active: None, kept: &|_| None };
 }
 
-/// What the gate has found, besides its verdict.
+/// The gate's findings, besides its verdict.
 #[derive(Default)]
 pub struct Findings {
     pub rows: Vec<Check>,
-    /// What is to be recorded against the build although it does not hold the build back.
+    /// The objections that are recorded against the build although they do not hold it back.
     pub verdicts: Vec<(Expiry, Objection)>,
 }
 
@@ -74,7 +74,7 @@ impl<'a> Gate<'a> {
         Self { machine, waivers, build, others, earlier: Vec::new(), findings: Findings::default() }
     }
 
-    /// Examines any build but the active one.
+    /// Tries a build other than the active one on every workload.
     pub fn examine(&mut self, workloads: &mut [Workload]) -> Tried<Clearance> {
         // Missing files and flags are found with no model loaded, and so with no service stopped.
         for workload in workloads.iter() {
@@ -110,9 +110,9 @@ impl<'a> Gate<'a> {
         Ok(clearance)
     }
 
-    /// For those who have no workload that works. Only a clear loss counts.
+    /// Times a tiny model, for owners who have no workload that works. Only a clear loss holds the build back.
     pub fn time_miniature(&mut self, miniature: &Workload, active: &dyn Subject) -> Tried<()> {
-        // It needs so little memory that no service is stopped for it.
+        // The model needs so little memory that no service is stopped for it.
         let candidate = Contender { machine: &WithoutStoppingServices, workload: miniature, build: self.build };
         let script = Script { timed: Some(Job { prompt: 64, generated: 16 }), ..Script::default() };
         let request = Request { script, timing: Duration::from_millis(100), ..Request::new(Purpose::Timing) };
@@ -127,7 +127,8 @@ impl<'a> Gate<'a> {
         Ok(())
     }
 
-    /// Returns how the workload would stand on this build. What `waivers` only tolerate is added to `concessions`.
+    /// Returns how the workload would stand on this build. The objections that `waivers` only tolerate are added to
+    /// `concessions`.
     fn try_workload(
         &mut self,
         workload: &mut Workload,
@@ -194,7 +195,9 @@ impl<'a> Gate<'a> {
             NotPassed::Held(why) if why.cause == Cause::UNKNOWN_FLAG && self.waivers.accepts(&why) => {
                 self.machine.tell(Event::Waived(why.of(workload)));
                 // A service would still start the line, so it must not be forgotten.
-                clearance.given_up.extend(workload.unit.is_none().then_some(name));
+                if workload.unit.is_none() {
+                    clearance.given_up.push(name);
+                }
             }
             NotPassed::Held(why) if self.blocks_nothing(workload, &why) => {
                 let why = why.of(workload);
@@ -218,7 +221,8 @@ impl<'a> Gate<'a> {
         Ok(())
     }
 
-    /// A workload that has not passed blocks nothing, except that silently wrong answers are worse than any other failure.
+    /// Returns whether a failure is harmless because the workload does not pass today either. Newly wrong answers are
+    /// never harmless, since they are worse than a crash.
     fn blocks_nothing(&self, workload: &Workload, why: &Objection) -> bool {
         match workload.failure() {
             Some(known) => known.is_about_answers() || !why.is_about_answers(),
@@ -244,7 +248,7 @@ impl<'a> Gate<'a> {
         workload.is_spare() && self.machine.is_short_of_time()
     }
 
-    /// Whether the workload has a say in this switch.
+    /// Returns whether the workload can hold this build back.
     fn can_hold(&self, workload: &Workload) -> bool {
         workload.failure().is_none()
             && self.others.active.is_none_or(|active| workload.stays_on(active.build()).is_none())
@@ -277,8 +281,7 @@ impl<'a> Gate<'a> {
     }
 
     fn announce(&self, workloads: &[Workload], index: usize) {
-        let pair = |workload: &Workload| Some((workload.measured()?.seconds * 2.0).ceil() as u64);
-        let seconds_left = workloads[index..].iter().map(pair).sum();
+        let seconds_left = workloads[index..].iter().map(seconds_for_a_pair).sum();
         let workload = workloads[index].name.clone();
         self.machine.tell(Event::Trying { workload, place: index + 1, count: workloads.len(), seconds_left });
     }
@@ -310,7 +313,8 @@ impl<'a> Gate<'a> {
     }
 }
 
-/// The standing of a workload that fails on `build`. Its reference stays, for when the model or the build is mended.
+/// Returns the standing of a workload that fails on `build`. Its reference is kept for when the model or the build is
+/// fixed.
 pub fn failing(workload: &Workload, build: &dyn Subject, why: Objection) -> Standing {
     let standing =
         workload.standing().map_or(Standing::untried(build.build()), |known| known.carried_to(build.build()));
@@ -318,7 +322,8 @@ pub fn failing(workload: &Workload, build: &dyn Subject, why: Objection) -> Stan
     Standing { setup: Some(build.setup()), failure: Some(failure), ..standing }
 }
 
-/// A moved default only matters to a line whose address clients count on.
+/// Returns whether an objection counts for this workload. A changed default only matters where clients rely on the
+/// address.
 fn counts(workload: &Workload, objection: &Objection) -> bool {
     objection.cause != Cause::DEFAULT_CHANGED || workload.is_guarded()
 }
@@ -328,7 +333,7 @@ pub fn may_need_newer_build(cause: &Cause) -> bool {
     [Cause::UNKNOWN_FLAG, Cause::UNKNOWN_MODEL_ARCHITECTURE, Cause::MODEL_BUILD_MISMATCH].contains(cause)
 }
 
-/// Whether the line would fail so on a sound build too.
+/// Returns whether the line would fail in this way on a sound build too.
 fn is_fault_of_line(cause: &Cause) -> bool {
     may_need_newer_build(cause) || *cause == Cause::MISSING_MODEL
 }
@@ -336,4 +341,8 @@ fn is_fault_of_line(cause: &Cause) -> bool {
 fn row(status: Status, why: &Objection) -> Check {
     let name = if why.cause == Cause::SLOWER { Name::Speed } else { Name::Model };
     Check::of_workload(name, status, why.workload.clone(), why.evidence.clone()).because(why.cause.clone())
+}
+
+fn seconds_for_a_pair(workload: &Workload) -> Option<u64> {
+    Some((workload.measured()?.seconds * 2.0).ceil() as u64)
 }

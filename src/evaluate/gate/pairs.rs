@@ -13,20 +13,20 @@ use crate::trial::subject::{Purpose, Request, RunResult, ServerRun};
 
 pub struct PairedTrial<'a> {
     candidate: Contender<'a>,
-    /// With `None`, the baseline's answers stand in for the reference's runs, and no speed is compared.
+    /// If this is `None`, the baseline's answers stand in for the reference's runs, and no speed is compared.
     reference: Option<Contender<'a>>,
     terms: Terms<'a>,
     runs: Runs,
 }
 
-/// What a candidate did that passed.
+/// The results of a candidate that has passed.
 pub struct PassedTrial {
-    /// Its first run, in which it had every question.
+    /// The candidate's first run, in which it was asked every question.
     pub run: ServerRun,
     pub waived: Vec<Objection>,
     pub distances: Vec<Evidence>,
     pub timings: Vec<Evidence>,
-    /// What draws a warning.
+    /// The costs that draw a warning.
     pub costs: Vec<Evidence>,
     pub becomes_reference: bool,
 }
@@ -66,7 +66,7 @@ impl<'a> PairedTrial<'a> {
         &self.runs
     }
 
-    /// The reference's first run, if that got to its end.
+    /// Returns the reference's first run, if that finished.
     pub fn first_of_reference(&self) -> Option<&ServerRun> {
         self.reference?;
         self.runs.reference.first()?.as_deref().ok()
@@ -112,7 +112,7 @@ impl<'a> PairedTrial<'a> {
         }
     }
 
-    /// Once the candidate has shown something, a trial that cannot go on is no longer one that did not happen.
+    /// Reclassifies a trial that cannot go on. Once the candidate has run, the trial no longer counts as untried.
     fn interrupted(&self, why: NotPassed) -> NotPassed {
         match why {
             NotPassed::Undecided(_, why) => {
@@ -142,7 +142,8 @@ impl<'a> PairedTrial<'a> {
         Ok(difference)
     }
 
-    /// Returns what speaks against the candidate, or `None` if the CPUs of both builds side with it.
+    /// Asks the CPU which answers are right. Returns the objection to the candidate, or `None` if the CPUs of both
+    /// builds side with it.
     fn ask_cpus(&self, difference: Objection) -> Tried<Option<Objection>> {
         let Some((theirs, own)) = self.runs.finished().last() else { return Ok(Some(difference)) };
         if let Some(unusable) = differences::unusable_answer(own) {
@@ -164,14 +165,12 @@ impl<'a> PairedTrial<'a> {
             )));
         }
         // A bug that a build's CPU and GPU share passes its own CPU, so only the reference's CPU can clear it.
-        let agree = |run: &ServerRun, on_cpu: &ServerRun| {
-            too_far(&limits.distances(&run.answers, &on_cpu.answers, Source::ReferenceCpu)).is_empty()
-        };
+
         if let Some(reference) = self.reference
-            && !agree(theirs, &own_cpu)
+            && !agrees_with_cpu(limits, theirs, &own_cpu)
             && let Ok(their_cpu) = reference.ask_cpu(theirs)?
-            && agree(own, &their_cpu)
-            && !agree(theirs, &their_cpu)
+            && agrees_with_cpu(limits, own, &their_cpu)
+            && !agrees_with_cpu(limits, theirs, &their_cpu)
         {
             return Ok(None);
         }
@@ -193,4 +192,8 @@ impl<'a> PairedTrial<'a> {
             waived,
         }
     }
+}
+
+fn agrees_with_cpu(limits: Limits, run: &ServerRun, on_cpu: &ServerRun) -> bool {
+    too_far(&limits.distances(&run.answers, &on_cpu.answers, Source::ReferenceCpu)).is_empty()
 }

@@ -13,6 +13,8 @@
 
 use std::collections::BTreeSet;
 
+use itertools::Itertools;
+
 use super::contender::Doubt;
 use super::differences;
 use crate::domain::answers::{Answer, Limits};
@@ -30,10 +32,10 @@ const MOST_PAIRS: usize = 3;
 /// A reference below this share of its usual speed shows that the machine is too busy to time anything.
 const LEAST_OF_USUAL_SPEED: f64 = 0.6;
 
-/// What the candidate is held to.
+/// The terms that the candidate has to meet.
 #[derive(Clone)]
 pub struct Terms<'a> {
-    /// `None` where only speeds are compared.
+    /// This is `None` if only speeds are compared.
     pub baseline: Option<&'a Baseline>,
     /// The reference's usual speeds on this host, if it has any.
     pub usual: Speeds,
@@ -44,7 +46,7 @@ pub struct Terms<'a> {
     pub waivers: Waivers,
     /// Whether other answers have been looked into, and found right or accepted.
     pub may_differ: bool,
-    /// What the candidate must do faster, in a contest.
+    /// The job that the candidate must do faster. It is set only in a contest.
     pub job: Option<Job>,
 }
 
@@ -61,19 +63,19 @@ pub enum Step {
     /// The candidate gets the questions that the reference has just had.
     RunCandidate,
     AskCpu(Objection),
-    /// The objections are those that were waived.
+    /// The candidate passes. It may have objections against it that were waived.
     Pass(Vec<Objection>),
     Hold(Objection),
     Undecided(Doubt, Objection),
 }
 
-/// What a pair of runs is for.
+/// The purpose of a pair of runs.
 #[derive(Debug, PartialEq)]
 pub enum PairPurpose {
     First,
-    /// All the questions again, to see whether this failure returns.
+    /// All the questions are asked again, to see whether this failure returns.
     Failure(Objection),
-    /// Only the timing of these questions, to see whether this loss returns.
+    /// These questions are only timed, to see whether this loss returns.
     Timing(BTreeSet<Question>, Objection),
 }
 
@@ -147,7 +149,7 @@ fn step_of_contest(runs: &Runs, job: Job) -> Step {
     }
 }
 
-/// What is left in doubt when `problem` ends a trial early. Once the candidate has run, the trial has happened.
+/// Returns the doubt that is left when `problem` ends a trial early.
 pub fn without_more_runs(runs: &Runs, terms: &Terms, problem: Objection) -> (Doubt, Objection) {
     match runs.failures().into_iter().find(|why| !terms.waivers.lets_pass(why)) {
         Some(failure) => (Doubt::FailedOnce, failure.and(Evidence::OnlyOnce)),
@@ -206,7 +208,7 @@ impl Terms<'_> {
 }
 
 impl Runs {
-    /// The pairs in which both builds got to the end, as the reference's run and the candidate's.
+    /// Returns the pairs in which both builds finished, each as the reference's run and the candidate's.
     pub fn finished(&self) -> impl Iterator<Item = (&ServerRun, &ServerRun)> {
         self.reference.iter().zip(&self.candidate).filter_map(|pair| match pair {
             (Ok(theirs), Ok(own)) => Some((&**theirs, &**own)),
@@ -214,28 +216,36 @@ impl Runs {
         })
     }
 
-    /// Both builds' figures from the pair with the median ratio, so that what is shown was measured side by side.
+    /// Returns both builds' speeds from the pair with the median ratio, so that the figures shown were measured side by
+    /// side.
     pub fn timing(&self, metric: Metric) -> Option<Evidence> {
-        let both = |(theirs, own): (&ServerRun, &ServerRun)| {
-            Some((*theirs.timings.speeds().get(&metric)?, *own.timings.speeds().get(&metric)?))
-        };
-        let mut pairs: Vec<_> = self.finished().filter_map(both).collect();
+        let mut pairs = Vec::new();
+        for (theirs, own) in self.finished() {
+            if let (Some(baseline), Some(now)) =
+                (theirs.timings.speeds().get(&metric), own.timings.speeds().get(&metric))
+            {
+                pairs.push((*baseline, *now));
+            }
+        }
         pairs.sort_by(|one, other| (one.1 / one.0).total_cmp(&(other.1 / other.0)));
         let &(baseline, now) = pairs.get(pairs.len() / 2)?;
         Some(Evidence::Speed { metric, baseline, now })
     }
 
     pub fn times(&self, job: Job) -> Vec<Times> {
-        let seconds = |run: &ServerRun| job::seconds(job, &run.timings.speeds());
-        self.finished().map(|(theirs, own)| Times { best: seconds(theirs), contender: seconds(own) }).collect()
+        let times = self.finished().map(|(theirs, own)| Times {
+            best: job::seconds(job, &theirs.timings.speeds()),
+            contender: job::seconds(job, &own.timings.speeds()),
+        });
+        times.collect()
     }
 
-    /// For each pair, the candidate's speeds over the reference's.
+    /// Returns the candidate's speeds divided by the reference's, for each pair.
     pub fn ratios(&self) -> Vec<Speeds> {
         self.finished().map(|(theirs, own)| speed::ratios(&own.timings.speeds(), &theirs.timings.speeds())).collect()
     }
 
-    /// Each metric that was below the allowance, and in how many pairs.
+    /// Returns each metric that fell by more than the allowance, with the number of pairs in which it did.
     fn losses(&self, allowance: f64) -> Vec<(Metric, usize)> {
         let mut losses = std::collections::BTreeMap::new();
         for (metric, ratio) in self.ratios().into_iter().flatten() {
@@ -251,15 +261,9 @@ impl Runs {
         pairs.map(|(theirs, own)| theirs.as_ref().map(|theirs| differences::failures(theirs, own)).unwrap_or_default())
     }
 
-    /// The first failure of each cause.
+    /// Returns the first failure of each cause.
     fn failures(&self) -> Vec<Objection> {
-        let mut failures: Vec<Objection> = Vec::new();
-        for failure in self.failures_by_pair().flatten() {
-            if failures.iter().all(|known| known.cause != failure.cause) {
-                failures.push(failure);
-            }
-        }
-        failures
+        self.failures_by_pair().flatten().unique_by(|failure| failure.cause.to_string()).collect()
     }
 
     fn failed_pairs(&self, waivers: &Waivers) -> usize {

@@ -1,5 +1,8 @@
-//! Keeps the workloads true of the active build. It takes missing baselines, has the build match the others after a
-//! change of the host, and tries the models that were left on an older build.
+//! Keeps the workloads' records in step with the active build.
+//!
+//! - A workload with no baseline gets one.
+//! - After a change of the host, the active build must still give each baseline's answers.
+//! - A model that was left on an older build moves to the active one once it passes there.
 
 use std::collections::BTreeMap;
 
@@ -18,7 +21,7 @@ use crate::trial::fault;
 use crate::trial::subject::Subject;
 
 impl Gate<'_> {
-    /// Examines the active build.
+    /// Tries the active build on the workloads that are due.
     pub fn refresh(&mut self, workloads: &mut [Workload]) -> Tried<Clearance> {
         // With no candidate to judge, a missing baseline can wait.
         for (_, why) in self.take_missing_baselines(self.build, workloads)? {
@@ -43,7 +46,8 @@ impl Gate<'_> {
         Ok(Clearance::empty())
     }
 
-    /// Gives each workload a baseline, or finds it failing. Returns those that could not be tried, and why.
+    /// Gives each workload a baseline, or marks it as failing. Returns the workloads that could not be tried, each with
+    /// the reason.
     pub(super) fn take_missing_baselines(
         &self,
         active: &dyn Subject,
@@ -61,7 +65,7 @@ impl Gate<'_> {
                 continue;
             }
             self.announce(workloads, index);
-            // A reference that has yet to give its baseline does so, as it is the build that is known to be good.
+            // The baseline is taken from the workload's reference if it has one, since that build is known to be good.
             let waiting = workload.reference().filter(|reference| reference.baseline.is_none());
             let older = waiting
                 .filter(|reference| reference.build != active.build())
@@ -88,16 +92,18 @@ impl Gate<'_> {
                     workload.set_standing(standing);
                     self.machine.tell(Event::BaselineTaken { workload: workload.name.clone() });
                 }
-                Err(NotPassed::Held(why)) => self.find_failing(workload, active, why),
-                Err(NotPassed::Undecided(_, why)) => _ = untried.insert(workload.name.clone(), why.of(workload)),
+                Err(NotPassed::Held(why)) => self.mark_failing(workload, active, why),
+                Err(NotPassed::Undecided(_, why)) => {
+                    untried.insert(workload.name.clone(), why.of(workload));
+                }
                 Err(error) => return Err(error),
             }
         }
         Ok(untried)
     }
 
-    /// After a change of the host, the active build must give the baseline's answers, or a repair starts.
-    /// Lost context or offload is only told.
+    /// Compares the active build with the baseline after a change of the host. Other answers start a repair, while lost
+    /// context or offload only draws a warning.
     fn match_baseline(&mut self, workload: &mut Workload) -> Tried<()> {
         let waivers = Waivers::for_changed_host(&self.waivers.accepted);
         let mut losses = Vec::new();
@@ -120,7 +126,7 @@ impl Gate<'_> {
         };
         match not_passed {
             NotPassed::Held(why) if workload.failure().is_some() || !(has_passed_here || why.is_about_answers()) => {
-                self.find_failing(workload, self.build, why);
+                self.mark_failing(workload, self.build, why);
             }
             NotPassed::Undecided(Doubt::Untried, why) if !self.waivers.needs_trial_of(workload) => {
                 self.machine.tell(Event::Untried(why.of(workload)));
@@ -151,7 +157,7 @@ impl Gate<'_> {
         Ok(())
     }
 
-    fn find_failing(&self, workload: &mut Workload, build: &dyn Subject, why: Objection) {
+    fn mark_failing(&self, workload: &mut Workload, build: &dyn Subject, why: Objection) {
         if workload.failure().is_none() {
             self.machine.tell(Event::Failing(why.clone().of(workload)));
         }
