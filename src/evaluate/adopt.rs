@@ -1,10 +1,10 @@
-//! `install --from ARCHIVE|DIR|URL`.
+//! Stages a build that the user names with `install --from`, which may be an archive, a folder or an address.
 
 use std::path::Path;
 
 use super::obtain::{Obtained, Supplier};
 use super::workspace::Staging;
-use super::{Downloader, RejectReason, RemoteFile};
+use super::{RejectReason, RemoteFile};
 use crate::archive::{self, Inventory};
 use crate::checks::{Check, Layout, Name, Parts, Status};
 use crate::digest::Sha256;
@@ -13,53 +13,50 @@ use crate::error::{Cause, Error, Hint, Result};
 use crate::fetch::Location;
 
 pub fn adopt(supplier: &Supplier, candidate: &Candidate, path: &Path) -> Result<Obtained> {
-    let (staging, name) = (supplier.workspace.stage()?, &candidate.name);
+    let name = &candidate.name;
+    let staging = supplier.workspace.stage()?;
     supplier.progress.working(&format!("copying `{name}`"));
-    let (identity, files) = if is_archive(path) {
-        archive::unpack_file(path, None, &staging.files()).map(|unpacked| (unpacked.sha256, unpacked.inventory))
+    let (identity, inventory) = if is_archive(path) {
+        let unpacked = archive::unpack_file(path, None, &staging.files()).map_err(|error| error.about(name))?;
+        (unpacked.sha256, unpacked.inventory)
     } else {
-        let layout = Layout::find(path)?;
-        if ["/", "/usr", "/usr/local"].iter().any(|shared| layout.root == Path::new(shared)) {
-            let root = layout.root.display();
-            let message = format!("`{name}` is part of the system's own `{root}`, which cannot be copied as a build");
-            return Err(Error::usage(message).hint(Hint::VerifyInPlace));
-        }
-        let parts = Parts::of(&layout);
-        archive::copy_folder(&layout.root, &staging.files(), |inside| parts.includes(inside))
-            .map(|files| (files.digest(), files))
-    }
-    .map_err(|error| error.about(name))?;
-
+        let inventory = copy_build(path, name, &staging)?;
+        (inventory.digest(), inventory)
+    };
     let checksum =
         Check::new(Name::Checksum, Status::Skipped, format!("no published hash to compare with; it is {identity}"));
-    identify(supplier, candidate, staging, (identity, files), checksum)
+    identify(supplier, candidate, staging, identity, inventory, checksum)
+}
+
+fn copy_build(path: &Path, name: &str, staging: &Staging) -> Result<Inventory> {
+    let layout = Layout::find(path)?;
+    if ["/", "/usr", "/usr/local"].iter().any(|shared| layout.root == Path::new(shared)) {
+        let root = layout.root.display();
+        let message = format!("`{name}` is part of the system's own `{root}`, which cannot be copied as a build");
+        return Err(Error::usage(message).hint(Hint::VerifyInPlace));
+    }
+    let parts = Parts::of(&layout);
+    archive::copy_folder(&layout.root, &staging.files(), |inside| parts.includes(inside))
+        .map_err(|error| error.about(name))
 }
 
 pub fn fetch(supplier: &Supplier, candidate: &Candidate, url: &str, sha256: Sha256) -> Result<Obtained> {
-    let (staging, remote) =
-        (supplier.workspace.stage()?, RemoteFile::at(candidate.name.clone(), Location::parse(url, "--from")?, sha256));
-    let downloader = Downloader {
-        catalog: supplier.catalog,
-        progress: supplier.progress,
-        downloads: &supplier.workspace.downloads(),
+    let staging = supplier.workspace.stage()?;
+    let remote = RemoteFile::at(candidate.name.clone(), Location::parse(url, "--from")?, sha256);
+    let unpacked = match supplier.download_into(&remote, &staging.files()) {
+        Ok(unpacked) => unpacked,
+        Err(error) => return Ok(Obtained::Refused(candidate.clone(), RejectReason::of(error)?)),
     };
-    match downloader.unpack(&remote, &staging.files()) {
-        Ok(unpacked) => identify(
-            supplier,
-            candidate,
-            staging,
-            (sha256, unpacked.inventory),
-            Check::ok(Name::Checksum, "it has the given SHA-256"),
-        ),
-        Err(error) => Ok(Obtained::Refused(candidate.clone(), RejectReason::of(error)?)),
-    }
+    let checksum = Check::ok(Name::Checksum, "it has the given SHA-256");
+    identify(supplier, candidate, staging, sha256, unpacked.inventory, checksum)
 }
 
 fn identify(
     supplier: &Supplier,
     candidate: &Candidate,
     staging: Staging,
-    (identity, files): (Sha256, Inventory),
+    identity: Sha256,
+    inventory: Inventory,
     checksum: Check,
 ) -> Result<Obtained> {
     let name = &candidate.name;
@@ -72,10 +69,10 @@ fn identify(
     if candidate.identity.is_none() && (supplier.is_known)(&identified) {
         return Ok(Obtained::Known(identified));
     }
-    Obtained::staged(identified, staging, Ok(files), checksum)
+    Obtained::staged(identified, staging, Ok(inventory), checksum)
 }
 
-/// As opposed to a folder, or to the server itself.
+/// Returns whether `path` is an archive, and not a folder or the server itself.
 pub fn is_archive(path: &Path) -> bool {
     !path.is_dir() && !matches!(&crate::elf::head(path), b"\x7fELF" | [b'#', b'!', ..])
 }

@@ -1,4 +1,4 @@
-//! Where a build's programs are.
+//! Says where a build's programs are: in a folder, or in a container image.
 
 use std::path::{Path, PathBuf};
 

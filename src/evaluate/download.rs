@@ -1,4 +1,4 @@
-//! Gets a file's bytes from the web or a folder, checked against its hash.
+//! Gets a file from the web or from a folder, and checks it against its hash.
 
 use std::io::{self, Read};
 use std::path::{Path, PathBuf};
@@ -12,17 +12,17 @@ use crate::progress::{Meter, Progress, Unit};
 use crate::publisher::{Asset, Catalog, Kind, Wheel};
 use crate::retry::retry;
 
-/// Room for the download and what it unpacks to, for each byte. GPU code packs to a sixth of its size.
+/// A download and its unpacked files take up to this many times its size. GPU code packs to a sixth of its size.
 const ROOM_FOR_ROCM: u64 = 7;
 const ROOM_FOR_OTHERS: u64 = 4;
 
-/// One file to get.
+/// A file to get, from a web server or from a mirror that is a folder.
 pub struct RemoteFile {
     pub name: String,
-    /// What the user is told is being fetched.
+    /// The name that the progress bar shows.
     title: String,
     pub location: Location,
-    /// Without one, whatever arrives is taken.
+    /// The hash that the file must have. If it is `None`, any content is accepted.
     pub sha256: Option<Sha256>,
     pub size: Option<u64>,
     room_factor: u64,
@@ -30,15 +30,13 @@ pub struct RemoteFile {
 
 impl RemoteFile {
     pub fn of_asset(asset: &Asset, catalog: &Catalog) -> Result<Self> {
-        let sha256 = Some(asset.sha256.ok_or_else(|| {
-            Error::unsupplied(Cause::NO_CHECKSUM, format!("`{}` is published without a SHA-256", asset.name))
-        })?);
+        let sha256 = require_hash(asset)?;
         let room_factor = if asset.kind == Kind::Prebuilt(Backend::Rocm) { ROOM_FOR_ROCM } else { ROOM_FOR_OTHERS };
         Ok(Self {
             name: asset.name.clone(),
             title: title(asset),
             location: catalog.locate(asset)?,
-            sha256,
+            sha256: Some(sha256),
             size: asset.size,
             room_factor,
         })
@@ -49,11 +47,10 @@ impl RemoteFile {
     }
 
     pub fn of_wheel(wheel: &Wheel, catalog: &Catalog) -> Result<Self> {
-        let (name, location) = (wheel.name(), catalog.locate_wheel(wheel)?);
         Ok(Self {
-            title: name.clone(),
-            name,
-            location,
+            title: wheel.name(),
+            name: wheel.name(),
+            location: catalog.locate_wheel(wheel)?,
             sha256: wheel.sha256,
             size: wheel.size,
             room_factor: ROOM_FOR_ROCM,
@@ -70,6 +67,11 @@ impl RemoteFile {
     }
 }
 
+pub(super) fn require_hash(asset: &Asset) -> Result<Sha256> {
+    let message = format!("`{}` is published without a SHA-256", asset.name);
+    asset.sha256.ok_or(Error::unsupplied(Cause::NO_CHECKSUM, message))
+}
+
 pub(super) fn title(asset: &Asset) -> String {
     match asset.kind {
         Kind::Prebuilt(backend) => format!("llama.cpp {} ({})", asset.tag, backend.device_prefix()),
@@ -80,20 +82,21 @@ pub(super) fn title(asset: &Asset) -> String {
 pub struct Downloader<'a> {
     pub catalog: &'a Catalog,
     pub progress: &'a dyn Progress,
-    /// Where partial files are kept, to be resumed.
+    /// The folder that keeps partial downloads, so that they can be resumed.
     pub downloads: &'a Path,
 }
 
 impl Downloader<'_> {
-    /// Unpacks while downloading. Whatever is in `into` after an error must be thrown away.
+    /// Unpacks the file while it downloads. After an error, the caller must throw away whatever is in `into`.
     pub fn unpack(&self, remote: &RemoteFile, into: &Path) -> Result<Unpacked> {
         self.obtain(remote, remote.room_factor, &|stream, file| {
-            fs_err::remove_dir_all(into).and_then(|()| fs_err::create_dir(into))?;
+            fs_err::remove_dir_all(into)?;
+            fs_err::create_dir(into)?;
             archive::unpack(stream, file, remote.sha256, into)
         })
     }
 
-    /// Returns the file that holds the parcel: the finished download, or a folder mirror's own.
+    /// Returns the path of the whole file, which is either the finished download or a file of a mirror's folder.
     pub fn file(&self, remote: &RemoteFile) -> Result<PathBuf> {
         self.obtain(remote, 1, &|stream, file| match (Sha256::of_reader(stream)?, remote.sha256) {
             (actual, Some(expected)) if actual != expected => Err(archive::Error::Digest { expected, actual }),
@@ -150,7 +153,7 @@ impl Downloader<'_> {
     }
 }
 
-/// Takes the stream, and the file that will hold the same bytes.
+/// A function that reads a download. It gets the stream, and the path of the file that will hold the same bytes.
 type Consumer<'a, T> = dyn Fn(&mut (dyn Read + Send), &Path) -> Result<T, archive::Error> + 'a;
 
 struct Metered<'a> {

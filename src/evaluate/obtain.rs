@@ -1,27 +1,30 @@
-//! Gets a candidate's files into staging.
+//! Gets a candidate's files into a staging folder, where they can be checked.
+
+use std::path::Path;
 
 use super::build_files::BuildFiles;
-use super::download::{Downloader, RemoteFile};
+use super::download::{self, Downloader, RemoteFile};
 use super::verdict::RejectReason;
 use super::workspace::{Staging, Workspace};
-use crate::archive::Inventory;
+use crate::archive::{Inventory, Unpacked};
 use crate::checks::{Check, Layout, Name, packed};
 use crate::container::Engine;
 use crate::digest::Sha256;
 use crate::domain::candidate::Candidate;
 use crate::domain::choices::Choices;
-use crate::error::{Cause, Error, Result};
+use crate::error::{Error, Result};
 use crate::gfx::Backend;
 use crate::host::Host;
 use crate::progress::{Progress, Unit};
 use crate::publisher::{Asset, Catalog, conda};
 
+/// Holds everything that is needed to get a candidate's files.
 pub struct Supplier<'a> {
     pub catalog: &'a Catalog,
     pub workspace: &'a Workspace,
     pub host: &'a Host,
     pub choices: &'a Choices,
-    /// Those that the user's own files may be taken for, best first.
+    /// The backends that the user's own files may be used for, best first.
     pub backends: &'a [Backend],
     /// Whether the store has a copy of this build, or a verdict on it.
     pub is_known: &'a dyn Fn(&Candidate) -> bool,
@@ -36,13 +39,13 @@ pub struct Supplier<'a> {
 
 pub enum Obtained {
     Staged(Box<StagedBuild>),
-    /// It turned out to be this known one, so there is no need to go on.
+    /// The candidate turned out to be a build that the store knows, so there is no need to go on.
     Known(Candidate),
     Refused(Candidate, RejectReason),
 }
 
 pub struct StagedBuild {
-    /// With all that was learnt on the way.
+    /// The candidate, with its identity, backend and commit filled in as far as they are now known.
     pub candidate: Candidate,
     pub staging: Staging,
     pub inventory: Inventory,
@@ -51,6 +54,7 @@ pub struct StagedBuild {
 }
 
 impl Obtained {
+    /// `filled` is the result of putting the candidate's files into `staging`.
     pub(super) fn staged(
         candidate: Candidate,
         staging: Staging,
@@ -61,17 +65,18 @@ impl Obtained {
             let layout = packed::arrange(Layout::unpacked(&staging.files(), &candidate.name)?, &mut inventory)?;
             Ok((inventory, layout))
         });
-        match arranged {
-            Ok((inventory, layout)) => Ok(Self::Staged(
-                StagedBuild { candidate, staging, inventory, files: BuildFiles::Folder(layout), checksum }.into(),
-            )),
-            Err(error) => Ok(Self::Refused(candidate, RejectReason::of(error)?)),
-        }
+        let (inventory, layout) = match arranged {
+            Ok(arranged) => arranged,
+            Err(error) => return Ok(Self::Refused(candidate, RejectReason::of(error)?)),
+        };
+        let files = BuildFiles::Folder(layout);
+        Ok(Self::Staged(StagedBuild { candidate, staging, inventory, files, checksum }.into()))
     }
 }
 
 impl Supplier<'_> {
-    /// The best of the allowed backends for a build that `has` these. One that the user has named is taken on trust.
+    /// Picks the best allowed backend among those that a build `has`. A backend that the user has named is taken on
+    /// trust.
     pub(super) fn first_usable(&self, has: &[Backend]) -> Option<Backend> {
         let mut allowed = self.backends.iter().copied();
         allowed.find(|backend| has.contains(backend) || *backend == Backend::Cpu || self.choices.backend.is_some())
@@ -89,21 +94,21 @@ impl Supplier<'_> {
         Obtained::staged(Candidate { commit, ..candidate.clone() }, staging, filled, published_hash(asset))
     }
 
-    pub(super) fn unpack(&self, asset: &Asset, into: &std::path::Path) -> Result<Inventory> {
-        let downloader =
-            Downloader { catalog: self.catalog, progress: self.progress, downloads: &self.workspace.downloads() };
-        Ok(downloader.unpack(&RemoteFile::of_asset(asset, self.catalog)?, into)?.inventory)
+    pub(super) fn unpack(&self, asset: &Asset, into: &Path) -> Result<Inventory> {
+        Ok(self.download_into(&RemoteFile::of_asset(asset, self.catalog)?, into)?.inventory)
+    }
+
+    pub(super) fn download_into(&self, remote: &RemoteFile, into: &Path) -> Result<Unpacked> {
+        let downloads = self.workspace.downloads();
+        Downloader { catalog: self.catalog, progress: self.progress, downloads: &downloads }.unpack(remote, into)
     }
 
     fn unpack_with_conda(&self, asset: &Asset, staging: &Staging) -> Result<Inventory> {
-        // For a fresh copy, a missing client is one more way for the source to be out of reach.
+        // When a damaged build is fetched afresh, a missing client only means that its source is out of reach.
         let client = self.catalog.conda_client().map_err(|error| Error::network(error.message).hints(error.hints))?;
-        asset.sha256.ok_or_else(|| {
-            Error::unsupplied(Cause::NO_CHECKSUM, format!("`{}` is published without a SHA-256", asset.name))
-        })?;
-        let _working = self
-            .progress
-            .meter(&format!("fetching {} from {}", super::download::title(asset), asset.publisher), Unit::Steps);
+        download::require_hash(asset)?;
+        let label = format!("fetching {} from {}", download::title(asset), asset.publisher);
+        let _spinner = self.progress.meter(&label, Unit::Steps);
         fs_err::remove_dir(staging.files())?;
         client.install(asset, &staging.files())?;
         Ok(Inventory::scan(&staging.files())?)

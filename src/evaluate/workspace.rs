@@ -17,7 +17,7 @@ pub struct Workspace {
 pub struct Staging(Scratch);
 
 impl Staging {
-    /// What becomes the build's folder.
+    /// Returns the folder that becomes the build's folder in the store.
     pub fn build(&self) -> PathBuf {
         self.0.path().join("build")
     }
@@ -28,7 +28,7 @@ impl Staging {
 }
 
 impl Workspace {
-    /// Only for whoever holds the store's lock.
+    /// The caller must hold the store's lock.
     pub fn new(home: PathBuf) -> Self {
         Self { home }
     }
@@ -52,7 +52,7 @@ impl Workspace {
         self.home.join("downloads")
     }
 
-    /// Whether an archive is there, whole or in part.
+    /// Returns whether an archive has been downloaded, whole or in part.
     pub fn has_download(&self, archive: Sha256) -> bool {
         self.downloads().join(format!("{archive}.part")).exists()
     }
@@ -65,7 +65,7 @@ impl Workspace {
         self.home.join("gfxup-conda-cache")
     }
 
-    /// The folder in which a source build is made, and resumed. Only one unfinished build is kept.
+    /// Returns the folder in which a source build is made and resumed. Any other unfinished build is removed.
     pub fn build_folder(&self, identity: Sha256) -> Result<PathBuf> {
         self.clear_build_folders(Some(identity));
         let build_folder = self.home.join("source").join(identity.to_string());
