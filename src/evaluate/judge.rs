@@ -1,4 +1,9 @@
 //! Runs the checks on a build, and finds out whose fault a failure is.
+//!
+//! - The active build gets a second try after a crash.
+//! - If a candidate fails in a way that a bad moment could explain, the active build runs the probe as a reference. The
+//!   candidate is rejected only if the reference passes and the candidate then fails again.
+//! - `verdict::rule` decides all other cases.
 
 use std::io::ErrorKind;
 use std::path::{Path, PathBuf};
@@ -27,7 +32,7 @@ pub enum Role<'a> {
     Candidate(Option<ReferenceBuild<'a>>),
 }
 
-/// The active build, which can tell whether the GPU is at fault.
+/// The active build in its role as a reference, which shows whether the GPU is at fault.
 pub struct ReferenceBuild<'a> {
     record: &'a Record,
     files: PathBuf,
@@ -146,7 +151,7 @@ fn run_checks(files: &BuildFiles, goal: &Goal, progress: &dyn Progress) -> Resul
     Ok(report)
 }
 
-/// What others hold of the GPUs that a goal is about.
+/// Returns how much other programs hold of the goal's GPUs.
 pub fn gpu_load(goal: &Goal) -> GpuLoad {
     match goal.backend {
         Backend::Cpu => GpuLoad::default(),
@@ -154,19 +159,24 @@ pub fn gpu_load(goal: &Goal) -> GpuLoad {
     }
 }
 
-/// Why nothing can be learnt about a build today, if any GPU that it was proven on is out of reach.
+/// Returns an error if a GPU that the build was proven on is out of reach. Nothing can be learnt about the build then.
 pub fn absence(record: &Record, host: &Host) -> Option<Error> {
-    let presence = Some(record.presence(&host.topology, &host.root)).filter(|presence| *presence != Presence::Whole)?;
+    let accept = match record.presence(&host.topology, &host.root) {
+        Presence::Whole => return None,
+        Presence::Partial => Hint::AcceptFewerGpus,
+        Presence::Gone => Hint::AcceptLostGpu,
+    };
+    let message = format!("a GPU that build {} was proven on is gone or not permitted", record.build.id);
     let findings = doctor::access(host);
-    let (cause, why) = findings
-        .first()
-        .map_or((Cause::NO_ROCM_DEVICE, String::new()), |first| (first.cause.clone(), format!(": {}", first.detail)));
-    let message = format!("a GPU that build {} was proven on is gone or not permitted{why}", record.build.id);
-    let last = if presence == Presence::Partial { Hint::AcceptFewerGpus } else { Hint::AcceptLostGpu };
-    Some(Error::needs_user(cause, message).hints(findings.into_iter().map(|finding| finding.fix)).hint(last))
+    let error = match findings.first() {
+        Some(first) => Error::needs_user(first.cause.clone(), format!("{message}: {}", first.detail)),
+        None => Error::needs_user(Cause::NO_ROCM_DEVICE, message),
+    };
+    Some(error.hints(findings.into_iter().map(|finding| finding.fix)).hint(accept))
 }
 
-/// The `checksum` check of an installed build. Only what is missing or different is damage; trouble in reading is not.
+/// Runs the `checksum` check on an installed build. A missing or changed file is damage, but an error in reading is
+/// not.
 pub fn rehash(files: &Path, listed: Option<Inventory>) -> Result<Check> {
     let Some(listed) = listed else {
         return Ok(Check::failed(Name::Checksum, Cause::DAMAGED_RECEIPT, "the receipt is missing or damaged"));
@@ -186,11 +196,12 @@ pub fn rehash(files: &Path, listed: Option<Inventory>) -> Result<Check> {
     })
 }
 
+/// Returns whether the build crashed with the libraries that its launchers use.
 fn has_crashed_as_launched(report: &Report, goal: &Goal) -> bool {
     let launched = goal.preferred.as_ref().map(|plan| plan.label());
-    let is_crash = |check: &Check| check.fault == Some(Fault::Build) && check.cause != Some(Cause::GARBAGE_OUTPUT);
     report.obstacles().any(|check| {
-        check.variant == launched && (Name::Start..=Name::Inference).contains(&check.name) && is_crash(check)
+        let is_crash = check.fault == Some(Fault::Build) && check.cause != Some(Cause::GARBAGE_OUTPUT);
+        is_crash && check.variant == launched && (Name::Start..=Name::Inference).contains(&check.name)
     })
 }
 
@@ -210,7 +221,8 @@ fn reject_reason(report: &Report, host: &Host) -> RejectReason {
 }
 
 fn undecided(doubt: Check) -> Error {
-    let (cause, detail) = (doubt.cause.unwrap_or(Cause::UNKNOWN), doubt.detail);
+    let cause = doubt.cause.unwrap_or(Cause::UNKNOWN);
+    let detail = doubt.detail;
     let hint = match doubt.fault {
         Some(Fault::Untestable) if doubt.name >= Name::Features => {
             return Error::failed(cause, detail).hint(Hint::DropRequire);

@@ -1,4 +1,4 @@
-//! From one candidate to a verdict: get its files, then judge them. Nothing here can reach the active build's switch.
+//! Takes one candidate to a verdict: it gets the files, and then judges them. Nothing here can change the active build.
 
 mod adopt;
 mod build_files;
@@ -35,7 +35,7 @@ use crate::domain::choices::Provider;
 use crate::error::Result;
 use crate::publisher::Kind;
 
-/// For any candidate but a kept one, whose files are there already.
+/// Gets the files of a candidate that the store does not have yet.
 pub fn obtain(supplier: &Supplier, candidate: &Candidate) -> Result<Obtained> {
     match &candidate.supply {
         Supply::Published(asset) if asset.kind != Kind::Source => supplier.prebuilt(candidate, asset),

@@ -1,4 +1,5 @@
-//! The `model` check of `verify`: the user's own model answers on the GPU as it does on the same build's CPU.
+//! The `model` check of `verify`, which passes if the user's model answers on the GPU as it does on the same build's
+//! CPU.
 
 use super::gate::{Contender, NotPassed, WithoutStoppingServices, baseline};
 use crate::checks::{Check, Fault, Name, Status};
@@ -14,7 +15,7 @@ pub fn check(build: &dyn Subject, workload: &Workload) -> Result<Check> {
             let status = evidence.iter().map(status_of).max().unwrap_or(Status::Ok);
             Ok(row(status, evidence))
         }
-        // For the user's own question, "the file is broken" is an answer.
+        // The user asked about this very model, so a broken file is a failure and not a doubt.
         Err(NotPassed::Undecided(_, why)) if !why.is_about_files() => {
             Ok(Check { fault: Some(Fault::Ours), ..row(Status::Unknown, why.evidence).because(why.cause) })
         }

@@ -1,4 +1,4 @@
-//! All the checks, in order, for one plan.
+//! Runs all the checks, in order, for one way of launching a build. A check that fails skips those after it.
 
 use std::path::PathBuf;
 
@@ -36,44 +36,48 @@ pub struct PlanCheck<'a> {
 pub struct PlanResult {
     pub checks: Vec<Check>,
     pub proven: Option<Proven>,
-    /// Whether it failed in a way that running another target's code might mend.
+    /// Whether the failure might be fixed by running another gfx target's code.
     pub invites_override: bool,
 }
 
 impl<'a> PlanCheck<'a> {
-    /// Does the static checks, both of them whatever the first finds.
+    /// Runs the two static checks. The second runs even if the first fails.
     pub fn examine(layout: &'a Layout, goal: &'a Goal<'a>, loader: &Loader, plan: Plan) -> Self {
-        let user = Inherited::for_proof();
-        let process = Process::load(layout, &plan, goal, &user, loader);
+        let process = Process::load(layout, &plan, goal, &Inherited::for_proof(), loader);
         let facts = Facts { tools: layout.tools.clone(), ..Facts::default() };
-        let mut trial =
-            Self { checks: vec![elf::check(layout, goal, &process, loader)], layout, goal, plan, process, facts };
-        let kernels = match &trial.process {
-            _ if goal.backend != Backend::Rocm => {
-                Check::new(Name::Kernels, Status::Skipped, "only ROCm builds hold gfx kernels")
-            }
-            _ if !layout.backends.contains(&Backend::Rocm) && trial.checks[0].status != Status::Unknown => {
-                Check::failed(Name::Kernels, Cause::MISSING_GFX_KERNELS, "this build has no HIP backend")
-            }
-            Err(_) => Check::new(Name::Kernels, Status::Unknown, "the server's libraries could not be followed"),
-            Ok(process) => {
-                let (check, drives) = Kernels {
-                    layout,
-                    goal,
-                    process: process.with(Backend::Rocm),
-                    targets: trial
-                        .plan
-                        .gfx_override
-                        .map_or_else(|| goal.targets.clone(), |substitute| vec![substitute]),
-                    blas_folder: trial.environment().effective(environment::BLAS_KERNELS, &user).map(PathBuf::from),
-                }
-                .check();
-                trial.plan.drives = drives;
-                check
-            }
+        let checks = vec![elf::check(layout, goal, &process, loader)];
+        let mut examined = Self { layout, goal, plan, process, facts, checks };
+        let kernels = examined.check_kernels();
+        examined.checks.push(kernels);
+        examined
+    }
+
+    fn check_kernels(&mut self) -> Check {
+        if self.goal.backend != Backend::Rocm {
+            return Check::new(Name::Kernels, Status::Skipped, "only ROCm builds hold gfx kernels");
+        }
+        if !self.layout.backends.contains(&Backend::Rocm) && self.status(Name::Elf) != Some(Status::Unknown) {
+            return Check::failed(Name::Kernels, Cause::MISSING_GFX_KERNELS, "this build has no HIP backend");
+        }
+        let Ok(process) = &self.process else {
+            return Check::new(Name::Kernels, Status::Unknown, "the server's libraries could not be followed");
         };
-        trial.checks.push(kernels);
-        trial
+        let targets = match self.plan.gfx_override {
+            Some(substitute) => vec![substitute],
+            None => self.goal.targets.clone(),
+        };
+        let blas_folder =
+            self.environment().effective(environment::BLAS_KERNELS, &Inherited::for_proof()).map(PathBuf::from);
+        let kernels = Kernels {
+            layout: self.layout,
+            goal: self.goal,
+            process: process.with(Backend::Rocm),
+            targets,
+            blas_folder,
+        };
+        let (check, drives) = kernels.check();
+        self.plan.drives = drives;
+        check
     }
 
     pub fn may_have_kernels(&self) -> bool {
@@ -114,17 +118,22 @@ impl<'a> PlanCheck<'a> {
         }
         self.checks.sort_by_key(|check| check.name);
         for check in &mut self.checks {
-            (check.ordering, check.variant) = (Some(self.plan.ordering), Some(self.plan.label()));
+            check.ordering = Some(self.plan.ordering);
+            check.variant = Some(self.plan.label());
         }
-        let was_unread = self.status(Name::Kernels) == Some(Status::Unknown);
-        let invites_override = self.checks.iter().filter(|check| check.fault == Some(Fault::Build)).any(|check| {
-            [Some(Cause::MISSING_GFX_KERNELS), Some(Cause::MISSING_BLAS_KERNELS)].contains(&check.cause)
-                || (check.name == Name::Devices && check.cause == Some(Cause::NO_ROCM_DEVICE))
-                || ([Name::Devices, Name::Inference].contains(&check.name)
-                    && (was_unread || self.plan.gfx_override.is_some()))
-        });
+        let invites_override = self.checks.iter().any(|check| self.could_override_fix(check));
         let proven = (!self.is_blocked()).then(|| self.proven());
         Ok(PlanResult { checks: self.checks, proven, invites_override })
+    }
+
+    fn could_override_fix(&self, check: &Check) -> bool {
+        let lacks_kernels =
+            [Some(Cause::MISSING_GFX_KERNELS), Some(Cause::MISSING_BLAS_KERNELS)].contains(&check.cause);
+        let is_unsupported = check.name == Name::Devices && check.cause == Some(Cause::NO_ROCM_DEVICE);
+        let is_on_gpu = [Name::Devices, Name::Inference].contains(&check.name);
+        let has_doubtful_kernels =
+            self.status(Name::Kernels) == Some(Status::Unknown) || self.plan.gfx_override.is_some();
+        check.fault == Some(Fault::Build) && (lacks_kernels || is_unsupported || (is_on_gpu && has_doubtful_kernels))
     }
 
     fn proven(&self) -> Proven {
@@ -143,7 +152,10 @@ impl<'a> PlanCheck<'a> {
         let mut runner = Runner::new(self.layout, self.environment(), self.goal.backend)?;
         let version = match runner.run(&["--version"]) {
             Ok(output) => output,
-            Err(error) => return runner::unstartable(&self.layout.server, &error).map(|check| self.checks.push(check)),
+            Err(error) => {
+                self.checks.push(runner::unstartable(&self.layout.server, &error)?);
+                return Ok(());
+            }
         };
         if !version.ending.is_success() {
             let seen = format!("`llama-server --version` {}", version.ending);
@@ -171,7 +183,9 @@ impl<'a> PlanCheck<'a> {
             };
             self.checks.push(if self.goal.requires_agreement() { check.demanded() } else { check });
         }
-        if let Some(workload) = self.goal.model.as_ref().filter(|_| !self.is_blocked()) {
+        if let Some(workload) = &self.goal.model
+            && !self.is_blocked()
+        {
             let build = self.proven().checked_build(Sha256::of(""), None, self.goal.host);
             let subject = BuildUnderTest::new(self.layout.clone(), build, self.goal.host.clone());
             self.checks.push(model::check(&subject, workload)?);
@@ -199,42 +213,40 @@ impl<'a> PlanCheck<'a> {
         Ok(devices)
     }
 
-    /// The `agreement` row, if there is no need to run the miniatures.
+    /// Returns the result of the `agreement` check if there is no need to run the miniatures.
     fn without_miniatures(&self) -> Option<Check> {
-        let skipped = |why: &str| Check::new(Name::Agreement, Status::Skipped, why);
+        if self.goal.backend == Backend::Cpu {
+            return Some(Check::new(Name::Agreement, Status::Skipped, "no GPU is used"));
+        }
         let is_as_measured =
             self.goal.preferred.as_ref().is_some_and(|preferred| preferred.label() == self.plan.label());
-        match self.goal.known_flaws.as_ref().filter(|_| is_as_measured) {
-            _ if self.goal.backend == Backend::Cpu => Some(skipped("no GPU is used")),
-            Some(flaws) => {
-                let found = if flaws.is_empty() { "no flaw".into() } else { flaw::describe(flaws) };
-                Some(Check { flaws: Some(flaws.clone()), ..skipped(&format!("measured on this host before: {found}")) })
-            }
-            None if self.goal.depth == Depth::Probe && !self.goal.requires_agreement() => {
-                Some(skipped("it was turned off"))
-            }
-            None => None,
+        if is_as_measured && let Some(flaws) = &self.goal.known_flaws {
+            let found = if flaws.is_empty() { "no flaw".into() } else { flaw::describe(flaws) };
+            let detail = format!("measured on this host before: {found}");
+            return Some(Check { flaws: Some(flaws.clone()), ..Check::new(Name::Agreement, Status::Skipped, detail) });
         }
+        if self.goal.depth == Depth::Probe && !self.goal.requires_agreement() {
+            return Some(Check::new(Name::Agreement, Status::Skipped, "it was turned off"));
+        }
+        None
     }
 
     fn environment(&self) -> Environment {
         environment::environment(&self.plan, &self.layout.root, &self.goal.host.topology, &Inherited::for_proof())
     }
 
+    /// Lists the files outside the build that its server loads.
     fn host_files(&self) -> Vec<PathBuf> {
-        let loaded = self
-            .process
-            .iter()
-            .flat_map(|process| &process.with(self.goal.backend).objects)
-            .map(|loaded| loaded.path.clone());
-        // The folder stands for what ROCm opens later by name.
-        let rocm = self
-            .plan
-            .rocm
-            .iter()
-            .filter(|lib| !lib.starts_with("/usr"))
-            .flat_map(|lib| [lib.clone(), lib.join("rocblas/library")]);
-        loaded.filter(|path| !self.layout.owns(path)).chain(rocm).collect()
+        let mut files = Vec::new();
+        if let Ok(process) = &self.process {
+            files.extend(process.with(self.goal.backend).objects.iter().map(|loaded| loaded.path.clone()));
+            files.retain(|path| !self.layout.owns(path));
+        }
+        if let Some(folder) = self.plan.rocm.as_ref().filter(|folder| !folder.starts_with("/usr")) {
+            // These folders stand for the files that ROCm opens later by name.
+            files.extend([folder.clone(), folder.join("rocblas/library")]);
+        }
+        files
     }
 
     fn status(&self, name: Name) -> Option<Status> {

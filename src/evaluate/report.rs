@@ -1,7 +1,8 @@
-//! What the checks found, and the proof of a build that passed them.
+//! The results of the checks, and the proof of a build that has passed them.
 
 use std::path::PathBuf;
 
+use itertools::Itertools;
 use serde::{Deserialize, Serialize};
 
 use crate::checks::{Cases, Check, Fault};
@@ -40,12 +41,12 @@ impl Proven {
         &self.facts
     }
 
-    /// `None` if `agreement` did not run.
+    /// Returns `None` if the `agreement` check did not run.
     pub fn flaws(&self) -> Option<&[Flaw]> {
         self.flaws.as_deref()
     }
 
-    /// Empty unless `agreement` ran in this proof.
+    /// Returns the cases of the `agreement` check, which are empty unless it ran in this proof.
     pub fn cases(&self) -> &Cases {
         &self.cases
     }
@@ -72,41 +73,37 @@ impl Proven {
 pub struct Report {
     pub checks: Vec<Check>,
     pub proven: Option<Proven>,
-    /// Where each library came from, for `--verbose`.
+    /// The lines that show where each library came from, for `--verbose`.
     pub tree: Vec<String>,
-    /// The target whose code it would have to run, where it has none for the GPUs' own.
+    /// The gfx target whose code the build would have to run, if it has none for the GPUs' own target.
     pub substitute: Option<Gfx>,
 }
 
 impl Report {
-    /// For each ordering that did not pass, the check that stopped it.
+    /// Returns the check that stopped each ordering that did not pass.
     pub fn obstacles(&self) -> impl Iterator<Item = &Check> {
         self.checks.iter().filter(|check| check.blocks())
     }
 
-    /// The obstacle that leaves most in doubt, if it is not plainly the build's own fault.
+    /// Returns the failed check that is least likely to be the build's fault, or `None` if all plainly are.
     pub fn doubt(&self) -> Option<&Check> {
         self.obstacles()
             .filter(|check| check.fault > Some(Fault::Build))
             .min_by_key(|check| std::cmp::Reverse(check.fault))
     }
 
-    /// The cause of the failure that came nearest to passing, the earliest ordering's among equals.
+    /// Returns the cause of the failure that came nearest to passing. Among equals, the earliest ordering's is taken.
     pub fn cause(&self) -> Cause {
         let nearest = self.obstacles().min_by_key(|check| std::cmp::Reverse(check.name));
         nearest.and_then(|check| check.cause.clone()).unwrap_or(Cause::UNKNOWN)
     }
 
     pub fn detail(&self) -> String {
-        let obstacles: Vec<_> = self.obstacles().collect();
-        match &obstacles[..] {
-            [first, rest @ ..] if rest.iter().all(|other| other.detail == first.detail) => first.detail.clone(),
-            _ => crate::text::join(
-                obstacles
-                    .iter()
-                    .map(|check| format!("{}: {}", check.variant.as_deref().unwrap_or("files"), check.detail)),
-                "; ",
-            ),
+        if let Ok(detail) = self.obstacles().map(|check| &check.detail).all_equal_value() {
+            return detail.clone();
         }
+        self.obstacles()
+            .map(|check| format!("{}: {}", check.variant.as_deref().unwrap_or("files"), check.detail))
+            .join("; ")
     }
 }

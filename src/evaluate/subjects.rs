@@ -1,4 +1,4 @@
-//! Makes a build ready for workloads.
+//! Wraps a build as a `Subject`, on which workloads can be tried.
 
 use std::path::Path;
 
@@ -16,7 +16,7 @@ use crate::manifests::miniatures;
 use crate::trial::build_under_test::{BuildUnderTest, CheckedBuild};
 use crate::trial::subject::Subject;
 
-/// For a build that has just passed the checks. `number` is llama.cpp's own build number, where its tag gives that.
+/// Wraps a build that has just passed the checks. `number` is llama.cpp's own build number, if the tag gives it.
 pub fn of_proven(
     files: &BuildFiles,
     proven: &Proven,
@@ -45,8 +45,8 @@ fn subject(files: BuildFiles, build: CheckedBuild, host: &Host) -> Box<dyn Subje
     }
 }
 
-/// A workload for those who have none, written into `folder`. It is so small that only a threefold slowdown means
-/// anything.
+/// Writes a tiny model into `folder`, and returns a workload for owners who have none. The model is so small that only
+/// a threefold slowdown means anything.
 pub fn miniature(folder: &Path) -> Result<Workload> {
     fs_err::write(folder.join("dense.gguf"), miniature::write(miniatures::family("dense"), None))?;
     let arguments = ["-m", "dense.gguf", "-c", "512", "-np", "1", "-t", "1", "-ngl", "99"].map(String::from).into();

@@ -1,4 +1,8 @@
-//! How a trial ends. Only a rejection leads to another build.
+//! The verdict of the checks on a build. Only a rejection makes gfxup try another build.
+//!
+//! A failure is the build's own, or transient, or gfxup's or the machine's. The first kind rejects the build, and the
+//! last never does. A transient failure rejects a candidate that fails twice while the active build passes, and rejects
+//! the active build on its third day.
 
 use super::Proven;
 use super::proven_record::ProvenRecord;
@@ -9,7 +13,7 @@ use crate::domain::candidate::Expiry;
 use crate::error::{Blame, Cause, Error, Hint};
 use crate::host::{Host, Pressure};
 
-/// A transient kind of failure on this many days running is the active build's own.
+/// The active build is rejected once it has failed in a transient way on this many days in a row.
 pub const BAD_DAYS: usize = 3;
 
 pub enum Verdict {
@@ -22,16 +26,16 @@ pub struct RejectReason {
     pub cause: Cause,
     pub detail: String,
     pub expiry: Expiry,
-    /// Whether it works, and only lacks what `--require` names.
+    /// Whether the build works, and only lacks something that `--require` names.
     pub is_demand: bool,
-    /// What packages might supply.
+    /// The missing libraries and tools that system packages might supply.
     pub missing: Vec<String>,
     pub hints: Vec<Hint>,
 }
 
 pub struct Obstacle {
     pub error: Error,
-    /// Whether it counts towards `BAD_DAYS`.
+    /// Whether the failure counts towards `BAD_DAYS`.
     pub is_bad_day: bool,
 }
 
@@ -46,7 +50,8 @@ impl RejectReason {
         BuildFailure { cause: self.cause.clone(), detail: self.detail.clone() }
     }
 
-    /// As opposed to what was asked of it this time, or to a moment that nobody could vouch for.
+    /// Returns whether the rejection says something lasting about the build. One that comes from `--require` or from a
+    /// doubtful moment does not.
     pub fn is_about_the_build(&self) -> bool {
         !self.is_demand && (self.expiry != Expiry::ThisRun || !self.missing.is_empty())
     }
@@ -55,7 +60,7 @@ impl RejectReason {
         [Cause::CHECKSUM_MISMATCH, Cause::NO_CANDIDATE, Cause::NO_CHECKSUM].contains(&self.cause)
     }
 
-    /// An error is grounds for a rejection only if it is the candidate's fault.
+    /// Turns an error into a rejection if it is the candidate's fault. Any other error is returned as it is.
     pub fn of(error: Error) -> Result<Self, Error> {
         let reason = Self { hints: error.hints.clone(), ..Self::new(error.cause.clone(), error.message.clone()) };
         match error.blame {
@@ -66,16 +71,16 @@ impl RejectReason {
     }
 }
 
-/// What is known beside the failure itself.
+/// The facts besides the failure itself that bear on a verdict.
 #[derive(Clone, Copy, Debug)]
 pub enum Circumstances {
-    /// With the number of earlier days, in a row, on which it failed in a transient way.
+    /// The build is the active one. `bad_days` counts the earlier days in a row on which it failed in a transient way.
     Active {
         bad_days: usize,
     },
-    /// Nobody has been asked yet.
+    /// The build is a candidate, and there is a reference that has yet to be run.
     HasReference,
-    /// The witness passed, and the candidate has failed again.
+    /// The reference has passed, and the candidate has failed again.
     FailedAlone,
     NoReference,
 }
@@ -86,11 +91,11 @@ pub enum Ruling {
     RejectForThisRun,
     RunReference,
     Undecided,
-    /// Undecided, and counted against the active build.
+    /// There is no verdict, but the day counts against the active build.
     BadDay,
 }
 
-/// The only way from a failed check to a verdict.
+/// Decides what a failed check means for the build. All verdicts of the checks come from here.
 pub fn rule(fault: Fault, cause: &Cause, circumstances: Circumstances, gpu: Pressure) -> Ruling {
     match (fault, circumstances) {
         (Fault::Build, _) => Ruling::Reject,
@@ -106,7 +111,7 @@ pub fn rule(fault: Fault, cause: &Cause, circumstances: Circumstances, gpu: Pres
 }
 
 impl Verdict {
-    /// The only way from a verdict to a kept build's record. `None` if it says nothing new of the build.
+    /// Applies the verdict to a kept build's record. Returns `None` if the verdict says nothing new about the build.
     pub fn record(&self, before: &Record, host: &Host) -> Option<Record> {
         match self {
             Self::Passed(proven) => Some(ProvenRecord::again(before, proven, host, &before.choices).record().clone()),
