@@ -1,4 +1,6 @@
-//! Sees how a service serves before it is stopped, and that it does the same afterwards.
+//! Notes how a service serves before it is stopped, and confirms that it does the same afterwards.
+//!
+//! A service is held only to what it did before, so that its own faults are never blamed on a new build.
 
 use std::time::{Duration, Instant};
 
@@ -12,22 +14,21 @@ use crate::llama::{Endpoint, Refusal};
 use crate::store::Store;
 use crate::systemd::{Activity, Unit, UnitState};
 
-/// How long it must stay up after it has answered, or where it cannot be asked.
+/// A service must stay up this long after it has answered, or after it has started if it cannot be asked.
 const STEADY: Duration = Duration::from_millis(1500);
 const BETWEEN_LOOKS: Duration = Duration::from_millis(100);
-/// For a server that has no baseline to say how long it takes.
+/// The time limit of a server that has no baseline to say how long it takes.
 const USUAL_LIMIT: Duration = Duration::from_secs(300);
 
 pub enum Confirmation {
-    /// With the address at which it answered.
+    /// The service has answered at this URL.
     Confirmed(String),
     Doubtful(WhyUnconfirmed),
     Failed(ServiceProblem),
 }
 
 impl ServiceManager {
-    /// Only what it does now is demanded of it later, so that its own faults are never a new build's.
-    /// A server that `is_silent` is not asked for an answer that would not come.
+    /// Notes how the service serves now. A server that `is_silent` is not sent a request that it would never answer.
     pub(super) fn look(
         &self,
         unit: &Unit,
@@ -38,15 +39,18 @@ impl ServiceManager {
     ) -> Serving {
         // A server that is not waited for may have no slot free.
         let limit = if patience == Patience::NONE { Duration::from_secs(15) } else { time_limit(&self.store) };
-        let front = |endpoint: &Endpoint| {
-            let model = (!is_silent).then(|| endpoint.model(&self.models_in_use(unit)));
-            Front {
-                address: endpoint.address.clone(),
-                answered: model.filter(|model| endpoint.answer(model, limit).is_ok()),
+        let mut fronts = Vec::new();
+        for endpoint in &servers.fronts {
+            let address = endpoint.address.clone();
+            if is_silent {
+                fronts.push(Front { address, answered: None });
+            } else if endpoint.is_healthy() {
+                let model = endpoint.model(&self.models_in_use(unit));
+                let answered = endpoint.answer(&model, limit).is_ok().then_some(model);
+                fronts.push(Front { address, answered });
             }
-        };
+        }
         let is_opaque = servers.fronts.iter().all(|endpoint| !endpoint.is_llama);
-        let fronts: Vec<_> = servers.fronts.iter().filter(|front| is_silent || front.is_healthy()).map(front).collect();
         Serving {
             was_up: !fronts.is_empty() || (is_opaque && state.activity == Activity::Running && state.restarts == 0),
             fronts,
@@ -57,16 +61,12 @@ impl ServiceManager {
         let restarts = self.state(unit)?.restarts;
         let limit = time_limit(&self.store);
         let began = Instant::now();
-        let steady = || -> Result<Result<Servers, ServiceProblem>> {
-            let state = self.state(unit)?;
-            let is_up = matches!(state.activity, Activity::Running | Activity::Starting) && state.restarts == restarts;
-            Ok(if is_up { Ok(self.servers(unit, &state)) } else { Err(ServiceProblem::Ended(state.result)) })
-        };
         let healthy = loop {
-            let servers = match steady()? {
-                Ok(servers) => servers,
-                Err(trouble) => return Ok(Confirmation::Failed(trouble)),
-            };
+            let state = self.state(unit)?;
+            if !has_stayed_up(&state, restarts) {
+                return Ok(Confirmation::Failed(ServiceProblem::Ended(state.result)));
+            }
+            let servers = self.servers(unit, &state);
             // A launcher may be proving its build, and a server may be loading. Anything else cannot be waited for.
             let may_come = began.elapsed() < STEADY * 2
                 || servers.fronts.iter().any(|endpoint| endpoint.is_llama)
@@ -84,15 +84,18 @@ impl ServiceManager {
         };
         let outcome = self.ask(unit, healthy, before, limit);
         std::thread::sleep(STEADY);
-        let builds = steady()?.map(|servers| servers.builds(&self.store));
-        Ok(match builds.map(|builds| builds.into_iter().find(|id| !self.store.is_active_anywhere(id))) {
-            Err(trouble) => Confirmation::Failed(trouble),
-            Ok(Some(other)) => Confirmation::Doubtful(WhyUnconfirmed::OtherBuild(other)),
-            Ok(None) => outcome,
-        })
+        let state = self.state(unit)?;
+        if !has_stayed_up(&state, restarts) {
+            return Ok(Confirmation::Failed(ServiceProblem::Ended(state.result)));
+        }
+        let builds = self.servers(unit, &state).builds(&self.store);
+        match builds.into_iter().find(|id| !self.store.is_active_anywhere(id)) {
+            Some(other) => Ok(Confirmation::Doubtful(WhyUnconfirmed::OtherBuild(other))),
+            None => Ok(outcome),
+        }
     }
 
-    /// Each front that answered before must do so again, with the same model.
+    /// Sends a request to each address. One that answered before must do so again, with the same model.
     fn ask(&self, unit: &Unit, healthy: Vec<Endpoint>, before: &Serving, limit: Duration) -> Confirmation {
         let mut outcome = Confirmation::Doubtful(WhyUnconfirmed::NoAddress);
         for endpoint in healthy {
@@ -102,7 +105,7 @@ impl ServiceManager {
             let was_in_use = self.models_in_use(unit).contains(&model) || endpoint.loaded_models().contains(&model);
             let result = endpoint.answer(&model, limit);
             if !was_in_use {
-                // It would otherwise take GPU memory, and pass for a model that the owner uses.
+                // The model would otherwise take GPU memory, and pass for one that the owner uses.
                 endpoint.unload(&model);
             }
             match result {
@@ -124,7 +127,7 @@ impl ServiceManager {
     }
 }
 
-/// A server that needs longer than this to load or to respond has hung. It is the limit of the slowest trial.
+/// Returns the time after which a server that has not loaded or responded has hung. It is that of the slowest workload.
 pub fn time_limit(store: &Store) -> Duration {
     let mut workloads: Vec<_> = store.profiles().flat_map(|profile| profile.workloads().unwrap_or_default()).collect();
     workloads.retain(|workload| workload.is_guarded() && workload.failure().is_none());
@@ -132,4 +135,8 @@ pub fn time_limit(store: &Store) -> Duration {
         .iter()
         .map(|workload| workload.measured().and_then(|run| standing::time_limit(run.seconds)).unwrap_or(USUAL_LIMIT));
     limits.max().unwrap_or(USUAL_LIMIT)
+}
+
+fn has_stayed_up(state: &UnitState, earlier_restarts: u32) -> bool {
+    matches!(state.activity, Activity::Running | Activity::Starting) && state.restarts == earlier_restarts
 }

@@ -1,4 +1,4 @@
-//! Asks after a service, stops it and starts it, whether systemd or compose manages it.
+//! Reads a service's state, stops it and starts it, whether systemd or compose manages it.
 
 use std::time::Duration;
 

@@ -15,16 +15,16 @@ const BETWEEN_LOOKS: Duration = Duration::from_millis(500);
 /// A server that cannot be asked is at work if it uses more than this share of one core.
 const MOST_IDLE_CPU: f64 = 0.05;
 
-/// What the services are doing at one moment.
+/// The activity of the services at one moment.
 #[derive(Clone)]
 struct Snapshot {
     time: Instant,
-    /// Of each llama.cpp server among their processes, be it a router's or llama-swap's.
+    /// The work of each llama.cpp server among their processes, including those of a router or of llama-swap.
     work: Vec<Work>,
     cpu_seconds: f64,
 }
 
-/// A server that has hung is not waited for any longer than it takes to be sure of that.
+/// Waits until the units have been idle for long enough. The wait also ends once it is clear that a server has hung.
 pub fn wait(manager: &ServiceManager, units: &[&Unit], patience: Patience, access: &dyn Machine) -> Result<()> {
     if patience == Patience::NONE {
         return Ok(());
@@ -64,7 +64,7 @@ fn still_busy(units: &[&Unit], patience: Patience) -> Error {
     Error::needs_user(Cause::SERVER_BUSY, message).hint(Hint::DoNotWait)
 }
 
-/// `None` if none of them is running.
+/// Returns `None` if none of the units is running.
 fn look(manager: &ServiceManager, units: &[&Unit]) -> Result<Option<Snapshot>> {
     let mut look = None;
     for unit in units {

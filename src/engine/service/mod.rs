@@ -1,4 +1,8 @@
-//! The owner's services: stopped when they are idle, started again whatever happens, and seen to serve.
+//! Looks after the owner's services during a run.
+//!
+//! - A service is stopped only once it is idle, and only if it could be started again.
+//! - Whatever gfxup stops is started again, even if gfxup is killed.
+//! - After a switch, each service must be seen to serve as it did before.
 
 mod confirm;
 mod contained;
@@ -33,11 +37,12 @@ use crate::process::{Account, Undo};
 use crate::store::{Store, StoreLock};
 use crate::systemd::{self, Activity, Unit, UnitState};
 
-/// It gets the mark, the file that holds upheld units down, the manager's flag, its runtime folder and the units.
+/// The shell script that starts stopped units if gfxup is killed. Its arguments are the file that lists the stopped
+/// units, the file that holds upheld units down, the flag for `systemctl`, the runtime folder and the units.
 const START_AGAIN: &str = r#"mark=$1 scope=$3; rm -f -- "$2"; export XDG_RUNTIME_DIR="$4"; shift 4; test -e "$mark" || exit
 systemctl "$scope" reset-failed "$@"; systemctl "$scope" start "$@" && rm -f -- "$mark""#;
 
-/// It gets the command line that starts a service of a compose project.
+/// The same for a compose service. Its arguments are the command line that starts the service.
 const RUN_AGAIN: &str = r#"unset INVOCATION_ID; exec "$@""#;
 
 /// Looks after the services for one command, which may span several profiles.
@@ -49,7 +54,7 @@ pub struct ServiceManager {
     pub has_more_to_do: Cell<bool>,
     /// A unit that is about to get another line, and so need not be able to start with the one that it has.
     pub replaced: RefCell<Option<Unit>>,
-    /// Starts the services again if gfxup is killed while they are stopped.
+    /// The helper processes that start the services again if gfxup is killed while they are stopped.
     pause: RefCell<Vec<Undo>>,
     down_since: Cell<Option<Instant>>,
     downtime: Cell<Duration>,
@@ -64,7 +69,7 @@ struct ToStop<'a> {
 }
 
 impl ServiceManager {
-    /// `named` is looked after along with the remembered ones.
+    /// Looks after the store's services, and after the unit that is `named` too.
     pub fn new(store: &Store, named: Option<Unit>, patience: Patience) -> Result<Self> {
         let mut services = store.services()?.remembered;
         let new = named.filter(|unit| services.iter().all(|known| known.unit != *unit));
@@ -72,7 +77,7 @@ impl ServiceManager {
         Ok(Self { services, ..Self::without_services(store, patience) })
     }
 
-    /// For telling the owner that the services' own file cannot be read.
+    /// Makes a manager with no services, for when the store's list of them cannot be read.
     pub fn without_services(store: &Store, patience: Patience) -> Self {
         Self {
             store: store.clone(),
@@ -86,7 +91,8 @@ impl ServiceManager {
         }
     }
 
-    /// The service of this name. A unit that is only stopped along with a service counts as a bare one.
+    /// Returns the service of this name. A unit that is only stopped along with a service counts as one with no
+    /// settings.
     pub fn service(&self, unit: &Unit) -> Service {
         let known = self.services.iter().find(|service| service.unit == *unit);
         known.cloned().unwrap_or_else(|| Service::named(unit.clone()))
@@ -104,7 +110,7 @@ impl ServiceManager {
         Servers::of(&self.service(unit), state)
     }
 
-    /// Fails unless every unit can be reached. Takes in what they and this user have noted outside the store.
+    /// Checks that every unit can be reached, and imports the lines that their launchers have noted outside the store.
     pub fn begin(&self, lock: &StoreLock) -> Result<()> {
         self.store.import_carried(lock, &Running::all_own(), &[]);
         for service in &self.services {
@@ -115,13 +121,12 @@ impl ServiceManager {
             self.note_loaded(&service.unit, fronts.iter().flat_map(Endpoint::loaded_models).collect())?;
             self.store.import_carried(lock, &processes, &state.groups);
             let Some(account) = account_of(&state) else { continue };
-            let cache_of = |process: &Running| {
-                let mut variables = process.variables();
-                variables.remove("XDG_CACHE_HOME").or(variables.remove("HOME").map(|home| format!("{home}/.cache")))
-            };
+
             let named: BTreeSet<_> = processes.iter().filter_map(cache_of).collect();
             for cache in named.into_iter().map(Into::into).chain(account.home().map(|home| home.join(".cache"))) {
-                self.store.profiles().for_each(|profile| profile.import_notes(lock, &cache, &account));
+                for profile in self.store.profiles() {
+                    profile.import_notes(lock, &cache, &account);
+                }
             }
         }
         Ok(())
@@ -155,41 +160,40 @@ impl ServiceManager {
         !self.pause.borrow().is_empty()
     }
 
-    /// How long the services have been down since this was last asked.
+    /// Returns how long the services have been down since this was last called.
     pub fn take_downtime(&self) -> Duration {
         self.downtime.take()
     }
 
-    /// How long they have been down in this run so far.
+    /// Returns how long the services have been down so far.
     pub fn downtime(&self) -> Duration {
         self.downtime.get() + self.down_since.get().map(|since| since.elapsed()).unwrap_or_default()
     }
 
-    /// The services, less those that run a llama.cpp which is not the store's.
+    /// Returns the services, except for those that run a llama.cpp which is not the store's.
     pub fn own_services(&self) -> impl Iterator<Item = &Service> {
-        let runs_other = |service: &Service| {
-            control::state(service).is_ok_and(|state| Servers::of(service, &state).other_program(&self.store).is_some())
-        };
-        self.services.iter().filter(move |service| !runs_other(service))
+        self.services.iter().filter(|service| !self.runs_other_program(service))
     }
 
-    /// The units that run the build of `profile`, or may.
+    fn runs_other_program(&self, service: &Service) -> bool {
+        control::state(service).is_ok_and(|state| Servers::of(service, &state).other_program(&self.store).is_some())
+    }
+
+    /// Returns the units that run the build of `profile`, or that may do so.
     pub fn serving(&self, profile: &Store) -> Vec<Unit> {
         let workloads = profile.workloads().unwrap_or_default();
-        let serves = |service: &&Service| {
-            let may = || {
-                let builds = control::state(service)
-                    .map(|state| Servers::of(service, &state).builds(profile))
-                    .unwrap_or_default();
-                builds.is_empty() || builds.iter().any(|id| profile.ids().contains(id))
-            };
-            workloads.iter().any(|workload| workload.unit.as_deref() == Some(service.unit.as_str()))
-                || service.profile.as_ref().map_or_else(may, |own| *own == profile.label())
-        };
-        self.own_services().filter(serves).map(|service| service.unit.clone()).collect()
+        let mut units = Vec::new();
+        for service in self.own_services() {
+            let has_workload = workloads.iter().any(|workload| workload.unit.as_deref() == Some(service.unit.as_str()));
+            if has_workload || may_run(service, profile) {
+                units.push(service.unit.clone());
+            }
+        }
+        units
     }
 
-    /// Stops those of `units` that are meant to run, with all that would start them or that stops with them.
+    /// Stops those of `units` that are meant to run, together with the units that would start them or that stop with
+    /// them.
     pub fn stop(&self, units: &[Unit], patience: Patience, access: &dyn Machine) -> Result<()> {
         let running: Vec<_> = self.to_stop(units)?.into_iter().map(|to_stop| to_stop.unit).collect();
         idle::wait(self, &running, patience, access)?;
@@ -199,9 +203,10 @@ impl ServiceManager {
             let is_silent = servers.all().any(Endpoint::is_silent);
             let serving = self.look(unit, &state, &servers, patience, is_silent);
             self.store.change_services(|services| {
-                // A server that an earlier run left broken was up before that run.
-                let earlier = services.before.remove(unit).filter(|_| !serving.was_up || self.is_paused());
-                services.before.insert(unit.clone(), earlier.unwrap_or(serving));
+                // An earlier entry stays if the server is down now, since it was up before an earlier run broke it.
+                if !services.before.contains_key(unit) || (serving.was_up && !self.is_paused()) {
+                    services.before.insert(unit.clone(), serving);
+                }
             })?;
             let mut to_restart = self.store.stopped();
             to_restart.retain(|known| !group.contains(known));
@@ -215,7 +220,7 @@ impl ServiceManager {
         Ok(())
     }
 
-    /// Has a service that systemd has given up on, or that has hung, started again when the run settles.
+    /// Arranges for each failed or hung service to be started again at the end of the run.
     pub fn revive(&self, access: &dyn Machine) -> Result<()> {
         for service in self.own_services() {
             let state = control::state(service)?;
@@ -228,7 +233,7 @@ impl ServiceManager {
         Ok(())
     }
 
-    /// Fails if one of them could not be started again.
+    /// Finds out what stopping each unit involves. Fails if one of them could not be started again.
     fn to_stop<'a>(&self, units: &'a [Unit]) -> Result<Vec<ToStop<'a>>> {
         let mut to_stop = Vec::new();
         for unit in units {
@@ -284,7 +289,7 @@ impl ServiceManager {
         self.store.mark_stopped(units)
     }
 
-    /// Starts all that is owed a start, by this run or by an earlier one. One that fails does not keep the others down.
+    /// Starts every unit that this run or an earlier one has stopped. One that fails does not keep the others down.
     pub fn start(&self, access: &dyn Machine) -> Result<()> {
         let mut result = Ok(());
         crate::folder::delete(&unit_files::pause_mark());
@@ -305,7 +310,7 @@ impl ServiceManager {
         }
     }
 
-    /// Once the services are back, or have had their chance.
+    /// Dismisses the helpers that would restart the services. Call it once the services have had their chance to start.
     fn end_pause(&self) {
         for undo in self.pause.take() {
             undo.cancel();
@@ -319,26 +324,51 @@ impl ServiceManager {
     }
 }
 
-/// Who a system unit runs as, unless that is root.
+/// Returns the account that a system unit runs as, unless that is root.
 pub fn account_of(state: &UnitState) -> Option<Account> {
     let account = Account::named(state.user.as_ref()?)?.in_groups(state.groups.iter().map(String::as_str));
     account.is_to_be_taken().then_some(account)
 }
 
-/// Adds a unit that is meant to run, the units that can start it, and likewise those that a stop would take with it.
-fn collect_group(unit: &Unit, found: &mut Vec<Unit>) -> Result<()> {
-    let Some(state) = unit.state_if_any()?.filter(|_| !found.contains(unit)) else { return Ok(()) };
+/// Adds `unit` to `group` if it is meant to run, with the units that can start it and those that would stop with it.
+fn collect_group(unit: &Unit, group: &mut Vec<Unit>) -> Result<()> {
+    if group.contains(unit) {
+        return Ok(());
+    }
+    let Some(state) = unit.state_if_any()? else { return Ok(()) };
     if state.is_transient && state.is_alive() {
         let message = format!("{unit} is transient, and could not be started again once it was stopped");
         return Err(Error::needs_user(Cause::SERVICE, message).hint(Hint::MakeLastingUnit));
     }
-    let is_wanted = state.is_alive() || (state.activity == Activity::Failed && found.is_empty());
-    found.extend(is_wanted.then(|| unit.clone()));
+    let is_meant_to_run = state.is_alive() || (state.activity == Activity::Failed && group.is_empty());
+    if is_meant_to_run {
+        group.push(unit.clone());
+    }
     for trigger in &state.triggers {
-        if !found.contains(trigger) && trigger.state_if_any()?.is_some_and(|state| state.is_alive()) {
-            // It goes first, or it could start the unit again in between.
-            found.insert(0, trigger.clone());
+        if !group.contains(trigger) && trigger.state_if_any()?.is_some_and(|state| state.is_alive()) {
+            // A trigger is stopped first, or it could start the unit again in between.
+            group.insert(0, trigger.clone());
         }
     }
-    state.dependents.iter().filter(|_| is_wanted).try_for_each(|dependent| collect_group(dependent, found))
+    if is_meant_to_run {
+        for dependent in &state.dependents {
+            collect_group(dependent, group)?;
+        }
+    }
+    Ok(())
+}
+
+/// A service that belongs to no profile may run any, unless its processes show another profile's build.
+fn may_run(service: &Service, profile: &Store) -> bool {
+    if let Some(own) = &service.profile {
+        return *own == profile.label();
+    }
+    let Ok(state) = control::state(service) else { return true };
+    let builds = Servers::of(service, &state).builds(profile);
+    builds.is_empty() || builds.iter().any(|id| profile.ids().contains(id))
+}
+
+fn cache_of(process: &Running) -> Option<String> {
+    let mut variables = process.variables();
+    variables.remove("XDG_CACHE_HOME").or(variables.remove("HOME").map(|home| format!("{home}/.cache")))
 }

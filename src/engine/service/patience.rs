@@ -4,10 +4,10 @@ use std::time::Duration;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub struct Patience {
-    /// How long it must have been idle.
+    /// How long the server must have been idle.
     pub(super) quiet: Duration,
     pub(super) limit: Duration,
-    /// Whether it is stopped in the middle of its work once the limit is reached.
+    /// Whether the server is stopped in the middle of its work once the limit is reached.
     pub(super) then_stops: bool,
 }
 

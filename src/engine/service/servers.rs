@@ -1,4 +1,4 @@
-//! What a unit's processes are, where they listen and whether they are well, at one moment.
+//! A snapshot of a service's processes, the addresses at which they listen, and their health.
 
 use std::net::SocketAddr;
 use std::path::{Path, PathBuf};
@@ -18,9 +18,9 @@ pub const TIME_TO_LISTEN: Duration = Duration::from_secs(10);
 const FILE_FLAGS: [&str; 4] = ["--api-key-file", "--ssl-key-file", "--ssl-cert-file", "--models-preset"];
 
 pub struct Servers {
-    /// From the oldest.
+    /// The service's processes, with the oldest first.
     pub processes: Vec<Running>,
-    /// Where clients reach the unit.
+    /// The addresses at which clients reach the service.
     pub fronts: Vec<Endpoint>,
     /// The servers that a router or llama-swap has started, which come and go.
     pub behind: Vec<Endpoint>,
@@ -74,14 +74,14 @@ impl Servers {
         }
     }
 
-    /// Whether llama.cpp runs in a container and cannot be asked from here, because it is still starting or because
-    /// its port is not published.
+    /// Returns whether llama.cpp runs in a container and cannot be asked from here, because it is still starting or
+    /// because its port is not published.
     pub fn has_hidden_server(&self) -> bool {
         let mut servers = self.processes.iter().filter(|process| llama::is_server(process));
         !self.containers.is_empty() && servers.any(|server| self.all().all(|endpoint| endpoint.pid != server.pid()))
     }
 
-    /// Whether the service is there to run this one server, as opposed to starting it on demand.
+    /// Returns whether the service exists to run this one server, and does not start it on demand.
     pub fn is_only_server(&self, server: &Running) -> bool {
         let followers = self.containers.iter().filter(|container| container.followed_profile().is_some());
         followers.count() == 1
@@ -89,7 +89,7 @@ impl Servers {
             && self.fronts.iter().all(|front| front.pid == server.pid())
     }
 
-    /// The profile whose tag the service's containers name.
+    /// Returns the profile whose tag the service's containers name.
     pub fn followed_profile(&self) -> Option<Label> {
         self.containers.iter().find_map(Container::followed_profile)
     }
@@ -98,7 +98,7 @@ impl Servers {
         self.fronts.iter().chain(&self.behind)
     }
 
-    /// The ids of the store's builds that they run.
+    /// Returns the ids of the store's builds that the processes run.
     pub fn builds(&self, store: &Store) -> Vec<String> {
         let mut ids: Vec<_> = self.processes.iter().filter_map(|process| store.build_of(&process.program)).collect();
         ids.extend(self.containers.iter().filter_map(|container| store.build_of_image(container.image_id()?)));
@@ -106,13 +106,13 @@ impl Servers {
         ids
     }
 
-    /// Whether one of them is a launcher or a build of the store, or runs in a container that follows a profile.
+    /// Returns whether a process is a launcher or a build of the store, or runs in a container that follows a profile.
     pub fn run_from(&self, store: &Store) -> bool {
         self.followed_profile().is_some()
             || self.processes.iter().any(|process| process.program.starts_with(store.home()))
     }
 
-    /// The llama.cpp that the unit serves with, if it is not the store's.
+    /// Returns the llama.cpp that the service runs, if that is not the store's.
     pub fn other_program(&self, store: &Store) -> Option<OtherProgram> {
         if self.run_from(store) {
             return None;
@@ -130,19 +130,16 @@ impl Servers {
         })
     }
 
-    /// A file that a server was started with and that is gone, so that the server could not start again.
+    /// Finds a file that a server was started with and that is gone, so that the server could not start again.
     pub fn missing_file(&self) -> Option<PathBuf> {
-        let is_front =
-            |process: &&Running| self.fronts.iter().any(|front| front.is_llama && front.pid == process.pid());
-        for process in self.processes.iter().filter(is_front) {
+        for process in &self.processes {
+            if !self.fronts.iter().any(|front| front.is_llama && front.pid == process.pid()) {
+                continue;
+            }
             let settings = Line::unfiltered(process);
-            let others = FILE_FLAGS.iter().filter_map(|flag| Some(settings.folder.join(settings.value(flag)?)));
-            let models = if settings.would_download() { settings.cached_files() } else { settings.named_files() };
-            // The unit may have a file system of its own.
-            let root = PathBuf::from(format!("/proc/{}/root", process.pid()));
-            let is_gone =
-                |path: &Path| matches!(root.join(path.strip_prefix("/").unwrap_or(path)).try_exists(), Ok(false));
-            if let Some(path) = models.into_iter().chain(others).find(|path| is_gone(path) && root.exists()) {
+            let mut files = if settings.would_download() { settings.cached_files() } else { settings.named_files() };
+            files.extend(FILE_FLAGS.iter().filter_map(|flag| Some(settings.folder.join(settings.value(flag)?))));
+            if let Some(path) = files.into_iter().find(|path| is_gone_for(process, path)) {
                 return Some(path.read_link().unwrap_or(path));
             }
         }
@@ -154,12 +151,12 @@ impl Servers {
         self.fronts.iter().find_map(|endpoint| endpoint.network_address().filter(|_| endpoint.needs_no_key()))
     }
 
-    /// Takes up to `limit` for a server that does not respond.
+    /// Returns whether a server stays silent for `limit`, which is how long this call may take.
     pub fn has_hung(&self, limit: Duration) -> bool {
         self.all().any(|endpoint| endpoint.stays_silent_for(limit))
     }
 
-    /// Whether an address may yet appear. A launcher may take minutes to prove its build before it starts a server.
+    /// Returns whether a server may yet start to listen. A launcher may take minutes to prove its build first.
     pub fn is_starting(&self, store: &Store) -> bool {
         self.processes.iter().any(|process| process.program.starts_with(store.home()))
             || self.processes.iter().all(|process| process.age() < TIME_TO_LISTEN)
@@ -181,4 +178,11 @@ impl Servers {
             Health::Unknown
         }
     }
+}
+
+/// Looks through the process's own root, since a unit may have a file system of its own.
+fn is_gone_for(process: &Running, path: &Path) -> bool {
+    let root = PathBuf::from(format!("/proc/{}/root", process.pid()));
+    let inside = root.join(path.strip_prefix("/").unwrap_or(path));
+    matches!(inside.try_exists(), Ok(false)) && root.exists()
 }

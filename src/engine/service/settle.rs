@@ -1,4 +1,8 @@
-//! Sees a switch through. The services come back on the new build, or on an earlier one that does better.
+//! Completes a switch, by starting the services on the new build or on an earlier one that does better.
+//!
+//! - If a service that was up does not come back, the new build is held back and the previous one returns.
+//! - If the service fails on the earlier builds too, no build is to blame, and the new one returns.
+//! - If the GPU or a model's file is missing, the switch stays pending until they are there.
 
 use super::confirm::Confirmation;
 use super::unit_files::UnitFiles;
@@ -15,14 +19,14 @@ use crate::engine::gpu_access::GpuAccess;
 use crate::error::{Cause, Error, Result};
 use crate::evaluate::gate::{Cleared, Machine, files};
 use crate::store::{Store, StoreLock};
-use crate::systemd::{Activity, Unit, UnitState};
+use crate::systemd::{Activity, Unit};
 
-/// What came of starting the services.
+/// The result of starting the services.
 #[derive(Default)]
 struct Restart {
-    /// Those that were up and are not back, and why.
+    /// The services that were up and are not back, each with the reason.
     down: Vec<(Unit, ServiceProblem)>,
-    /// Why systemd refused a start.
+    /// The error, if systemd refused a start.
     refusal: Option<Error>,
 }
 
@@ -40,53 +44,64 @@ impl ServiceManager {
         self.store.change_services(|services| services.begin(switch))
     }
 
-    /// Whether a run was cut short, or the watcher has found something.
+    /// Returns whether an earlier run was cut short, or the watcher has found a problem.
     pub fn has_unfinished_work(&self) -> Result<bool> {
         let services = self.store.services()?;
         let is_pending = services.switches.iter().any(|switch| !switch.is_confirmed);
         Ok(is_pending || !self.store.stopped().is_empty() || !services.before.is_empty())
     }
 
-    /// Has a unit that is not running started and confirmed when the run settles.
+    /// Arranges for a unit that is not running to be started and confirmed at the end of the run.
     pub fn expect(&self, unit: &Unit) -> Result<()> {
-        self.store.change_services(|services| _ = services.before.entry(unit.clone()).or_default())?;
-        let others = self.store.stopped().into_iter().filter(|to_restart| to_restart != unit);
-        self.store.mark_stopped(&Vec::from_iter(others.chain([unit.clone()])))
+        self.store.change_services(|services| {
+            services.before.entry(unit.clone()).or_default();
+        })?;
+        let mut stopped = self.store.stopped();
+        stopped.retain(|other| other != unit);
+        stopped.push(unit.clone());
+        self.store.mark_stopped(&stopped)
     }
 
-    /// It is an error if a service that was up is down afterwards. The next run then tries again.
+    /// Starts the services and completes each pending switch. Fails if a service that was up is down afterwards, in
+    /// which case the next run tries again.
     pub fn settle(&self, lock: &StoreLock, access: &GpuAccess) -> Result<()> {
         let switches = self.store.services()?.switches;
         // A build that the watcher has seen fail need not be started only to be stopped again.
         let has_failed = switches.iter().any(|switch| switch.trouble.is_some());
         let mut back = if has_failed { Restart::default() } else { self.bring_back(access)? };
         for switch in switches {
-            self.see_through(lock, access, switch, &mut back)?;
+            self.complete_switch(lock, access, switch, &mut back)?;
         }
         self.end_pause();
         if let Err(error) = UnitFiles::new(&self.store).and_then(|files| files.start_watcher()) {
             access.reporter.warn(&format!("the new build is not being watched: {error}"));
         }
 
-        // Where it listened may change before it is mended, but it stays owed.
-        let to_restart =
-            |(unit, _): &(Unit, ServiceProblem)| (unit.clone(), Serving { was_up: true, fronts: Vec::new() });
-        self.store.change_services(|services| services.before = back.down.iter().map(to_restart).collect())?;
+        // A service that is down still has to come back, but it may listen elsewhere once it has been fixed.
+        let still_down = back.down.iter().map(|(unit, _)| (unit.clone(), Serving { was_up: true, fronts: Vec::new() }));
+        self.store.change_services(|services| services.before = still_down.collect())?;
         let mut unstarted = self.store.stopped();
         let is_in_trouble = back.refusal.is_some() || !back.down.is_empty();
         unstarted.retain(|unit| is_in_trouble && self.state(unit).is_ok_and(|state| !state.is_alive()));
         self.store.mark_stopped(&unstarted)?;
-        match back.down.into_iter().next() {
-            Some((unit, trouble)) => {
-                let why = Objection::new(Cause::SERVICE, [Evidence::InService { unit: unit.clone(), trouble }]);
-                Err(Error::needs_user(Cause::SERVICE, access.reporter.describe(&why)).hint(unit.hint()))
-            }
-            None => back.refusal.filter(|_| !unstarted.is_empty()).map_or(Ok(()), Err),
+        if let Some((unit, trouble)) = back.down.into_iter().next() {
+            let why = Objection::new(Cause::SERVICE, [Evidence::InService { unit: unit.clone(), trouble }]);
+            return Err(Error::needs_user(Cause::SERVICE, access.reporter.describe(&why)).hint(unit.hint()));
+        }
+        match back.refusal {
+            Some(refusal) if !unstarted.is_empty() => Err(refusal),
+            _ => Ok(()),
         }
     }
 
     /// Goes back from build to build until the services work. If none does better, the first one returns.
-    fn see_through(&self, lock: &StoreLock, access: &GpuAccess, mut switch: Switch, back: &mut Restart) -> Result<()> {
+    fn complete_switch(
+        &self,
+        lock: &StoreLock,
+        access: &GpuAccess,
+        mut switch: Switch,
+        back: &mut Restart,
+    ) -> Result<()> {
         let profile = self.store.with_profile(&switch.profile);
         if !profile.is_active(&switch.to) {
             return self.store.change_services(|services| services.switches.retain(|known| *known != switch));
@@ -149,9 +164,8 @@ impl ServiceManager {
         let mut back = Restart { down: Vec::new(), refusal: self.start(access).err() };
         for (unit, before) in self.store.services()?.before {
             // The owner may have stopped or removed it since a run that was killed.
-            let is_wanted =
-                |state: UnitState| state.activity != Activity::Stopped || self.store.stopped().contains(&unit);
-            if !self.state_if_any(&unit)?.is_some_and(is_wanted) {
+            let Some(state) = self.state_if_any(&unit)? else { continue };
+            if state.activity == Activity::Stopped && !self.store.stopped().contains(&unit) {
                 continue;
             }
             match self.confirm(&unit, &before)? {
@@ -167,21 +181,24 @@ impl ServiceManager {
     }
 }
 
-/// Whether the GPU and the unit's files are there, without which no build could start.
+/// Returns whether the GPU and the unit's files are there, without which no build could start.
 pub fn could_start(profile: &Store, unit: &Unit) -> bool {
-    let has_gpu = || Some(crate::evaluate::absence(&profile.active().ok()?, &profile.host().ok()?).is_none());
+    let (Ok(active), Ok(host)) = (profile.active(), profile.host()) else { return false };
     let mut own = profile.workloads().unwrap_or_default();
     own.retain(|workload| workload.unit.as_deref() == Some(unit.as_str()) && !workload.is_spare());
-    has_gpu() == Some(true) && own.iter().all(|workload| files::inspect(workload).is_ok())
+    crate::evaluate::absence(&active, &host).is_none() && own.iter().all(|workload| files::inspect(workload).is_ok())
 }
 
-/// The first of these builds that is still kept and passes on the host as it is now.
+/// Returns the first of these builds that is still kept and passes on the host as it is now.
 fn first_that_clears(profile: &Store, lock: &StoreLock, ids: &[String], access: &GpuAccess) -> Option<Cleared> {
-    ids.iter().filter_map(|id| profile.record(id).ok()).find_map(|record| {
-        choose::clear(profile, lock, &record, access.reporter)
-            .inspect_err(|error| access.reporter.warn(&error.message))
-            .ok()
-    })
+    for id in ids {
+        let Ok(record) = profile.record(id) else { continue };
+        match choose::clear(profile, lock, &record, access.reporter) {
+            Ok(cleared) => return Some(cleared),
+            Err(error) => access.reporter.warn(&error.message),
+        }
+    }
+    None
 }
 
 /// Records that the active build has failed in service. That is done before it is left, in case the run is killed.

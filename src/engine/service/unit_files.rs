@@ -1,4 +1,5 @@
-//! The unit files that gfxup writes, each under a heading that says whose it is.
+//! Writes and removes gfxup's systemd units. Each file starts with a comment that names its store, and gfxup touches no
+//! file without that comment.
 
 use std::collections::BTreeMap;
 use std::os::unix::fs::PermissionsExt;
@@ -24,13 +25,13 @@ pub struct UnitFiles<'a> {
     folder: PathBuf,
 }
 
-/// What a server's own unit runs.
+/// The settings of a unit that gfxup writes for a server.
 pub struct Server {
     pub command: CommandLine,
     pub folder: PathBuf,
-    /// For a system unit: its user and their extra groups.
+    /// The user and the extra groups of a system unit.
     pub user: Option<(String, Vec<&'static str>)>,
-    /// Whether a secret had no variable to go into.
+    /// Whether the command line holds a secret, because no variable could carry it.
     pub has_secret: bool,
 }
 
@@ -56,7 +57,7 @@ impl<'a> UnitFiles<'a> {
         Ok(())
     }
 
-    /// Whether gfxup may write a unit of this name.
+    /// Returns whether gfxup may write a unit of this name.
     fn is_free(&self, unit: &Unit) -> Result<bool> {
         let is_there = self.folder.join(unit.as_str()).symlink_metadata().is_ok() || unit.state_if_any()?.is_some();
         Ok(!is_there || self.is_ours(unit.as_str()))
@@ -91,11 +92,10 @@ impl<'a> UnitFiles<'a> {
         if !self.is_ours(unit.as_str()) {
             return Ok(None);
         }
-        let read = |name: &str| fs_err::read(self.folder.join(name)).map(|bytes| text::decode(&bytes));
-        let content = read(unit.as_str())?;
+        let content = text::decode(&self.read(unit.as_str())?.0);
         let command = content.lines().rev().find_map(|line| line.strip_prefix("ExecStart="));
         let words = command.and_then(syntax::read_command);
-        let variables = syntax::read_variables(&read(&format!("{unit}.env"))?);
+        let variables = syntax::read_variables(&text::decode(&self.read(&format!("{unit}.env"))?.0));
         let (Some([_, arguments @ ..]), Some(variables)) = (words.as_deref(), variables) else {
             let message = format!("the files of {unit} in `{}` can no longer be read", self.folder.display());
             return Err(Error::needs_user(Cause::SERVICE, message).hint(Hint::RemoveService(unit.to_string())));
@@ -103,16 +103,18 @@ impl<'a> UnitFiles<'a> {
         Ok(Some(CommandLine { arguments: arguments.into(), variables }))
     }
 
-    /// The files of a unit that gfxup wrote, as they are now. Returns `None` if there is no such unit.
+    /// Copies the files of a unit that gfxup wrote. Returns `None` if there is no such unit.
     pub fn save_server(&self, unit: &Unit) -> Result<Option<SavedFiles>> {
         if !self.is_ours(unit.as_str()) {
             return Ok(None);
         }
-        let save = |name: &str| -> Result<_> {
-            let path = self.folder.join(name);
-            Ok((fs_err::read(&path)?, fs_err::metadata(&path)?.permissions().mode() & 0o777))
-        };
-        Ok(Some(SavedFiles([save(unit.as_str())?, save(&format!("{unit}.env"))?])))
+        Ok(Some(SavedFiles([self.read(unit.as_str())?, self.read(&format!("{unit}.env"))?])))
+    }
+
+    /// Returns a file's content and its mode.
+    fn read(&self, name: &str) -> Result<(Vec<u8>, u32)> {
+        let path = self.folder.join(name);
+        Ok((fs_err::read(&path)?, fs_err::metadata(&path)?.permissions().mode() & 0o777))
     }
 
     pub fn restore_server(&self, unit: &Unit, saved: &SavedFiles) -> Result<()> {
@@ -151,7 +153,8 @@ impl<'a> UnitFiles<'a> {
         systemd::run(&["enable", "--now"], &[&Unit::own(WATCHER)]).map(drop)
     }
 
-    /// `false` if the owner has units of these names, which then stay as they are.
+    /// Writes the timer and its service. Returns `false` if the owner has units of these names, which are then left
+    /// alone.
     pub fn write_timer(&self, at: Option<&str>, flags: &[&str]) -> Result<bool> {
         if !self.is_free(&Unit::own(TIMER))? || !self.is_free(&Unit::own(UPDATER))? {
             return Ok(false);
@@ -168,7 +171,7 @@ impl<'a> UnitFiles<'a> {
         Ok(true)
     }
 
-    /// When the timer fires, as a calendar expression.
+    /// Returns the timer's calendar expression.
     pub fn timer_calendar(&self) -> Option<String> {
         let content = std::fs::read_to_string(self.folder.join(TIMER)).ok()?;
         content.lines().find_map(|line| line.strip_prefix("OnCalendar=")).map(String::from)
@@ -204,7 +207,7 @@ impl<'a> UnitFiles<'a> {
         renewed.and_then(|()| self.start_watcher())
     }
 
-    /// Stops the unit only if it is gfxup's own.
+    /// Removes gfxup's files for a service. The unit is stopped only if gfxup wrote it.
     pub fn remove_service(&self, unit: &Unit) -> Result<()> {
         self.retire(unit)?;
         self.remove(&format!("{unit}.env"));
@@ -243,7 +246,8 @@ impl<'a> UnitFiles<'a> {
         Ok(())
     }
 
-    /// A trial that runs out of memory must not take gfxup with it, as it would under systemd's default `OOMPolicy`.
+    /// Returns the text of a unit that runs gfxup. It sets `OOMPolicy`, so that a trial that runs out of memory does
+    /// not take gfxup with it.
     fn own_unit(&self, description: &str, kind: &str, words: &[&str]) -> Result<String> {
         let variables = syntax::file(&self.folder.join(OWN_VARIABLES))?;
         let command = self.command(words)?;
@@ -253,10 +257,10 @@ impl<'a> UnitFiles<'a> {
         ))
     }
 
-    /// The store's own copy of gfxup stays where it is, and follows `self update`.
+    /// Returns a command line for the store's own copy of gfxup, which never moves and follows `self update`.
     fn command(&self, words: &[&str]) -> Result<String> {
-        let program =
-            Some(self.store.bin().join(OWN_NAME)).filter(|copy| copy.is_file()).map_or_else(store::own_path, Ok)?;
+        let copy = self.store.bin().join(OWN_NAME);
+        let program = if copy.is_file() { copy } else { store::own_path()? };
         if !process::trust::is_trusted(&program) {
             let message = format!("root's units would run `{}`, which another user can change", program.display());
             return Err(Error::needs_user(Cause::UNTRUSTED_STORE, message).hint(Hint::Repair));
@@ -293,7 +297,7 @@ impl<'a> UnitFiles<'a> {
     }
 }
 
-/// gfxup's own units all have names that start like this.
+/// Fails if the name starts as those of gfxup's own units do.
 pub fn require_unreserved(unit: &Unit) -> Result<()> {
     if unit.as_str().starts_with("gfxup-") {
         return Err(
@@ -303,7 +307,7 @@ pub fn require_unreserved(unit: &Unit) -> Result<()> {
     Ok(())
 }
 
-/// While this file is there, upheld units stay stopped. A reboot deletes it.
+/// Returns the path of the file that keeps upheld units stopped for as long as it exists. A reboot deletes it.
 pub fn pause_mark() -> PathBuf {
     PathBuf::from(if process::is_root() { "/run".into() } else { systemd::runtime_folder() }).join("gfxup-paused")
 }

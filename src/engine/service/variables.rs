@@ -1,4 +1,4 @@
-//! Which of this shell's variables go into the units that gfxup writes.
+//! Chooses which of this shell's variables go into the units that gfxup writes.
 
 use std::collections::BTreeMap;
 
@@ -23,7 +23,7 @@ const FOR_ENGINES: [&str; 7] = [
     "DOCKER_CONFIG",
 ];
 
-/// The variables of the nightly update and of gfxup's other units.
+/// Returns the variables of the nightly update and of gfxup's other units.
 pub fn for_updates(store: &Store) -> BTreeMap<String, String> {
     let mut variables = for_server(store);
     for (name, value) in process::own_variables() {
@@ -38,7 +38,7 @@ pub fn for_updates(store: &Store) -> BTreeMap<String, String> {
     variables
 }
 
-/// gfxup's own variables for a server's launcher, which downloads nothing and so needs no login.
+/// Returns gfxup's own variables for a server's launcher, which downloads nothing and so needs no login.
 pub fn for_server(store: &Store) -> BTreeMap<String, String> {
     let mut variables = process::own_variables();
     variables.retain(|name, value| {
@@ -50,7 +50,7 @@ pub fn for_server(store: &Store) -> BTreeMap<String, String> {
     variables
 }
 
-/// Under `sudo -E`, root's `PATH` has a user's folders, where that user could put a `systemctl` of their own.
+/// Returns `PATH` without other users' folders. Under `sudo -E`, a user could put a `systemctl` of their own there.
 fn trusted_path() -> Option<String> {
     let path = std::env::var_os("PATH")?;
     let folders = std::env::split_paths(&path).filter(|folder| folder.is_absolute() && trust::is_trusted(folder));

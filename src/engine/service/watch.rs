@@ -1,4 +1,5 @@
-//! Follows one unit from look to look while its build is on probation. It never loads a model or wakes a server.
+//! Watches one unit while its build is on probation, and counts crashes and hangs. It never loads a model or wakes a
+//! server.
 
 use std::time::{Duration, Instant};
 
@@ -24,26 +25,25 @@ struct Watched {
     silent_since: Option<Instant>,
 }
 
-/// What has happened since the last look.
+/// The events since the last look.
 #[derive(Default)]
 pub struct Observation {
     pub crashes: usize,
     pub has_hung: bool,
-    /// It has ended before it was healthy, or systemd has given up on it.
+    /// Whether the unit has ended before it was healthy, or systemd has given up on it.
     pub is_down: bool,
 }
 
 impl Watch {
-    /// `limit` is asked for the time after which silence is a hang.
+    /// Compares the unit with the last look. `limit` gives the time after which silence counts as a hang.
     pub fn look(&mut self, state: &UnitState, servers: &Servers, limit: impl Fn() -> Duration) -> Observation {
         let last = self.last.replace(state.clone()).unwrap_or(state.clone());
         let mut observation = Observation::default();
         for ended in self.servers.extract_if(.., |server| server.process.has_ended()) {
-            let router_saw_failure = || servers.fronts.iter().any(|front| !front.failed_models().is_empty());
             let has_failed = match ended.process.ending() {
                 Some(ending) => !is_clean(ending),
                 None if ended.is_front => !state.has_ended_cleanly(),
-                None => router_saw_failure(),
+                None => servers.fronts.iter().any(|front| !front.failed_models().is_empty()),
             };
             observation.crashes += usize::from(has_failed && !was_stopped(&last, state));
             if has_failed && !ended.is_front {
@@ -60,7 +60,8 @@ impl Watch {
         for endpoint in servers.all() {
             self.follow(endpoint, servers.fronts.iter().any(|front| front.pid == endpoint.pid));
         }
-        // A unit whose server cannot be reached, as in a container with no published port, counts as healthy once it has stayed up.
+        // A unit whose server cannot be reached, as in a container with no published port, counts as healthy once it
+        // has stayed up.
         if let Some(main) = servers.processes.first().filter(|main| main.age() > TIME_TO_LISTEN)
             && servers.fronts.is_empty()
             && !self.has_been_healthy
@@ -74,7 +75,7 @@ impl Watch {
         observation
     }
 
-    /// Whether the next look should not wait, because a server has ended or has yet to become healthy.
+    /// Returns whether the next look should come soon, because a server has ended or has yet to become healthy.
     pub fn is_changing(&self) -> bool {
         let is_starting = !self.has_been_healthy && self.last.as_ref().is_some_and(UnitState::is_alive);
         is_starting || self.servers.iter().any(|server| server.process.has_ended())
@@ -102,11 +103,11 @@ impl Watch {
 }
 
 fn is_clean(ending: Ending) -> bool {
-    let is_asked_to_end = |signal: Signal| [libc::SIGTERM, libc::SIGINT, libc::SIGHUP].contains(&signal.0);
-    ending.is_success() || ending.signal().is_some_and(is_asked_to_end)
+    ending.is_success() || matches!(ending.signal(), Some(Signal(libc::SIGTERM | libc::SIGINT | libc::SIGHUP)))
 }
 
-/// Whether the owner or gfxup has stopped or restarted the unit between two looks. How a server then ends is no crash.
+/// Returns whether the owner or gfxup has stopped or restarted the unit between two looks. A server that ends then has
+/// not crashed.
 fn was_stopped(last: &UnitState, now: &UnitState) -> bool {
     if now.invocation == last.invocation || now.invocation.is_empty() {
         now.was_told_to_stop
