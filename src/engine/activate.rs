@@ -8,39 +8,45 @@ use crate::checks::provenance::Provenance;
 use crate::domain::build::{Build, Origin, Record};
 use crate::domain::candidate::Candidate;
 use crate::domain::event::{Event, Repair};
+use crate::domain::facts::Facts;
 use crate::error::Result;
 use crate::evaluate::gate::{Clearance, Cleared, Machine};
 use crate::evaluate::{Proven, ProvenRecord, StagedBuild};
 use crate::publisher::Tag;
 
 pub fn activate(site: &Site, access: &GpuAccess, passed: Passed<Checked>, clearance: Clearance) -> Result<Record> {
-    let (store, Passed { candidate, build: Checked { proven, staged, .. }, .. }) = (site.context.store, passed);
+    let store = site.context.store;
+    let candidate = passed.candidate;
+    let Checked { proven, staged, .. } = passed.build;
     let before = store.active_if_any()?;
-    let had = before.iter().flat_map(|before| before.facts.features.iter().chain(&before.facts.tools));
-    let lost: Vec<_> = had.filter(|name| !proven.facts().provides(name)).cloned().collect();
-    if !lost.is_empty() {
-        access.tell(Event::LostFeatures { names: lost });
+    if let Some(before) = &before {
+        tell_lost_features(access, &before.facts, proven.facts());
     }
-    let is_same = candidate.record().is_some_and(|record| store.is_active(&record.build.id));
-    let is_new =
-        !is_same || before.as_ref().is_none_or(|before| before.plan != *proven.plan() || before.failure.is_some());
-    if is_new {
+    let is_same_build = candidate.record().is_some_and(|record| store.is_active(&record.build.id));
+    let runs_as_before = is_same_build
+        && before.as_ref().is_some_and(|before| before.plan == *proven.plan() && before.failure.is_none());
+    if !runs_as_before {
         access.stop(&access.manager.serving(store))?;
     }
+
     let proven = match (candidate.record(), staged) {
         (Some(record), _) => ProvenRecord::again(record, &proven, &site.host, &site.choices),
-        (None, None) => unreachable!("a build is kept or staged"),
         (None, Some(staged)) => commit(site, &candidate, &proven, *staged)?,
+        (None, None) => unreachable!("a build is kept or staged"),
     };
-    let (record, broken) = (proven.record().clone(), store.broken_launchers(&proven.record().facts.tools)?);
-    if is_new {
+    let record = proven.record().clone();
+    let broken_launchers = store.broken_launchers(&record.facts.tools)?;
+    if !runs_as_before {
         access.manager.note_switch(store, &record, true)?;
     }
     store.activate(&site.lock, &Cleared::new(proven, clearance))?;
-    if is_same && !broken.is_empty() {
-        access.tell(Event::Repair(Repair::LaunchersRestored { tools: broken }));
+
+    if is_same_build && !broken_launchers.is_empty() {
+        access.tell(Event::Repair(Repair::LaunchersRestored { tools: broken_launchers }));
     }
-    if !is_same || before.as_ref().is_none_or(|before| (&before.plan, before.proof) != (&record.plan, record.proof)) {
+    let is_proven_as_before =
+        before.as_ref().is_some_and(|before| before.plan == record.plan && before.proof == record.proof);
+    if !is_same_build || !is_proven_as_before {
         access.tell(Event::Switched { from: before.map(|before| before.build.id), to: record.build.id.clone() });
     }
     if candidate.record().is_none() && candidate.origin() == Origin::Source {
@@ -49,8 +55,18 @@ pub fn activate(site: &Site, access: &GpuAccess, passed: Passed<Checked>, cleara
     Ok(record)
 }
 
+fn tell_lost_features(access: &GpuAccess, before: &Facts, now: &Facts) {
+    let names: Vec<_> =
+        before.features.iter().chain(&before.tools).filter(|name| !now.provides(name)).cloned().collect();
+    if !names.is_empty() {
+        access.tell(Event::LostFeatures { names });
+    }
+}
+
 fn commit(site: &Site, candidate: &Candidate, proven: &Proven, staged: StagedBuild) -> Result<ProvenRecord> {
-    let (store, noted, facts) = (site.context.store, staged.files.layout().and_then(Provenance::read), proven.facts());
+    let store = site.context.store;
+    let facts = proven.facts();
+    let noted = staged.files.layout().and_then(Provenance::read);
     let tag = candidate.tag.clone().or_else(|| noted.as_ref()?.tag.clone()).unwrap_or(Tag::of_build(facts.number));
     let identity = candidate.known_identity();
     let build = Build {

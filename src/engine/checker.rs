@@ -25,7 +25,7 @@ use crate::store::Receipts;
 pub struct Checked {
     pub proven: Proven,
     pub files: BuildFiles,
-    /// `None` for a kept build.
+    /// The staged files of a new build. A kept build has none.
     pub staged: Option<Box<StagedBuild>>,
 }
 
@@ -52,7 +52,8 @@ impl Checker<'_, '_> {
                 Err(error) => return self.out_of_reach(candidate, error),
             }
         };
-        let (candidate, files) = (staged.candidate.clone(), staged.files.clone());
+        let candidate = staged.candidate.clone();
+        let files = staged.files.clone();
         self.site.context.progress.working(&format!("testing {} on this machine", candidate.title()));
         let judgement = self.judge(&candidate, &files)?;
         let judgement = self.retry_after_fix(&candidate, &files, judgement)?;
@@ -81,29 +82,33 @@ impl Checker<'_, '_> {
     }
 
     fn kept(&mut self, candidate: &Candidate, record: &Record) -> Result<Attempt<Checked>> {
-        let (context, id, is_repair) = (self.site.context, &record.build.id, self.situation.is_repairing(candidate));
+        let context = self.site.context;
+        let id = &record.build.id;
+        let is_repair = self.situation.is_repairing(candidate);
         let store = context.store;
-        context.progress.working(&if is_repair {
-            "checking the active build".into()
-        } else {
-            format!("checking {}", candidate.title())
-        });
+        let title = if is_repair { "the active build".into() } else { candidate.title() };
+        context.progress.working(&format!("checking {title}"));
         if store.mend_receipt(&self.site.lock, id)? == Receipts::Restored {
             self.access.tell(Event::Repair(Repair::ReceiptRestored { build: id.clone() }));
         }
         let files = store.build_files(record);
-        let mut unhashed = None;
-        if let (true, Rehash::IfItFails, Ok(files @ BuildFiles::Folder(_))) = (is_repair, context.rehash, &files) {
+        let mut failed_before_rehash = None;
+        if is_repair
+            && context.rehash == Rehash::IfItFails
+            && let Ok(files @ BuildFiles::Folder(_)) = &files
+        {
             let judgement = self.judge(candidate, files)?;
             if matches!(judgement.verdict, Verdict::Passed(_)) {
                 let checksum = Check::new(Name::Checksum, Status::Skipped, "`update --verify` rehashes the files");
                 return self.conclude(candidate.clone(), checksum, judgement, files.clone(), None);
             }
-            unhashed = Some(judgement);
+            failed_before_rehash = Some(judgement);
         }
         // A failed proof is blamed on the build only once its files are known to be whole.
-        let rehash = || store.check_files(id);
-        let checksum = context.proofs.map_or_else(rehash, |proofs| proofs.rehash(id, rehash))?;
+        let checksum = match context.proofs {
+            Some(proofs) => proofs.rehash(id, || store.check_files(id))?,
+            None => store.check_files(id)?,
+        };
         if let Some(cause) = checksum.cause.clone() {
             store.write_record(&record.failed(BuildFailure::damaged(cause, &checksum.detail), &self.site.host))?;
             if !is_repair {
@@ -112,30 +117,39 @@ impl Checker<'_, '_> {
             return Ok(Attempt::Damaged(checksum.into()));
         }
         let files = files?;
-        let judgement = unhashed.map_or_else(|| self.judge(candidate, &files), Ok)?;
+        let judgement = match failed_before_rehash {
+            Some(judgement) => judgement,
+            None => self.judge(candidate, &files)?,
+        };
         let judgement = self.retry_after_fix(candidate, &files, judgement)?;
         self.conclude(candidate.clone(), checksum, judgement, files, None)
     }
 
-    /// Judges again if a ROCm or missing packages were installed.
+    /// Judges a rejected build again for as long as a ROCm or missing packages can be installed for it.
     fn retry_after_fix(
         &mut self,
         candidate: &Candidate,
         files: &BuildFiles,
         mut judgement: Judgement,
     ) -> Result<Judgement> {
-        // An image brings all its own libraries, so nothing that is installed here could mend it.
+        // An image brings all its own libraries, so nothing that is installed here could fix it.
         let Some(layout) = files.layout() else { return Ok(judgement) };
-        while let (Verdict::Rejected(reason), []) = (&judgement.verdict, self.excluded_orderings)
-            && (self.fixes.rescue(self.site, self.access, candidate, layout, &mut judgement.report)? == Fixed::Yes
-                || self.fixes.offer_packages(self.site, reason)? == Fixed::Yes)
-        {
+        if !self.excluded_orderings.is_empty() {
+            return Ok(judgement);
+        }
+        while let Verdict::Rejected(reason) = &judgement.verdict {
+            let has_new_rocm =
+                self.fixes.rescue(self.site, self.access, candidate, layout, &mut judgement.report)? == Fixed::Yes;
+            if !has_new_rocm && self.fixes.offer_packages(self.site, reason)? == Fixed::No {
+                break;
+            }
             judgement = self.judge(candidate, files)?;
         }
         Ok(judgement)
     }
 
-    /// The user's server is stopped only for a build that has passed all that needs no GPU memory.
+    /// Judges a build. The owner's server is stopped only if the GPU is full, and only after the build has passed every
+    /// check that needs no GPU memory.
     fn judge(&self, candidate: &Candidate, files: &BuildFiles) -> Result<Judgement> {
         if !self.situation.is_repairing(candidate) && self.access.manager.is_running() {
             let is_full = evaluate::gpu_load(&self.goal(candidate)).pressure(0) == Pressure::Full;
@@ -155,7 +169,7 @@ impl Checker<'_, '_> {
         self.judge_up_to(Proof::Inference, candidate, files)
     }
 
-    /// No service is stopped for a build that could not be taken tonight anyway.
+    /// Fails if the build could not be taken tonight anyway, so that no service is stopped in vain.
     fn require_reason_to_stop(&self, candidate: &Candidate) -> Result<()> {
         let others = evaluate::gpu_load(&self.goal(candidate)).without(&self.access.service_processes());
         let mut obstacles = Vec::new();
@@ -174,23 +188,26 @@ impl Checker<'_, '_> {
     }
 
     fn judge_up_to(&self, proof: Proof, candidate: &Candidate, files: &BuildFiles) -> Result<Judgement> {
-        let (goal, Site { context, host, .. }) = (self.goal(candidate), &*self.site);
+        let Site { context, host, .. } = &*self.site;
         let role = match candidate.record() {
             Some(record) if self.situation.is_active(candidate) => Role::Active(record),
             _ => {
                 Role::Candidate(ReferenceBuild::of(self.situation.active.as_ref(), host, |id| context.store.files(id)))
             }
         };
-        let goal = Goal { proof: goal.proof.min(proof), ..goal };
-        let judge = || evaluate::judge(files, &goal, role, context.progress);
-        match context.proofs.zip(candidate.record()) {
-            Some((proofs, record)) => proofs.judge(&record.build.id, &goal, judge),
-            None => judge(),
+        let mut goal = self.goal(candidate);
+        goal.proof = goal.proof.min(proof);
+        if let Some(proofs) = context.proofs
+            && let Some(record) = candidate.record()
+        {
+            return proofs.judge(&record.build.id, &goal, || evaluate::judge(files, &goal, role, context.progress));
         }
+        evaluate::judge(files, &goal, role, context.progress)
     }
 
     fn goal(&self, candidate: &Candidate) -> Goal<'_> {
-        let (host, record) = (&self.site.host, candidate.record());
+        let host = &self.site.host;
+        let record = candidate.record();
         let mut goal = Goal::chosen(&self.site.choices, host, candidate.backend);
         goal.preferred = record.map(|record| record.plan.clone());
         goal.known_flaws = record.and_then(|record| record.known_flaws(host, &goal.gpus));
@@ -214,8 +231,9 @@ impl Checker<'_, '_> {
         // The active build's pass is recorded only when it is taken, as its workloads may yet speak against it.
         let is_premature = !self.excluded_orderings.is_empty()
             || (matches!(verdict, Verdict::Passed(_)) && self.situation.is_active(&candidate));
-        if let Some(record) =
-            candidate.record().filter(|_| !is_premature).and_then(|record| verdict.record(record, &self.site.host))
+        if !is_premature
+            && let Some(before) = candidate.record()
+            && let Some(record) = verdict.record(before, &self.site.host)
         {
             self.site.context.store.write_record(&record)?;
         }
@@ -228,8 +246,9 @@ impl Checker<'_, '_> {
                     refused_cases: proven.cases().refused.clone(),
                     workloads: WorkloadResult::Due,
                 };
-                self.confirm_excuses(&candidate, &merits)?;
-                let (proof, ordering) = (proven.proof(), proven.plan().label());
+                self.confirm_shared_flaws(&candidate, &merits)?;
+                let proof = proven.proof();
+                let ordering = proven.plan().label();
                 let build = Checked { proven: *proven, files, staged };
                 Attempt::Passed(Passed { candidate, merits, proof, ordering, checks, build, clearance: None }.into())
             }
@@ -238,26 +257,28 @@ impl Checker<'_, '_> {
         })
     }
 
-    /// A flaw of the active build excuses the same in a candidate, so it must still be there, and not only on the bad
-    /// night on which it was recorded.
-    fn confirm_excuses(&mut self, candidate: &Candidate, merits: &Merits) -> Result<()> {
-        let Some(active) = self.situation.working().filter(|_| self.situation.aim == Aim::Upgrade) else {
-            return Ok(());
-        };
-        let is_excused = merits.flaws.iter().any(|flaw| flaw.is_among(active.flaws.as_deref().unwrap_or_default()));
-        if !is_excused || std::mem::replace(&mut self.fixes.has_confirmed_flaws, true) {
+    /// Measures the active build's flaws again if the candidate shares one. A shared flaw does not hold a candidate
+    /// back, so it must be real, and not something that was recorded on a bad night.
+    fn confirm_shared_flaws(&mut self, candidate: &Candidate, merits: &Merits) -> Result<()> {
+        let Some(active) = self.situation.working() else { return Ok(()) };
+        let is_shared = merits.flaws.iter().any(|flaw| flaw.is_among(active.flaws.as_deref().unwrap_or_default()));
+        if self.situation.aim != Aim::Upgrade || !is_shared || self.fixes.has_confirmed_flaws {
             return Ok(());
         }
+        self.fixes.has_confirmed_flaws = true;
         let Site { context, host, .. } = &*self.site;
-        context
-            .progress
-            .working(&format!("{} has a flaw; asking whether the active build still has it too", candidate.title()));
+        let title = candidate.title();
+        context.progress.working(&format!("{title} has a flaw; asking whether the active build still has it too"));
         let goal = Goal { depth: Depth::Families, only: Some(active.plan.ordering), ..Goal::again(active, host) };
         let files = context.store.build_files(active)?;
-        match evaluate::judge(&files, &goal, Role::Active(active), context.progress)?.verdict {
-            Verdict::Undecided(obstacle) => Err(obstacle.error),
-            verdict => verdict.record(active, host).map_or(Ok(()), |record| context.store.write_record(&record)),
+        let verdict = evaluate::judge(&files, &goal, Role::Active(active), context.progress)?.verdict;
+        if let Verdict::Undecided(obstacle) = verdict {
+            return Err(obstacle.error);
         }
+        if let Some(record) = verdict.record(active, host) {
+            context.store.write_record(&record)?;
+        }
+        Ok(())
     }
 
     fn rejected(&mut self, candidate: Candidate, reason: RejectReason, checks: Vec<Check>) -> Attempt<Checked> {
@@ -265,7 +286,8 @@ impl Checker<'_, '_> {
         Attempt::Rejected(candidate.into(), reason, checks)
     }
 
-    /// A download that failed, or the folder of an adopted build that is no longer there, is left to `select`.
+    /// Lets `select` decide what follows a failed download or an adopted build's missing folder. Any other error ends
+    /// the run.
     fn out_of_reach(&self, candidate: &Candidate, error: Error) -> Result<Attempt<Checked>> {
         match &candidate.supply {
             Supply::Adopted(Provider::Path(path)) if self.situation.aim == Aim::Repair && !path.exists() => {

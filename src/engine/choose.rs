@@ -1,4 +1,4 @@
-//! Clears a kept build that is named, by the owner or as the one to go back to. It needs no network.
+//! Checks a kept build that the owner has named, or that a service is to go back to. This needs no network.
 
 use crate::checks::{Depth, Goal};
 use crate::domain::build::{BuildFailure, Record};
@@ -15,18 +15,21 @@ pub fn clear(store: &Store, lock: &StoreLock, record: &Record, progress: &dyn Re
     let host = store.host()?;
     store.mend_receipt(lock, &record.build.id)?;
     require_whole(store, record, &host)?;
-    let proven = ProvenRecord::standing(record, &host).map_or_else(|| prove(store, record, &host, progress), Ok)?;
-    let verdicts = store.state()?.verdicts;
-    let keys = store.workload_keys();
+    let proven = match ProvenRecord::standing(record, &host) {
+        Some(proven) => proven,
+        None => prove(store, record, &host, progress)?,
+    };
+    let workload_keys = store.workload_keys();
     let host_key = verdict::host_key(&host, &record.plan.gpus);
-    let holds =
-        verdicts.iter().filter(|one| one.keeps_build_out() && one.is_from_workloads(record.key(), host_key, &keys));
-    let clearance = Clearance::by_choice(holds);
-    let clearance = clearance.map_err(|why| {
-        Error::failed(why.cause.clone(), format!("build {} is not taken: {}", record.build.id, progress.describe(&why)))
-            .hint(Hint::ChangeWorkload(why.workload_name()))
-    })?;
-    Ok(Cleared::new(proven, clearance))
+    let mut holds = store.state()?.verdicts;
+    holds.retain(|hold| hold.keeps_build_out() && hold.is_from_workloads(record.key(), host_key, &workload_keys));
+    match Clearance::by_choice(&holds) {
+        Ok(clearance) => Ok(Cleared::new(proven, clearance)),
+        Err(why) => {
+            let message = format!("build {} is not taken: {}", record.build.id, progress.describe(&why));
+            Err(Error::failed(why.cause.clone(), message).hint(Hint::ChangeWorkload(why.workload_name())))
+        }
+    }
 }
 
 fn require_whole(store: &Store, record: &Record, host: &Host) -> Result<()> {
@@ -42,7 +45,8 @@ fn require_whole(store: &Store, record: &Record, host: &Host) -> Result<()> {
 }
 
 fn prove(store: &Store, record: &Record, host: &Host, progress: &dyn Progress) -> Result<ProvenRecord> {
-    let (id, active) = (&record.build.id, store.active_if_any()?);
+    let id = &record.build.id;
+    let active = store.active_if_any()?;
     progress.working(&format!("proving build {id} on the host as it is now"));
     let role = match &active {
         Some(active) if active.build.id == *id => Role::Active(record),
@@ -62,6 +66,8 @@ fn prove(store: &Store, record: &Record, host: &Host, progress: &dyn Progress) -
                 .hint(Hint::Doctor)
         }
     };
-    verdict.record(record, host).map_or(Ok(()), |record| store.write_record(&record))?;
+    if let Some(record) = verdict.record(record, host) {
+        store.write_record(&record)?;
+    }
     Err(error)
 }

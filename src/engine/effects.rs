@@ -1,4 +1,4 @@
-//! All that the loop can do to the world.
+//! Everything that a search can do to the machine. `RealEffects` does it for real, and the unit tests simulate it.
 
 use crate::checks::Check;
 use crate::domain::build::{BuildFailure, Record};
@@ -15,7 +15,7 @@ use crate::select::{Aim, ListingError, Merits, Situation};
 use crate::trial::subject::Subject;
 
 pub trait Effects {
-    /// What it takes to run and to activate a build that has passed the checks.
+    /// The data that is needed to run and to activate a build that has passed the checks.
     type Build;
 
     fn situation(&self, aim: Aim) -> Result<Situation>;
@@ -28,10 +28,10 @@ pub trait Effects {
         Rejection { workload, evidence, ..candidate.rejection(cause, self.describe(objection)) }
     }
 
-    /// Tells that the network has hidden a publisher.
+    /// Warns that a publisher could not be reached.
     fn warn_of_outage(&self, outage: &ListingError);
 
-    /// Gets a candidate's files and runs the checks, under any ordering but the `excluded_orderings` ones.
+    /// Gets a candidate's files and runs the checks, under any ordering that is not excluded.
     fn attempt(
         &mut self,
         situation: &Situation,
@@ -39,16 +39,16 @@ pub trait Effects {
         excluded_orderings: &[String],
     ) -> Result<Attempt<Self::Build>>;
     fn subject(&self, passed: &Passed<Self::Build>) -> Box<dyn Subject>;
-    /// `None` if its files or its GPUs are gone.
+    /// Returns `None` if the build's files or its GPUs are gone.
     fn kept_subject(&self, record: &Record) -> Option<Box<dyn Subject>>;
 
-    /// The last used comes first.
+    /// Returns the workloads, with the most recently used first.
     fn workloads(&self) -> Result<Vec<Workload>>;
     fn save_workloads(&mut self, workloads: Vec<Workload>) -> Result<()>;
-    /// A tiny model to time, unless the miniatures are turned off.
+    /// Returns a tiny model to time, unless the miniatures are turned off.
     fn miniature(&mut self) -> Result<Option<Workload>>;
 
-    /// Files a verdict, so that a nightly job does not fetch the same gigabyte again.
+    /// Stores a verdict, so that a nightly job does not fetch the same gigabyte again.
     fn remember(&mut self, verdict: PastVerdict) -> Result<()>;
     /// Keeps a candidate's download for the next run.
     fn postpone(&mut self, candidate: &Candidate);
@@ -65,9 +65,9 @@ pub enum Attempt<B> {
     Undecided(Box<Candidate>, Error, Vec<Check>),
     /// A kept build whose files are not the ones that were installed.
     Damaged(Box<Check>),
-    /// A closer look showed it to be this one, which the store knows.
+    /// The candidate turned out to be this one, which the store knows.
     Identified(Box<Candidate>),
-    /// Its download failed, or its folder is gone.
+    /// The download failed, or the candidate's folder is gone.
     Unreachable(Option<Error>),
 }
 
@@ -76,7 +76,7 @@ pub struct Passed<B> {
     pub candidate: Candidate,
     pub merits: Merits,
     pub proof: Proof,
-    /// The label of the ordering under which it did.
+    /// The label of the library ordering under which it passed.
     pub ordering: String,
     pub checks: Vec<Check>,
     pub build: B,

@@ -1,10 +1,11 @@
 //! Tries a build that has passed the checks on the profile's workloads.
 
 use super::effects::{Attempt, Effects, Passed};
-use crate::domain::build::Record;
+use crate::digest::Sha256;
 use crate::domain::candidate::Candidate;
 use crate::domain::evidence::Objection;
-use crate::domain::workload::Workload;
+use crate::domain::waivers::Waivers;
+use crate::domain::workload::{State, Workload};
 use crate::error::{Cause, Error, Hint, Result};
 use crate::evaluate::gate::{Clearance, Doubt, Findings, Gate, NotPassed, Others, Tried};
 use crate::select::{self, History, Situation, WorkloadResult};
@@ -53,7 +54,7 @@ fn not_judged(candidate: &Candidate, doubt: Doubt, error: Error) -> Error {
     }
 }
 
-/// The error for a workload that could not be tried.
+/// Makes the error for a workload that could not be tried.
 pub fn undecided(objection: &Objection, words: String) -> Error {
     let hint = match &objection.cause {
         cause if *cause == Cause::OUT_OF_VRAM => Hint::FreeGpu,
@@ -76,39 +77,70 @@ fn run_gate<E: Effects>(
     if let Some(clearance) = Clearance::unrun(passed.proof) {
         return Ok(Ok(clearance));
     }
-    let (waivers, is_active) = (select::waivers(situation, history), situation.is_active(&passed.candidate));
-    let mut workloads = effects.workloads()?;
-    let before = Vec::from_iter(workloads.iter().map(Workload::lines)).concat();
-    let working = situation.working().filter(|_| !is_active);
+    let waivers = select::waivers(situation, history);
+    loop {
+        let mut workloads = effects.workloads()?;
+        let known_lines: Vec<_> = workloads.iter().flat_map(Workload::lines).collect();
+        let (result, findings) = try_workloads(effects, situation, &waivers, passed, &mut workloads)?;
+        effects.save_workloads(workloads)?;
+        for (expiry, objection) in findings.verdicts {
+            let rejection = effects.rejection(&passed.candidate, &objection);
+            if let Some(verdict) = effects.situation(situation.aim)?.verdict(&passed.candidate, expiry, &rejection) {
+                effects.remember(verdict)?;
+            }
+        }
+        // A router's first run names its models, which then have to be tried as workloads of their own.
+        if result.is_err() || !has_new_models(&effects.workloads()?, &known_lines) {
+            passed.checks.extend(findings.rows);
+            return Ok(result);
+        }
+    }
+}
+
+fn has_new_models(workloads: &[Workload], known_lines: &[Sha256]) -> bool {
+    let models = workloads.iter().filter(|workload| workload.router().is_some());
+    models.flat_map(Workload::lines).any(|line| !known_lines.contains(&line))
+}
+
+fn try_workloads<E: Effects>(
+    effects: &mut E,
+    situation: &Situation,
+    waivers: &Waivers,
+    passed: &Passed<E::Build>,
+    workloads: &mut [Workload],
+) -> Result<(Tried<Clearance>, Findings)> {
+    let is_active = situation.is_active(&passed.candidate);
+    let working = if is_active { None } else { situation.working() };
     let is_comparable = working.is_some_and(|active| active.plan.backend == passed.candidate.backend);
     let wants_miniature = is_comparable && !waivers.accepted.contains(&Cause::SLOWER);
     let miniature = if wants_miniature { effects.miniature()? } else { None };
-    let (subject, active) = (effects.subject(passed), working.and_then(|active| effects.kept_subject(active)));
-    // In a repair no kept build is known to work, so only the baselines' answers are compared.
-    let is_usable = |record: &&Record| record.failure.is_none() && (is_active || working.is_some());
-    let kept = |key| effects.kept_subject(situation.on_disk().filter(is_usable).find(|record| record.key() == key)?);
-    let mut gate = Gate::new(effects.machine(), &waivers, &*subject, Others { active: active.as_deref(), kept: &kept });
-    let earlier = situation.verdicts_on(&passed.candidate).into_iter();
-    gate.earlier = earlier.filter_map(|verdict| Some((verdict.expiry, verdict.rejection.workload.clone()?))).collect();
-    let mut result = if is_active { gate.refresh(&mut workloads) } else { gate.examine(&mut workloads) };
-    let is_unguarded = workloads.iter().all(|workload| workload.failure().is_some() || workload.baseline().is_none());
-    if let (Some(miniature), Some(active), true) = (&miniature, &active, is_unguarded) {
-        result = result.and_then(|clearance| gate.time_miniature(miniature, &**active).map(|()| clearance));
+
+    let subject = effects.subject(passed);
+    let active = working.and_then(|active| effects.kept_subject(active));
+    let mut usable: Vec<_> = situation.on_disk().filter(|record| record.failure.is_none()).collect();
+    if !is_active && working.is_none() {
+        // In a repair no kept build is known to work, so only the baselines' answers are compared.
+        usable.clear();
     }
-    let Findings { rows, verdicts } = gate.findings;
-    effects.save_workloads(workloads)?;
-    for (expiry, objection) in verdicts {
-        let rejection = effects.rejection(&passed.candidate, &objection);
-        if let Some(verdict) = effects.situation(situation.aim)?.verdict(&passed.candidate, expiry, &rejection) {
-            effects.remember(verdict)?;
+    let others = Others {
+        active: active.as_deref(),
+        kept: &|key| effects.kept_subject(usable.iter().find(|record| record.key() == key)?),
+    };
+    let mut gate = Gate::new(effects.machine(), waivers, &*subject, others);
+    for verdict in situation.verdicts_on(&passed.candidate) {
+        if let Some(workload) = &verdict.rejection.workload {
+            gate.earlier.push((verdict.expiry, workload.clone()));
         }
     }
-    // A router's baseline names its models, which are workloads from then on.
-    let is_new =
-        |workload: &Workload| workload.router().is_some() && workload.lines().iter().any(|line| !before.contains(line));
-    if result.is_ok() && effects.workloads()?.iter().any(is_new) {
-        return run_gate(effects, situation, history, passed);
+
+    let mut result = if is_active { gate.refresh(workloads) } else { gate.examine(workloads) };
+    let has_proven_workload = workloads.iter().any(|workload| workload.state() == State::Proven);
+    if result.is_ok()
+        && !has_proven_workload
+        && let (Some(miniature), Some(active)) = (&miniature, &active)
+        && let Err(not_passed) = gate.time_miniature(miniature, &**active)
+    {
+        result = Err(not_passed);
     }
-    passed.checks.extend(rows);
-    Ok(result)
+    Ok((result, gate.findings))
 }

@@ -1,4 +1,4 @@
-//! The loop's effects on the real store, network and GPUs.
+//! Carries out a search's steps on the real store, network and GPUs.
 
 use std::cell::RefCell;
 use std::collections::BTreeSet;
@@ -56,7 +56,7 @@ impl<'a> RealEffects<'a> {
         })
     }
 
-    /// Whether a candidate's files take no download and no compiler.
+    /// Returns whether a candidate's files need neither a download nor a compiler.
     fn is_at_hand(&self, candidate: &Candidate) -> bool {
         let is_local = |asset| matches!(self.site.context.catalog.locate(asset), Ok(Location::File(_)));
         candidate.origin() == Origin::Prebuilt
@@ -176,7 +176,7 @@ impl Effects for RealEffects<'_> {
     }
 
     fn activate(&mut self, passed: Passed<Checked>, clearance: Clearance) -> Result<Record> {
-        // Gone before the flush, an archive need never reach the disk.
+        // The archive is deleted before the store is flushed, so that it need never be written to the disk.
         if passed.candidate.record().is_none() {
             self.clear_downloads();
         }

@@ -1,4 +1,4 @@
-//! Takes the steps that `select` names, until it names a build to take or has none.
+//! Searches for a build. It takes the steps that `select` names, until `select` names a build to take or has none.
 
 use super::effects::{Attempt, Effects, Passed};
 use super::measure::measure;
@@ -16,12 +16,13 @@ use crate::select::{self, Aim, History, ListingError, Outcome, Situation, Step};
 pub struct Search<E> {
     pub effects: E,
     pub history: History,
-    /// The checks of the build that was taken, or until then of the last that was tried.
+    /// The checks to show. They are those of the build that was taken, or until then those of the last one that was
+    /// tried.
     pub checks: Vec<Check>,
     has_taken: bool,
 }
 
-/// The build that a climb ends on.
+/// The build that a search has found.
 pub struct Winner<B> {
     pub passed: Passed<B>,
     clearance: Clearance,
@@ -29,7 +30,7 @@ pub struct Winner<B> {
     outdid: Vec<(Candidate, Rejection)>,
 }
 
-/// A build that has passed the checks in this climb, under the name by which `select` knows it.
+/// A build that has passed the checks in this search. `candidate` is the name by which `select` knows it.
 struct Entry<B> {
     candidate: Candidate,
     passed: Passed<B>,
@@ -97,19 +98,25 @@ impl<E: Effects> Search<E> {
         rejections
     }
 
-    pub fn take(&mut self, Winner { passed, clearance, outdid }: Winner<E::Build>) -> Result<Record> {
-        clearance.concessions().iter().for_each(|concession| self.tell(Event::Waived(concession.clone())));
-        let (checks, was_staged) = (passed.checks.clone(), passed.candidate.record().is_none());
+    /// Makes the winner the active build.
+    pub fn take(&mut self, winner: Winner<E::Build>) -> Result<Record> {
+        let Winner { passed, clearance, outdid } = winner;
+        for concession in clearance.concessions() {
+            self.tell(Event::Waived(concession.clone()));
+        }
+        let checks = passed.checks.clone();
+        let was_staged = passed.candidate.record().is_none();
         let record = self.effects.activate(passed, clearance)?;
-        (self.checks, self.has_taken) = (checks, true);
-        // A fresh copy of a deleted build gets the id that was found damaged.
-        self.history
-            .trials
-            .retain(|(known, _)| !was_staged || known.record().is_none_or(|old| old.build.id != record.build.id));
+        self.checks = checks;
+        self.has_taken = true;
+        if was_staged {
+            // A fresh copy of a deleted build gets the id that was found damaged.
+            self.history.trials.retain(|(known, _)| known.record().is_none_or(|old| old.build.id != record.build.id));
+        }
         let situation = self.effects.situation(Aim::Install)?;
-        outdid
-            .iter()
-            .try_for_each(|(other, rejection)| self.remember(&situation, other, rejection, Expiry::Outdone))?;
+        for (other, rejection) in &outdid {
+            self.remember(&situation, other, rejection, Expiry::Outdone)?;
+        }
         Ok(record)
     }
 
@@ -174,14 +181,15 @@ impl<E: Effects> Search<E> {
         let rejection = self.effects.rejection(&passed.candidate, objection);
         self.show(&passed.checks);
         self.remember(situation, &passed.candidate, &rejection, Expiry::Hold)?;
-        let Some(active) = passed.candidate.record().filter(|_| situation.is_active(&passed.candidate)) else {
-            self.not_taken(rejection, NotTaken::Held);
-            return Ok(());
-        };
-        self.effects
-            .mark_failed(active, BuildFailure { cause: rejection.cause.clone(), detail: rejection.detail.clone() })?;
-        self.tell(Event::Repair(Repair::Broken { detail: rejection.detail.clone() }));
-        self.not_taken(rejection, NotTaken::Rejected);
+        match passed.candidate.record() {
+            Some(active) if situation.is_active(&passed.candidate) => {
+                let failure = BuildFailure { cause: rejection.cause.clone(), detail: rejection.detail.clone() };
+                self.effects.mark_failed(active, failure)?;
+                self.tell(Event::Repair(Repair::Broken { detail: rejection.detail.clone() }));
+                self.not_taken(rejection, NotTaken::Rejected);
+            }
+            _ => self.not_taken(rejection, NotTaken::Held),
+        }
         Ok(())
     }
 
@@ -215,8 +223,10 @@ impl<E: Effects> Search<E> {
         expiry: Expiry,
     ) -> Result<()> {
         // The trial may have changed the host or the workloads, which the verdict is filed under.
-        let verdict = self.effects.situation(situation.aim)?.verdict(candidate, expiry, rejection);
-        verdict.map_or(Ok(()), |verdict| self.effects.remember(verdict))
+        if let Some(verdict) = self.effects.situation(situation.aim)?.verdict(candidate, expiry, rejection) {
+            self.effects.remember(verdict)?;
+        }
+        Ok(())
     }
 
     fn not_taken(&self, rejection: Rejection, how: NotTaken) {

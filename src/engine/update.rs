@@ -1,4 +1,4 @@
-//! An update: first a build that works, then a better one.
+//! Runs an update, which first makes sure that a build works and then looks for a better one.
 
 use super::effects::Effects;
 use super::search::Search;
@@ -13,7 +13,7 @@ pub enum Reach {
     Newest,
 }
 
-/// `Ok(false)` if no build works. `is_serving` says whether the user's own server may be what fills the GPU.
+/// Returns whether a build works afterwards. `is_serving` says whether the owner's server may be what fills the GPU.
 pub fn update<E: Effects>(search: &mut Search<E>, reach: Reach, is_serving: impl Fn(&E) -> bool) -> Result<bool> {
     match repair(search) {
         // The server that leaves no room for the probe is itself the sign that the build works.
@@ -36,17 +36,20 @@ pub fn update<E: Effects>(search: &mut Search<E>, reach: Reach, is_serving: impl
     Ok(true)
 }
 
-/// Leaves a working build active, and says what that took.
+/// Makes a working build active, and tells what that took. Returns `false` if no build works.
 fn repair<E: Effects>(search: &mut Search<E>) -> Result<bool> {
     let situation = search.effects.situation(Aim::Repair)?;
     let Some(working) = search.find(Aim::Repair)? else { return Ok(false) };
-    let same = situation.active.as_ref().filter(|_| situation.is_active(&working.passed.candidate));
-    if let Some(before) = same.filter(|before| before.plan.label() != working.passed.ordering) {
-        search
-            .tell(Event::Repair(Repair::Reordered { from: before.plan.label(), to: working.passed.ordering.clone() }));
+    let is_same_build = situation.is_active(&working.passed.candidate);
+    if is_same_build
+        && let Some(before) = &situation.active
+        && before.plan.label() != working.passed.ordering
+    {
+        let reordered = Repair::Reordered { from: before.plan.label(), to: working.passed.ordering.clone() };
+        search.tell(Event::Repair(reordered));
     }
     let record = search.take(working)?;
-    if same.is_none() {
+    if !is_same_build {
         search.tell(Event::Repair(Repair::Replaced { build: record.build.id }));
     }
     Ok(true)
