@@ -1,4 +1,5 @@
-//! Profiles that an update cannot tell apart. If it changes nothing in one of them, it would change nothing in the rest.
+//! Finds the profiles that an update cannot tell apart. If an update changes nothing in one of them, the others need
+//! none.
 
 use super::service::ServiceManager;
 use crate::domain::build::Record;
@@ -7,16 +8,17 @@ use crate::domain::state::SteppedBack;
 use crate::error::Result;
 use crate::store::Store;
 
-/// All of a profile's own that bears on its update.
+/// Everything about one profile that bears on its update.
 #[derive(PartialEq)]
 pub struct Likeness {
-    /// From the active one, which carries the choices.
+    /// The kept builds. The active one comes first, and carries the choices.
     kept: Vec<Record>,
     stepped_back: Option<SteppedBack>,
 }
 
 impl Likeness {
-    /// `None` for a profile that needs an update of its own: it has workloads or a service, or something to mend.
+    /// Returns `None` for a profile that needs an update of its own, because it has workloads, a service or something
+    /// to repair.
     pub fn of(store: &Store, manager: &ServiceManager) -> Option<Self> {
         let kept = store.kept().ok()?;
         let active = kept.first().filter(|first| store.is_active(&first.build.id))?;
@@ -28,7 +30,7 @@ impl Likeness {
     }
 }
 
-/// Enters the last run of `first` in the history for each of `others` too.
+/// Copies the latest run of `first` into the history of each of the `others`.
 pub fn share_run(first: &Store, others: &[&Store]) -> Result<()> {
     let Some(run) = first.history().find(|run| run.profile == first.label()) else { return Ok(()) };
     first.add_to_history(others.iter().map(|other| Run { profile: other.label(), ..run.clone() }))

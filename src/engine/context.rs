@@ -1,4 +1,4 @@
-//! What a command hands to the engine.
+//! The settings and handles that a command gives to the engine.
 
 use super::proofs::Proofs;
 use super::runtimes;
@@ -23,7 +23,7 @@ pub struct Context<'a> {
     pub accepted: Vec<Cause>,
     pub downloads: Downloads,
     pub manager: &'a ServiceManager,
-    /// Shared by the profiles of one `update --all`.
+    /// The proofs that the profiles of one `update --all` share.
     pub proofs: Option<&'a Proofs>,
 }
 
@@ -34,7 +34,7 @@ pub enum Consent {
     Ask,
 }
 
-/// What becomes of an archive once it has been judged.
+/// Says whether an archive is deleted once it has been judged.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Downloads {
     Cleared,
@@ -42,14 +42,14 @@ pub enum Downloads {
     Kept,
 }
 
-/// When the active build's files are rehashed.
+/// Says when the active build's files are hashed again.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Rehash {
     Always,
     IfItFails,
 }
 
-/// Where one run works: the locked store, the host and the choices in force.
+/// The place where one run works: the locked store, the host and the choices in force.
 pub struct Site<'a> {
     pub context: &'a Context<'a>,
     pub lock: StoreLock,

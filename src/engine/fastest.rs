@@ -1,4 +1,5 @@
-//! `install --fastest`: the best ROCm and Vulkan builds are both proven, and the workloads decide.
+//! `install --fastest` proves the best ROCm build and the best Vulkan build, and takes the one that runs the workloads
+//! faster.
 
 use super::effects::Effects;
 use super::measure::undecided;
@@ -22,42 +23,70 @@ pub fn choose(search: &mut Search<RealEffects>) -> Result<Option<Winner<Checked>
     let [usual, _] = situation::backends(&site.host, &site.choices)?[..] else {
         return search.find(Aim::Install);
     };
-    let mut best_of = |backend| {
-        search.effects.site.choices.backend = Some(backend);
-        let best = search.find(Aim::Install);
-        search.effects.site.choices.backend = None;
-        best
-    };
-    let (rocm, vulkan) = match (best_of(Backend::Rocm)?, best_of(Backend::Vulkan)?) {
+    let (rocm, vulkan) = match (best_of(search, Backend::Rocm)?, best_of(search, Backend::Vulkan)?) {
         (Some(rocm), Some(vulkan)) => (rocm, vulkan),
         (rocm, vulkan) => {
             progress.warn("only one backend has a build that passes, so there is nothing to compare");
             return Ok(rocm.or(vulkan));
         }
     };
+    let Tally { total, wins, refusals } = compare(search, &rocm, &vulkan)?;
+    let Times { best: rocm_seconds, contender: vulkan_seconds } = total;
+    let is_fast_enough =
+        if usual == Backend::Vulkan { vulkan_seconds <= rocm_seconds } else { wins > 0 && total.is_gain() };
+    let mut winner = if is_fast_enough && refusals == 0 { vulkan } else { rocm };
+
+    let fastest = winner.passed.candidate.backend;
+    search.effects.site.choices.backend = (fastest != usual).then_some(fastest);
+    winner.passed.checks.push(if rocm_seconds > 0.0 {
+        Check::of_workload(Name::Speed, Status::Ok, None, vec![Evidence::Backends { rocm_seconds, vulkan_seconds }])
+    } else {
+        Check::new(Name::Speed, Status::Unknown, "no workload could be timed on both backends")
+    });
+    Ok(Some(winner))
+}
+
+fn best_of(search: &mut Search<RealEffects>, backend: Backend) -> Result<Option<Winner<Checked>>> {
+    search.effects.site.choices.backend = Some(backend);
+    let best = search.find(Aim::Install);
+    search.effects.site.choices.backend = None;
+    best
+}
+
+/// How Vulkan did against ROCm over all the workloads.
+struct Tally {
+    total: Times,
+    wins: usize,
+    /// The number of workloads that Vulkan fails, or answers differently.
+    refusals: usize,
+}
+
+fn compare(search: &Search<RealEffects>, rocm: &Winner<Checked>, vulkan: &Winner<Checked>) -> Result<Tally> {
     let effects = &search.effects;
-    let [on_rocm, on_vulkan] = [&rocm, &vulkan].map(|winner| effects.subject(&winner.passed));
-    let mut whole = Times { best: 0.0, contender: 0.0 };
-    let mut wins = 0;
-    let mut refusals = 0;
+    let progress = effects.site.context.progress;
+    let on_rocm = effects.subject(&rocm.passed);
+    let on_vulkan = effects.subject(&vulkan.passed);
     let mut workloads = effects.workloads()?;
     workloads.retain(|workload| workload.failure().is_none() && workload.line.settings().names_model());
+
+    let mut tally = Tally { total: Times { best: 0.0, contender: 0.0 }, wins: 0, refusals: 0 };
     for workload in &workloads {
         progress.working(&format!("timing `{}` on ROCm and on Vulkan", workload.name));
         let best = Contender { machine: effects.machine(), workload, build: &*on_rocm };
         let contender = Contender { build: &*on_vulkan, ..best };
-        match contest::baseline_of(best).and_then(|baseline| contest::challenge(best, &baseline, contender, USUAL_JOB))
-        {
+        let challenge =
+            contest::baseline_of(best).and_then(|baseline| contest::challenge(best, &baseline, contender, USUAL_JOB));
+        match challenge {
             Ok(Challenge { times: Some(times), outcome }) => {
-                whole = Times { best: whole.best + times.best, contender: whole.contender + times.contender };
-                wins += usize::from(outcome.is_ok());
+                tally.total.best += times.best;
+                tally.total.contender += times.contender;
+                tally.wins += usize::from(outcome.is_ok());
             }
-            Ok(Challenge { outcome, .. }) => {
-                outcome
-                    .err()
-                    .into_iter()
-                    .for_each(|why| progress.warn(&format!("on Vulkan, {}", effects.describe(&why.of(workload)))));
-                refusals += 1;
+            Ok(Challenge { times: None, outcome }) => {
+                if let Err(why) = outcome {
+                    progress.warn(&format!("on Vulkan, {}", effects.describe(&why.of(workload))));
+                }
+                tally.refusals += 1;
             }
             Err(NotPassed::Undecided(_, why)) if !why.is_about_files() => {
                 return Err(undecided(&why, effects.describe(&why.clone().of(workload))));
@@ -66,18 +95,5 @@ pub fn choose(search: &mut Search<RealEffects>) -> Result<Option<Winner<Checked>
             Err(NotPassed::Error(error)) => return Err(error),
         }
     }
-    let Times { best: rocm_seconds, contender: vulkan_seconds } = whole;
-    let is_fast_enough =
-        if usual == Backend::Vulkan { vulkan_seconds <= rocm_seconds } else { wins > 0 && whole.is_gain() };
-    let is_vulkan = is_fast_enough && refusals == 0;
-    let fastest = if is_vulkan { Backend::Vulkan } else { Backend::Rocm };
-    search.effects.site.choices.backend = (fastest != usual).then_some(fastest);
-    let mut winner = if is_vulkan { vulkan } else { rocm };
-    winner.passed.checks.push(match rocm_seconds > 0.0 {
-        true => {
-            Check::of_workload(Name::Speed, Status::Ok, None, vec![Evidence::Backends { rocm_seconds, vulkan_seconds }])
-        }
-        false => Check::new(Name::Speed, Status::Unknown, "no workload could be timed on both backends"),
-    });
-    Ok(Some(winner))
+    Ok(tally)
 }

@@ -1,4 +1,5 @@
-//! The machine as one run meets it: the owner's services can be stopped, and all that is told is also kept.
+//! Gives one run the use of the GPU. It stops the owner's services when that is needed, starts them again at the end,
+//! and records the run's events.
 
 use std::cell::{Cell, RefCell};
 use std::time::Duration;
@@ -16,13 +17,14 @@ const LONGEST_FOR_SPARE_MODELS: Duration = Duration::from_secs(300);
 pub struct GpuAccess<'a> {
     pub manager: &'a ServiceManager,
     pub reporter: &'a dyn Reporter,
-    /// A repair never waits for the server.
+    /// Whether the run is a repair, which never waits for the server to become idle.
     is_repair: Cell<bool>,
     events: RefCell<Vec<Event>>,
 }
 
 impl<'a> GpuAccess<'a> {
-    /// Settles what an earlier run left. If a service stays down, this run may yet mend that, and says so when it ends.
+    /// Finishes what an earlier run left undone. A service that stays down is not an error yet, since this run may fix
+    /// it.
     pub fn open(manager: &'a ServiceManager, lock: &StoreLock, reporter: &'a dyn Reporter) -> Result<Self> {
         let access = Self { manager, reporter, is_repair: Cell::default(), events: RefCell::default() };
         manager.begin(lock)?;
@@ -32,7 +34,7 @@ impl<'a> GpuAccess<'a> {
         Ok(access)
     }
 
-    /// For work that changes no build. The store is locked only if there is a service to look after.
+    /// Runs work that needs the GPU but changes no build. The store is locked only if there is a service to look after.
     pub fn around<T>(
         store: &Store,
         manager: &'a ServiceManager,
@@ -48,7 +50,7 @@ impl<'a> GpuAccess<'a> {
         access.close(&lock).and(result)
     }
 
-    /// Brings the services back, and sees a switch through.
+    /// Starts the services again, and confirms or undoes a pending switch.
     pub fn close(&self, lock: &StoreLock) -> Result<()> {
         if self.manager.has_unfinished_work()? { self.manager.settle(lock, self) } else { Ok(()) }
     }

@@ -1,4 +1,4 @@
-//! The loop between `select`, `evaluate` and `store`. `climb` is the loop itself, and `effects` is what it acts on.
+//! Connects `select`, `evaluate` and `store`. `search` holds the loop, and `real_effects` carries out its steps.
 
 mod activate;
 pub mod alike;
@@ -31,6 +31,5 @@ pub use gpu_access::GpuAccess;
 pub use measure::undecided;
 pub use proofs::Proofs;
 pub use real_effects::RealEffects;
-pub use search::Search;
-pub use search::Winner;
+pub use search::{Search, Winner};
 pub use update::{Reach, update};

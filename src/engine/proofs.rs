@@ -1,4 +1,5 @@
-//! What one `update --all` has found sound, so that profiles which share a build prove it once.
+//! Remembers the checks that have passed during one `update --all`, so that a build which profiles share is proven
+//! once.
 
 use std::cell::RefCell;
 use std::collections::HashMap;
@@ -17,20 +18,27 @@ pub struct Proofs {
 
 impl Proofs {
     pub fn rehash(&self, id: &str, rehash: impl FnOnce() -> Result<Check>) -> Result<Check> {
-        let known = self.rehashed.borrow().get(id).cloned();
-        let check = known.map_or_else(rehash, Ok)?;
-        self.rehashed.borrow_mut().extend((!check.blocks()).then(|| (id.into(), check.clone())));
+        if let Some(known) = self.rehashed.borrow().get(id) {
+            return Ok(known.clone());
+        }
+        let check = rehash()?;
+        if !check.blocks() {
+            self.rehashed.borrow_mut().insert(id.into(), check.clone());
+        }
         Ok(check)
     }
 
     pub fn judge(&self, id: &str, goal: &Goal, judge: impl FnOnce() -> Result<Judgement>) -> Result<Judgement> {
         let key = key(id, goal);
-        let known = self.passed.borrow().get(&key).cloned();
-        if let Some((proven, report)) = known.and_then(|report| Some((report.proven.clone()?, report))) {
-            return Ok(Judgement { verdict: Verdict::Passed(proven.into()), report });
+        if let Some(report) = self.passed.borrow().get(&key)
+            && let Some(proven) = report.proven.clone()
+        {
+            return Ok(Judgement { verdict: Verdict::Passed(proven.into()), report: report.clone() });
         }
         let judgement = judge()?;
-        self.passed.borrow_mut().extend(judgement.report.proven.is_some().then(|| (key, judgement.report.clone())));
+        if judgement.report.proven.is_some() {
+            self.passed.borrow_mut().insert(key, judgement.report.clone());
+        }
         Ok(judgement)
     }
 }

@@ -1,4 +1,4 @@
-//! How a run ends: what it did, what went wrong, what to do about it, and what to clear away.
+//! Ends a run: starts the services again, clears away what is no longer needed, and reports what happened.
 
 use super::context::Site;
 use super::effects::Effects;
@@ -10,16 +10,16 @@ use crate::checks::Check;
 use crate::diagnose::doctor;
 use crate::digest::Sha256;
 use crate::domain::build::{Origin, Record};
-use crate::domain::candidate::{Candidate, Rejection};
+use crate::domain::candidate::Rejection;
 use crate::domain::choices::{Choices, SourceChoice};
 use crate::domain::event::{Event, NotTaken};
 use crate::error::{Blame, Cause, Error, Hint, Result};
 use crate::gfx::Backend;
-use crate::select::{self, Aim, Keep, Outcome};
+use crate::select::{self, Aim, History, Keep, Outcome};
 use crate::store::Store;
 use crate::text;
 
-/// What a run did, whether or not it succeeded.
+/// The account of a run, whether or not it succeeded.
 #[derive(Default)]
 pub struct RunReport {
     pub events: Vec<Event>,
@@ -33,12 +33,12 @@ pub struct RunReport {
     pub error: Option<Error>,
     /// How long the services were down.
     pub downtime: std::time::Duration,
-    /// Archives that a later run will want again.
+    /// The archives that a later run will want again.
     pub wanted_downloads: Vec<Sha256>,
 }
 
 impl RunReport {
-    /// For a run that could not begin.
+    /// Makes the report of a run that could not begin.
     pub fn of_error(error: Error, store: &Store) -> Self {
         Self { error: Some(error), active: store.active().ok(), ..Self::default() }
     }
@@ -52,34 +52,41 @@ impl RunReport {
         }
     }
 
-    /// Its events, less the switches that it took back.
+    /// Returns the run's events, without the switches that it took back.
     pub fn lasting_events(&self) -> impl Iterator<Item = &Event> {
-        let was_undone = |id: &String| {
-            self.events.iter().any(|event| matches!(event, Event::SwitchUndone { from, .. } if from == id))
-        };
-        self.events.iter().filter(move |event| !matches!(event, Event::Switched { to, .. } if was_undone(to)))
+        self.events.iter().filter(|event| !matches!(event, Event::Switched { to, .. } if self.has_gone_back_from(to)))
     }
 
     pub fn has_changed(&self) -> bool {
-        let made =
-            |id: &String| self.events.iter().any(|event| matches!(event, Event::Switched { to, .. } if to == id));
-        self.lasting_events()
-            .any(|event| event.is_change() || matches!(event, Event::SwitchUndone { from, .. } if !made(from)))
+        self.lasting_events().any(|event| match event {
+            Event::SwitchUndone { from, .. } => !self.has_switched_to(from),
+            _ => event.is_change(),
+        })
+    }
+
+    fn has_switched_to(&self, build: &str) -> bool {
+        self.events.iter().any(|event| matches!(event, Event::Switched { to, .. } if to == build))
+    }
+
+    fn has_gone_back_from(&self, build: &str) -> bool {
+        self.events.iter().any(|event| matches!(event, Event::SwitchUndone { from, .. } if from == build))
     }
 }
 
-/// The error for a command that was to give the owner one build, if that failed in service.
+/// Returns an error if the build that the owner asked for has failed in service.
 pub fn undone(access: &GpuAccess) -> Option<Error> {
-    let is_switch = |event: &Event| matches!(event, Event::Switched { .. } | Event::SwitchUndone { .. });
-    let Event::SwitchUndone { from, why, .. } = access.events().into_iter().rfind(is_switch)? else { return None };
-    Some(Error::failed(
-        why.cause.clone(),
-        format!("the build {from} failed in service: {}", access.reporter.describe(&why)),
-    ))
+    let last_switch = access
+        .events()
+        .into_iter()
+        .rfind(|event| matches!(event, Event::Switched { .. } | Event::SwitchUndone { .. }))?;
+    let Event::SwitchUndone { from, why, .. } = last_switch else { return None };
+    let message = format!("the build {from} failed in service: {}", access.reporter.describe(&why));
+    Some(Error::failed(why.cause, message))
 }
 
 pub fn nothing_passed(search: &Search<RealEffects>) -> Error {
-    let (RealEffects { site, fixes, access, .. }, choices) = (&search.effects, &search.effects.site.choices);
+    let RealEffects { site, fixes, access, .. } = &search.effects;
+    let choices = &site.choices;
     if let Some(outage) = search.history.outage_to_blame(fixes.needs_user.is_some()) {
         return outage;
     }
@@ -92,7 +99,7 @@ pub fn nothing_passed(search: &Search<RealEffects>) -> Error {
         }
         (None, _) => {
             let wanted = choices.tag.as_ref().map(|tag| format!(" tagged {tag}")).unwrap_or_default();
-            let published = site.context.catalog.mirror().map_or("any publisher", |_| "the mirror");
+            let published = if site.context.catalog.mirror().is_some() { "the mirror" } else { "any publisher" };
             let targets = choices.scope(&site.host, Backend::Rocm).targets;
             let machine = if targets.is_empty() { "this machine".into() } else { text::list(&targets) };
             let (what, place, hint) = match choices {
@@ -107,57 +114,80 @@ pub fn nothing_passed(search: &Search<RealEffects>) -> Error {
     }
 }
 
-/// `accept` words the way to override a hold, which differs between commands.
+/// `accept` makes the hint that says how to override a hold, which differs between commands.
 pub fn finish(search: Search<RealEffects>, result: Result<()>, accept: fn(Cause) -> Hint) -> RunReport {
     let RealEffects { site, access, fixes, .. } = &search.effects;
-    let (store, outages) = (site.context.store, search.history.outages());
+    let store = site.context.store;
     let has_switched =
         store.services().is_ok_and(|services| services.switches.iter().any(|switch| !switch.is_confirmed));
-    let closed = if access.manager.has_more_to_do.get() && !has_switched { Ok(()) } else { access.close(&site.lock) };
+    let may_stay_down = access.manager.has_more_to_do.get() && !has_switched;
+    let closed = if may_stay_down { Ok(()) } else { access.close(&site.lock) };
     let error = result.and(closed).err().map(|error| gpu_users::name(error, &site.host));
-    if outages.is_empty() && error.as_ref().is_none_or(|error| error.blame != Blame::Network) {
-        search.effects.clear_downloads();
-    }
-    if let Some(Err(error)) = error.is_none().then(|| remove_old_builds(&search)) {
-        site.context.progress.warn(&format!("old builds were not removed: {error}"));
-    }
-    if let Err(error) = store.release_images(&site.lock, site.choices.image(), &fixes.wanted_downloads) {
-        site.context.progress.detail(&format!("old images were not removed: {error}"));
-    }
-    let (active, events) = (store.active().ok(), access.events());
-    let is_lesser =
-        active.as_ref().is_some_and(|active| select::is_lesser(&site.host, &site.choices, active.plan.backend));
-    let further = match &error {
-        None if is_lesser => what_would_get_rocm(&search, &events),
-        None => Vec::new(),
-        Some(error) => {
-            let is_plain = error.hints.is_empty() && fixes.needs_user.is_none() && outages.is_empty();
-            fixes.remedies.iter().cloned().chain(next_step(&site.choices, &events).filter(|_| is_plain)).collect()
-        }
-    };
-    let holds = rejections(&events).filter(|(_, how)| *how == NotTaken::Held).map(|(hold, _)| match &hold.cause {
-        cause if Cause::HOLDS.contains(cause) => accept(cause.clone()),
-        cause if *cause == Cause::SERVICE_FAILED => Hint::RetryRejected,
-        _ => Hint::AwaitNextRelease(hold.objection().workload_name()),
-    });
+    clean_up(&search, error.as_ref());
+
+    let active = store.active().ok();
+    let events = access.events();
     let mut hints = Vec::new();
-    for hint in further.into_iter().chain(holds) {
-        if !hints.contains(&hint) {
-            hints.push(hint);
+    if let Some(error) = &error {
+        hints.clone_from(&fixes.remedies);
+        if error.hints.is_empty() && fixes.needs_user.is_none() && search.history.outages().is_empty() {
+            hints.extend(next_step(&site.choices, &events));
+        }
+    } else if active.as_ref().is_some_and(|active| select::is_lesser(&site.host, &site.choices, active.plan.backend)) {
+        hints = what_would_get_rocm(&search, &events);
+    }
+    for (rejection, how) in rejections(&events) {
+        if how == NotTaken::Held {
+            hints.push(hint_for_hold(rejection, accept));
         }
     }
-    let is_degraded = active.as_ref().is_some_and(|active| select::is_degraded(&site.host, &site.choices, active));
     RunReport {
+        is_degraded: active.as_ref().is_some_and(|active| select::is_degraded(&site.host, &site.choices, active)),
         events,
         active,
-        is_degraded,
         has_looked: false,
         checks: search.checks.clone(),
-        hints,
+        hints: without_repeats(hints),
         error,
         downtime: access.manager.take_downtime(),
         wanted_downloads: fixes.wanted_downloads.clone(),
     }
+}
+
+/// Removes the downloads, builds and images that are no longer needed. A failure here does not fail the run.
+fn clean_up(search: &Search<RealEffects>, error: Option<&Error>) {
+    let RealEffects { site, fixes, .. } = &search.effects;
+    if search.history.outages().is_empty() && error.is_none_or(|error| error.blame != Blame::Network) {
+        search.effects.clear_downloads();
+    }
+    if error.is_none()
+        && let Err(error) = remove_old_builds(search)
+    {
+        site.context.progress.warn(&format!("old builds were not removed: {error}"));
+    }
+    if let Err(error) = site.context.store.release_images(&site.lock, site.choices.image(), &fixes.wanted_downloads) {
+        site.context.progress.detail(&format!("old images were not removed: {error}"));
+    }
+}
+
+fn hint_for_hold(hold: &Rejection, accept: fn(Cause) -> Hint) -> Hint {
+    if Cause::HOLDS.contains(&hold.cause) {
+        accept(hold.cause.clone())
+    } else if hold.cause == Cause::SERVICE_FAILED {
+        Hint::RetryRejected
+    } else {
+        Hint::AwaitNextRelease(hold.objection().workload_name())
+    }
+}
+
+fn without_repeats(hints: Vec<Hint>) -> Vec<Hint> {
+    let mut distinct = Vec::new();
+    for hint in hints {
+        if !distinct.contains(&hint) {
+            distinct.push(hint);
+        }
+    }
+    distinct
 }
 
 pub fn rejections(events: &[Event]) -> impl Iterator<Item = (&Rejection, NotTaken)> {
@@ -169,22 +199,29 @@ pub fn rejections(events: &[Event]) -> impl Iterator<Item = (&Rejection, NotTake
 fn remove_old_builds(search: &Search<RealEffects>) -> Result<()> {
     let Site { context, lock, .. } = &search.effects.site;
     let store = context.store;
-    let is_damaged = |id: &String| {
-        let is_found_so = |(candidate, outcome): &(Candidate, Outcome)| {
-            matches!(outcome, Outcome::Damaged) && candidate.record().is_some_and(|record| record.build.id == *id)
-        };
-        !store.is_active(id)
-            && (search.history.trials.iter().any(is_found_so)
-                || store.record(id).is_err_and(|error| error.cause == Cause::DAMAGED_RECEIPT))
-    };
-    store.prune(lock, store.ids().into_iter().filter(is_damaged).chain(store.orphans()).collect())?;
-    store.prune(lock, select::to_remove(store.ids(), Keep::Usual, &search.effects.situation(Aim::Upgrade)?)).map(drop)
+    let mut damaged = store.ids();
+    damaged.retain(|id| !store.is_active(id) && is_damaged(store, &search.history, id));
+    store.prune(lock, [damaged, store.orphans()].concat())?;
+    let situation = search.effects.situation(Aim::Upgrade)?;
+    store.prune(lock, select::to_remove(store.ids(), Keep::Usual, &situation))?;
+    Ok(())
+}
+
+fn is_damaged(store: &Store, history: &History, id: &str) -> bool {
+    let has_changed_files = history.trials.iter().any(|(candidate, outcome)| {
+        matches!(outcome, Outcome::Damaged) && candidate.record().is_some_and(|record| record.build.id == id)
+    });
+    has_changed_files || store.record(id).is_err_and(|error| error.cause == Cause::DAMAGED_RECEIPT)
 }
 
 fn what_would_get_rocm(search: &Search<RealEffects>, events: &[Event]) -> Vec<Hint> {
-    let (Site { context, host, choices, .. }, history) = (&search.effects.site, &search.history);
-    let (findings, targets) = (doctor::access(host), choices.scope(host, Backend::Rocm).targets);
-    findings.iter().for_each(|finding| context.progress.warn(&finding.detail));
+    let Site { context, host, choices, .. } = &search.effects.site;
+    let history = &search.history;
+    let targets = choices.scope(host, Backend::Rocm).targets;
+    let findings = doctor::access(host);
+    for finding in &findings {
+        context.progress.warn(&finding.detail);
+    }
     let was_offered = history
         .trials
         .iter()
@@ -194,21 +231,32 @@ fn what_would_get_rocm(search: &Search<RealEffects>, events: &[Event]) -> Vec<Hi
     }
     let known: Vec<_> =
         search.effects.fixes.remedies.iter().cloned().chain(findings.into_iter().map(|finding| finding.fix)).collect();
-    match targets.len() {
-        _ if !known.is_empty() => known,
-        _ if !history.outages().is_empty() => vec![Hint::UpdateOnceOnline],
-        _ if choices.tag.is_some() => vec![Hint::UnpinForRocm],
-        2.. => vec![Hint::ChooseFamily],
-        _ => vec![Hint::UpdateOrCompile],
+    if !known.is_empty() {
+        known
+    } else if !history.outages().is_empty() {
+        vec![Hint::UpdateOnceOnline]
+    } else if choices.tag.is_some() {
+        vec![Hint::UnpinForRocm]
+    } else if targets.len() > 1 {
+        vec![Hint::ChooseFamily]
+    } else {
+        vec![Hint::UpdateOrCompile]
     }
 }
 
+/// Suggests what to try after the checks have rejected a build.
 fn next_step(choices: &Choices, events: &[Event]) -> Option<Hint> {
-    rejections(events).find(|(_, how)| *how != NotTaken::Held).map(|_| match choices.backend {
-        _ if rejections(events).any(|(rejection, _)| rejection.cause == Cause::CHECKSUM_MISMATCH) => Hint::TellSupplier,
-        _ if choices.image().is_some() => Hint::NameOtherImage,
-        _ if choices.from.is_some() || choices.tag.is_some() || choices.locked.is_some() => Hint::InstallFreely,
-        Some(Backend::Rocm) => Hint::DoctorOrVulkan,
-        _ => Hint::DoctorOrCompile,
-    })
+    if rejections(events).all(|(_, how)| how == NotTaken::Held) {
+        None
+    } else if rejections(events).any(|(rejection, _)| rejection.cause == Cause::CHECKSUM_MISMATCH) {
+        Some(Hint::TellSupplier)
+    } else if choices.image().is_some() {
+        Some(Hint::NameOtherImage)
+    } else if choices.from.is_some() || choices.tag.is_some() || choices.locked.is_some() {
+        Some(Hint::InstallFreely)
+    } else if choices.backend == Some(Backend::Rocm) {
+        Some(Hint::DoctorOrVulkan)
+    } else {
+        Some(Hint::DoctorOrCompile)
+    }
 }

@@ -1,4 +1,4 @@
-//! Managed ROCm: which wheels are on offer, and how they become a whole runtime.
+//! Finds the wheels of AMD's ROCm that are on offer, and installs them as a managed runtime.
 
 use crate::checks::Check;
 use crate::domain::candidate::Candidate;
@@ -19,7 +19,7 @@ pub struct Installer<'a> {
     pub progress: &'a dyn Progress,
 }
 
-/// The wheels whose hashes are known. With a lock file or a mirror, only its own.
+/// Returns the wheels whose hashes are known. With a lock file or a mirror, only its own wheels count.
 pub fn on_offer(store: &Store, catalog: &Catalog, choices: &Choices) -> Result<Vec<Wheel>> {
     let mut wheels = match catalog.mirrored_wheels() {
         _ if choices.locked.is_some() => choices.locked_wheels.clone(),
@@ -32,14 +32,18 @@ pub fn on_offer(store: &Store, catalog: &Catalog, choices: &Choices) -> Result<V
     Ok(wheels)
 }
 
-/// For each version that could serve `candidate` and is not here whole, the wheels that are missing. Best first.
+/// Lists the missing wheels of each version that could serve `candidate`, with the best version first.
 pub fn to_fetch(offered: &[Wheel], installed: &[Runtime], candidate: &Candidate, targets: &[Gfx]) -> Vec<Vec<Wheel>> {
-    let built = candidate.asset().and_then(Asset::rocm_version);
-    let is_here = |wheel: &Wheel| installed.iter().flat_map(|runtime| &runtime.wheels).any(|own| own.is(wheel));
-    let versions = by_preference(wheel::versions(offered, targets), built.as_ref());
-    let sets = versions.iter().map(|version| wheel::set(offered, version, targets));
-    let missing = sets.map(|set| set.into_iter().filter(|wheel| !is_here(wheel)).collect::<Vec<_>>());
-    missing.filter(|missing| !missing.is_empty() && !targets.is_empty()).collect()
+    let built_for = candidate.asset().and_then(Asset::rocm_version);
+    let mut sets = Vec::new();
+    for version in by_preference(wheel::versions(offered, targets), built_for.as_ref()) {
+        let mut missing = wheel::set(offered, &version, targets);
+        missing.retain(|wheel| !installed.iter().flat_map(|runtime| &runtime.wheels).any(|own| own.is(wheel)));
+        if !missing.is_empty() && !targets.is_empty() {
+            sets.push(missing);
+        }
+    }
+    sets
 }
 
 pub fn rehash(runtime: &Runtime) -> Result<Check> {
@@ -48,11 +52,11 @@ pub fn rehash(runtime: &Runtime) -> Result<Check> {
 }
 
 impl Installer<'_> {
-    /// Makes these wheels of one version part of a whole runtime. A damaged one is unpacked afresh.
+    /// Adds these wheels, which are all of one version, to that version's runtime. A damaged runtime is unpacked
+    /// afresh.
     pub fn provide(&self, wanted: &[Wheel]) -> Result<Written> {
-        let (store, Some(version)) = (self.store, wanted.first().map(|wheel| &wheel.version)) else {
-            return Ok(Written::Same);
-        };
+        let store = self.store;
+        let Some(Wheel { version, .. }) = wanted.first() else { return Ok(Written::Same) };
         let present = store.runtimes()?.into_iter().find(|runtime| runtime.version == *version);
         let had = present.as_ref().map(|runtime| runtime.wheels.clone()).unwrap_or_default();
         let new = wanted.iter().filter(|wheel| !had.iter().any(|own| own.is(wheel))).cloned();
@@ -69,7 +73,8 @@ impl Installer<'_> {
         let targets = text::list(fetch.iter().filter_map(Wheel::target));
         self.progress
             .step(&format!("fetching AMD's ROCm {version} for {targets}: {size}, and up to five times that unpacked"));
-        let (staging, downloads) = (self.lock.workspace.stage()?, self.lock.workspace.downloads());
+        let staging = self.lock.workspace.stage()?;
+        let downloads = self.lock.workspace.downloads();
         let downloader = Downloader { catalog: self.catalog, progress: self.progress, downloads: &downloads };
         let (fetched, files) = evaluate::assemble(&downloader, &fetch, base, &staging)?;
         if !files.0.keys().any(|name| name.to_string_lossy().contains("libamdhip64.so")) {
@@ -83,7 +88,10 @@ impl Installer<'_> {
     pub fn discard(&self, wheels: &[Wheel]) {
         let downloads = self.lock.workspace.downloads();
         let downloader = Downloader { catalog: self.catalog, progress: self.progress, downloads: &downloads };
-        let parcels = wheels.iter().filter_map(|wheel| evaluate::RemoteFile::of_wheel(wheel, self.catalog).ok());
-        parcels.for_each(|remote| downloader.discard(remote.key()));
+        for wheel in wheels {
+            if let Ok(remote) = evaluate::RemoteFile::of_wheel(wheel, self.catalog) {
+                downloader.discard(remote.key());
+            }
+        }
     }
 }

@@ -1,4 +1,4 @@
-//! Reads what `select` decides by.
+//! Reads the facts about the store and the host that `select` needs.
 
 use crate::clock;
 use crate::diagnose::doctor;
@@ -14,7 +14,7 @@ use crate::publisher::Wheel;
 use crate::select::{self, Aim, HostState, Kept, OutOfReach, PastVerdicts, Situation};
 use crate::store::Store;
 
-/// What to do with a build that an earlier run rejected on this same host state.
+/// Says whether to try a build that an earlier run rejected while the host was as it is now.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Retry {
     Never,
@@ -29,20 +29,13 @@ pub fn read(
     retry: Retry,
     wheels: Vec<Wheel>,
 ) -> Result<Situation> {
-    let (state, user) = (store.state()?, Inherited::for_proof());
-    let others = [environment::VULKAN_MASK, environment::KPACK_FILES, environment::KPACK_FIRST];
-    let variables = environment::VULKAN_DRIVER_CHOICE.iter().chain(&others);
-    // A runtime that has come within reach is worth another try too.
-    let key = Key::default().with(host.fingerprint()).with_all(wheels.iter().filter_map(|wheel| wheel.sha256));
-    let fingerprint = variables.fold(key, |key, name| key.with_all(user.get(name))).finish();
-    let libraries =
-        Key::default().with(stamp("/etc/ld.so.cache".as_ref())).with_all(user.get(environment::LIBRARY_PATH)).finish();
-    let kept = store.kept()?.into_iter().map(|record| Kept {
-        is_current: retry == Retry::Never && record.is_current(&host.topology, &host.root),
-        record,
-    });
+    let state = store.state()?;
+    let mut kept = Vec::new();
+    for record in store.kept()? {
+        let is_current = retry == Retry::Never && record.is_current(&host.topology, &host.root);
+        kept.push(Kept { record, is_current });
+    }
     let workloads = store.workloads().unwrap_or_default();
-    let kept: Vec<_> = kept.collect();
     let ways_back = store.services()?.needed_builds(&store.label(), clock::seconds_now());
     let ways_back = kept.iter().filter(|kept| ways_back.contains(&kept.record.build.id)).map(|kept| kept.record.key());
     let needed_builds = workloads.iter().flat_map(Workload::needed_builds).chain(ways_back).collect();
@@ -56,7 +49,7 @@ pub fn read(
         shared: store.shared()?,
         stepped_back: state.stepped_back,
         past: PastVerdicts {
-            host: HostState { fingerprint, libraries },
+            host: host_state(host, &wheels),
             workloads: WorkloadKeys::new(&store.label(), &workloads),
             verdicts: if retry == Retry::Never { state.verdicts } else { Vec::new() },
         },
@@ -67,7 +60,20 @@ pub fn read(
     })
 }
 
-/// The backends that may be used, or what keeps the GPU out of reach and how to mend that.
+/// Hashes everything whose change earns a rejected build another try. That includes the runtimes on offer.
+fn host_state(host: &Host, wheels: &[Wheel]) -> HostState {
+    let user = Inherited::for_proof();
+    let mut key = Key::default().with(host.fingerprint()).with_all(wheels.iter().filter_map(|wheel| wheel.sha256));
+    let others = [environment::VULKAN_MASK, environment::KPACK_FILES, environment::KPACK_FIRST];
+    for name in environment::VULKAN_DRIVER_CHOICE.iter().chain(&others) {
+        key = key.with_all(user.get(name));
+    }
+    let libraries =
+        Key::default().with(stamp("/etc/ld.so.cache".as_ref())).with_all(user.get(environment::LIBRARY_PATH));
+    HostState { fingerprint: key.finish(), libraries: libraries.finish() }
+}
+
+/// Returns the backends that may be used. The error says what keeps the GPU out of reach, and how to fix that.
 pub fn backends(host: &Host, choices: &Choices) -> Result<Vec<Backend>> {
     select::backends(host, choices).map_err(|out_of_reach| {
         let (what, otherwise) = match out_of_reach {

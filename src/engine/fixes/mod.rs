@@ -1,4 +1,4 @@
-//! What can be done for a rejected build, other than to try another: system packages, and a managed ROCm.
+//! Fixes the machine for a rejected build, by installing system packages or a managed ROCm.
 
 mod packages;
 mod rocm;
@@ -19,11 +19,11 @@ pub enum Fixed {
 pub struct Fixes {
     /// Whether this run may only judge builds as they are.
     pub is_off: bool,
-    /// Steps that would have let a better rung work. They matter only if no such rung did.
+    /// The steps that would have let a better build work. They are shown only if no such build did.
     pub remedies: Vec<Hint>,
-    /// Set when those are packages or a toolchain.
+    /// The cause to report if those steps install packages or a toolchain.
     pub needs_user: Option<Cause>,
-    /// Archives that a later run will want again.
+    /// The archives that a later run will want again.
     pub wanted_downloads: Vec<Sha256>,
     /// Each of these is done at most once in a run.
     pub has_confirmed_flaws: bool,
@@ -36,11 +36,17 @@ impl Fixes {
     pub fn note(&mut self, site: &Site, candidate: &Candidate, reason: &RejectReason) {
         self.remedies.extend(reason.hints.iter().cloned());
         if reason.is_suppliers_fault() {
-            self.remedies.extend(site.context.catalog.mirror().map(|_| Hint::RefreshMirror));
-            self.remedies.extend(site.choices.locked.as_ref().map(|_| Hint::RewriteLock));
+            if site.context.catalog.mirror().is_some() {
+                self.remedies.push(Hint::RefreshMirror);
+            }
+            if site.choices.locked.is_some() {
+                self.remedies.push(Hint::RewriteLock);
+            }
         }
-        // Once the packages are there, the next run can try again without downloading.
-        self.wanted_downloads.extend(candidate.identity.filter(|_| !reason.missing.is_empty()));
+        if !reason.missing.is_empty() {
+            // Once the packages are there, the next run can try again without downloading.
+            self.wanted_downloads.extend(candidate.identity);
+        }
     }
 
     pub fn offer_packages(&mut self, site: &mut Site, reason: &RejectReason) -> crate::error::Result<Fixed> {

@@ -1,10 +1,11 @@
-//! The ladder's use of managed ROCm. No failure here ends a run: the other orderings' verdict then stands.
+//! Fetches or repairs a managed ROCm for a build that needs one. A failure here does not end the run, and only leaves
+//! the verdict of the other orderings standing.
 
 use super::{Fixed, Fixes};
 use crate::checks::{self, Check, Layout, Name, Status};
 use crate::domain::candidate::Candidate;
 use crate::domain::event::{Event, Repair};
-use crate::engine::context::Site;
+use crate::engine::context::{Context, Site};
 use crate::engine::gpu_access::GpuAccess;
 use crate::engine::runtimes::{self, Installer};
 use crate::environment::Ordering;
@@ -26,7 +27,7 @@ impl Fixes {
         layout: &Layout,
         report: &mut Report,
     ) -> Result<Fixed> {
-        let (store, progress) = (site.context.store, site.context.progress);
+        let Context { store, progress, .. } = *site.context;
         if self.is_off || candidate.backend != Backend::Rocm {
             return Ok(Fixed::No);
         }
@@ -48,26 +49,33 @@ impl Fixes {
         }
         for wheels in runtimes::to_fetch(&offered, &store.runtimes()?, candidate, &targets) {
             let Err(why) = self.provide(site, access, &wheels)? else { return Ok(Fixed::Yes) };
-            let (ordering, variant) = (Some(Ordering::Managed), Some(Ordering::Managed.to_string()));
-            report.checks.push(Check { ordering, variant, ..Check::new(Name::Start, Status::Skipped, why) });
+            report.checks.push(Check {
+                ordering: Some(Ordering::Managed),
+                variant: Some(Ordering::Managed.to_string()),
+                ..Check::new(Name::Start, Status::Skipped, why)
+            });
         }
         Ok(Fixed::No)
     }
 
     /// Rehashes every runtime, and unpacks a damaged one afresh.
     pub fn mend_rocm(&mut self, site: &mut Site, access: &GpuAccess) -> Result<Fixed> {
-        let (store, mut fixed) = (site.context.store, Fixed::No);
-        if std::mem::replace(&mut self.has_rehashed_rocm, true) {
-            return Ok(fixed);
+        if self.has_rehashed_rocm {
+            return Ok(Fixed::No);
         }
+        self.has_rehashed_rocm = true;
+        let store = site.context.store;
+        let mut fixed = Fixed::No;
         for runtime in store.runtimes()? {
             let check = runtimes::rehash(&runtime)?;
             if !check.blocks() {
                 continue;
             }
-            let mut wheels = store.first_uses()?;
-            wheels.retain(|wheel| wheel.version == runtime.version && runtime.wheels.is_empty());
-            wheels.extend(runtime.wheels);
+            let mut wheels = runtime.wheels;
+            if wheels.is_empty() {
+                // The runtime's receipt is lost, but the store remembers each wheel that it has ever used.
+                wheels.extend(store.first_uses()?.into_iter().filter(|wheel| wheel.version == runtime.version));
+            }
             site.context.progress.step(&format!("a managed runtime is damaged: {}", check.detail));
             if !wheels.is_empty() && self.provide(site, access, &wheels)?.is_ok() {
                 access.tell(Event::Repair(Repair::RuntimeRestored { version: runtime.version.to_string() }));
@@ -77,9 +85,10 @@ impl Fixes {
         Ok(fixed)
     }
 
-    /// The inner error says why the ordering is skipped.
+    /// Installs the wheels. The inner error is the reason why the managed ordering is skipped.
     fn provide(&mut self, site: &mut Site, access: &GpuAccess, wheels: &[Wheel]) -> Result<Result<(), String>> {
-        let (context, version) = (site.context, wheels[0].version.clone());
+        let context = site.context;
+        let version = wheels[0].version.clone();
         let installer =
             Installer { store: context.store, lock: &site.lock, catalog: context.catalog, progress: context.progress };
         let Err(error) = installer.provide(wheels) else {
