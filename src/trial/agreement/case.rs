@@ -1,4 +1,4 @@
-//! One case, on the CPU and on some GPUs.
+//! Runs one case of the `agreement` check on the CPU and on some GPUs, and compares the answers.
 
 use std::collections::HashMap;
 use std::io;
@@ -32,11 +32,11 @@ impl References {
 
 pub enum Comparison {
     Agrees(f64),
-    /// It disagrees or crashes, or something got in the way; the check's fault says which.
+    /// The GPU disagrees or crashes, or something got in the way. The check's fault says which.
     Fails(Box<Check>),
     /// The build cannot load it, or fails it on the CPU.
     Unknown(String),
-    /// It was still at work when its time ran out.
+    /// The server was still at work when its time ran out.
     TooSlow,
 }
 
@@ -59,7 +59,7 @@ impl CaseRun<'_> {
         fs_err::remove_file(self.model())?;
         match on_cpu.transpose()? {
             Some(Ok(expected)) if expected.iter().all(Answer::is_usable) => {
-                _ = self.references.open().insert(key.clone(), expected.into())
+                self.references.open().insert(key.clone(), expected.into());
             }
             Some(Ok(_)) => return Ok(Comparison::Unknown("the CPU gives no usable answer".into())),
             Some(Err(Comparison::Fails(check))) if check.fault != Some(Fault::Ours) => {
@@ -69,14 +69,16 @@ impl CaseRun<'_> {
             None => {}
         }
         let expected = Arc::clone(&self.references.open()[&key]);
-        Ok(given?.map_or_else(std::convert::identity, |given| match questions::farthest(&expected, &given) {
-            (distance, _) if distance <= AGREEMENT.threshold => Comparison::Agrees(distance),
-            (distance, question) => {
-                let detail =
-                    format!("on {}, {question} comes out wrong ({distance:.2} from the CPU's)", place(devices));
-                Comparison::Fails(Check::failed(Name::Agreement, Cause::GARBAGE_OUTPUT, detail).into())
-            }
-        }))
+        let given = match given? {
+            Ok(answers) => answers,
+            Err(comparison) => return Ok(comparison),
+        };
+        let (distance, question) = questions::farthest(&expected, &given);
+        if distance <= AGREEMENT.threshold {
+            return Ok(Comparison::Agrees(distance));
+        }
+        let detail = format!("on {}, {question} comes out wrong ({distance:.2} from the CPU's)", place(devices));
+        Ok(Comparison::Fails(Check::failed(Name::Agreement, Cause::GARBAGE_OUTPUT, detail).into()))
     }
 
     fn model(&self) -> PathBuf {
@@ -92,7 +94,9 @@ impl CaseRun<'_> {
             // A native build's repacked kernels have aborted on these shapes.
             flags.add_if_listed("--no-repack");
         }
-        self.case.flags.iter().for_each(|setting| flags.add_if_listed(setting));
+        for setting in &self.case.flags {
+            flags.add_if_listed(setting);
+        }
         flags.words.extend(extra.iter().map(Into::into));
         let exchange = self.runner.with_server(ModelKind::Miniature, &flags.words, |server| {
             questions::ask(server, &self.case.questions, text)

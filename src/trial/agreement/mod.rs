@@ -1,4 +1,7 @@
-//! The `agreement` check: do miniatures of today's model families give the CPU's logits on the GPU?
+//! The `agreement` check, which compares the GPU with the CPU on miniatures of today's model families.
+//!
+//! A case that fails with two different texts is a flaw, and its workarounds are then tried. The check stops early once
+//! the GPU has hung twice, or two cases have taken too long.
 
 mod case;
 mod questions;
@@ -31,7 +34,7 @@ enum CaseResult {
     Unknown(String),
     Refused(String),
     Flawed(Flaw),
-    /// No verdict on the case, and the check ends.
+    /// Something kept the case from being judged, which ends the check.
     Obstacle(Box<Check>),
 }
 
@@ -43,28 +46,31 @@ pub fn check(
     references: &References,
     progress: &dyn Progress,
 ) -> io::Result<Check> {
-    let cases =
-        [AGREEMENT.chosen_cases(), if goal.depth == Depth::Everything { AGREEMENT.deep_cases() } else { Vec::new() }]
-            .concat();
-    let (meter, groups) =
-        (progress.meter("checking that the GPU gives the CPU's answers", Unit::Steps), groups(goal, devices));
-    let runs: Vec<_> = cases.iter().map(|case| CaseRun { runner, facts, references, case }).collect();
-    let mut cases_runner = CaseRunner::default();
-    if goal.backend == Backend::Vulkan {
-        cases_runner.start_together(&runs, groups[0], &*meter)?;
+    let mut cases = AGREEMENT.chosen_cases();
+    if goal.depth == Depth::Everything {
+        cases.extend(AGREEMENT.deep_cases());
     }
-    let (mut distances, mut flaws, mut unknown) = (Vec::new(), Vec::new(), Vec::new());
+    let meter = progress.meter("checking that the GPU gives the CPU's answers", Unit::Steps);
+    let groups = groups(goal, devices);
+    let runs: Vec<_> = cases.iter().map(|case| CaseRun { runner, facts, references, case }).collect();
+    let mut case_runner = CaseRunner::default();
+    if goal.backend == Backend::Vulkan {
+        case_runner.start_together(&runs, groups[0], &*meter)?;
+    }
+    let mut distances = Vec::new();
+    let mut flaws = Vec::new();
+    let mut unknown = Vec::new();
     let mut outcome = Cases::default();
-    let counted = cases_runner.early.len() as u64;
+    let counted = case_runner.early.len() as u64;
     for (done, run) in (0..).zip(&runs) {
         let case = run.case;
         meter.set(done.max(counted), Some(cases.len() as u64));
-        if let Some(why) = cases_runner.reason_to_stop().filter(|_| !cases_runner.early.contains_key(&case.name)) {
+        if let Some(why) = case_runner.reason_to_skip(run) {
             unknown.push(format!("{} was not run, as {why}", case.name));
             outcome.unfinished.push(case.name.clone());
             continue;
         }
-        match cases_runner.examine(run, &groups)? {
+        match case_runner.examine(run, &groups)? {
             CaseResult::Sound(distance) => {
                 progress.detail(&format!("{} lies {distance:.3} from the CPU", case.name));
                 distances.push(distance);
@@ -83,71 +89,85 @@ pub fn check(
         }
     }
     meter.set(cases.len() as u64, Some(cases.len() as u64));
-    let farthest = distances.iter().copied().reduce(f64::max);
-    let (status, summary) = match (&flaws[..], farthest) {
-        ([_, ..], _) => (Status::Warning, Some(flaw::describe(&flaws))),
-        ([], Some(farthest)) => (
-            Status::Ok,
-            Some(format!(
-                "{} within {farthest:.3} of the CPU",
-                if distances.len() == 1 { "1 case lies".into() } else { format!("{} cases lie", distances.len()) }
-            )),
-        ),
-        ([], None) => (Status::Unknown, None),
-    };
-    let detail =
-        text::join(summary.into_iter().chain((!unknown.is_empty()).then(|| text::first_few(&unknown, "; "))), "; ");
-    Ok(Check {
-        cause: flaws.first().map(|flaw| flaw.cause.clone()),
-        flaws: Some(flaws),
-        cases: outcome,
-        ..Check::new(Name::Agreement, status, detail)
-    })
+    Ok(Check { cases: outcome, ..summarise(&distances, flaws, &unknown) })
 }
 
-/// One GPU of each target, or each GPU, and then all together.
+fn summarise(distances: &[f64], flaws: Vec<Flaw>, unknown: &[String]) -> Check {
+    let mut parts = Vec::new();
+    let status = if !flaws.is_empty() {
+        parts.push(flaw::describe(&flaws));
+        Status::Warning
+    } else if let Some(farthest) = distances.iter().copied().reduce(f64::max) {
+        let cases = if distances.len() == 1 { "1 case lies".into() } else { format!("{} cases lie", distances.len()) };
+        parts.push(format!("{cases} within {farthest:.3} of the CPU"));
+        Status::Ok
+    } else {
+        Status::Unknown
+    };
+    if !unknown.is_empty() {
+        parts.push(text::first_few(unknown, "; "));
+    }
+    let cause = flaws.first().map(|flaw| flaw.cause.clone());
+    Check { cause, flaws: Some(flaws), ..Check::new(Name::Agreement, status, parts.join("; ")) }
+}
+
+/// Returns the sets of devices to test: one GPU of each kind, or every GPU in a deep check, and then all together.
 fn groups<'a>(goal: &Goal, devices: &'a [Device]) -> Vec<&'a [Device]> {
-    let (topology, mut seen) = (&goal.host.topology, Vec::new());
+    let topology = &goal.host.topology;
     let places = topology.select(&goal.gpus);
+    let mut seen = Vec::new();
     let mut groups = Vec::new();
     for (index, device) in devices.iter().enumerate() {
-        // Only ROCm's devices are known to be in the host's own order.
-        let kind = places
-            .get(index)
-            .filter(|_| goal.backend == Backend::Rocm)
-            .map_or(device.description.clone(), |place| topology.gpus[*place].target_name());
+        let kind = match places.get(index) {
+            // Only ROCm's devices are known to be in the host's own order.
+            Some(place) if goal.backend == Backend::Rocm => topology.gpus[*place].target_name(),
+            _ => device.description.clone(),
+        };
         if goal.depth == Depth::Everything || !seen.contains(&kind) {
             groups.push(std::slice::from_ref(device));
         }
         seen.push(kind);
     }
-    groups.extend((devices.len() > 1).then_some(devices));
+    if devices.len() > 1 {
+        groups.push(devices);
+    }
     groups
 }
 
 #[derive(Default)]
 struct CaseRunner {
-    /// First comparisons that were taken ahead, by case.
+    /// The first comparison of each case that was run ahead of its turn, by the case's name.
     early: HashMap<String, Comparison>,
     hangs: usize,
     too_slow: usize,
 }
 
 impl CaseRunner {
-    /// A hang or a reset can take a desktop with it.
+    /// The check does not go on hanging the GPU, because a hang or a reset can take a desktop with it.
     fn reason_to_stop(&self) -> Option<&'static str> {
-        let hung = (self.hangs >= 2).then_some("the GPU hung twice");
-        hung.or((self.too_slow >= 2).then_some("two cases took too long"))
+        if self.hangs >= 2 {
+            Some("the GPU hung twice")
+        } else if self.too_slow >= 2 {
+            Some("two cases took too long")
+        } else {
+            None
+        }
     }
 
-    /// Vulkan compiles each shader when it is first needed, on one core, so spare cores take several cases at once. What
-    /// fails in such a crowd is asked again alone.
+    /// A case that has run ahead is never skipped, since its result is there already.
+    fn reason_to_skip(&self, run: &CaseRun) -> Option<&'static str> {
+        if self.early.contains_key(&run.case.name) { None } else { self.reason_to_stop() }
+    }
+
+    /// Runs several cases at once, because Vulkan compiles each shader on one core when it is first needed. A case that
+    /// fails here is run again alone.
     fn start_together(&mut self, runs: &[CaseRun], devices: &[Device], meter: &dyn Meter) -> io::Result<()> {
         let lanes = (std::thread::available_parallelism().map_or(1, usize::from) / 2).min(8);
         if lanes < 2 {
             return Ok(());
         }
-        let (has_failed, done) = (AtomicBool::new(false), AtomicU64::new(0));
+        let has_failed = AtomicBool::new(false);
+        let done = AtomicU64::new(0);
         let comparisons = pipe::try_map_on(lanes, runs, |run| {
             let comparison = (!has_failed.load(Relaxed)).then(|| run.compare(devices, &[], TEXTS[0])).transpose()?;
             match comparison {
@@ -160,7 +180,9 @@ impl CaseRunner {
             match comparison {
                 Some(Comparison::Fails(check)) => self.hangs = self.hangs.max(is_hang(&check).into()),
                 Some(Comparison::TooSlow) | None => {}
-                Some(comparison) => _ = self.early.insert(run.case.name.clone(), comparison),
+                Some(comparison) => {
+                    self.early.insert(run.case.name.clone(), comparison);
+                }
             }
         }
         Ok(())
@@ -180,8 +202,8 @@ impl CaseRunner {
     fn examine_on(&mut self, run: &CaseRun, devices: &[Device]) -> io::Result<CaseResult> {
         let mut failure = None;
         for text in TEXTS {
-            match self.reason_to_stop().filter(|_| !self.early.contains_key(&run.case.name)) {
-                // The other hang was this case's too, in the crowd.
+            match self.reason_to_skip(run) {
+                // The other hang was this case's too, when it ran beside the others.
                 Some(_) if failure.as_deref().is_some_and(is_hang) => break,
                 Some(why) => return Ok(CaseResult::Unknown(why.into())),
                 None => {}
@@ -210,14 +232,17 @@ impl CaseRunner {
     }
 
     fn compare(&mut self, run: &CaseRun, devices: &[Device], extra: &[String], text: u64) -> io::Result<Comparison> {
-        let comparison = self.early.remove(&run.case.name).map_or_else(|| run.compare(devices, extra, text), Ok)?;
+        let comparison = match self.early.remove(&run.case.name) {
+            Some(early) => early,
+            None => run.compare(devices, extra, text)?,
+        };
         self.too_slow += usize::from(matches!(comparison, Comparison::TooSlow));
         self.hangs += usize::from(matches!(&comparison, Comparison::Fails(check) if is_hang(check)));
         Ok(comparison)
     }
 }
 
-/// Running out of memory never is, nor a crash that a `ulimit` could explain.
+/// Running out of memory is never a flaw, and neither is a crash that a `ulimit` could explain.
 fn may_be_a_flaw(check: &Check) -> bool {
     check.cause == Some(Cause::GARBAGE_OUTPUT)
         || (Limit::tight().is_none() && (check.fault == Some(Fault::Build) || is_hang(check)))

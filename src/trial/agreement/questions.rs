@@ -20,12 +20,13 @@ pub struct Answer {
 /// `text` seeds the prompts.
 pub fn ask(server: &mut Server, questions: &[Prompt], text: u64) -> Result<Vec<Answer>, ServerError> {
     let mut random = Rng::with_seed(text);
-    let mut letters = |count| std::iter::repeat_with(|| random.alphanumeric()).take(count).collect::<String>();
-    let (mut answers, mut so_far) = (Vec::new(), String::new());
+    let mut answers = Vec::new();
+    let mut so_far = String::new();
     for question in questions {
-        let (start, forced) = (if question.follows { so_far } else { String::new() }, letters(AGREEMENT.tokens));
+        let start = if question.follows { so_far } else { String::new() };
+        let forced = letters(&mut random, AGREEMENT.tokens);
         let prompts: Vec<_> =
-            (0..question.slots.unwrap_or(1)).map(|_| start.clone() + &letters(question.prompt)).collect();
+            (0..question.slots.unwrap_or(1)).map(|_| start.clone() + &letters(&mut random, question.prompt)).collect();
         so_far = prompts[0].clone() + &forced;
         let grammar = format!("root ::= \"{forced}\"");
         let request = |prompt| Completion {
@@ -46,35 +47,45 @@ pub fn ask(server: &mut Server, questions: &[Prompt], text: u64) -> Result<Vec<A
     Ok(answers)
 }
 
+fn letters(random: &mut Rng, count: usize) -> String {
+    std::iter::repeat_with(|| random.alphanumeric()).take(count).collect()
+}
+
 impl Answer {
-    /// Whether others can be measured against it.
+    /// Returns whether other answers can be measured against this one.
     pub fn is_usable(&self) -> bool {
         self.positions.len() == AGREEMENT.tokens
             && self.positions.iter().all(|position| deviation(position).is_normal())
     }
 }
 
-/// The question with the greatest distance. Each is judged apart and by its median, since a near tie in expert routing
-/// moves single healthy positions, and a fault that spoils one short question would drown among the rest.
+/// Returns the greatest distance, and the question that has it. Each question is judged by itself, so that a fault in
+/// one short question does not drown among the rest.
 pub fn farthest<'a>(expected: &'a [Answer], given: &[Answer]) -> (f64, &'a str) {
-    let median = |(index, expected): (usize, &'a Answer)| {
-        let given = |position| given.get(index).and_then(|given| given.positions.get(position));
-        let mut distances: Vec<_> = expected
-            .positions
-            .iter()
-            .enumerate()
-            .map(|(position, expected)| given(position).map_or(f64::INFINITY, |given| distance(expected, given)))
-            .collect();
-        distances.sort_by(f64::total_cmp);
-        (distances.get(distances.len() / 2).copied().unwrap_or(f64::INFINITY), expected.question.as_str())
-    };
-    expected.iter().enumerate().map(median).max_by(|a, b| a.0.total_cmp(&b.0)).unwrap_or_default()
+    let distances = expected
+        .iter()
+        .enumerate()
+        .map(|(index, expected)| (median_distance(expected, given.get(index)), expected.question.as_str()));
+    distances.max_by(|a, b| a.0.total_cmp(&b.0)).unwrap_or_default()
 }
 
-/// The deviation of the differences over that of the expected values: 0 is equal, and about 1.4 is unrelated.
+/// The median is taken because a near tie in expert routing moves single positions on a healthy GPU.
+fn median_distance(expected: &Answer, given: Option<&Answer>) -> f64 {
+    let mut distances = Vec::new();
+    for (position, expected) in expected.positions.iter().enumerate() {
+        let given = given.and_then(|given| given.positions.get(position));
+        distances.push(given.map_or(f64::INFINITY, |given| distance(expected, given)));
+    }
+    distances.sort_by(f64::total_cmp);
+    distances.get(distances.len() / 2).copied().unwrap_or(f64::INFINITY)
+}
+
+/// Divides the standard deviation of the differences by that of the expected values. 0 is equal, and about 1.4 is
+/// unrelated.
 fn distance(expected: &[f64], given: &[f64]) -> f64 {
     let differences: Vec<_> = expected.iter().zip(given).map(|(expected, given)| expected - given).collect();
-    Some(deviation(&differences) / deviation(expected)).filter(|distance| !distance.is_nan()).unwrap_or(f64::INFINITY)
+    let distance = deviation(&differences) / deviation(expected);
+    if distance.is_nan() { f64::INFINITY } else { distance }
 }
 
 fn deviation(values: &[f64]) -> f64 {
@@ -82,16 +93,17 @@ fn deviation(values: &[f64]) -> f64 {
     (values.iter().map(|value| (value - mean).powi(2)).sum::<f64>() / values.len() as f64).sqrt()
 }
 
-/// What is missing is NaN.
 fn positions(reply: &Completed) -> Positions {
-    let row = |position: &Position| {
-        let mut row = vec![f64::NAN; VOCABULARY];
-        for entry in position.top_logprobs.iter().filter(|entry| (entry.id as usize) < VOCABULARY) {
-            row[entry.id as usize] = entry.logprob();
-        }
-        row
-    };
-    reply.completion_probabilities.iter().map(row).collect()
+    reply.completion_probabilities.iter().map(log_probabilities).collect()
+}
+
+/// A token that the server left out gets NaN.
+fn log_probabilities(position: &Position) -> Vec<f64> {
+    let mut row = vec![f64::NAN; VOCABULARY];
+    for entry in position.top_logprobs.iter().filter(|entry| (entry.id as usize) < VOCABULARY) {
+        row[entry.id as usize] = entry.logprob();
+    }
+    row
 }
 
 #[cfg(test)]

@@ -1,4 +1,4 @@
-//! Chat requests as clients send them. Only the form of a reply is compared, so a changed template is no fault.
+//! Sends chat requests as clients do. Only the form of a reply is compared, so a changed template is no fault.
 
 use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
@@ -24,7 +24,8 @@ pub struct Chat<'a, Content> {
     max_tokens: usize,
     temperature: f32,
     stream: bool,
-    /// Always the first. Slots can share one cache, where another slot's text would leave no room for an image.
+    /// The first slot is always used. Slots can share one cache, where another slot's text would leave no room for an
+    /// image.
     id_slot: u8,
     chat_template_kwargs: TemplateOptions,
     #[serde(skip_serializing_if = "Vec::is_empty")]
@@ -110,43 +111,47 @@ fn schema() -> std::io::Result<&'static RawValue> {
     Ok(serde_json::from_str(SCHEMA)?)
 }
 
-/// A small model fails at tool calls by chance. So a baseline demands the right form for every prompt, and a candidate
-/// need only give it for one.
 pub fn ask(session: &mut Session, question: Question) -> Asked {
-    let is_baseline = session.request.purpose == Purpose::Baseline;
     if matches!(question, Question::Chat | Question::Stream) {
         let steered = attempt(session, question, PROMPTS[0], Steering::OneLetter);
-        return if is_parsed(&steered)? {
-            steered
-        } else {
-            attempt(session, question, PROMPTS[0], Steering::None).or(steered)
-        };
-    }
-    let mut free = None;
-    let has_a_form = question != Question::ToolCall || session.template_knows_tools();
-    if has_a_form && (is_baseline || session.request.parsed.contains(&question)) {
-        for prompt in PROMPTS {
-            let asked = attempt(session, question, prompt, Steering::None);
-            let is_settled = is_parsed(&asked)? != is_baseline;
-            free = Some(asked);
-            if is_settled {
-                break;
-            }
+        if is_parsed(&steered)? {
+            return steered;
         }
+        return attempt(session, question, PROMPTS[0], Steering::None).or(steered);
     }
-    match free {
-        Some(Ok(Some(Answer::Parsed))) => Ok(Some(Answer::Parsed)),
-        _ => {
-            let steered = attempt(session, question, PROMPTS[0], Steering::OneLetter);
-            // What the model writes by itself may not be answered next time.
-            let is_enough = steered.is_ok() || is_baseline || matches!(steered, Err(ServerError::Ended(_)));
-            if is_enough { steered } else { attempt(session, question, PROMPTS[1], Steering::None) }
-                .map(|_| Some(Answer::Answered))
-        }
+    if gives_form(session, question)? {
+        return Ok(Some(Answer::Parsed));
     }
+    // All that can be asked now is that the server accepts the request. A baseline does not rely on a reply that the
+    // model wrote freely, since that may fail next time.
+    let mut asked = attempt(session, question, PROMPTS[0], Steering::OneLetter);
+    let is_baseline = session.request.purpose == Purpose::Baseline;
+    if asked.is_err() && !is_baseline && !matches!(asked, Err(ServerError::Ended(_))) {
+        asked = attempt(session, question, PROMPTS[1], Steering::None);
+    }
+    asked?;
+    Ok(Some(Answer::Answered))
 }
 
-/// A short request that is steered to whole characters.
+/// Returns whether the model writes a proper tool call, or JSON that fits the schema. A small model fails at these by
+/// chance. So a baseline demands the right form for every prompt, and a candidate need only give it for one.
+fn gives_form(session: &mut Session, question: Question) -> Result<bool, ServerError> {
+    let is_baseline = session.request.purpose == Purpose::Baseline;
+    let can_have_form = question != Question::ToolCall || session.template_knows_tools();
+    if !can_have_form || !(is_baseline || session.request.parsed.contains(&question)) {
+        return Ok(false);
+    }
+    for prompt in PROMPTS {
+        match (is_parsed(&attempt(session, question, prompt, Steering::None))?, is_baseline) {
+            (false, true) => return Ok(false),
+            (true, false) => return Ok(true),
+            _ => {}
+        }
+    }
+    Ok(is_baseline)
+}
+
+/// Makes a short request whose reply is steered to whole characters.
 pub fn brief<'a, Content: Default>(session: &mut Session, content: Content) -> Result<Chat<'a, Content>, ServerError> {
     let logit_bias = Vec::from_iter(session.letter()?.map(|token| (token, 100)));
     Ok(Chat { logit_bias, ..Chat::of(vec![Message { role: "user", content }]) })
@@ -177,9 +182,11 @@ fn attempt(session: &mut Session, question: Question, prompt: &str, steering: St
         Question::JsonSchema => chat.response_format = Some(Format::JsonSchema { name: "place", schema: schema()? }),
         _ => chat.stream = question == Question::Stream,
     }
-    let said = match chat.stream {
-        true => chunks(&session.server.send(PATH, Some(serde_json::to_vec(&chat).map_err(std::io::Error::from)?))?)?,
-        false => session.server.post::<Reply>(PATH, &chat)?.choices,
+    let said = if chat.stream {
+        let body = serde_json::to_vec(&chat).map_err(std::io::Error::from)?;
+        chunks(&session.server.send(PATH, Some(body))?)?
+    } else {
+        session.server.post::<Reply>(PATH, &chat)?.choices
     };
     let has_form = said.iter().any(|choice| has_form(&choice.message, question));
     let has_thought = said.iter().flat_map(|choice| &choice.message.reasoning_content).any(|text| !text.is_empty());
@@ -190,7 +197,7 @@ fn attempt(session: &mut Session, question: Question, prompt: &str, steering: St
     Ok(Some(if has_form { Answer::Parsed } else { Answer::Answered }))
 }
 
-/// The choices of each event of a stream.
+/// Returns the choices of all the events in a stream.
 fn chunks(body: &[u8]) -> Result<Vec<Choice>, ServerError> {
     let body = String::from_utf8_lossy(body);
     let events = body.lines().filter_map(|line| line.strip_prefix("data:")).filter(|data| data.trim() != "[DONE]");
@@ -199,16 +206,22 @@ fn chunks(body: &[u8]) -> Result<Vec<Choice>, ServerError> {
 }
 
 fn has_form(said: &Said, question: Question) -> bool {
-    let is_filled = |json: &String| serde_json::from_str::<Filled>(json).is_ok_and(|filled| !filled.city.is_empty());
-    let is_call = |call: &ToolCall| call.function.name == TOOL && is_filled(&call.function.arguments);
     match question {
-        Question::ToolCall => said.tool_calls.iter().flatten().any(is_call),
-        Question::JsonSchema => said.content.as_ref().is_some_and(is_filled),
+        Question::ToolCall => said
+            .tool_calls
+            .iter()
+            .flatten()
+            .any(|call| call.function.name == TOOL && fits_schema(&call.function.arguments)),
+        Question::JsonSchema => said.content.as_deref().is_some_and(fits_schema),
         _ => said.content.iter().chain(&said.reasoning_content).any(|text| !text.is_empty()),
     }
 }
 
-/// A server that has ended is not asked again.
+fn fits_schema(json: &str) -> bool {
+    serde_json::from_str::<Filled>(json).is_ok_and(|filled| !filled.city.is_empty())
+}
+
+/// Returns whether the reply had the right form. It fails if the server has ended, so that it is not asked again.
 fn is_parsed(asked: &Asked) -> Result<bool, ServerError> {
     match asked {
         Err(ServerError::Ended(ending)) => Err(ServerError::Ended(*ending)),

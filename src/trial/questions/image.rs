@@ -1,4 +1,4 @@
-//! An image, which is the only thing that runs a projector.
+//! Asks about an image, which is the only way to exercise a projector.
 
 use base64::prelude::{BASE64_STANDARD, Engine};
 use serde::Serialize;
@@ -67,7 +67,7 @@ fn read(session: &mut Session, image: &str) -> Result<Answer, ServerError> {
     Ok(reading::answer(read))
 }
 
-/// A BMP of a red disc and a yellow square above green stripes, on a sky that fades from blue.
+/// Draws a BMP of a red disc and a yellow square above green stripes, on a sky that fades from blue.
 fn bitmap() -> Vec<u8> {
     const HEADER: u32 = 54;
     // After the sizes come one plane of 24 bits, and six fields that may be zero.

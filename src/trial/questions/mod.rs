@@ -24,7 +24,7 @@ use crate::llama::api::{Completion, PLAIN_WORDS, Prompt, Props};
 use crate::llama::{Server, ServerError, Settings};
 use crate::manifests::flags::FLAGS;
 
-/// The question in hand, if the server would be of use without it.
+/// The question that is being asked, if the server would be of use without it.
 pub type CurrentQuestion = Cell<Option<Question>>;
 
 const GENERATING: [Question; 10] = [
@@ -40,7 +40,7 @@ const GENERATING: [Question; 10] = [
     Question::DeepText,
 ];
 
-/// `None` if the question does not suit this model.
+/// The answer is `None` if the question does not suit this model.
 type Asked = Result<Option<Answer>, ServerError>;
 
 struct Session<'a> {
@@ -63,9 +63,9 @@ pub fn ask(
     settings: &Settings,
     request: &Request,
     check: Option<&dyn OwnersCheck>,
-    place: &CurrentQuestion,
+    current: &CurrentQuestion,
 ) -> Result<ServerRun, ServerError> {
-    place.set(None);
+    current.set(None);
     let began = Instant::now();
     let props: Props = server.get("props")?;
     let mut run = ServerRun {
@@ -91,7 +91,7 @@ pub fn ask(
     let mut questions = request.questions.clone().unwrap_or_else(|| suitable(main));
     questions.retain(|question| !request.left_out.contains(question));
     while let Some(question) = questions.pop_first() {
-        place.set(Some(question).filter(|question| *question != main));
+        current.set(Some(question).filter(|question| *question != main));
         match session.ask(question) {
             Ok(answer) => session.run.answers.extend(answer.map(|answer| (question, answer))),
             Err(error @ (ServerError::Answered { .. } | ServerError::Malformed { .. })) if question != main => {
@@ -107,23 +107,30 @@ pub fn ask(
     Ok(session.run)
 }
 
-/// What the server is there for.
+/// Returns the question that stands for the server's purpose.
 fn main_question(settings: &Settings) -> Question {
-    match () {
-        () if !settings.names_model() => Question::Routing,
-        () if settings.reranks() => Question::Reranking,
-        () if settings.embeds() => Question::Embeddings,
-        () => Question::Text,
+    if !settings.names_model() {
+        Question::Routing
+    } else if settings.reranks() {
+        Question::Reranking
+    } else if settings.embeds() {
+        Question::Embeddings
+    } else {
+        Question::Text
     }
 }
 
 fn suitable(main: Question) -> BTreeSet<Question> {
-    let generating = GENERATING.into_iter().filter(|_| main == Question::Text);
-    generating.chain([main, Question::Page, Question::Models, Question::Check]).collect()
+    let mut questions = BTreeSet::from([main, Question::Page, Question::Models, Question::Check]);
+    if main == Question::Text {
+        questions.extend(GENERATING);
+    }
+    questions
 }
 
 impl Session<'_> {
-    /// Older releases made up a tool format for a template that has none. That is no part of the model, and later ones dropped it.
+    /// Older releases made up a tool format for a template that has none. Later ones dropped that, so it is not relied
+    /// on.
     fn template_knows_tools(&self) -> bool {
         self.props.chat_template_tool_use.as_ref().unwrap_or(&self.props.chat_template).contains("tool")
     }
@@ -155,7 +162,7 @@ impl Session<'_> {
         ![Purpose::Cpu, Purpose::OtherAttention].contains(&self.request.purpose)
     }
 
-    /// The tokens of context that a question may fill.
+    /// Returns the number of tokens that a question may fill.
     fn room(&self) -> usize {
         self.run.footprint.context.min(self.request.max_context.unwrap_or(usize::MAX)).saturating_sub(8)
     }
@@ -172,7 +179,7 @@ impl Session<'_> {
         Ok(self.letter)
     }
 
-    /// A greedy request on the first slot. It is steered to one letter, which any model can send as text.
+    /// Makes a greedy request on the first slot. The reply is steered to one letter, which any model can send as text.
     fn steered<'p>(&mut self, prompt: Prompt<'p>, count: usize) -> Result<Completion<'p>, ServerError> {
         Ok(Completion {
             id_slot: Some(0),

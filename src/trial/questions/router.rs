@@ -1,4 +1,5 @@
-//! The list of models. A router's also gives each one's whole command line, which spares merging its presets.
+//! Asks for the list of models. A router's list gives each model's whole command line, so its presets need not be
+//! merged here.
 
 use serde::Deserialize;
 
@@ -29,7 +30,6 @@ pub fn list(session: &mut Session) -> Result<Vec<Model>, ServerError> {
 
 /// A router also offers all that is in the cache. Only the models that its presets or its folder name count.
 pub fn ask(session: &mut Session) -> Asked {
-    let repository = |name: &str| name.split(':').next().unwrap_or(name).to_lowercase();
     let presets: Vec<_> = session.settings.presets().iter().map(|(name, _)| repository(name)).collect();
     for Model { id, status } in list(session)? {
         let words: Vec<_> =
@@ -40,4 +40,9 @@ pub fn ask(session: &mut Session) -> Asked {
         }
     }
     Ok(Some(Answer::Names(session.run.routes.keys().cloned().collect())))
+}
+
+/// Returns a model's name without its quantisation.
+fn repository(name: &str) -> String {
+    name.split(':').next().unwrap_or(name).to_lowercase()
 }

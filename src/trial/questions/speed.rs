@@ -42,7 +42,7 @@ pub fn deep(session: &mut Session, text: &Text, mut prompt: Vec<u32>) -> Result<
     Ok(())
 }
 
-/// The context that the timing takes beyond a deep prompt of this length.
+/// Returns the context that the timing needs beyond a deep prompt of this length.
 pub fn room_at_depth(depth: usize) -> usize {
     DEEP_STEPS * (deep_step(depth) + DEEP_GENERATED)
 }
@@ -55,14 +55,16 @@ fn affordable_job(session: &mut Session, text: &Text) -> Result<Job, ServerError
     // The first request of a new shape can wait for a shader to be compiled.
     time(session, text, WARM_UP)?;
     let rough = time(session, text, WARM_UP)?;
-    let length = |metric, shortest: usize, longest| {
-        let affordable = (rough.get(&metric).unwrap_or(&0.0) * SECONDS) as usize;
-        1 << affordable.clamp(shortest, longest).ilog2()
-    };
     Ok(Job {
-        prompt: length(Metric::Prompt, SHORTEST.prompt, LONGEST.prompt),
-        generated: length(Metric::Generation, SHORTEST.generated, LONGEST.generated),
+        prompt: affordable_length(rough.get(&Metric::Prompt), SHORTEST.prompt, LONGEST.prompt),
+        generated: affordable_length(rough.get(&Metric::Generation), SHORTEST.generated, LONGEST.generated),
     })
+}
+
+/// Returns the greatest power of two that takes no more than `SECONDS` at this speed, within the bounds.
+fn affordable_length(tokens_a_second: Option<&f64>, shortest: usize, longest: usize) -> usize {
+    let affordable = (tokens_a_second.unwrap_or(&0.0) * SECONDS) as usize;
+    1 << affordable.clamp(shortest, longest).ilog2()
 }
 
 fn time(session: &mut Session, text: &Text, job: Job) -> Result<Speeds, ServerError> {
@@ -91,7 +93,7 @@ fn generate(session: &mut Session, prompt: &[u32], count: usize, may_reuse: bool
 /// The server's own rates are not used, because builds differ in whether they count the first token.
 fn speeds(session: &Session, reply: &Completed, [prompt, generation, verification]: [Metric; 3]) -> Speeds {
     let Some(timings) = reply.timings else { return Speeds::new() };
-    let per_second = |count: usize, milliseconds: Option<f64>| count as f64 * 1000.0 / milliseconds.unwrap_or(f64::NAN);
+
     // The first token comes with the prompt.
     let generated = timings.predicted_n.saturating_sub(1);
     let mut speeds = Speeds::from([
@@ -103,4 +105,8 @@ fn speeds(session: &Session, reply: &Completed, [prompt, generation, verificatio
         speeds.insert(verification, per_second(steps, timings.predicted_ms));
     }
     speeds
+}
+
+fn per_second(count: usize, milliseconds: Option<f64>) -> f64 {
+    count as f64 * 1000.0 / milliseconds.unwrap_or(f64::NAN)
 }

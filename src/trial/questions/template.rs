@@ -1,4 +1,5 @@
-//! The model's chat template. A template that drops a message spoils every chat while the model computes correctly.
+//! Checks the model's chat template. A template that drops a message ruins every chat, although the model computes
+//! correctly.
 
 use std::collections::BTreeSet;
 
@@ -23,17 +24,15 @@ struct Formatted {
 
 /// The answer names the parts that the template keeps. They are sent apart, since some templates refuse a system message.
 pub fn ask(session: &mut Session) -> Asked {
-    let message = |role, (_, content): (&str, &'static str)| Message { role, content };
-    let question = || message("user", QUESTION);
     let mut chats = vec![
-        (Chat::of(vec![message("system", SYSTEM), question()]), vec![SYSTEM]),
+        (Chat::of(vec![message("system", SYSTEM), message("user", QUESTION)]), vec![SYSTEM]),
         (
-            Chat::of(vec![question(), message("assistant", REPLY), message("user", FOLLOW_UP)]),
+            Chat::of(vec![message("user", QUESTION), message("assistant", REPLY), message("user", FOLLOW_UP)]),
             vec![QUESTION, REPLY, FOLLOW_UP],
         ),
     ];
     if session.template_knows_tools() {
-        chats.push((Chat::of(vec![question()]).with_tool()?, vec![TOOL]));
+        chats.push((Chat::of(vec![message("user", QUESTION)]).with_tool()?, vec![TOOL]));
     }
     let mut kept = BTreeSet::new();
     for (chat, parts) in chats {
@@ -43,7 +42,7 @@ pub fn ask(session: &mut Session) -> Asked {
     Ok(Some(Answer::Names(kept)))
 }
 
-/// The prompt that a chat with this one message becomes. With no usable template, that is the message itself.
+/// Returns the prompt that a chat with this one message becomes. With no usable template, that is the message itself.
 pub fn as_prompt(session: &mut Session, content: &str) -> Result<String, ServerError> {
     let formatted = format(session, &Chat::of(vec![Message { role: "user", content }]))?;
     Ok(formatted.filter(|prompt| prompt.contains(content.trim())).unwrap_or(content.into()))
@@ -56,4 +55,8 @@ fn format(session: &mut Session, chat: &Chat<&str>) -> Result<Option<String>, Se
         Err(ServerError::Answered { .. } | ServerError::Malformed { .. }) => Ok(None),
         Err(error) => Err(error),
     }
+}
+
+fn message(role: &'static str, (_, content): (&str, &'static str)) -> Message<&'static str> {
+    Message { role, content }
 }

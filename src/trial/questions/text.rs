@@ -71,7 +71,8 @@ pub fn deep(session: &mut Session) -> Asked {
     Ok(Some(answer))
 }
 
-/// It is answered if the server computes only the new end of a prompt, with nothing asked of its cache.
+/// Checks that the server reuses its cache by default. The question is answered if only the new end of a prompt is
+/// computed.
 pub fn follow_up(session: &mut Session) -> Asked {
     let tokens = script(session)?.padding(session.room().min(96));
     let mut computed = None;
@@ -82,7 +83,7 @@ pub fn follow_up(session: &mut Session) -> Asked {
     Ok(computed.is_some_and(|count| count < tokens.len() / 2).then_some(Answer::Answered))
 }
 
-/// The text of this run's script. If there is none yet, this writes its request.
+/// Returns the text of this run's script. If there is none yet, its request is written here.
 pub fn script(session: &mut Session) -> Result<Text, ServerError> {
     if let Some(text) = &session.run.script.text {
         return Ok(text.clone());

@@ -1,4 +1,4 @@
-//! Embeddings and reranking. Their replies have no timings, so they are timed by the wall clock.
+//! Asks for embeddings and reranking. Their replies have no timings, so they are timed by the wall clock.
 
 use std::time::Instant;
 
@@ -88,17 +88,20 @@ fn answer_and_time(
     Ok(Some(answer))
 }
 
-/// The script's documents. New ones must fit in `share` of a micro-batch, even if each character is a token.
+/// Returns the script's documents. New ones must fit in `share` of a micro-batch, even if each character is a token.
 fn documents(session: &mut Session, share: f64) -> Vec<String> {
     let longest = session.settings.micro_batch().min(session.room()).min(512).saturating_sub(8);
     session.run.script.documents.get_or_insert_with(|| texts((longest as f64 * share) as usize)).clone()
 }
 
-/// Parts of the passage, from short to `longest`.
+/// Returns parts of the passage. Each is twice as long as the one before, and the last has `longest` characters.
 fn texts(longest: usize) -> Vec<String> {
-    let part =
-        |index: usize| PASSAGE.chars().cycle().skip(index * 97).take((longest >> (TEXTS - 1 - index)).max(1)).collect();
-    (0..TEXTS).map(part).collect()
+    let mut texts = Vec::new();
+    for index in 0..TEXTS {
+        let length = (longest >> (TEXTS - 1 - index)).max(1);
+        texts.push(PASSAGE.chars().cycle().skip(index * 97).take(length).collect());
+    }
+    texts
 }
 
 fn in_order<T>(mut entries: Vec<Entry<T>>) -> Vec<T> {
