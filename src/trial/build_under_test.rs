@@ -1,6 +1,7 @@
-//! A build on disk, started on a workload as its launchers would start it.
+//! Starts a build on a workload, as the build's launchers would start it.
 
 use std::cell::OnceCell;
+use std::collections::BTreeMap;
 use std::time::Instant;
 
 use serde::{Deserialize, Serialize};
@@ -22,10 +23,10 @@ use crate::environment::{self, Inherited, Plan, masks};
 use crate::error::{Cause, Result};
 use crate::gfx::Backend;
 use crate::host::{GpuLoad, Host};
-use crate::llama::{Help, Line, ServerError, Setting, Settings, Source, gguf, log};
+use crate::llama::{Help, Line, ServerError, Settings, Source, gguf, log};
 use crate::process::Limit;
 
-/// What the checks have found out about a build, wherever its files are.
+/// The results of the checks that a trial needs, wherever the build's files are.
 #[derive(Clone, Serialize, Deserialize)]
 pub struct CheckedBuild {
     pub plan: Plan,
@@ -44,7 +45,7 @@ pub struct BuildUnderTest {
     help: OnceCell<Help>,
 }
 
-/// A line, and what starts it.
+/// A line, and the way in which it is started.
 #[derive(Serialize, Deserialize)]
 pub struct StartedLine {
     pub line: Line,
@@ -90,24 +91,28 @@ impl Subject for BuildUnderTest {
 }
 
 impl CheckedBuild {
-    /// What programs other than the `ignored` processes hold of the GPUs that the workload would use.
+    /// Returns how much of the workload's GPUs is held by programs other than the `ignored` processes.
     pub fn gpu_load(&self, host: &Host, workload: &Workload, ignored: &[u32]) -> GpuLoad {
         let settings = workload.line.settings();
         if self.plan.backend == Backend::Cpu || settings.asks_for_no_gpu() || !settings.names_model() {
             return GpuLoad::default();
         }
-        let (topology, user) = (&host.topology, Inherited::for_trial(&settings));
+        let topology = &host.topology;
+        let user = Inherited::for_trial(&settings);
         let is_masked = self.plan.backend == Backend::Rocm && !masks::describe(&user).is_empty();
         let mut places = if is_masked { masks::visible(topology, &user) } else { topology.select(&self.plan.gpus) };
         // Only ROCm's devices are known to be in the host's own order.
-        if let Some(devices) = settings.value("--device").filter(|_| self.plan.backend == Backend::Rocm) {
-            let place = |device: &str| places.get(device.trim().strip_prefix("ROCm")?.parse::<usize>().ok()?).copied();
-            places = devices.split(',').filter_map(place).collect();
+        if self.plan.backend == Backend::Rocm
+            && let Some(devices) = settings.value("--device")
+        {
+            let indexes =
+                devices.split(',').filter_map(|device| device.trim().strip_prefix("ROCm")?.parse::<usize>().ok());
+            places = indexes.filter_map(|index| places.get(index).copied()).collect();
         }
         GpuLoad::once_settled(|| GpuLoad::read(host, &places).without(ignored))
     }
 
-    /// Whether the CPU could repeat `run` in the memory that is available now.
+    /// Checks whether the CPU could repeat `run` in the memory that is available now.
     pub fn room_for_cpu(&self, host: &Host, workload: &Workload, run: &ServerRun) -> Result<CpuRoom, NoCpu> {
         let settings = workload.line.settings();
         if self.plan.backend == Backend::Cpu || settings.asks_for_no_gpu() {
@@ -126,24 +131,20 @@ impl BuildUnderTest {
     pub fn interface_for(&self, started: &StartedLine) -> Result<Interface> {
         let help = self.help()?;
         let settings = started.line.settings();
-        let withheld = started.line.withheld_settings();
-        // llama.cpp only warns of a key in `config.ini` that it does not know, and reads other variables than its own.
-        let counts = |setting: &&Setting| {
+        let mut named = [settings.all.clone(), started.line.withheld_settings()].concat();
+        // llama.cpp only warns of a key in `config.ini` that it does not know, and it reads other variables than its
+        // own.
+        named.retain(|setting| {
             setting.source == Source::Flag
                 || (setting.source == Source::Variable && setting.name.starts_with("LLAMA_A"))
-        };
-        // One key of the presets that it does not know stops a whole router.
-        let presets = settings.preset_keys();
-        let unknown = settings
-            .all
-            .iter()
-            .chain(&withheld)
-            .filter(counts)
-            .chain(&presets)
-            .filter(|setting| !setting.is_known_to(help));
+        });
+        // One unknown key in the presets stops a whole router.
+        named.extend(settings.preset_keys());
+        named.retain(|setting| !help.is_empty() && !setting.is_known_to(help));
+
         let unset = ["--host", "--port"].into_iter().filter(|flag| settings.last(flag).is_none() && !started.is_routed);
         Ok(Interface {
-            unknown: unknown.filter(|_| !help.is_empty()).map(|setting| setting.name.clone()).collect(),
+            unknown: named.into_iter().map(|setting| setting.name).collect(),
             lacks_tls: settings.would_download() && !self.build.facts.provides(&TLS.into()),
             defaults: unset.filter_map(|flag| Some((flag.into(), help.default_of(flag)?))).collect(),
         })
@@ -171,13 +172,14 @@ impl BuildUnderTest {
     }
 
     fn help(&self) -> Result<&Help> {
-        if self.help.get().is_none() {
-            _ = self.help.set(Help::parse(&self.runner(Settings::default())?.run(&["--help"])?.log()));
+        if let Some(help) = self.help.get() {
+            return Ok(help);
         }
-        Ok(self.help.get_or_init(Help::default))
+        let output = self.runner(Settings::default())?.run(&["--help"])?;
+        Ok(self.help.get_or_init(|| Help::parse(&output.log())))
     }
 
-    /// What the allow-list lets through of the line, and what a launcher would add.
+    /// Returns the line's settings that a trial may have, and those that a launcher would add.
     fn settings(&self, started: &StartedLine) -> Result<Settings> {
         let mut settings = started.line.settings().for_trial(self.help()?);
         if !started.is_routed && settings.container.is_none() {
@@ -203,7 +205,8 @@ impl BuildUnderTest {
         request: &Request,
         check: Option<&dyn OwnersCheck>,
     ) -> Result<RunResult> {
-        let (runner, began) = (self.runner(settings.clone())?.within(request.limit), Instant::now());
+        let runner = self.runner(settings.clone())?.within(request.limit);
+        let began = Instant::now();
         let offline = settings.would_download().then(|| "--offline".into());
         let words: Vec<_> = placement::verbosity(&self.build.facts).into_iter().chain(offline).collect();
         let progress = questions::CurrentQuestion::default();
@@ -214,15 +217,16 @@ impl BuildUnderTest {
             Ok(run) => run,
             Err(ref error) => return Ok(Err(failure(&runner, &settings, &exchange, error, progress.get()))),
         };
-        let on_gpu = |sizes: std::collections::BTreeMap<String, f64>| {
-            sizes.into_iter().filter(|(buffer, _)| self.is_on_gpu(buffer)).map(|(_, size)| size).sum::<f64>()
-        };
-        let gpu_weights_mib = on_gpu(log::weights(&printed));
-        let gpu_memory_mib = gpu_weights_mib + on_gpu(log::working_memory(&printed));
+        let gpu_weights_mib = self.sum_on_gpu(log::weights(&printed));
+        let gpu_memory_mib = gpu_weights_mib + self.sum_on_gpu(log::working_memory(&printed));
         run.footprint = Footprint { gpu_weights_mib, gpu_memory_mib, ..run.footprint };
         run.is_off_gpu = log::has_weights(&printed) && gpu_weights_mib == 0.0 && !settings.asks_for_no_gpu();
         run.seconds = began.elapsed().as_secs_f64();
         Ok(Ok(run.into()))
+    }
+
+    fn sum_on_gpu(&self, buffers: BTreeMap<String, f64>) -> f64 {
+        buffers.into_iter().filter(|(buffer, _)| self.is_on_gpu(buffer)).map(|(_, size)| size).sum()
     }
 
     fn is_on_gpu(&self, buffer: &str) -> bool {
@@ -238,10 +242,8 @@ fn failure(
     error: &ServerError,
     question: Option<Question>,
 ) -> RunFailure {
-    let of_the_line =
-        |cause, detail: &str| RunFailure { cause, fault: Fault::Build, detail: detail.into(), question: None };
     if lacks_mtp_layers(settings) {
-        return of_the_line(
+        return fault_of_line(
             Cause::MODEL_BUILD_MISMATCH,
             "it is asked to draft with MTP, and the model has no MTP layers",
         );
@@ -250,17 +252,27 @@ fn failure(
         runner.failure(Name::Model, &format!("llama-server {error}"), &exchange.output, Cause::INFERENCE_CRASH);
     let has_loaded = exchange.output.stderr.contains("llama_model_loader");
     if settings.would_download() && error.is_refusal() && check.cause == Some(Cause::INFERENCE_CRASH) && !has_loaded {
-        return of_the_line(Cause::MISSING_MODEL, "the model is not in llama.cpp's cache, and a trial never downloads");
+        return fault_of_line(
+            Cause::MISSING_MODEL,
+            "the model is not in llama.cpp's cache, and a trial never downloads",
+        );
     }
-    Limit::tight().into_iter().for_each(|limit| super::fault::excuse(&mut check, limit));
-    let (cause, fault) = (check.cause.unwrap_or(Cause::UNKNOWN), check.fault.unwrap_or(Fault::Build));
+    if let Some(limit) = Limit::tight() {
+        super::fault::excuse(&mut check, limit);
+    }
+    let cause = check.cause.unwrap_or(Cause::UNKNOWN);
+    let fault = check.fault.unwrap_or(Fault::Build);
     RunFailure { cause, fault, detail: check.detail, question }
+}
+
+fn fault_of_line(cause: Cause, detail: &str) -> RunFailure {
+    RunFailure { cause, fault: Fault::Build, detail: detail.into(), question: None }
 }
 
 fn lacks_mtp_layers(settings: &Settings) -> bool {
     let has_own_drafter = settings.last("--spec-draft-model").or(settings.last("--spec-draft-hf")).is_some();
-    let keys = || gguf::keys_of(&settings.model_file()?);
-    settings.value("--spec-type").is_some_and(|kinds| kinds.contains("mtp"))
-        && !has_own_drafter
-        && keys().is_some_and(|keys| !keys.contains(gguf::MTP_LAYERS))
+    if has_own_drafter || !settings.value("--spec-type").is_some_and(|kinds| kinds.contains("mtp")) {
+        return false;
+    }
+    settings.model_file().and_then(|file| gguf::keys_of(&file)).is_some_and(|keys| !keys.contains(gguf::MTP_LAYERS))
 }

@@ -1,4 +1,4 @@
-//! The `devices` check: does `--list-devices` show the selected GPUs?
+//! The `devices` check, which passes if `--list-devices` shows every selected GPU.
 
 use std::io;
 
@@ -14,12 +14,12 @@ use crate::process::Output;
 use crate::retry::retry;
 use crate::text;
 
-/// More raw Vulkan devices than any host has.
+/// No host has this many Vulkan devices.
 const MOST_VULKAN_DEVICES: usize = 32;
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Device {
-    /// Such as `ROCm0`.
+    /// llama.cpp's name for the device, such as `ROCm0`.
     pub name: String,
     pub description: String,
 }
@@ -50,31 +50,31 @@ impl Device {
     }
 }
 
-/// Rows are `  <name>: <description> (<total> MiB, <free> MiB free)`, and a description may hold brackets.
+/// Reads the devices whose names start with `prefix` from the output of `--list-devices`.
 pub fn parse(listing: &str, prefix: &str) -> Vec<Device> {
-    let row = |line: &str| {
-        let (name, rest) = line.trim().split_once(": ")?;
-        let (description, _) = rest.rsplit_once(" (").filter(|(_, memory)| memory.contains("MiB"))?;
-        name.starts_with(prefix).then(|| Device { name: name.into(), description: text::excerpt(description) })
-    };
-    listing.lines().filter_map(row).collect()
+    listing.lines().filter_map(parse_row).filter(|device| device.name.starts_with(prefix)).collect()
+}
+
+/// A row is `  <name>: <description> (<total> MiB, <free> MiB free)`, and the description may hold brackets.
+fn parse_row(line: &str) -> Option<Device> {
+    let (name, rest) = line.trim().split_once(": ")?;
+    let (description, memory) = rest.rsplit_once(" (")?;
+    memory.contains("MiB").then(|| Device { name: name.into(), description: text::excerpt(description) })
 }
 
 pub fn lists_devices(listing: &str, backend: Backend) -> bool {
     !parse(listing, backend.device_prefix()).is_empty()
 }
 
-/// The verdict and the devices to prove. With no flag to list them, the names are guessed and inference decides.
+/// Returns the check's result and the devices to prove. If the build cannot list its devices, their names are guessed
+/// and the `inference` check decides.
 pub fn check(runner: &Runner, goal: &Goal, can_list: bool) -> io::Result<(Check, Vec<Device>)> {
-    let topology = &goal.host.topology;
-    let places = topology.select(&goal.gpus);
-    let (prefix, wanted) = (goal.backend.device_prefix(), places.len().max(1));
+    let prefix = goal.backend.device_prefix();
+    let wanted = goal.host.topology.select(&goal.gpus).len().max(1);
     if !can_list {
         let guessed = (0..wanted).map(|index| Device { name: format!("{prefix}{index}"), description: String::new() });
-        return Ok((
-            Check::new(Name::Devices, Status::Unknown, "this build has no `--list-devices`"),
-            guessed.collect(),
-        ));
+        let check = Check::new(Name::Devices, Status::Unknown, "this build has no `--list-devices`");
+        return Ok((check, guessed.collect()));
     }
     let output = retry(
         3,
@@ -82,71 +82,70 @@ pub fn check(runner: &Runner, goal: &Goal, can_list: bool) -> io::Result<(Check,
         |output| output.as_ref().is_ok_and(|output| is_empty_without_reason(output, goal.backend)),
     )?;
     if !output.ending.is_success() {
-        return Ok((
-            runner.failure(
-                Name::Devices,
-                &format!("`--list-devices` {}", output.ending),
-                &output,
-                Cause::STARTUP_CRASH,
-            ),
-            vec![],
-        ));
+        let seen = format!("`--list-devices` {}", output.ending);
+        return Ok((runner.failure(Name::Devices, &seen, &output, Cause::STARTUP_CRASH), Vec::new()));
     }
-    let mut devices = parse(&output.stdout, prefix);
-    let shown = text::list(devices.iter().map(|device| &device.description));
-    if goal.backend == Backend::Vulkan && !places.is_empty() {
-        let is_selected = |device: &Device| places.iter().any(|place| device.resembles(&topology.gpus[*place]));
-        let wants_integrated = places.iter().any(|place| topology.gpus[*place].integrated);
-        let is_another = |device: &Device| {
-            device.is_other_vendors()
+    let devices = selected(parse(&output.stdout, prefix), goal);
+    // A mask of the user's own may leave fewer devices than were selected.
+    let is_masked = goal.backend == Backend::Vulkan && std::env::var_os(VULKAN_MASK).is_some();
+    if devices.is_empty() || (devices.len() < wanted && !is_masked) {
+        return Ok((too_few(goal, &output, devices.len(), wanted), Vec::new()));
+    }
+    let mut names: Vec<_> = devices.iter().map(|device| format!("{} ({})", device.name, device.description)).collect();
+    names.sort();
+    Ok((Check::ok(Name::Devices, text::first_few(&names, ", ")), devices))
+}
+
+/// Picks the listed devices that stand for the goal's GPUs.
+fn selected(mut devices: Vec<Device>, goal: &Goal) -> Vec<Device> {
+    let topology = &goal.host.topology;
+    let gpus: Vec<_> = topology.select(&goal.gpus).into_iter().map(|place| &topology.gpus[place]).collect();
+    if goal.backend == Backend::Vulkan && !gpus.is_empty() {
+        let wants_integrated = gpus.iter().any(|gpu| gpu.integrated);
+        devices.retain(|device| {
+            let is_another = device.is_other_vendors()
                 || topology.gpus.iter().any(|gpu| device.resembles(gpu))
-                || (device.seems_integrated() && !wants_integrated)
-        };
-        devices.retain(|device| is_selected(device) || !is_another(device));
-        devices.sort_by_key(|device| !is_selected(device));
+                || (device.seems_integrated() && !wants_integrated);
+            !is_another || gpus.iter().any(|gpu| device.resembles(gpu))
+        });
+        devices.sort_by_key(|device| !gpus.iter().any(|gpu| device.resembles(gpu)));
     }
     // A software device is what the user meant only where there is no GPU for it to stand in for.
     if !topology.gpus.is_empty() || !topology.other_gpus.is_empty() {
         devices.retain(|device| !device.is_software());
     }
-    if !places.is_empty() {
-        devices.truncate(wanted);
+    if !gpus.is_empty() {
+        devices.truncate(gpus.len());
     }
-    // A mask of the user's own may leave fewer.
-    let is_masked = goal.backend == Backend::Vulkan && std::env::var_os(VULKAN_MASK).is_some();
-    if devices.len() >= wanted || (is_masked && !devices.is_empty()) {
-        let mut names: Vec<_> =
-            devices.iter().map(|device| format!("{} ({})", device.name, device.description)).collect();
-        names.sort();
-        return Ok((Check::ok(Name::Devices, text::first_few(&names, ", ")), devices));
-    }
-    let diagnosis = diagnose(&output.log(), None);
-    let (cause, fault) = super::fault::by_cause(diagnosis.root_cause().unwrap_or(Cause::SILENT_CPU_FALLBACK));
-    let line = diagnosis
-        .evidence
-        .first()
-        .filter(|line| !line.starts_with("Available"))
-        .map(|line| format!(": {line}"))
-        .unwrap_or_default();
-    let detail = match (devices.len(), shown.is_empty()) {
-        (0, true) => format!("it lists no {prefix} device, and would run on the CPU{line}"),
-        (found, _) => format!("it lists {found} of the {wanted} selected GPUs (it shows {shown}){line}"),
-    };
-    let has_driver = goal
-        .host
-        .vulkan_drivers()
-        .iter()
-        .any(|manifest| ["radeon", "amd"].iter().any(|name| file_name(manifest).contains(name)));
-    let missing =
-        (goal.backend == Backend::Vulkan && !places.is_empty() && !has_driver).then(|| packages::VULKAN_DRIVER.into());
-    Ok((
-        Check { missing: missing.into_iter().collect(), ..Check::stopped(Name::Devices, fault, cause, detail) },
-        vec![],
-    ))
+    devices
 }
 
-/// The Vulkan mask for a selection that llama.cpp would not make by itself. Vulkan's order is unrelated to the
-/// kernel's, so each raw index is listed alone.
+fn too_few(goal: &Goal, listing: &Output, found: usize, wanted: usize) -> Check {
+    let prefix = goal.backend.device_prefix();
+    let shown = text::list(parse(&listing.stdout, prefix).iter().map(|device| &device.description));
+    let mut detail = if found == 0 && shown.is_empty() {
+        format!("it lists no {prefix} device, and would run on the CPU")
+    } else {
+        format!("it lists {found} of the {wanted} selected GPUs (it shows {shown})")
+    };
+    let diagnosis = diagnose(&listing.log(), None);
+    if let Some(line) = diagnosis.evidence.first().filter(|line| !line.starts_with("Available")) {
+        detail = format!("{detail}: {line}");
+    }
+    let (cause, fault) = super::fault::by_cause(diagnosis.root_cause().unwrap_or(Cause::SILENT_CPU_FALLBACK));
+    let mut check = Check::stopped(Name::Devices, fault, cause, detail);
+
+    let drivers = goal.host.vulkan_drivers();
+    let has_driver =
+        drivers.iter().any(|manifest| ["radeon", "amd"].iter().any(|name| file_name(manifest).contains(name)));
+    if goal.backend == Backend::Vulkan && !goal.host.topology.select(&goal.gpus).is_empty() && !has_driver {
+        check.missing.push(packages::VULKAN_DRIVER.into());
+    }
+    check
+}
+
+/// Returns the Vulkan mask for a selection that llama.cpp would not make by itself. Vulkan's order is unrelated to the
+/// kernel's, so each index is listed alone to see which GPU it is.
 pub fn vulkan_mask(runner: &Runner, goal: &Goal) -> io::Result<Option<String>> {
     let topology = &goal.host.topology;
     let places = topology.select(&goal.gpus);
@@ -160,11 +159,11 @@ pub fn vulkan_mask(runner: &Runner, goal: &Goal) -> io::Result<Option<String>> {
     for index in 0..MOST_VULKAN_DEVICES {
         let output = runner.run_with(&["--list-devices"], &[(VULKAN_MASK, &index.to_string())])?;
         let Some(device) = parse(&output.stdout, Backend::Vulkan.device_prefix()).pop() else { break };
-        let position = |is_it: &dyn Fn(&Gpu) -> bool| unclaimed.iter().position(|place| is_it(&topology.gpus[*place]));
-        if let Some(at) = position(&|gpu| device.resembles(gpu))
-            .or_else(|| position(&|gpu| gpu.integrated && device.seems_integrated()))
-        {
-            mask.extend(places.contains(&unclaimed.remove(at)).then_some(index));
+        let by_name = unclaimed.iter().position(|place| device.resembles(&topology.gpus[*place]));
+        let by_kind = unclaimed.iter().position(|place| topology.gpus[*place].integrated && device.seems_integrated());
+        let Some(position) = by_name.or(by_kind) else { continue };
+        if places.contains(&unclaimed.remove(position)) {
+            mask.push(index);
         }
     }
     Ok((!mask.is_empty()).then(|| text::join(mask, ",")))

@@ -1,4 +1,4 @@
-//! Reads what a build says about itself in `--version` and `--help`, and the `features` check.
+//! Reads a build's facts from `--version` and `--help`, and runs the `features` check on them.
 
 use std::collections::BTreeSet;
 use std::io::Read;
@@ -36,7 +36,8 @@ impl Facts {
         self.features = found.into_iter().filter(|(_, is_there)| *is_there).map(|(name, _)| name.into()).collect();
     }
 
-    /// Newer builds list `--rpc` whether or not they have the backend. An address without a port contacts nobody.
+    /// Drops the `rpc` feature if the build lacks that backend, since newer builds list the flag either way. The
+    /// address that is given has no port, so nothing is contacted.
     pub fn confirm_rpc(&mut self, runner: &Runner) -> std::io::Result<()> {
         if self.has_flag("--rpc") {
             let said = runner.run_with(&["--rpc", "none", "--version"], &[("GGML_NO_BACKTRACE", "1")])?.log();
@@ -60,7 +61,8 @@ impl Facts {
         self.read_tls(layout)
     }
 
-    /// `--help` lists the flags for downloading either way, so only the code tells whether that works over HTTPS.
+    /// Finds out from the build's code whether it can download over HTTPS. `--help` lists the flags for that either
+    /// way.
     pub fn read_tls(&mut self, layout: &Layout) -> std::io::Result<()> {
         if words_in_code(layout, &NO_TLS)?.is_empty() && (self.flags.is_empty() || self.has_flag("--hf-repo")) {
             self.features.push(TLS.into());
@@ -85,17 +87,17 @@ impl Facts {
     }
 }
 
-/// The server, and the libraries that hold llama.cpp's own code.
-fn own_code(layout: &Layout) -> Vec<PathBuf> {
-    let libraries =
-        layout.libraries.iter().flat_map(|folder| names(folder).into_iter().map(move |name| folder.join(name)));
-    let is_own = |path: &PathBuf| {
-        ["libllama", "libggml-rpc", "libggml.so"].iter().any(|start| file_name(path).starts_with(start))
-            && path.is_file()
-    };
-    let files = libraries.chain(layout.plugins.clone()).filter(is_own).chain([layout.server.clone()]);
-    // A library is there under several names.
-    files.filter_map(|path| path.canonicalize().ok()).collect::<BTreeSet<_>>().into_iter().collect()
+/// Returns the server, and the libraries that hold llama.cpp's own code.
+fn own_code(layout: &Layout) -> BTreeSet<PathBuf> {
+    let mut files = layout.plugins.clone();
+    for folder in &layout.libraries {
+        files.extend(names(folder).into_iter().map(|name| folder.join(name)));
+    }
+    let own_names = ["libllama", "libggml-rpc", "libggml.so"];
+    files.retain(|path| own_names.iter().any(|start| file_name(path).starts_with(start)) && path.is_file());
+    files.push(layout.server.clone());
+    // Links are resolved, because a library is there under several names.
+    files.iter().filter_map(|path| path.canonicalize().ok()).collect()
 }
 
 /// Returns those of `words` that the code holds. None may be longer than 32 bytes.

@@ -1,4 +1,4 @@
-//! Whose fault it is that a run ended badly.
+//! Decides whose fault it is that a run ended badly: the build's, gfxup's own, or that of a bad moment.
 
 use std::time::Duration;
 
@@ -12,7 +12,7 @@ use crate::text;
 pub const PATIENCE: Deadline =
     Deadline { total: Duration::from_secs(240), idle: Duration::from_secs(25), spinning: Duration::from_secs(30) };
 
-/// What a sound build can meet on a bad night.
+/// The failures that a sound build can have on a bad night.
 const TRANSIENT: [Cause; 5] =
     [Cause::OUT_OF_VRAM, Cause::GPU_HANG, Cause::VULKAN_DEVICE_LOST, Cause::OOM_KILLED, Cause::OUT_OF_MEMORY];
 
@@ -30,21 +30,25 @@ pub fn of_run(name: Name, seen: &str, output: &Output, fallback: Cause, deadline
     Check::stopped(name, fault, cause, line.map_or(seen.into(), |line| format!("{seen}: {line}")))
 }
 
-/// An assertion, which the logger's own thread may have followed with older lines. Else the last complaint near the end,
-/// or the last line that is more than a fragment.
+/// Picks the line of a log that best explains its end. An assertion comes first, as the logger's thread may have
+/// written older lines after it. Next comes the last complaint near the end, and then the last line that is more than a
+/// fragment.
 fn last_words(log: &str) -> Option<String> {
-    let lines = || log.lines().rev().filter(|line| line.split_whitespace().count() > 2);
-    let is_complaint =
-        |line: &&str| ["error", "failed", "what()"].iter().any(|word| line.to_lowercase().contains(word));
-    let assertion = lines()
-        .find(|line| line.contains("GGML_ASSERT"))
-        .and_then(|line| line.rsplit_once(": GGML_"))
-        .map(|(place, rest)| format!("{}: GGML_{rest}", place.rsplit('/').next().unwrap_or(place)));
-    let line = lines().take(12).find(is_complaint).or_else(|| lines().next()).or(log.lines().last());
-    assertion.as_deref().or(line).map(text::excerpt)
+    let lines: Vec<_> = log.lines().rev().filter(|line| line.split_whitespace().count() > 2).collect();
+    let assertion = lines.iter().find(|line| line.contains("GGML_ASSERT"));
+    if let Some((path, rest)) = assertion.and_then(|line| line.rsplit_once(": GGML_")) {
+        let file = path.rsplit('/').next().unwrap_or(path);
+        return Some(text::excerpt(&format!("{file}: GGML_{rest}")));
+    }
+    let complaint = lines.iter().take(12).find(|line| is_complaint(line));
+    complaint.or(lines.first()).copied().or(log.lines().last()).map(text::excerpt)
 }
 
-/// Under a tight `limit`, a failure that it could explain says nothing of the build.
+fn is_complaint(line: &str) -> bool {
+    ["error", "failed", "what()"].iter().any(|word| line.to_lowercase().contains(word))
+}
+
+/// Takes the blame off the build if a tight `ulimit` could explain the failure.
 pub fn excuse(check: &mut Check, limit: Limit) {
     let is_explained = (check.name >= Name::Start || limit.hampers_reading())
         && ![Some(Cause::GARBAGE_OUTPUT), Some(Cause::MISSING_FEATURE)].contains(&check.cause);
@@ -55,7 +59,7 @@ pub fn excuse(check: &mut Check, limit: Limit) {
     }
 }
 
-/// For the user's own command, whose shell reports a killed child by an exit code.
+/// Assigns the fault for the user's own command, whose shell reports a killed child by an exit code.
 pub fn of_command(cause: Cause, ending: Ending) -> (Cause, Fault) {
     assign(cause, if let Ending::Exited(code) = ending { Ending::from_reported(code) } else { ending }, PATIENCE)
 }
@@ -77,10 +81,12 @@ fn assign(cause: Cause, ending: Ending, deadline: Deadline) -> (Cause, Fault) {
 }
 
 pub fn by_cause(cause: Cause) -> (Cause, Fault) {
-    let fault = match () {
-        () if TRANSIENT.contains(&cause) => Fault::Transient,
-        () if [Cause::RESOURCE_LIMIT, Cause::DISK_FULL, Cause::PORT_IN_USE].contains(&cause) => Fault::Ours,
-        () => Fault::Build,
+    let fault = if TRANSIENT.contains(&cause) {
+        Fault::Transient
+    } else if [Cause::RESOURCE_LIMIT, Cause::DISK_FULL, Cause::PORT_IN_USE].contains(&cause) {
+        Fault::Ours
+    } else {
+        Fault::Build
     };
     (cause, fault)
 }

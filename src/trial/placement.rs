@@ -1,4 +1,5 @@
-//! The flags that put one of gfxup's own models on given devices, as far as a build knows them.
+//! Builds the flags that put one of gfxup's own models on given devices. A flag that the build does not list is left
+//! out.
 
 use std::ffi::OsString;
 use std::path::Path;
@@ -14,7 +15,7 @@ pub struct Flags<'a> {
 }
 
 impl<'a> Flags<'a> {
-    /// With no `devices` it runs on the CPU. `shares` is each one's part of the layers.
+    /// With no `devices`, the model runs on the CPU. `shares` gives each device's part of the layers.
     pub fn placing(model: &Path, facts: &'a Facts, devices: &[Device], shares: impl Fn(usize) -> usize) -> Self {
         let mut flags = Self { facts, words: vec!["-m".into(), model.into()] };
         let names =
@@ -29,7 +30,10 @@ impl<'a> Flags<'a> {
             flags.add("--split-mode", &["-sm", "layer"]);
             flags.add("--tensor-split", &["-ts", &text::join((0..devices.len()).map(shares), ",")]);
         }
-        if let ([only], false) = (devices, facts.has_flag("--device") || facts.flags.is_empty()) {
+        if let [only] = devices
+            && !facts.has_flag("--device")
+            && !facts.flags.is_empty()
+        {
             flags.add("--main-gpu", &["-sm", "none", "-mg", only.name.trim_start_matches(char::is_alphabetic)]);
         }
         flags.words.extend(verbosity(facts));
@@ -40,20 +44,20 @@ impl<'a> Flags<'a> {
         Self { facts, words }
     }
 
-    /// `settings` with these flags after them, where they outrank the rest.
+    /// Appends these flags to `settings`, where they outrank the rest.
     pub fn after_settings(self, mut settings: Settings) -> Settings {
         settings.add(&self.words.iter().map(|word| word.to_string_lossy()).collect::<Vec<_>>());
         settings
     }
 
-    /// With no `--help` to go by, all that can be done is to try.
+    /// Adds `words` if the build lists the flag `long`, or if its `--help` could not be read.
     pub fn add(&mut self, long: &str, words: &[&str]) {
         if self.facts.has_flag(long) || self.facts.flags.is_empty() {
             self.words.extend(words.iter().map(Into::into));
         }
     }
 
-    /// `setting` is a long flag and any value, with a space between.
+    /// Adds `setting`, which is a long flag and an optional value, only if the build lists that flag.
     pub fn add_if_listed(&mut self, setting: &str) {
         if self.facts.has_flag(setting.split(' ').next().unwrap_or_default()) {
             self.words.extend(setting.split(' ').map(Into::into));

@@ -1,4 +1,5 @@
-//! The `inference` check.
+//! The `inference` check. The build runs the probe, which is a tiny model with a known answer, and passes if the answer
+//! is right and the weights were on the GPU.
 
 use std::collections::BTreeMap;
 use std::ffi::OsString;
@@ -19,7 +20,7 @@ use crate::process::Ending;
 const MODEL: &[u8] = include_bytes!("../../assets/probe.gguf.zst");
 const KNOWN_ANSWER: &str = include_str!("../../assets/probe.json");
 
-/// The probe's two layers and its output, each of which a GPU can hold.
+/// The probe has two layers and an output, each of which can be on another GPU.
 const PARTS: usize = 3;
 
 #[derive(Deserialize)]
@@ -56,65 +57,35 @@ impl<'a> Probe<'a> {
         Ok(Check::ok(Name::Inference, format!("all {} tokens right on {place}", self.known.expected.len())))
     }
 
-    /// Generates on `devices`, or with none on the CPU. `None` if the answer is right and came from there.
+    /// Generates on `devices`, or on the CPU if there are none. Returns the failed check, or `None` if all is well.
     pub fn attempt(&self, name: Name, devices: &[Device], first_flags: &[&str]) -> io::Result<Option<Check>> {
         let place = place(devices);
         let generation = self.generate(devices, first_flags)?;
         let answer = match &generation.answer {
             Ok(answer) => answer,
-            Err(what) => {
-                let seen = format!("generating on {place}, llama-server {what}");
+            Err(error) => {
+                let seen = format!("generating on {place}, llama-server {error}");
                 let check = self.runner.failure(name, &seen, &generation.output, Cause::INFERENCE_CRASH);
-                return Ok(Some(
-                    if check.fault == Some(Fault::Build)
-                        && is_turned_down(&generation)
-                        && (devices.is_empty() || is_turned_down(&self.generate(&[], &[])?))
-                    {
-                        Check::untestable(
-                            name,
-                            Cause::PROBE_REFUSED,
-                            format!(
-                                "it turns gfxup's probe down on the CPU too, so the GPU is untested; {}",
-                                check.detail
-                            ),
-                        )
-                    } else {
-                        check
-                    },
-                ));
+                let is_refused = check.fault == Some(Fault::Build) && is_turned_down(&generation);
+                if is_refused && (devices.is_empty() || is_turned_down(&self.generate(&[], &[])?)) {
+                    let detail =
+                        format!("it turns gfxup's probe down on the CPU too, so the GPU is untested; {}", check.detail);
+                    return Ok(Some(Check::untestable(name, Cause::PROBE_REFUSED, detail)));
+                }
+                return Ok(Some(check));
             }
         };
-        if *answer != self.known.expected {
-            let right =
-                answer.chars().zip(self.known.expected.chars()).take_while(|(given, right)| given == right).count();
+        let expected = &self.known.expected;
+        if answer != expected {
+            let first_wrong =
+                answer.chars().zip(expected.chars()).take_while(|(given, right)| given == right).count() + 1;
+            let length = expected.len();
             let detail = format!(
-                "on {place} it computes wrongly: the probe's answer goes astray at token {} of {}",
-                right + 1,
-                self.known.expected.len()
+                "on {place} it computes wrongly: the probe's answer goes astray at token {first_wrong} of {length}"
             );
             return Ok(Some(Check::failed(name, Cause::GARBAGE_OUTPUT, detail)));
         }
-        let buffers = log::weights(&generation.output.log());
-        Ok(match devices {
-            [] => None,
-            _ if buffers.is_empty() => Some(Check::untestable(
-                name,
-                Cause::PROBE_REFUSED,
-                "the answer is right, but this build's log does not say where the weights were",
-            )),
-            _ => match holders(&buffers, devices) {
-                0 => Some(Check::failed(
-                    name,
-                    Cause::SILENT_CPU_FALLBACK,
-                    format!("the answer came from the CPU: no weights were on {place}"),
-                )),
-                count if count < devices.len().min(PARTS) => {
-                    let detail = format!("only {count} of {place} held weights, so the split across them is unproven");
-                    Some(Check::failed(name, Cause::SILENT_CPU_FALLBACK, detail))
-                }
-                _ => None,
-            },
-        })
+        Ok(misplaced_weights(name, &generation.output.log(), devices))
     }
 
     fn generate(&self, devices: &[Device], first_flags: &[&str]) -> io::Result<Exchange<String>> {
@@ -126,7 +97,7 @@ impl<'a> Probe<'a> {
     }
 }
 
-/// Whether the build refused our flags or our model file in good order, which says nothing of the GPU.
+/// Returns whether the build refused gfxup's flags or model in an orderly way, which says nothing about the GPU.
 fn is_turned_down(generation: &Exchange<String>) -> bool {
     let diagnosis = generation.diagnosis();
     let is_ours = match diagnosis.root_cause() {
@@ -144,12 +115,33 @@ fn is_turned_down(generation: &Exchange<String>) -> bool {
     is_ours && generation.answer.as_ref().is_err_and(ServerError::is_refusal)
 }
 
-/// How many of `devices` hold weights. An RPC buffer has the worker's own number and its address in place of our name.
+/// Counts the `devices` that hold weights.
 fn holders(buffers: &BTreeMap<String, f64>, devices: &[Device]) -> usize {
-    let is_theirs = |buffer: &String| {
-        devices
-            .iter()
-            .any(|device| *buffer == device.name || (device.name.starts_with("RPC") && buffer.starts_with("RPC")))
+    buffers.iter().filter(|(buffer, size)| **size > 0.0 && devices.iter().any(|device| is_on(buffer, device))).count()
+}
+
+/// An RPC buffer is named by the worker's own number and address, and not by the client's name for the device.
+fn is_on(buffer: &str, device: &Device) -> bool {
+    buffer == device.name || (device.name.starts_with("RPC") && buffer.starts_with("RPC"))
+}
+
+/// Returns a failed check unless the log shows that `devices` held the weights.
+fn misplaced_weights(name: Name, log: &str, devices: &[Device]) -> Option<Check> {
+    if devices.is_empty() {
+        return None;
+    }
+    let buffers = log::weights(log);
+    if buffers.is_empty() {
+        let detail = "the answer is right, but this build's log does not say where the weights were";
+        return Some(Check::untestable(name, Cause::PROBE_REFUSED, detail));
+    }
+    let place = place(devices);
+    let detail = match holders(&buffers, devices) {
+        0 => format!("the answer came from the CPU: no weights were on {place}"),
+        count if count < devices.len().min(PARTS) => {
+            format!("only {count} of {place} held weights, so the split across them is unproven")
+        }
+        _ => return None,
     };
-    buffers.iter().filter(|(buffer, size)| **size > 0.0 && is_theirs(buffer)).count()
+    Some(Check::failed(name, Cause::SILENT_CPU_FALLBACK, detail))
 }

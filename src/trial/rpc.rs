@@ -1,4 +1,4 @@
-//! The `rpc` check: the probe through each of the user's workers, and across them all.
+//! The `rpc` check, which runs the probe through each of the user's workers, and then across them all.
 
 use std::io::{self, Read, Write};
 use std::net::{TcpStream, ToSocketAddrs};
@@ -14,46 +14,46 @@ use crate::error::Cause;
 const HELLO: u8 = 14;
 const PATIENCE: Duration = Duration::from_secs(5);
 
-/// One row for each worker, and one for all of them together.
+/// Returns one result for each worker, and one for all of them together.
 pub fn check(runner: &Runner, facts: &Facts, workers: &[String]) -> io::Result<Vec<Check>> {
     let probe = Probe::new(runner, facts)?;
     let mut checks = Vec::new();
     for worker in workers {
-        let version = match greet(worker) {
-            Ok(version) => version,
-            Err(check) => {
-                checks.push(*check);
-                continue;
-            }
-        };
-        checks.push(if facts.provides(&"rpc".into()) {
-            let verdict = prove(runner, &probe, std::slice::from_ref(worker))?;
-            verdict.map_or_else(
-                || Check::ok(Name::Rpc, format!("{worker} (protocol {version}) gives the right answer")),
-                |check| Check { detail: format!("{worker} (protocol {version}): {}", check.detail), ..check },
-            )
-        } else {
-            Check::failed(Name::Rpc, Cause::MISSING_FEATURE, "this build has no RPC backend")
-        });
+        checks.push(check_one(runner, facts, &probe, worker)?);
     }
     if workers.len() > 1 && !checks.iter().any(|check| check.blocks()) {
-        checks.push(match prove(runner, &probe, workers)? {
-            None => Check::ok(Name::Rpc, format!("all {} workers together give the right answer", workers.len())),
-            // The client's log does not say which one went away.
-            Some(check) => match workers.iter().find(|worker| greet(worker).is_err()) {
-                Some(gone) => Check::failed(
-                    Name::Rpc,
-                    Cause::RPC_PEER_CRASHED,
-                    format!("{gone} stopped answering during the run across all workers"),
-                ),
-                None => Check { detail: format!("across all workers: {}", check.detail), ..check },
-            },
-        });
+        checks.push(check_together(runner, &probe, workers)?);
     }
     Ok(checks)
 }
 
-/// `None` if the probe is right on each device of a single worker, or across all the devices of several.
+fn check_one(runner: &Runner, facts: &Facts, probe: &Probe, worker: &String) -> io::Result<Check> {
+    let version = match greet(worker) {
+        Ok(version) => version,
+        Err(check) => return Ok(*check),
+    };
+    if !facts.provides(&"rpc".into()) {
+        return Ok(Check::failed(Name::Rpc, Cause::MISSING_FEATURE, "this build has no RPC backend"));
+    }
+    Ok(match prove(runner, probe, std::slice::from_ref(worker))? {
+        None => Check::ok(Name::Rpc, format!("{worker} (protocol {version}) gives the right answer")),
+        Some(check) => Check { detail: format!("{worker} (protocol {version}): {}", check.detail), ..check },
+    })
+}
+
+fn check_together(runner: &Runner, probe: &Probe, workers: &[String]) -> io::Result<Check> {
+    let Some(check) = prove(runner, probe, workers)? else {
+        return Ok(Check::ok(Name::Rpc, format!("all {} workers together give the right answer", workers.len())));
+    };
+    // The client's log does not say which worker went away.
+    if let Some(gone) = workers.iter().find(|worker| greet(worker).is_err()) {
+        let detail = format!("{gone} stopped answering during the run across all workers");
+        return Ok(Check::failed(Name::Rpc, Cause::RPC_PEER_CRASHED, detail));
+    }
+    Ok(Check { detail: format!("across all workers: {}", check.detail), ..check })
+}
+
+/// Returns `None` if the probe is right on each device of a single worker, or across all the devices of several.
 fn prove(runner: &Runner, probe: &Probe, workers: &[String]) -> io::Result<Option<Check>> {
     let flags = ["--rpc", &workers.join(",")];
     let listing = runner.run(&[flags[0], flags[1], "--list-devices"])?;
@@ -72,18 +72,17 @@ fn prove(runner: &Runner, probe: &Probe, workers: &[String]) -> io::Result<Optio
         [only] if greet(only).is_err() => {
             Check::failed(Name::Rpc, Cause::RPC_PEER_CRASHED, "it stopped answering during the run")
         }
-        // It answers our greeting but not this build's: the greeting changed with protocol 4.
+        // The worker answers gfxup's greeting but not this build's, and the greeting changed with protocol 4.
         [_] if devices.is_empty() => check.because(Cause::RPC_VERSION_MISMATCH),
         _ => check,
     }))
 }
 
-/// The worker's protocol version. A greeting of the wrong generation just closes the connection, so both are tried.
+/// Returns the worker's protocol version. A greeting of the wrong generation just closes the connection, so both are
+/// tried.
 fn greet(worker: &str) -> Result<String, Box<Check>> {
-    let unreachable =
-        |why: String| Box::new(Check::failed(Name::Rpc, Cause::RPC_UNREACHABLE, format!("{worker} {why}")));
     for capability_bytes in [24u8, 0] {
-        let mut stream = connect(worker).map_err(|error| unreachable(format!("is unreachable: {error}")))?;
+        let mut stream = connect(worker).map_err(|error| out_of_reach(worker, &format!("is unreachable: {error}")))?;
         let greeting =
             [&[HELLO][..], &u64::from(capability_bytes).to_le_bytes(), &vec![0; capability_bytes.into()]].concat();
         let mut answer = [0; 11];
@@ -94,9 +93,8 @@ fn greet(worker: &str) -> Result<String, Box<Check>> {
                 return Ok(format!("{}.{}.{}", answer[8], answer[9], answer[10]));
             }
             Err(error) if matches!(error.kind(), io::ErrorKind::WouldBlock | io::ErrorKind::TimedOut) => {
-                return Err(unreachable(
-                    "accepts connections but does not answer: it is stopped, or busy with another client".into(),
-                ));
+                let why = "accepts connections but does not answer: it is stopped, or busy with another client";
+                return Err(out_of_reach(worker, why));
             }
             _ => {}
         }
@@ -117,4 +115,8 @@ fn connect(worker: &str) -> io::Result<TcpStream> {
         }
     }
     Err(last)
+}
+
+fn out_of_reach(worker: &str, why: &str) -> Box<Check> {
+    Box::new(Check::failed(Name::Rpc, Cause::RPC_UNREACHABLE, format!("{worker} {why}")))
 }

@@ -28,7 +28,7 @@ pub struct Runner<'a> {
     layout: &'a Layout,
     pub environment: Environment,
     pub deadline: Deadline,
-    /// For a miniature.
+    /// The deadline for a miniature.
     longer: Deadline,
     limit: Option<Duration>,
     scratch: Scratch,
@@ -37,19 +37,19 @@ pub struct Runner<'a> {
     stand_ins: StandIns,
 }
 
-/// Whose model and flags a server runs.
+/// The kind of model that a server runs, which sets its deadline.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum ModelKind {
     Probe,
-    /// More work than the probe, with longer silences on a slow GPU.
+    /// A miniature is more work than the probe, with longer silences on a slow GPU.
     Miniature,
-    /// Loading may take long.
+    /// The user's model may take long to load.
     User,
-    /// The same on the CPU, which may prove too slow to wait for.
+    /// The user's model on the CPU may prove too slow to wait for.
     UserOnCpu,
 }
 
-/// What came of talking to one server.
+/// The result of talking to one server.
 pub struct Exchange<T> {
     pub answer: Result<T, ServerError>,
     pub output: Output,
@@ -108,7 +108,9 @@ impl<'a> Runner<'a> {
             settings.add(&["--models-preset", &self.file("presets.ini").to_string_lossy()]);
         }
         let stand_ins = StandIns::write(&settings, self.scratch.path())?;
-        settings.account.iter().try_for_each(|account| account.give(self.scratch.path()))?;
+        if let Some(account) = &settings.account {
+            account.give(self.scratch.path())?;
+        }
         Ok(Self { settings, stand_ins, ..self })
     }
 
@@ -137,25 +139,15 @@ impl<'a> Runner<'a> {
         arguments: &[OsString],
         talk: impl Fn(&mut Server) -> Result<T, ServerError>,
     ) -> io::Result<Exchange<T>> {
-        let (started, mut exchange) = (Instant::now(), self.with_server_once(kind, arguments, &talk)?);
+        let started = Instant::now();
+        let mut exchange = self.with_server_once(kind, arguments, &talk)?;
         for _ in 0..RETRIES {
-            let (ending, was_interrupted) = (exchange.output.ending, exchange.output.was_interrupted);
-            let is_abort = ending.signal().is_some_and(|signal| signal.0 == libc::SIGABRT);
-            // Someone may take the port before the server binds it, and llama.cpp can end before its log says why.
-            let is_unexplained = || {
-                let says_nothing = |cause: &Cause| *cause == Cause::PORT_IN_USE;
-                (matches!(ending, Ending::Exited(0 | 1))
-                    || (is_abort && !exchange.output.stderr.contains("GGML_ASSERT")))
-                    && started.elapsed() < RETRY_WITHIN
-                    && exchange.diagnosis().root_cause().as_ref().is_none_or(says_nothing)
-            };
-            let has_ended = matches!(exchange.answer, Err(ServerError::Ended(_)));
-            if !(exchange.reached_other_server || (has_ended && (was_interrupted || is_unexplained()))) {
+            if !exchange.is_worth_repeating(started.elapsed()) {
                 break;
             }
             let again = self.with_server_once(kind, arguments, &talk)?;
-            // A crash was seen, and only its reason was asked for.
-            if is_abort && again.answer.is_ok() {
+            // An abort is repeated only to learn its reason, so a run that succeeds does not undo it.
+            if exchange.has_aborted() && again.answer.is_ok() {
                 break;
             }
             exchange = again;
@@ -163,7 +155,7 @@ impl<'a> Runner<'a> {
         Ok(exchange)
     }
 
-    /// The failed check for a run that ended badly: what was seen, and the cause if the log names one.
+    /// Makes the failed check for a run that ended badly. It says what was seen, and the cause if the log names one.
     pub fn failure(&self, name: Name, seen: &str, output: &Output, fallback: Cause) -> Check {
         fault::of_run(name, seen, output, fallback, self.deadline)
     }
@@ -215,10 +207,13 @@ impl<'a> Runner<'a> {
         command.current_dir(if self.settings.folder.is_dir() { &self.settings.folder } else { self.scratch.path() });
         self.stand_ins.apply(&mut command);
         self.environment.apply(&mut command);
-        self.settings.account.iter().for_each(|account| account.apply(&mut command));
+        if let Some(account) = &self.settings.account {
+            account.apply(&mut command);
+        }
         // On an assertion ggml runs gdb on itself, which looks like a hang. Told not to, it aborts before its logger's thread
         // has written the reason. So it gets a gdb that only waits a moment.
-        let (debugger, path) = (self.file(DEBUGGER), std::env::var_os("PATH").unwrap_or("/usr/bin:/bin".into()));
+        let debugger = self.file(DEBUGGER);
+        let path = std::env::var_os("PATH").unwrap_or("/usr/bin:/bin".into());
         match std::env::join_paths([debugger.clone()].into_iter().chain(std::env::split_paths(&path))) {
             Ok(path) if !process::is_noexec(&debugger) => command.env("PATH", path).env_remove("GGML_NO_BACKTRACE"),
             _ => command.env("GGML_NO_BACKTRACE", "1"),
@@ -228,13 +223,32 @@ impl<'a> Runner<'a> {
 }
 
 impl<T> Exchange<T> {
+    /// A run is repeated if it reached another program's server, was interrupted, or ended quickly with no reason given.
+    fn is_worth_repeating(&self, spent: Duration) -> bool {
+        let has_ended = matches!(self.answer, Err(ServerError::Ended(_)));
+        self.reached_other_server
+            || (has_ended && (self.output.was_interrupted || (spent < RETRY_WITHIN && self.is_unexplained())))
+    }
+
+    /// llama.cpp can end before its log says why. A port that was taken explains nothing either, as the next may be free.
+    fn is_unexplained(&self) -> bool {
+        let has_exited = matches!(self.output.ending, Ending::Exited(0 | 1));
+        let has_aborted_silently = self.has_aborted() && !self.output.stderr.contains("GGML_ASSERT");
+        (has_exited || has_aborted_silently)
+            && self.diagnosis().root_cause().is_none_or(|cause| cause == Cause::PORT_IN_USE)
+    }
+
+    fn has_aborted(&self) -> bool {
+        self.output.ending.signal().is_some_and(|signal| signal.0 == libc::SIGABRT)
+    }
+
     pub fn diagnosis(&self) -> Diagnosis {
         let said = self.answer.as_ref().err().map(ToString::to_string).unwrap_or_default();
         diagnose::diagnose(&format!("{}\n{said}", self.output.log()), Some(self.output.ending))
     }
 }
 
-/// For a server that could not even be started.
+/// Makes the failed check, or the error, for a server that could not even be started.
 pub fn unstartable(server: &Path, error: &io::Error) -> Result<Check> {
     let name = file_name(server);
     match error.kind() {

@@ -9,13 +9,13 @@ use crate::domain::facts::Facts;
 use crate::host::{self, Host};
 use crate::llama::{Settings, gguf};
 
-/// The CPU maps the model from disk, and is asked only if that leaves memory to spare.
+/// Checks whether the CPU can be asked. It maps the model from disk, which must leave memory to spare.
 pub fn room_for_cpu(model: Option<PathBuf>, host: &Host) -> Result<CpuRoom, NoCpu> {
     let size = model.and_then(|first| gguf::parts(&first).iter().map(|part| Some(part.metadata().ok()?.len())).sum());
     room(size.ok_or(NoCpu::SizeUnknown)?, host::reclaimable_memory(host).unwrap_or(2 << 30))
 }
 
-/// The same settings with nothing on a GPU.
+/// Returns the same settings with nothing on a GPU.
 pub fn on_cpu(settings: &Settings, request: &Request, facts: &Facts) -> Settings {
     let mut flags = for_short_text(request, facts);
     flags.add("--n-gpu-layers", &["-ngl", "0"]);
@@ -25,7 +25,7 @@ pub fn on_cpu(settings: &Settings, request: &Request, facts: &Facts) -> Settings
     flags.after_settings(settings.without_placement().only(|setting| !setting.is("--mmproj")))
 }
 
-/// The same settings with flash attention off where it is on or automatic, and on where it is off.
+/// Returns the same settings with flash attention off if it was on or automatic, and on if it was off.
 pub fn with_other_attention(settings: &Settings, request: &Request, facts: &Facts) -> Settings {
     let is_off =
         settings.last("--flash-attn").is_some_and(|setting| !setting.is_on() && setting.value() != Some("auto"));
@@ -34,7 +34,8 @@ pub fn with_other_attention(settings: &Settings, request: &Request, facts: &Fact
     flags.after_settings(settings.only(|setting| !setting.is("--flash-attn")))
 }
 
-/// A large context would cost memory for nothing, and much of it without flash attention.
+/// Returns the flags for a small context. A large one would cost memory for nothing, and much of it without flash
+/// attention.
 fn for_short_text<'a>(request: &Request, facts: &'a Facts) -> Flags<'a> {
     let needed = request.script.text.as_ref().map_or(0, |text| text.prompt().len() + text.reply.len());
     let context = (needed + 64).max(1024).min(request.max_context.unwrap_or(usize::MAX));

@@ -1,4 +1,4 @@
-//! One start of a server on a workload: what it is asked, and what comes of it.
+//! The request for one start of a server on a workload, and the result of that run.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::PathBuf;
@@ -24,15 +24,15 @@ use crate::host::GpuLoad;
 /// A build that workloads can be tried on.
 pub trait Subject {
     fn build(&self) -> BuildKey;
-    /// The hash of the build, its libraries and the host.
+    /// Returns the hash of the build, its libraries and the host.
     fn setup(&self) -> Sha256;
     /// Reads the build's `--help`, and loads no model.
     fn interface(&self, workload: &Workload) -> Result<Interface>;
-    /// What programs other than the `ignored` processes hold of the GPUs that the workload would use.
+    /// Returns how much of the workload's GPUs is held by programs other than the `ignored` processes.
     fn gpu_load(&self, workload: &Workload, ignored: &[u32]) -> GpuLoad;
     /// The server is stopped before this returns, so only one copy of a model is ever loaded.
     fn run(&self, workload: &Workload, request: &Request) -> Result<RunResult>;
-    /// Whether the CPU could repeat `run` in the memory that is available now.
+    /// Checks whether the CPU could repeat `run` in the memory that is available now.
     fn room_for_cpu(&self, workload: &Workload, run: &ServerRun) -> Result<CpuRoom, NoCpu>;
 }
 
@@ -45,7 +45,7 @@ pub enum CpuRoom {
 #[derive(Clone, Serialize, Deserialize)]
 pub struct Request {
     pub purpose: Purpose,
-    /// `None` asks all that suit the model, except for `left_out`.
+    /// The questions to ask. With `None`, all that suit the model are asked, except for those in `left_out`.
     pub questions: Option<BTreeSet<Question>>,
     pub left_out: BTreeSet<Question>,
     /// The questions whose replies had the right form before. Only those are worth several tries.
@@ -112,7 +112,7 @@ pub type RunResult = Result<Box<ServerRun>, RunFailure>;
 pub struct ServerRun {
     pub purpose: Purpose,
     pub answers: Answers,
-    /// What the server said to the questions that it turned down.
+    /// The server's reply to each question that it turned down.
     pub refusals: BTreeMap<Question, String>,
     /// The end of what the owner's check printed, if it failed. It is shown and never stored.
     pub check_output: Vec<String>,
@@ -133,7 +133,7 @@ pub struct ServerRun {
 }
 
 impl ServerRun {
-    /// What the reference would answer, for when it cannot be run. It has no speeds and no deep text.
+    /// Makes a run from a baseline, for when the reference cannot be run. It has no speeds and no deep text.
     pub fn of_baseline(baseline: &Baseline) -> Self {
         let mut answers = baseline.answers.clone();
         answers.remove(&Question::DeepText);
@@ -176,7 +176,7 @@ impl ServerRun {
     }
 }
 
-/// Why a run did not get to its end.
+/// The reason why a run did not finish.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct RunFailure {
     pub cause: Cause,

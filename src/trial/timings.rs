@@ -5,7 +5,7 @@ use serde::{Deserialize, Serialize};
 use crate::domain::question::Question;
 use crate::domain::speed::{self, Metric, Speeds};
 
-/// One entry for each request. There are several where the context is too small for one long request.
+/// The speeds of each timed request. There are several if the context is too small for one long request.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Timings(pub Vec<Speeds>);
 
@@ -20,7 +20,7 @@ impl Timings {
         speed::medians(&self.0)
     }
 
-    /// The widest spread of the short speeds: the range of the middle half of the requests, over their median.
+    /// Returns the widest spread among the short speeds, as the interquartile range divided by the median.
     pub fn spread(&self) -> f64 {
         let mut widest: f64 = 0.0;
         for (metric, median) in self.speeds() {
