@@ -1,4 +1,4 @@
-//! What needs the owner, and what `status` goes by to say so.
+//! The facts that `status` gathers, and the rules that say which of them need the owner's attention.
 
 use std::net::SocketAddr;
 use std::path::PathBuf;
@@ -21,16 +21,16 @@ pub struct Status {
     pub profiles: Vec<ProfileStatus>,
     pub services: Vec<ServiceStatus>,
     pub timer: Option<Timer>,
-    /// What stops every update until the owner acts, such as a full disk.
+    /// The problems that stop every update until the owner acts, such as a full disk.
     pub obstacles: Vec<Error>,
 }
 
 pub struct Timer {
-    /// When it was turned on.
+    /// The time at which the timer was turned on.
     pub since: u64,
     /// The longest time between two of its runs.
     pub period: u64,
-    /// When it fires, as a calendar expression.
+    /// The timer's calendar expression.
     pub calendar: Option<String>,
 }
 
@@ -41,7 +41,7 @@ pub struct ProfileStatus {
     /// The release that a rollback keeps `update` from.
     pub rolled_back_from: Option<Tag>,
     pub workloads: Result<Vec<Workload>, Error>,
-    /// Why workloads that every update needs cannot be tried.
+    /// The missing files of workloads without which no update can go ahead.
     pub missing_files: Vec<Objection>,
     pub last_run: Option<Run>,
     pub last_update: Option<Run>,
@@ -52,11 +52,11 @@ pub struct ProfileStatus {
 pub struct ServiceStatus {
     pub service: Service,
     pub activity: Result<Activity, Error>,
-    /// `None` unless it is running.
+    /// This is `None` unless the service is running.
     pub server: Option<ServerStatus>,
     /// Whether gfxup has stopped it, and has yet to start it.
     pub awaits_restart: bool,
-    /// Whether that is because a run is under way.
+    /// Whether gfxup has stopped it for a run that is still under way.
     pub is_paused: bool,
 }
 
@@ -65,7 +65,7 @@ pub struct ServerStatus {
     /// The ids of the builds that its processes run.
     pub builds: Vec<String>,
     pub other_program: Option<OtherProgram>,
-    /// Where clients reach it, from other machines if they can.
+    /// The URL at which clients reach it. One that other machines can use is preferred.
     pub url: Option<String>,
     /// The models that it has loaded.
     pub models: Vec<String>,
@@ -74,7 +74,7 @@ pub struct ServerStatus {
     pub needs_key: bool,
     /// A file without which it could not start again.
     pub missing_file: Option<PathBuf>,
-    /// Where it serves anyone on the network who asks.
+    /// An address at which it serves anyone on the network without a key.
     pub open_address: Option<SocketAddr>,
 }
 
@@ -147,10 +147,13 @@ impl Status {
             }
             if let Some(path) = &server.missing_file {
                 let gone = Evidence::FileAway { path: path.clone() };
-                let mut told = self.profiles.iter().flat_map(|profile| &profile.missing_files);
-                return told
-                    .all(|why| !why.evidence.contains(&gone))
-                    .then(|| Concern::CouldNotRestart(unit, path.clone()));
+                let mut missing = self.profiles.iter().flat_map(|profile| &profile.missing_files);
+                let is_reported_for_workload = missing.any(|why| why.evidence.contains(&gone));
+                return if is_reported_for_workload {
+                    None
+                } else {
+                    Some(Concern::CouldNotRestart(unit, path.clone()))
+                };
             }
         }
         (!self.profiles.iter().any(|profile| profile.guards(&status.service))).then_some(Concern::Unguarded(unit))
@@ -173,20 +176,23 @@ impl ProfileStatus {
         let failure = self.active.as_ref().ok().and_then(|active| active.failure.clone());
         concerns.extend(failure.map(|failure| Concern::BuildFails(self.name.clone(), failure)));
         concerns.extend(self.missing_files.iter().cloned().map(Concern::CannotBeTried));
-        // These are looked at afresh, so that the owner need not run an update to see that they are mended.
-        let seen_now = [Cause::SERVICE, Cause::MISSING_MODEL, Cause::CORRUPT_MODEL, Cause::BAD_INPUT];
-        let is_seen_now =
-            |cause: &Cause| seen_now.contains(cause) || obstacles.iter().any(|error| error.cause == *cause);
-        // Whoever typed a command has seen it fail.
-        let unattended = self.last_run.iter().filter(|run| matches!(run.command, Command::Update | Command::Settle));
-        let errors = unattended
-            .filter_map(|run| run.error.clone())
-            .filter(|error| !error.may_pass && !is_seen_now(&error.cause));
-        concerns.extend(errors.map(|error| Concern::RunFailed(self.name.clone(), error)));
+        // Only runs that nobody attends are reported, since whoever typed a command has seen it fail.
+        if let Some(Run { command: Command::Update | Command::Settle, error: Some(error), .. }) = &self.last_run
+            && !error.may_pass
+            && !is_checked_by_status(&error.cause, obstacles)
+        {
+            concerns.push(Concern::RunFailed(self.name.clone(), error.clone()));
+        }
         let counted_on = self.workloads.iter().flatten().filter(|workload| workload.is_guarded());
         concerns.extend(counted_on.filter_map(|workload| workload.failure().cloned()).map(Concern::WorkloadFails));
         let behind = self.last_run.as_ref().and_then(Run::behind_since).filter(|since| now >= since + LONGEST_LAG);
         concerns.extend(behind.map(|since| Concern::Behind(self.name.clone(), since)));
         concerns
     }
+}
+
+/// `status` looks at these causes afresh, so that the owner need not run an update to see that they are fixed.
+fn is_checked_by_status(cause: &Cause, obstacles: &[Error]) -> bool {
+    [Cause::SERVICE, Cause::MISSING_MODEL, Cause::CORRUPT_MODEL, Cause::BAD_INPUT].contains(cause)
+        || obstacles.iter().any(|error| error.cause == *cause)
 }

@@ -1,4 +1,5 @@
-//! What a launcher notes of a line, and what a workload keeps of its notes. These types are stored as they are.
+//! A launcher's note of a line that it started, and the part of the notes that a workload keeps. These types are stored
+//! as they are.
 
 use std::time::Duration;
 
@@ -13,7 +14,7 @@ use crate::llama::{Line, Settings};
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Note {
     pub line: Line,
-    /// As `Settings::served` gave it.
+    /// The hash that identifies the model, from `Settings::served`.
     pub served: Sha256,
     pub places: Vec<Place>,
     /// The systemd service that it ran in.
@@ -21,20 +22,20 @@ pub struct Note {
     /// Whether it was that service's own command, as opposed to one that the service started on demand.
     #[serde(default)]
     pub is_units_command: bool,
-    /// Since 1970. It is the time of the note's file.
+    /// The time of the last start, since 1970. It comes from the time of the note's file.
     #[serde(skip)]
     pub used: Duration,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Learnt {
-    /// What it is the workload of.
+    /// The hash of the model, or of the service's line, that this workload stands for.
     pub served: Sha256,
     pub places: Vec<Place>,
     pub router: Option<Label>,
     /// The digests of the model's other lines that have failed.
     pub refused: Vec<Sha256>,
-    /// The lines that take the place of its own if they pass, from the newest.
+    /// The lines that replace the workload's own if they pass, with the newest first.
     #[serde(skip)]
     pub other_lines: Vec<Note>,
     /// Whether it is a router's model that nobody was seen to use.
@@ -49,14 +50,17 @@ impl Learnt {
 }
 
 impl Note {
-    /// `None` for a start that serves nothing, or that must fail for want of a file.
+    /// Returns `None` for a start that serves nothing, or that must fail because a file is missing.
     pub fn of(line: Line, settings: &Settings, unit: Option<String>) -> Option<Self> {
-        let served = settings.served().filter(|_| !settings.exits_at_once())?;
+        if settings.exits_at_once() {
+            return None;
+        }
+        let served = settings.served()?;
         Some(Self { places: places(settings)?, line, served, unit, is_units_command: false, used: Duration::ZERO })
     }
 }
 
-/// `None` if a file is missing that no download would bring.
+/// Returns `None` if a file is missing that no download would bring.
 fn places(settings: &Settings) -> Option<Vec<Place>> {
     let folder = settings.path_of("--models-dir");
     let places = settings.named_files().into_iter().chain(folder).map(Place::of);

@@ -1,4 +1,6 @@
-//! The owner's services, and the switches that have yet to prove themselves in them. These types are stored as they are.
+//! The owner's services, and the switches that are pending or on probation. These types are stored as they are.
+//!
+//! A switch is pending until every service has been confirmed on the new build. It is then on probation for two days.
 
 use std::collections::BTreeMap;
 use std::path::PathBuf;
@@ -14,21 +16,21 @@ use crate::process::running::Address;
 use crate::systemd::Unit;
 
 const PROBATION: u64 = 2 * DAY;
-/// The crash that ends a probation.
+/// A build on probation is given up at this many crashes.
 pub const LAST_CRASH: usize = 3;
 
 #[derive(Clone, Default, PartialEq, Serialize, Deserialize)]
 pub struct Services {
     pub remembered: Vec<Service>,
-    /// When the timer was turned on.
+    /// The time at which the timer was turned on.
     pub timer_since: Option<u64>,
     /// The longest time between two of its runs, in seconds. `None` stands for a day.
     pub timer_period: Option<u64>,
-    /// Until then the timer only repairs.
+    /// The time until which the timer only repairs, and looks for nothing newer.
     pub rest_until: u64,
     /// How each unit served before it was stopped. An entry goes once the unit is seen to be back.
     pub before: BTreeMap<Unit, Serving>,
-    /// The latest of each profile that has services.
+    /// The latest switch of each profile that has services.
     pub switches: Vec<Switch>,
     /// For each profile, the last build that served a full day or was active when a service was added.
     #[serde(default)]
@@ -41,18 +43,18 @@ pub struct Services {
 #[derive(Clone, PartialEq, Serialize, Deserialize)]
 pub struct Service {
     pub unit: Unit,
-    /// `None` for one that is only named by `--service` or `config.toml`.
+    /// The service's profile. It is `None` for a unit that is only named by `--service` or `config.toml`.
     pub profile: Option<Label>,
     /// The workload that was added with it, if gfxup wrote its file.
     pub own_workload: Option<Label>,
     /// The file that holds the key with which gfxup asks an adopted unit.
     pub key_file: Option<PathBuf>,
-    /// Set if compose manages it, in place of systemd.
+    /// The compose project, if compose manages the service in place of systemd.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub compose: Option<Compose>,
 }
 
-/// How a unit that systemd calls running does for its clients.
+/// The state of a running unit, as its clients see it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
 #[serde(rename_all = "lowercase")]
 pub enum Health {
@@ -69,13 +71,13 @@ pub enum Health {
 pub enum OtherProgram {
     OnHost {
         path: PathBuf,
-        /// What the unit should run.
+        /// The launcher that the unit should run.
         launcher: PathBuf,
         line: Box<Line>,
     },
     Image {
         image: String,
-        /// What the container should name.
+        /// The tag that the container should name.
         tag: String,
     },
 }
@@ -97,23 +99,23 @@ pub struct Front {
 #[derive(Clone, PartialEq, Serialize, Deserialize)]
 pub struct Switch {
     pub profile: Label,
-    /// `None` if there is no working build to go back to.
+    /// The previous build, or `None` if there is no working build to go back to.
     pub from: Option<String>,
     pub to: String,
     pub units: Vec<Unit>,
     pub time: u64,
-    /// It is pending until then.
+    /// Whether the services have been seen to work on the new build.
     pub is_confirmed: bool,
-    /// The owner's own choice of a kept build is not second-guessed later.
+    /// Whether the build is watched. A kept build that the owner chose by name is not.
     pub has_probation: bool,
-    /// What the watcher has seen go wrong, until the switch is settled.
+    /// The problem that the watcher has found, until a run has dealt with it.
     pub trouble: Option<(Unit, ServiceProblem)>,
     /// The builds that failed in service and were left for this one, from the newest.
     #[serde(default)]
     pub abandoned: Vec<String>,
 }
 
-/// Why a service that seems to run could not be confirmed.
+/// The reason why a service that seems to run could not be confirmed.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
 pub enum WhyUnconfirmed {
@@ -122,7 +124,7 @@ pub enum WhyUnconfirmed {
     NoKey,
     /// No answer came in this many seconds.
     Timeout(u64),
-    /// It runs this build, which is no profile's active one.
+    /// The service runs this build, which is not active in any profile.
     OtherBuild(String),
     DownBefore(ServiceProblem),
 }
@@ -136,18 +138,20 @@ impl Services {
     pub fn begin(&mut self, mut switch: Switch) {
         let earlier = self.switches.iter().find(|earlier| earlier.profile == switch.profile);
         match (earlier, switch.from.clone()) {
-            // A build that no service has run yet is none to go back to.
+            // A build that no service has run yet is no use to go back to.
             (Some(earlier), from) if !earlier.is_confirmed => {
                 switch.from = earlier.from.clone().filter(|before| *before != switch.to).or(from);
             }
             (Some(earlier), _) if switch.time < earlier.time + DAY => {}
-            (_, Some(from)) if !switch.units.is_empty() => _ = self.fallbacks.insert(switch.profile.clone(), from),
+            (_, Some(from)) if !switch.units.is_empty() => {
+                self.fallbacks.insert(switch.profile.clone(), from);
+            }
             _ => {}
         }
         self.put(switch);
     }
 
-    /// Makes it the profile's latest switch.
+    /// Makes `switch` its profile's latest one.
     pub fn put(&mut self, switch: Switch) {
         self.switches.retain(|known| known.profile != switch.profile);
         if !switch.units.is_empty() {
@@ -155,7 +159,7 @@ impl Services {
         }
     }
 
-    /// The builds to try, in turn, if the one that `switch` leads to fails.
+    /// Returns the builds to try, in order, if the new build of `switch` fails.
     pub fn ways_back(&self, switch: &Switch) -> Vec<String> {
         let mut ids: Vec<_> = switch.from.iter().chain(self.fallbacks.get(&switch.profile)).cloned().collect();
         ids.retain(|id| *id != switch.to && !switch.abandoned.contains(id));
@@ -163,15 +167,18 @@ impl Services {
         ids
     }
 
-    /// The builds that a profile must keep while its latest switch is young.
+    /// Returns the builds that a profile must keep while its latest switch is pending or under two days old.
     pub fn needed_builds(&self, profile: &Label, now: u64) -> Vec<String> {
-        let is_young =
-            |switch: &&Switch| switch.profile == *profile && (!switch.is_confirmed || now < switch.time + PROBATION);
-        let needed = |switch| [self.ways_back(switch), Vec::from_iter(switch.abandoned.first().cloned())].concat();
-        self.switches.iter().find(is_young).map(needed).unwrap_or_default()
+        let Some(switch) = self.switches.iter().find(|switch| switch.profile == *profile) else { return Vec::new() };
+        if switch.is_confirmed && now >= switch.time + PROBATION {
+            return Vec::new();
+        }
+        let mut needed = self.ways_back(switch);
+        needed.extend(switch.abandoned.first().cloned());
+        needed
     }
 
-    /// The models that `unit` was seen to have loaded in the last 30 days, from the latest.
+    /// Returns the models that `unit` was seen to have loaded in the last 30 days, with the latest first.
     pub fn seen_loaded(&self, unit: &str, now: u64) -> Vec<String> {
         let mut models: Vec<_> = self.loaded.get(unit).into_iter().flatten().collect();
         models.retain(|(_, seen)| now <= **seen + 30 * DAY);
@@ -181,19 +188,18 @@ impl Services {
 }
 
 impl Service {
-    /// A unit that is only named by `--service` or `config.toml`.
+    /// Makes the service for a unit that is only named by `--service` or `config.toml`.
     pub fn named(unit: Unit) -> Self {
         Self { unit, profile: None, own_workload: None, key_file: None, compose: None }
     }
 }
 
 impl Switch {
-    /// One that is pending, with no way back and no probation.
+    /// Makes a pending switch with no way back and no probation.
     pub fn new(profile: Label, to: String, units: Vec<Unit>, time: u64) -> Self {
-        let from = None;
         Self {
             profile,
-            from,
+            from: None,
             to,
             units,
             time,
@@ -204,13 +210,15 @@ impl Switch {
         }
     }
 
-    /// Why the build is to be left. `down` are the services that have just failed to come back.
+    /// Returns the problem for which the build is to be given up. `down` are the services that have just failed to come
+    /// back.
     pub fn failure(&self, down: &[(Unit, ServiceProblem)]) -> Option<(Unit, ServiceProblem)> {
         let unconfirmed = down.iter().find(|(unit, _)| !self.is_confirmed && self.units.contains(unit));
         self.trouble.as_ref().or(unconfirmed).cloned()
     }
 
-    /// The switch to an earlier build. That is on probation in turn, since it has yet to show that it does better.
+    /// Returns the switch to an earlier build. That build is on probation in turn, since it has yet to show that it
+    /// does better.
     #[must_use]
     pub fn back_to(self, earlier: String, now: u64) -> Self {
         Self {

@@ -24,7 +24,7 @@ pub struct Standing {
     pub build: BuildKey,
     /// The hash of the build, its libraries and the host when the workload was last tried on it. `None` until then.
     pub setup: Option<Sha256>,
-    /// It stays when the workload fails or its files change, until another has passed.
+    /// The reference is kept when the workload fails or its files change, until another build has passed.
     pub reference: Option<Reference>,
     pub failure: Option<Failing>,
     pub measured: Option<Measured>,
@@ -36,12 +36,12 @@ pub struct Standing {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Reference {
     pub build: BuildKey,
-    /// `None` until one has been taken from this build.
+    /// This is `None` until a baseline has been taken from this build.
     pub baseline: Option<Baseline>,
     pub usual: Usual,
 }
 
-/// The reference's latest speeds. They only tell a busy night, and never pass or hold a build.
+/// The reference's latest speeds. They only show whether the machine is busy, and never pass or hold a build.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Usual {
     /// The hash of the reference, its libraries and the host on which these runs took place.
@@ -68,12 +68,12 @@ pub struct Measured {
 }
 
 impl Standing {
-    /// For a build on which the workload has not been tried, and against which no reference is known.
+    /// Makes the standing on a build that has not been tried, and that has no reference.
     pub fn untried(build: BuildKey) -> Self {
         Self { build, setup: None, reference: None, failure: None, measured: None, routes: BTreeMap::new() }
     }
 
-    /// The same reference and baseline, for a build that has yet to be held to them.
+    /// Carries the reference and the baseline over to a build that has yet to be compared with them.
     #[must_use]
     pub fn carried_to(&self, build: BuildKey) -> Self {
         Self { reference: self.reference.clone(), routes: self.routes.clone(), ..Self::untried(build) }
@@ -87,12 +87,12 @@ impl Reference {
 }
 
 impl Usual {
-    /// Empty if the host has changed since the runs.
+    /// Returns the median speeds, or none if the host has changed since the runs.
     pub fn speeds(&self, setup: Sha256) -> Speeds {
         if self.setup == Some(setup) { speed::medians(&self.runs) } else { Speeds::new() }
     }
 
-    /// The deep speeds are left out, since the depth changes from night to night.
+    /// Adds one run. The deep speeds are left out, since the depth changes from night to night.
     pub fn add(&mut self, setup: Sha256, mut speeds: Speeds) {
         if self.setup.replace(setup) != Some(setup) {
             self.runs.clear();
@@ -103,7 +103,7 @@ impl Usual {
     }
 }
 
-/// A server has hung if it needs this much longer than a sound run that took `seconds`.
+/// Returns the time after which a server has hung, given that a sound run took `seconds`.
 pub fn time_limit(seconds: f64) -> Option<Duration> {
     Duration::try_from_secs_f64(seconds * 5.0 + 30.0).ok()
 }

@@ -1,4 +1,4 @@
-//! The user's own `llama-server` command line, kept with a profile.
+//! A workload is one of the owner's `llama-server` command lines, with a record of how each build does on it.
 
 use std::path::PathBuf;
 
@@ -19,17 +19,18 @@ pub const USUAL_MAX_SLOWDOWN: u8 = 15;
 pub struct Workload {
     pub name: Label,
     pub line: Line,
-    /// In percent.
+    /// The speed that an update may cost it, in percent.
     pub max_slowdown: u8,
     /// The owner's own test.
     pub check: Option<PathBuf>,
-    /// `None` if it was typed.
+    /// This is `None` for a workload that the owner has typed.
     pub learnt: Option<Learnt>,
-    /// When a launcher last started it, in seconds since 1970.
+    /// The time at which a launcher last started it, in seconds since 1970.
     pub last_used: Option<u64>,
     /// The systemd service that serves it.
     pub unit: Option<String>,
-    /// One for each build that it has met. The first is the active build's, or else the one that was current last.
+    /// One standing for each build that it was tried on. The first is the active build's, or else the one that was
+    /// current last.
     pub standings: Vec<Standing>,
 }
 
@@ -87,28 +88,28 @@ impl Workload {
         self.standing()?.measured.as_ref()
     }
 
-    /// The reference's baseline, if it is of this line and of what its files hold now.
+    /// Returns the reference's baseline, if that was taken with this line and with the files as they are now.
     pub fn baseline(&self) -> Option<&Baseline> {
         let baseline = self.reference()?.baseline.as_ref()?;
         (baseline.inputs.stamp == self.stamp() || baseline.inputs.content == self.content()).then_some(baseline)
     }
 
-    /// Whether this line has passed, with whatever files it had then, and has not failed since.
+    /// Returns whether this line has passed, with whatever files it had then, and has not failed since.
     pub fn has_passed(&self) -> bool {
         let has_baseline = self.reference().is_some_and(|reference| reference.baseline.is_some());
         self.failure().is_none() && (has_baseline || self.measured().is_some())
     }
 
-    /// Whether its standing on `build` is worth keeping: it has a baseline of the same files as the current one has.
+    /// Returns whether the standing on `build` is worth keeping, because its baseline is of the same files as the
+    /// current one.
     pub fn has_baseline_for(&self, build: BuildKey) -> bool {
-        let content = |standing: &Standing| Some(standing.reference.as_ref()?.baseline.as_ref()?.inputs.content);
-        let current = self.standing().and_then(content);
-        self.standings
-            .iter()
-            .any(|standing| standing.build == build && (current.is_none() || content(standing) == current))
+        let current = self.standing().and_then(content_of_baseline);
+        let mut on_build = self.standings.iter().filter(|standing| standing.build == build);
+        on_build.any(|standing| current.is_none() || content_of_baseline(standing) == current)
     }
 
-    /// Whether it has passed or failed with this set-up, and a failure's files are still the same.
+    /// Returns whether the workload has passed or failed with this set-up. A failure counts only while the files are
+    /// the same.
     pub fn was_tried_on(&self, setup: Sha256) -> bool {
         self.standing().is_some_and(|standing| {
             standing.setup == Some(setup)
@@ -116,7 +117,7 @@ impl Workload {
         })
     }
 
-    /// After `touch` the baseline gets the new stamp, so that the files need not be read again.
+    /// Gives the baseline the files' new stamp after a `touch`, so that the files need not be read again.
     pub fn renew_stamp(&mut self) {
         let Some(inputs) = self.baseline().map(|baseline| baseline.inputs) else { return };
         let stamp = self.stamp();
@@ -152,28 +153,29 @@ impl Workload {
         }
     }
 
-    /// The build on which the launcher goes on starting this model, since it has not passed on `active`.
+    /// Returns the older build on which the launcher goes on starting this model, if it has not passed on `active`.
     pub fn stays_on(&self, active: BuildKey) -> Option<BuildKey> {
         let standing = self.standing()?;
         (!self.is_guarded() && standing.failure.is_none() && standing.build != active).then_some(standing.build)
     }
 
-    /// Its reference, and the build that it was last tried on if it may have to stay there.
+    /// Returns the builds that must be kept for this workload: its reference, and the build that it may have to stay
+    /// on.
     pub fn needed_builds(&self) -> Vec<BuildKey> {
-        let stays = self.standing().filter(|standing| !self.is_guarded() && standing.failure.is_none());
-        self.reference()
-            .map(|reference| reference.build)
-            .into_iter()
-            .chain(stays.map(|standing| standing.build))
-            .collect()
+        let mut builds = Vec::from_iter(self.reference().map(|reference| reference.build));
+        if !self.is_guarded() && self.failure().is_none() {
+            builds.extend(self.standing().map(|standing| standing.build));
+        }
+        builds
     }
 
-    /// The reference that comes back with `build`.
+    /// Returns the reference that the workload would have after a rollback to `build`.
     pub fn reference_under(&self, build: BuildKey) -> Option<BuildKey> {
         Some(self.standings.iter().find(|standing| standing.build == build)?.reference.as_ref()?.build)
     }
 
-    /// Whether it was typed or is served by a unit. Clients count on such a line, so no build goes in without its trial.
+    /// Returns whether the line was typed or is served by a unit. Clients rely on such a line, so no build is taken
+    /// without a trial of it.
     pub fn is_guarded(&self) -> bool {
         self.learnt.is_none() || self.unit.is_some()
     }
@@ -182,7 +184,7 @@ impl Workload {
         Inputs { stamp: self.stamp(), content: self.content() }
     }
 
-    /// Changes with the line, and whenever one of its files is written or touched.
+    /// Returns a hash that changes with the line, and whenever one of its files is written or touched.
     pub fn stamp(&self) -> Sha256 {
         self.hash_with_files(|path| crate::host::stamp(path))
     }
@@ -197,13 +199,13 @@ impl Workload {
         line.with_all(files.iter().chain(&self.check).map(describe)).finish()
     }
 
-    /// Changes with all that bears on a verdict, and stays the same after `touch`.
+    /// Returns a hash of everything that bears on a verdict. It stays the same after a `touch`.
     pub fn key(&self) -> Sha256 {
         let inputs = self.baseline().map_or_else(|| self.stamp(), |baseline| baseline.inputs.content);
         Key::default().with(inputs).with(self.max_slowdown).finish()
     }
 
-    /// The digests of its line and of those that wait to be tried.
+    /// Returns the digests of its line and of those that wait to be tried.
     pub fn lines(&self) -> Vec<Sha256> {
         let others = self.learnt.iter().flat_map(|learnt| &learnt.other_lines).map(|note| &note.line);
         [&self.line].into_iter().chain(others).map(Line::digest).collect()
@@ -214,22 +216,22 @@ impl Workload {
         self.learnt.as_ref().is_some_and(|learnt| !learnt.other_lines.is_empty())
     }
 
-    /// The router that starts it, in place of a launcher.
+    /// Returns the router that starts this model, if it is not a launcher that does.
     pub fn router(&self) -> Option<&Label> {
         self.learnt.as_ref()?.router.as_ref()
     }
 
-    /// Whether it is tried only while the services have not been down for long.
+    /// Returns whether the workload is tried only while the services have not been down for long.
     pub fn is_spare(&self) -> bool {
         self.learnt.as_ref().is_some_and(|learnt| learnt.is_spare)
     }
 
-    /// What `workload remove` stops being learnt.
+    /// Returns the hash under which `workload remove` keeps this workload from being learnt again.
     pub fn served(&self) -> Option<Sha256> {
         self.learnt.as_ref().map(|learnt| learnt.served).or_else(|| self.line.settings().served())
     }
 
-    /// The same workload with another of its model's lines, which has yet to be tried.
+    /// Returns the same workload with another of its model's lines, which has yet to be tried.
     #[must_use]
     pub fn with_line(&self, note: &Note) -> Self {
         if note.line == self.line {
@@ -243,8 +245,12 @@ impl Workload {
         Self { line: note.line.clone(), unit, learnt, standings, ..self.clone() }
     }
 
-    /// The share of its speed that it may lose.
+    /// Returns the share of its speed that an update may cost it.
     pub fn allowance(&self) -> f64 {
         f64::from(self.max_slowdown) / 100.0
     }
+}
+
+fn content_of_baseline(standing: &Standing) -> Option<Sha256> {
+    Some(standing.reference.as_ref()?.baseline.as_ref()?.inputs.content)
 }

@@ -1,4 +1,9 @@
 //! Makes workloads of the lines that launchers have noted.
+//!
+//! - A line that a service starts is a workload of its own; `services` has those rules.
+//! - Each model that is run from a shell has one workload, with its newest line that has not failed.
+//! - The eight models that were used last count for 30 days. A model that is running always counts.
+//! - Each model of a router is a workload too.
 
 mod services;
 
@@ -20,19 +25,19 @@ const LONGEST_UNUSED: u64 = 30 * DAY;
 /// A model whose folder has been gone this long was deleted with it.
 const LONGEST_WITHOUT_FOLDER: u64 = 7 * DAY;
 
-/// What learning goes by, besides the notes.
+/// The facts that learning needs, besides the notes.
 pub struct Surroundings<'a> {
-    /// In seconds since 1970.
+    /// The time, in seconds since 1970.
     pub now: u64,
-    /// What `workload remove` has named.
+    /// The models and lines that `workload remove` has named.
     pub ignored: &'a [Sha256],
     pub services: &'a Services,
     pub is_running: &'a dyn Fn(Sha256) -> bool,
     pub whereabouts: &'a dyn Fn(&Workload) -> Whereabouts,
 }
 
-/// The workloads that count now, from the last used. A router is followed by the models that it was seen to load, and
-/// its other models come last.
+/// Returns the workloads that count now, with the most recently used first. A router is followed by the models that it
+/// was seen to load, and its other models come last.
 pub fn learn(stored: Vec<Workload>, mut notes: Vec<Note>, around: &Surroundings) -> Vec<Workload> {
     let (mut typed, known): (Vec<_>, Vec<_>) = stored.into_iter().partition(|workload| workload.learnt.is_none());
     let mut names: Vec<_> = typed.iter().chain(&known).map(|workload| workload.name.clone()).collect();
@@ -59,7 +64,7 @@ pub fn learn(stored: Vec<Workload>, mut notes: Vec<Note>, around: &Surroundings)
     workloads
 }
 
-/// One workload for each model that was run from a shell, unless one of `guarded` covers its line.
+/// Returns one workload for each model that was run from a shell, unless one of `guarded` covers its line.
 fn of_shells(
     mut known: Vec<Workload>,
     notes: Vec<Note>,
@@ -85,13 +90,17 @@ fn of_shells(
     }
     // Lines that never worked must not crowd out those that do.
     learnt.sort_by_key(|workload| (workload.failure().is_some(), Reverse(workload.last_used)));
-    let is_recent = |place, workload: &Workload| place < MOST_LEARNT && unused_for(workload, around) <= LONGEST_UNUSED;
-    let counts =
-        |(place, one): &(usize, Workload)| is_recent(*place, one) || one.served().is_some_and(around.is_running);
-    learnt.into_iter().enumerate().filter(counts).map(|(_, workload)| workload).collect()
+    let mut counted = Vec::new();
+    for (place, workload) in learnt.into_iter().enumerate() {
+        let is_recent = place < MOST_LEARNT && unused_for(&workload, around) <= LONGEST_UNUSED;
+        if is_recent || workload.served().is_some_and(around.is_running) {
+            counted.push(workload);
+        }
+    }
+    counted
 }
 
-/// One workload for each of a router's models, with those that its presets name first.
+/// Returns one workload for each of a router's models. Those that its presets name come first.
 fn routed(
     router: &Workload,
     known: &mut Vec<Workload>,
@@ -114,8 +123,8 @@ fn routed(
         let used = Duration::from_secs(router.last_used.unwrap_or_default());
         let settings = line.settings();
         let note = Note::of(line, &settings, router.unit.clone()).map(|note| Note { served, used, ..note });
-        let is_it = |model: &mut Workload| model.served() == Some(served) && model.router() == Some(&router.name);
-        let stored = known.extract_if(.., is_it).next();
+        let stored =
+            known.extract_if(.., |model| model.served() == Some(served) && model.router() == Some(&router.name)).next();
         if let Some(mut model) = with_notes(served, note.into_iter().collect(), stored, names, |_| id.clone())
             && !around.ignored.contains(&served)
             && !is_deleted(&model, around)
@@ -137,7 +146,7 @@ fn new_workload(served: Sha256, note: &Note, title: &str, names: &mut Vec<Label>
     Workload { learnt: Some(Learnt::of(served)), ..Workload::new(name, Line::default()) }.with_line(note)
 }
 
-/// Brings a model's stored workload up to date with its notes, or makes one of them.
+/// Brings a model's stored workload up to date with its notes. If none is stored, one is made from the newest note.
 fn with_notes(
     served: Sha256,
     mut notes: Vec<Note>,
@@ -146,24 +155,38 @@ fn with_notes(
     title: impl Fn(&Line) -> String,
 ) -> Option<Workload> {
     notes.sort_by_key(|note| Reverse(note.used));
-    let mut workload =
-        stored.or_else(|| notes.first().map(|newest| new_workload(served, newest, &title(&newest.line), names)))?;
+    let mut workload = match stored {
+        Some(stored) => stored,
+        None => {
+            let newest = notes.first()?;
+            new_workload(served, newest, &title(&newest.line), names)
+        }
+    };
     let mut refused = workload.learnt.as_ref()?.refused.clone();
-    refused.extend(workload.failure().map(|_| workload.line.digest()));
+    if workload.failure().is_some() {
+        refused.push(workload.line.digest());
+    }
     refused.retain(|digest| notes.iter().any(|note| note.line.digest() == *digest));
     refused.dedup();
-    let mut open = notes.iter().filter(|note| !refused.contains(&note.line.digest())).peekable();
+
+    let mut open = notes.iter().filter(|note| !refused.contains(&note.line.digest()));
     let has_passed = workload.has_passed();
-    if let Some(newest) = open.next_if(|_| !has_passed) {
+    if !has_passed && let Some(newest) = open.next() {
         workload = workload.with_line(newest);
     }
-    // Once a line has passed, only newer ones can take its place. One that differs only in a port's number needs no trial.
-    let is_alike = |note: &Note| {
-        has_passed && note.line.key() == workload.line.key() && note.line.account == workload.line.account
-    };
-    let other_lines = std::iter::from_fn(|| open.next_if(|note| !is_alike(note))).cloned().collect();
-    workload.line = open.next().map_or(workload.line, |alike| alike.line.clone());
-    notes.iter().rev().for_each(|note| note_use(&mut workload, note));
+    let mut other_lines = Vec::new();
+    for note in open {
+        // Once a line has passed, only newer ones can take its place. One that differs only in what no trial sees, such
+        // as the number of its port, does so at once.
+        if has_passed && note.line.key() == workload.line.key() && note.line.account == workload.line.account {
+            workload.line = note.line.clone();
+            break;
+        }
+        other_lines.push(note.clone());
+    }
+    for note in notes.iter().rev() {
+        note_use(&mut workload, note);
+    }
     workload.learnt = workload.learnt.map(|learnt| Learnt { refused, other_lines, ..learnt });
     Some(workload)
 }

@@ -1,4 +1,7 @@
-//! Makes a workload of each distinct line that a service starts. Nothing that is run from a shell bears on these.
+//! Makes a workload of each distinct line that a service starts. Runs from a shell have no effect on these.
+//!
+//! - The line of a unit's own command counts until the unit starts with another.
+//! - A line that a unit starts on demand counts for 30 days, and the last such line counts for ever.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
@@ -11,14 +14,15 @@ use crate::label::Label;
 use crate::llama::Line;
 use crate::systemd::COMPOSE;
 
-/// The units whose lines are a service's: those that gfxup looks after, and those whose own command is a launcher.
+/// Returns the units that count as services: those that gfxup looks after, and those whose own command is a launcher.
 /// Any other unit may just as well be a terminal.
 pub fn units(notes: &[Note], around: &Surroundings) -> BTreeSet<String> {
     let started = notes.iter().filter(|note| note.is_units_command).filter_map(|note| note.unit.clone());
     around.services.remembered.iter().map(|service| service.unit.to_string()).chain(started).collect()
 }
 
-/// `stored` and `notes` are those of `unit`. A line that one of `typed` covers needs no workload of its own.
+/// Returns the workloads of `unit`, given its `stored` ones and its `notes`. A line that one of `typed` covers gets
+/// none.
 pub fn lines_of(
     unit: &str,
     mut stored: Vec<Workload>,
@@ -27,7 +31,7 @@ pub fn lines_of(
     names: &mut Vec<Label>,
     around: &Surroundings,
 ) -> Vec<Workload> {
-    // A unit has one command, so each start of that makes its earlier lines history.
+    // A unit has only one command, so each start of it replaces the unit's earlier lines.
     let started: Option<Duration> = notes.iter().filter(|note| note.is_units_command).map(|note| note.used).max();
     if let Some(started) = started {
         notes.retain(|note| note.used >= started);
@@ -35,11 +39,10 @@ pub fn lines_of(
     }
 
     let mut lines: BTreeMap<_, _> = stored.into_iter().map(|workload| (key(unit, &workload.line), workload)).collect();
-    let stands_for =
-        |own: &Workload, line: &Line| own.unit.as_ref().is_none_or(|own| own == unit) && own.line.covers(line);
+
     notes.sort_by_key(|note| note.used);
     for note in &notes {
-        if let Some(own) = typed.iter_mut().find(|own| stands_for(own, &note.line)) {
+        if let Some(own) = typed.iter_mut().find(|own| stands_for(own, unit, &note.line)) {
             note_use(own, note);
             continue;
         }
@@ -66,15 +69,21 @@ pub fn lines_of(
         let counts = (is_looked_after && started.is_some())
             || ((is_recent || is_last) && !is_deleted(&workload, around))
             || model.is_some_and(around.is_running);
-        if counts && !is_ignored && !typed.iter().any(|own| stands_for(own, &workload.line)) {
-            workload.learnt.iter_mut().for_each(|learnt| learnt.served = served);
+        if counts && !is_ignored && !typed.iter().any(|own| stands_for(own, unit, &workload.line)) {
+            if let Some(learnt) = &mut workload.learnt {
+                learnt.served = served;
+            }
             kept.push(workload);
         }
     }
     kept
 }
 
-/// Stands for one line of one service.
+/// Returns the hash that identifies one line of one service.
 fn key(unit: &str, line: &Line) -> Sha256 {
     Key::default().with(unit).with(line.key()).with_all(line.account.iter().map(|account| account.uid)).finish()
+}
+
+fn stands_for(typed: &Workload, unit: &str, line: &Line) -> bool {
+    typed.unit.as_ref().is_none_or(|own| own == unit) && typed.line.covers(line)
 }
