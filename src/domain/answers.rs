@@ -1,4 +1,4 @@
-//! What a server answers, and how far two answers lie apart. Baselines store these as they are.
+//! A server's answers, and the distance between two of them. Baselines store these types as they are.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -19,7 +19,7 @@ pub type Answers = BTreeMap<Question, Answer>;
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
 pub enum Answer {
-    /// It was answered, with nothing that could be compared.
+    /// The question was answered, but the reply holds nothing to compare.
     Answered,
     /// The reply also had the form that was asked for.
     Parsed,
@@ -39,7 +39,7 @@ pub struct Noise {
     pub image: f64,
 }
 
-/// Sets how far apart two readings may lie.
+/// The limits on how far two readings may lie apart.
 #[derive(Clone, Copy, Default)]
 pub struct Limits {
     pub noise: Noise,
@@ -48,7 +48,7 @@ pub struct Limits {
 }
 
 impl Answer {
-    /// Whether it gives all that `earlier` gave, rightly or not.
+    /// Returns whether this answer has every part that `earlier` had, whether or not the parts are right.
     pub fn covers(&self, earlier: &Self) -> bool {
         match (self, earlier) {
             (Self::Names(own), Self::Names(earlier)) => own.is_superset(earlier),
@@ -57,7 +57,7 @@ impl Answer {
         }
     }
 
-    /// The names of `earlier` that this answer lacks.
+    /// Returns the names of `earlier` that this answer lacks.
     pub fn lacking_names(&self, earlier: &Self) -> Vec<String> {
         match (self, earlier) {
             (Self::Names(own), Self::Names(earlier)) => earlier.difference(own).cloned().collect(),
@@ -73,7 +73,7 @@ impl Answer {
         if let Self::Reading(reading) = self { Some(reading) } else { None }
     }
 
-    /// Whether it holds no NaN, and no vector or list of scores that says nothing.
+    /// Returns `false` if the answer holds NaN, a zero vector, or scores that are all the same.
     pub fn is_usable(&self) -> bool {
         match self {
             Self::Reading(reading) => !reading.has_lost_numbers(),
@@ -88,13 +88,15 @@ impl Noise {
     /// Takes the noise of each reading in `answers` that shows any.
     #[must_use]
     pub fn updated(self, answers: &Answers) -> Self {
-        let of = |question| answers.get(&question)?.reading()?.noise();
-        Self { text: of(Question::Text).unwrap_or(self.text), image: of(Question::Image).unwrap_or(self.image) }
+        Self {
+            text: noise_in(answers, Question::Text).unwrap_or(self.text),
+            image: noise_in(answers, Question::Image).unwrap_or(self.image),
+        }
     }
 }
 
 impl Limits {
-    /// How far each of `answers` lies from the same answer of `others`, which came from `from`.
+    /// Measures how far each of `answers` lies from the same answer in `others`. `from` says where `others` came from.
     pub fn distances(self, answers: &Answers, others: &Answers, from: Source) -> Vec<Evidence> {
         let widening = if self.is_across_devices { 2.0 } else { 1.0 };
         let mut evidence = Vec::new();
@@ -131,31 +133,46 @@ impl Limits {
     }
 }
 
-/// The distances that are over their limits.
+/// Returns the distances that are over their limits.
 pub fn too_far(evidence: &[Evidence]) -> Vec<Evidence> {
-    let is_too_far = |one: &&Evidence| matches!(one, Evidence::Distance { distance, .. } if !distance.is_near());
-    evidence.iter().filter(is_too_far).cloned().collect()
+    evidence
+        .iter()
+        .filter(|one| matches!(one, Evidence::Distance { distance, .. } if !distance.is_near()))
+        .cloned()
+        .collect()
 }
 
-/// One less the lowest cosine between a vector and its counterpart.
+fn noise_in(answers: &Answers, question: Question) -> Option<f64> {
+    answers.get(&question)?.reading()?.noise()
+}
+
+/// Returns the greatest cosine distance between a vector and its counterpart. Vectors that cannot be compared count as
+/// 1.
 fn farthest_angle(own: &[Vec<f32>], theirs: &[Vec<f32>]) -> f64 {
-    let dot = |a: &[f32], b: &[f32]| a.iter().zip(b).map(|(a, b)| f64::from(*a) * f64::from(*b)).sum::<f64>();
-    let apart = |(a, b): (&Vec<f32>, &Vec<f32>)| match a.len() == b.len() {
-        true => (1.0 - dot(a, b) / (dot(a, a) * dot(b, b)).sqrt()).min(1.0),
-        false => 1.0,
-    };
-    if own.len() == theirs.len() { own.iter().zip(theirs).map(apart).fold(0.0, f64::max) } else { 1.0 }
+    if !own.iter().map(Vec::len).eq(theirs.iter().map(Vec::len)) {
+        return 1.0;
+    }
+    let distances = own.iter().zip(theirs).map(|(a, b)| 1.0 - dot(a, b) / (dot(a, a) * dot(b, b)).sqrt());
+    // `min` also turns NaN into 1.
+    distances.map(|distance| distance.min(1.0)).fold(0.0, f64::max)
 }
 
-/// The greatest change of a score, over the range of the scores. Only scores that nearly tie can trade places within the
-/// limit.
+fn dot(one: &[f32], other: &[f32]) -> f64 {
+    one.iter().zip(other).map(|(a, b)| f64::from(*a) * f64::from(*b)).sum()
+}
+
+/// Returns the greatest change of a score, as a share of the scores' range. Only scores that nearly tie can trade
+/// places within the limit.
 fn score_change(own: &[f32], theirs: &[f32]) -> f64 {
-    let range = |scores: &[f32]| {
-        scores.iter().copied().fold(f32::MIN, f32::max) - scores.iter().copied().fold(f32::MAX, f32::min)
-    };
+    if own.len() != theirs.len() {
+        return 1.0;
+    }
     let width = f64::from(range(own).max(range(theirs)));
-    let changes = own.iter().zip(theirs).map(|(a, b)| (f64::from((a - b).abs()) / width).min(1.0));
-    if own.len() == theirs.len() { changes.fold(0.0, f64::max) } else { 1.0 }
+    own.iter().zip(theirs).map(|(a, b)| (f64::from((a - b).abs()) / width).min(1.0)).fold(0.0, f64::max)
+}
+
+fn range(scores: &[f32]) -> f32 {
+    scores.iter().copied().fold(f32::MIN, f32::max) - scores.iter().copied().fold(f32::MAX, f32::min)
 }
 
 #[cfg(test)]

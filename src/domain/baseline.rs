@@ -1,4 +1,5 @@
-//! What a workload answers when all is well. It holds nothing that depends on the night. These types are stored as they are.
+//! A baseline holds the answers that a workload gives when all is well. It holds no speeds, since those change from
+//! night to night. These types are stored as they are.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -18,17 +19,17 @@ pub struct Baseline {
     /// The questions that crash the reference, which are not asked again.
     pub left_out: BTreeSet<Question>,
     pub noise: Noise,
-    /// The most that the reference has had, which shows when other programs have crowded it out.
+    /// The most GPU memory that the reference has had. Less than this shows that other programs have crowded it out.
     pub footprint: Footprint,
     pub interface: Interface,
 }
 
-/// The hashes of what the answers depend on, besides the build.
+/// The hashes of everything that the answers depend on, besides the build.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Inputs {
-    /// Covers the line and the sizes and times of its files. While it stays the same, no file needs to be read.
+    /// The hash of the line and of its files' sizes and times. While it stays the same, no file needs to be read.
     pub stamp: Sha256,
-    /// Covers the line and what its files hold.
+    /// The hash of the line and of samples of its files' content.
     pub content: Sha256,
 }
 
@@ -44,9 +45,9 @@ pub struct Footprint {
 /// How a build reads a line, as its `--help` tells.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Interface {
-    /// The line's flags and variables that it does not list.
+    /// The line's flags and variables that the build does not list.
     pub unknown: BTreeSet<String>,
-    /// The defaults to which the line leaves its address, by flag.
+    /// The build's defaults for `--host` and `--port`, where the line does not set them.
     pub defaults: BTreeMap<String, String>,
     /// Whether the line names a download, and the build cannot download over HTTPS.
     pub lacks_tls: bool,

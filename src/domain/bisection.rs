@@ -1,4 +1,4 @@
-//! The search for the first bad release: what is known, and which to try next.
+//! The state of a search for the first bad release, and the choice of the release to try next.
 
 use serde::{Deserialize, Serialize};
 
@@ -10,11 +10,11 @@ use crate::publisher::Tag;
 pub enum Grade {
     Good,
     Bad(Stage, Cause),
-    /// It has no build, or fails in some other way.
+    /// The release has no build, or fails in an unrelated way.
     Skipped,
 }
 
-/// Where a release failed.
+/// The stage at which a release failed.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
 pub enum Stage {
@@ -36,7 +36,7 @@ impl Grade {
     }
 }
 
-/// The places of the last good and the first bad release, and of those between that are still to be tried.
+/// The indexes of the last good release, of the first bad one, and of those in between that are still to be tried.
 pub struct Range {
     pub good: usize,
     pub bad: usize,

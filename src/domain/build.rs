@@ -1,4 +1,4 @@
-//! A build in the store, and what is known of it on this host.
+//! A build in the store, and the record of how it does on this host.
 
 use std::path::PathBuf;
 
@@ -13,7 +13,7 @@ use crate::container::Image;
 use crate::digest::{Key, Sha256};
 use crate::environment::Plan;
 use crate::error::Cause;
-use crate::gfx::{Backend, Gfx};
+use crate::gfx::Backend;
 use crate::host::{GpuChoice, Host, Lineup, Presence, Sysroot, Topology};
 use crate::manifests::agreement;
 use crate::publisher::{Asset, Tag};
@@ -34,19 +34,20 @@ pub struct Build {
     pub tag: Tag,
     pub commit: Option<String>,
     pub origin: Origin,
-    /// The archive's hash, or one of all that went into the build. Equal identities are the same build.
+    /// The hash of the archive, or of everything that went into the build. Two builds with the same identity are the
+    /// same.
     pub identity: Sha256,
-    /// Where a fresh copy can be had.
+    /// The published file from which a fresh copy can be made.
     pub asset: Option<Asset>,
     /// The folder of `llama-server` among the build's files.
     pub bin: PathBuf,
-    /// The image that it is. Its folder in the store then holds no files.
+    /// The image, if the build is one. Its folder in the store then holds no files.
     pub image: Option<Image>,
-    /// What was asked for when it was installed.
+    /// The choices with which it was installed.
     pub choices: Choices,
 }
 
-/// Tells builds apart before they have an id: the same files serve each backend as another build.
+/// Identifies a build before it has an id. The same files count as another build for each backend.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct BuildKey {
     pub identity: Sha256,
@@ -54,13 +55,13 @@ pub struct BuildKey {
 }
 
 impl Build {
-    /// llama.cpp's own build number, by the tag or else by the build's word.
+    /// Returns llama.cpp's own build number, from the tag or else from `--version`.
     pub fn number(&self, facts: &Facts) -> Option<u64> {
         self.asset.as_ref().and_then(Asset::upstream_number).or(facts.number)
     }
 }
 
-/// All that a launcher needs.
+/// Everything that a launcher needs to know about a build.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Record {
     pub build: Build,
@@ -69,19 +70,19 @@ pub struct Record {
     pub proof: Proof,
     /// How far the user wants it proven.
     pub wanted: Proof,
-    /// What was asked for when it was last activated, which `rollback` and `use` bring back.
+    /// The choices with which it was last made active. `rollback` and `use` bring them back.
     pub choices: Choices,
     /// The host's files that the fingerprint covers.
     pub watched: Vec<PathBuf>,
-    /// Of the host that the last proof was tried on; `None` if the next launch is to finish the proof.
+    /// The fingerprint of the host at the last proof. If it is `None`, the next launch finishes the proof.
     pub fingerprint: Option<Sha256>,
-    /// Why that proof failed, if it did.
+    /// The reason why the last proof failed, if it did.
     pub failure: Option<BuildFailure>,
-    /// `None` if `agreement` has never run.
+    /// The flaws that `agreement` found. This is `None` if that check has never run.
     pub flaws: Option<Vec<Flaw>>,
     /// The cases of `agreement` that it passed.
     pub sound_cases: Vec<String>,
-    /// Of the host, the GPUs and the cases with which it last did.
+    /// The hash of the host, the GPUs and the cases with which `agreement` last ran.
     pub flaws_key: Option<Sha256>,
     /// The GPUs of the last proof that passed. Records of gfxup 0.1 lack it.
     pub lineup: Option<Lineup>,
@@ -105,14 +106,14 @@ impl BuildFailure {
 /// A launcher's proof that could not be decided, and is not to be tried at every launch.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct PutOff {
-    /// Of the host that it was tried on.
+    /// The fingerprint of the host that the proof was tried on.
     pub fingerprint: Sha256,
     pub since: u64,
     pub seconds: u64,
 }
 
 impl Record {
-    /// Not yet tied to any host.
+    /// Makes a record that is not yet tied to any host.
     pub fn new(build: Build, plan: Plan, facts: Facts, proof: Proof) -> Self {
         Self {
             wanted: build.choices.proof,
@@ -135,7 +136,7 @@ impl Record {
 
     #[must_use]
     pub fn failed(&self, failure: BuildFailure, host: &Host) -> Self {
-        // Whatever the user does to any ROCm is worth another try.
+        // Every ROCm is watched from now on, since any change to one may fix the build.
         let mut watched = [self.watched.clone(), host.rocm_libraries()].concat();
         watched.extend([host.root.locate("/opt"), "/etc/ld.so.cache".into()]);
         watched.extend(host.managed_folder.clone());
@@ -151,9 +152,10 @@ impl Record {
         Self { bad_days: others.chain([day]).collect(), ..self.clone() }
     }
 
-    /// Its flaws, if measuring them again on these GPUs would tell nothing new.
+    /// Returns the build's flaws, if measuring them again on these GPUs would show nothing new.
     pub fn known_flaws(&self, host: &Host, gpus: &[GpuChoice]) -> Option<Vec<Flaw>> {
-        self.flaws.clone().filter(|_| self.failure.is_none() && self.flaws_key == Some(self.key_for_flaws(host, gpus)))
+        let is_current = self.failure.is_none() && self.flaws_key == Some(self.key_for_flaws(host, gpus));
+        if is_current { self.flaws.clone() } else { None }
     }
 
     pub fn key_for_flaws(&self, host: &Host, gpus: &[GpuChoice]) -> Sha256 {
@@ -164,22 +166,22 @@ impl Record {
             .finish()
     }
 
-    /// How many of the GPUs that it was proven on are here.
+    /// Returns whether the GPUs that the build was proven on are still here.
     pub fn presence(&self, topology: &Topology, root: &Sysroot) -> Presence {
-        let (plan, now) = (&self.plan, topology.lineup(self.plan.backend, &self.plan.gpus));
-        let is_driven = |gfx: &Gfx| plan.drives.contains(gfx) || plan.gfx_override.is_some();
-        match self.lineup {
-            Some(lineup) => lineup.presence(now),
-            None if plan.backend == Backend::Cpu || self.proof < Proof::Inference => Presence::Whole,
-            None if self.failure.is_none() && self.is_current(topology, root) => Presence::Whole,
-            None if now == Lineup::default() => Presence::Gone,
-            None if plan.backend == Backend::Vulkan
-                || topology.targets(&topology.select(&plan.gpus)).iter().any(is_driven) =>
-            {
-                Presence::Whole
-            }
-            None => Presence::Gone,
+        let plan = &self.plan;
+        let now = topology.lineup(plan.backend, &plan.gpus);
+        if let Some(lineup) = self.lineup {
+            return lineup.presence(now);
         }
+        // A record of gfxup 0.1 does not list its GPUs, so any GPU that the build has code for will do.
+        let needs_no_gpu = plan.backend == Backend::Cpu || self.proof < Proof::Inference;
+        if needs_no_gpu || (self.failure.is_none() && self.is_current(topology, root)) {
+            return Presence::Whole;
+        }
+        let targets = topology.targets(&topology.select(&plan.gpus));
+        let has_code = plan.backend == Backend::Vulkan
+            || targets.iter().any(|gfx| plan.drives.contains(gfx) || plan.gfx_override.is_some());
+        if now != Lineup::default() && has_code { Presence::Whole } else { Presence::Gone }
     }
 
     pub fn fingerprint_of(&self, topology: &Topology, root: &Sysroot) -> Sha256 {
@@ -199,7 +201,7 @@ impl Record {
     }
 }
 
-/// The hash of a build, the libraries that it runs with and the host. `watched` are the host's files that it loads.
+/// Hashes a build together with its libraries and the host. `watched` are the host's files that it loads.
 pub fn setup(build: BuildKey, plan: &Plan, watched: &[PathBuf], host: &Host) -> Sha256 {
     let key = Key::default()
         .with(build.identity)

@@ -1,4 +1,4 @@
-//! A build that might be taken, and the words for why it was not.
+//! A build that might be taken, and the record of why it was not.
 
 use serde::{Deserialize, Serialize};
 
@@ -11,7 +11,7 @@ use crate::gfx::{Backend, Gfx};
 use crate::label::Label;
 use crate::publisher::{Asset, Kind, LOCAL, Tag};
 
-/// What stands for the publisher of a build that is an image.
+/// The publisher's name for a build that is an image.
 pub const IMAGES: &str = "image";
 
 #[derive(Clone, Debug, PartialEq)]
@@ -21,11 +21,11 @@ pub struct Candidate {
     pub publisher: String,
     pub tag: Option<Tag>,
     pub commit: Option<String>,
-    /// What to call it.
+    /// The name that messages use.
     pub name: String,
-    /// Equal identities are the same build. For all but a download, it takes a closer look to learn it.
+    /// Two candidates with the same identity are the same build. Only a published archive's is known in advance.
     pub identity: Option<Sha256>,
-    /// Why it stands where it does on the ladder, if a publisher offered it.
+    /// How a publisher's offer was ranked. It is `None` for a build that no publisher offered.
     pub offer: Option<Offer>,
 }
 
@@ -42,9 +42,9 @@ pub enum Rank {
     Earlier,
     Named,
     Locked,
-    /// It is compiled if no prebuilt passes.
+    /// The release is compiled if no prebuilt passes.
     SourceFallback,
-    /// It comes through a conda client, as the last resort.
+    /// The build comes through a conda client, as the last resort.
     Conda,
 }
 
@@ -79,27 +79,28 @@ impl Rejection {
     }
 }
 
-/// For how long a rejection holds.
+/// Says how long a rejection lasts.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
 pub enum Expiry {
     ThisRun,
-    /// Until the host changes.
+    /// The rejection lasts until the host changes.
     Host,
-    /// Until the host, or any of its libraries, changes.
+    /// The rejection lasts until the host, or any of its libraries, changes.
     Libraries,
-    /// A hold lasts until the host or its workload changes. With no workload, the choices and the active build count too.
+    /// A hold lasts until the host or its workload changes. A hold with no workload also ends when the choices or the
+    /// active build change.
     Hold,
-    /// Likewise, for a flawed build that `install` passed over for the active one.
+    /// `install` preferred the active build to this flawed one. This lasts as long as a hold.
     Outdone,
-    /// Likewise, for a build that failed a workload once. That alone holds nothing back, but a second failure does.
+    /// The build failed a workload once, which holds it back only if it fails again. This lasts as long as a hold.
     FailedOnce,
-    /// Likewise, for a build that fails a workload which stays on an older build, and so holds nothing back.
+    /// The build fails a workload that stays on an older build, and is not held back. This lasts as long as a hold.
     StaysBehind,
 }
 
 impl Candidate {
-    /// Such as `llama.cpp b10069 (ROCm)`. The user's own files have no tag until they are kept.
+    /// Returns a name such as `llama.cpp b10069 (ROCm)`. The user's own files have no tag until they are in the store.
     pub fn title(&self) -> String {
         match &self.tag {
             Some(tag) => format!("llama.cpp {tag} ({})", self.backend.device_prefix()),
@@ -149,12 +150,12 @@ impl Candidate {
         }
     }
 
-    /// `None` until its identity is known.
+    /// Returns `None` until the candidate's identity is known.
     pub fn key(&self) -> Option<BuildKey> {
         Some(BuildKey { identity: self.identity?, backend: self.backend })
     }
 
-    /// Whether trying one is trying the other.
+    /// Returns whether both stand for the same attempt.
     pub fn is(&self, other: &Self) -> bool {
         match (self.record(), other.record()) {
             (None, None) => {
@@ -165,7 +166,8 @@ impl Candidate {
         }
     }
 
-    /// For a candidate whose files have been got. A tree of the user's own has only its name.
+    /// Returns the identity of a candidate whose files have been obtained. A source tree of the user's has only its
+    /// name.
     pub fn known_identity(&self) -> Sha256 {
         self.identity.unwrap_or_else(|| Sha256::of(&self.name))
     }

@@ -1,4 +1,4 @@
-//! What the user asked of `install`. It is stored, and `update` asks for the same.
+//! The choices that the user gave to `install`. They are stored, and `update` follows them.
 
 use std::path::PathBuf;
 
@@ -13,7 +13,7 @@ use crate::publisher::{Asset, Tag, Wheel};
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Choices {
-    /// `None` is `auto`.
+    /// The backend, or `None` for `auto`.
     pub backend: Option<Backend>,
     pub from: Option<Provider>,
     pub tag: Option<Tag>,
@@ -24,11 +24,11 @@ pub struct Choices {
     pub source: SourceChoice,
     pub cmake_args: Vec<String>,
     pub jobs: Option<usize>,
-    /// Without any login.
+    /// The mirror's address, without any login.
     pub mirror: Option<String>,
     pub locked: Option<Vec<Asset>>,
     pub locked_wheels: Vec<Wheel>,
-    /// The file that these came from, which `update` follows.
+    /// The lock file that `locked` and `locked_wheels` came from, which `update` follows.
     pub lock_file: Option<PathBuf>,
 }
 
@@ -49,7 +49,7 @@ pub enum Provider {
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
 pub enum SourceChoice {
-    /// Only when no ROCm prebuilt passes.
+    /// Compile only if no ROCm prebuilt passes.
     #[default]
     Fallback,
     Never,
@@ -63,7 +63,7 @@ pub enum SourceChoice {
     },
 }
 
-/// What a build must cover on one host.
+/// The GPUs and targets that a build must cover on one host.
 pub struct Scope {
     pub gpus: Vec<GpuChoice>,
     /// The targets that need device code, which may include some that this host lacks.
@@ -94,7 +94,7 @@ impl Choices {
         Scope { proof: scope.proof.min(self.proof), ..scope }
     }
 
-    /// The user's own archive, folder or source tree, which no publisher is asked about.
+    /// Returns the name of the user's own archive, folder or source tree, if the build comes from one.
     pub fn own_files(&self) -> Option<String> {
         match (&self.from, &self.source) {
             (Some(Provider::Address(url, _)), _) => Some(without_login(url)),
@@ -103,7 +103,7 @@ impl Choices {
         }
     }
 
-    /// What to call the user's own source, if that is what is to be compiled.
+    /// Returns the name of the user's own source, if that is to be compiled.
     pub fn own_source(&self) -> Option<String> {
         match self.without_secrets().source {
             SourceChoice::Git { url, reference } => Some(format!("{url}#{}", reference.as_deref().unwrap_or("HEAD"))),
@@ -112,7 +112,7 @@ impl Choices {
         }
     }
 
-    /// What holds `update` to one release.
+    /// Describes what holds `update` to one release, if anything does.
     pub fn pin(&self) -> Option<String> {
         if let Some(tag) = &self.tag {
             Some(tag.to_string())
@@ -123,7 +123,7 @@ impl Choices {
         }
     }
 
-    /// Whether there is nothing newer to move to.
+    /// Returns whether there can be nothing newer to move to.
     pub fn is_fixed(&self) -> bool {
         let is_pinned_image = self.image().is_some_and(|image| image.is_pinned() || self.tag.is_some());
         self.own_files().is_some() || self.locked.is_some() || is_pinned_image
@@ -133,23 +133,24 @@ impl Choices {
         if let Some(Provider::Image(reference)) = &self.from { Some(reference) } else { None }
     }
 
-    /// What to call the build that `adopted` names.
+    /// Returns the name of the build that `adopted` gives.
     pub fn adopted_name(&self) -> Option<String> {
         self.image().map(ToString::to_string).or(self.own_files())
     }
 
-    /// Whether gfxup may pick the backend. The name of an image has settled that.
+    /// Returns whether gfxup may pick the backend. Naming an image settles it too.
     pub fn leaves_backend_open(&self) -> bool {
         self.backend.is_none() && self.image().is_none()
     }
 
-    /// Whether `--gfx` names only other targets than those of the AMD GPUs that are here.
+    /// Returns whether `--gfx` names none of the targets of this host's AMD GPUs.
     pub fn misses_gpus(&self, host: &Host) -> bool {
         let here = host.topology.targets(&host.topology.select(&[GpuChoice::All]));
         !self.gfx.is_empty() && !here.is_empty() && !here.iter().any(|gfx| self.gfx.contains(gfx))
     }
 
-    /// For a build that is installed: it has to work on the GPUs that are here, whichever it was meant for.
+    /// Drops a `--gfx` that misses this host's GPUs. An installed build has to work on those, whichever it was meant
+    /// for.
     #[must_use]
     pub fn on(self, host: &Host) -> Self {
         if self.misses_gpus(host) { Self { gfx: Vec::new(), ..self } } else { self }
@@ -163,7 +164,7 @@ impl Choices {
         self.from.is_none() || self.publisher() == Some(name)
     }
 
-    /// The form that may be written down: an address loses its login.
+    /// Returns the choices as they may be stored, with no login in any address.
     pub fn without_secrets(&self) -> Self {
         let mut choices = self.clone();
         if let SourceChoice::Git { url, .. } = &mut choices.source {
@@ -175,7 +176,7 @@ impl Choices {
         choices
     }
 
-    /// The user's own build, as opposed to a publisher's.
+    /// Returns the source of the build, if that is the user's own and not a publisher.
     pub fn adopted(&self) -> Option<&Provider> {
         self.from.as_ref().filter(|from| !matches!(from, Provider::Publisher(_)))
     }

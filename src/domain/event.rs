@@ -1,4 +1,4 @@
-//! What a run does and finds. Progress lines and JSON are both made from these.
+//! The events of a run. The progress lines, the JSON and the history are all made from these.
 
 use serde::{Deserialize, Serialize};
 
@@ -9,7 +9,7 @@ use crate::label::Label;
 use crate::progress::Progress;
 use crate::systemd::Unit;
 
-/// Tells events to the user, and has the words for them.
+/// Shows events to the user, and puts objections into words.
 pub trait Reporter: Progress {
     fn tell(&self, event: &Event);
     fn describe(&self, objection: &Objection) -> String;
@@ -43,7 +43,7 @@ pub enum Event {
         count: usize,
         seconds_left: Option<u64>,
     },
-    /// What `tune` is about to do, and how many seconds that may take.
+    /// The plan of `tune`, with the number of seconds that it may take.
     Tuning {
         workload: Label,
         builds: usize,
@@ -52,12 +52,12 @@ pub enum Event {
         seconds: u64,
         stops_services: bool,
     },
-    /// What one pair of runs showed has to be confirmed by another.
+    /// The result of one pair of runs has to be confirmed by another pair.
     TryingAgain(Objection),
     AskingCpu {
         workload: Label,
     },
-    /// The end of what the owner's check printed when it failed.
+    /// The owner's check has failed, and these are the last lines that it printed.
     CheckPrinted {
         workload: Label,
         lines: Vec<String>,
@@ -123,7 +123,7 @@ pub enum Event {
 }
 
 impl Event {
-    /// Whether it says more than how far a run has got.
+    /// Returns whether the event belongs in the history. Those that only show progress do not.
     pub fn is_worth_keeping(&self) -> bool {
         use Event::*;
         !matches!(
@@ -140,7 +140,7 @@ impl Event {
         )
     }
 
-    /// Whether what is installed is no longer what it was.
+    /// Returns whether the event changed the installation.
     pub fn is_change(&self) -> bool {
         use Repair::{LaunchersRestored, LinkRestored, ReceiptRestored};
         matches!(
@@ -155,16 +155,16 @@ impl Event {
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
 pub enum NotTaken {
-    /// It does not work here.
+    /// The build does not work here.
     Rejected,
-    /// It works, but would cost the user something.
+    /// The build works, but would cost the user something.
     #[default]
     Held,
-    /// Another was better.
+    /// Another build was better.
     PassedOver,
 }
 
-/// What was wrong with what is installed, or what was done about it.
+/// A fault that was found in the installation, or a repair that was made.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(tag = "repair", rename_all = "kebab-case")]
 pub enum Repair {

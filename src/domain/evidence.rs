@@ -1,4 +1,4 @@
-//! What a trial showed, as data. `ui/evidence.rs` has the words, and JSON has these fields.
+//! The findings of a trial, as data. `ui/evidence.rs` puts them into words, and the JSON shows these fields.
 
 use std::path::PathBuf;
 
@@ -54,7 +54,7 @@ pub enum Evidence {
         baseline: f64,
         now: f64,
     },
-    /// What `install --fastest` measured.
+    /// The times that `install --fastest` measured.
     Backends {
         rocm_seconds: f64,
         vulkan_seconds: f64,
@@ -137,7 +137,7 @@ impl Distance {
     }
 }
 
-/// Where the answers came from that a distance is measured against.
+/// The source of the answers that a distance is measured from.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
 pub enum Source {
@@ -151,7 +151,7 @@ pub enum Source {
     Itself,
 }
 
-/// Why the CPU could not say what is right.
+/// The reason why the CPU could not check the answers.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
 pub enum NoCpu {
@@ -168,11 +168,11 @@ pub enum NoCpu {
     Failed(String),
 }
 
-/// Why a service is not back.
+/// The reason why a service is not back.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
 pub enum ServiceProblem {
-    /// With systemd's word for how.
+    /// The service has ended. The text is systemd's account of how.
     Ended(String),
     Unhealthy(Option<Address>),
     NoAnswer(Address),
@@ -180,7 +180,7 @@ pub enum ServiceProblem {
     Hung,
 }
 
-/// What speaks against a build, or kept it from being judged.
+/// A reason that speaks against a build, or that kept it from being judged.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Objection {
     pub cause: Cause,
@@ -189,14 +189,13 @@ pub struct Objection {
 }
 
 impl Evidence {
-    /// The question whose answer lies at some distance.
+    /// Returns the question, if this evidence is a distance.
     pub fn question(&self) -> Option<Question> {
         if let Self::Distance { question, .. } = self { Some(*question) } else { None }
     }
 }
 
 impl Objection {
-    /// For a hint.
     pub fn workload_name(&self) -> Option<String> {
         self.workload.as_ref().map(ToString::to_string)
     }
@@ -216,12 +215,12 @@ impl Objection {
         self
     }
 
-    /// Whether it is the files that are in the way, which says nothing of any build.
+    /// Returns whether a model's file is missing or damaged, which says nothing about any build.
     pub fn is_about_files(&self) -> bool {
         [Cause::MISSING_MODEL, Cause::CORRUPT_MODEL].contains(&self.cause)
     }
 
-    /// Whether it says that the answers are not the right ones.
+    /// Returns whether the objection is that the answers are wrong or have changed.
     pub fn is_about_answers(&self) -> bool {
         [Cause::GARBAGE_OUTPUT, Cause::OUTPUT_CHANGED].contains(&self.cause)
     }

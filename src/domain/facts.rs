@@ -1,4 +1,4 @@
-//! What a build says about itself.
+//! The facts that a build reports about itself. This type is stored as it is.
 
 use serde::{Deserialize, Serialize};
 
@@ -9,12 +9,12 @@ pub const TLS: &str = "tls";
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Facts {
-    /// `None` also for the 0 and 1 that builds without their git history report.
+    /// The build number. It is `None` for a build without its git history, which reports 0 or 1.
     pub number: Option<u64>,
     pub commit: Option<String>,
     pub features: Vec<String>,
     pub tools: Vec<String>,
-    /// The long flags in `--help`; empty if it could not be read.
+    /// The long flags that `--help` lists. The list is empty if that could not be read.
     pub flags: Vec<String>,
 }
 
@@ -23,26 +23,27 @@ impl Facts {
         self.flags.iter().any(|known| known == flag)
     }
 
-    /// `agreement` is left to its own check.
+    /// Returns whether the build has this feature or tool. `agreement` always counts, as its own check decides that.
     pub fn provides(&self, wanted: &String) -> bool {
         wanted == AGREEMENT || self.features.contains(wanted) || self.tools.contains(wanted)
     }
 
-    /// The features and main tools that `before` has and this build lacks.
+    /// Returns the features and main tools that `before` has and this build lacks.
     pub fn losses(&self, before: &Self) -> Vec<String> {
         const MAIN_TOOLS: [&str; 4] = ["llama-server", "llama-cli", "llama-bench", "llama-quantize"];
-        let is_rpc_server = |tool: &String| tool.ends_with("rpc-server");
-        let is_kept =
-            |name: &String| self.provides(name) || (is_rpc_server(name) && self.tools.iter().any(is_rpc_server));
+        // The workloads decide whether the loss of TLS matters.
+        let features = before.features.iter().filter(|feature| *feature != TLS);
         let tools = before.tools.iter().filter(|tool| MAIN_TOOLS.contains(&tool.as_str()) || is_rpc_server(tool));
-        // Whether the loss of TLS matters is for the workloads to say.
-        before
-            .features
-            .iter()
-            .filter(|feature| *feature != TLS)
+        let has_rpc_server = self.tools.iter().any(|tool| is_rpc_server(tool));
+        features
             .chain(tools)
-            .filter(|name| !is_kept(name))
+            .filter(|name| !(self.provides(name) || (is_rpc_server(name) && has_rpc_server)))
             .cloned()
             .collect()
     }
+}
+
+/// The RPC server has had more than one name.
+fn is_rpc_server(tool: &str) -> bool {
+    tool.ends_with("rpc-server")
 }

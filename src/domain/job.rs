@@ -1,4 +1,4 @@
-//! How long a job takes, and when one way of running it beats another.
+//! Works out how long a job takes. One way of running it beats another if it needs 5% less time.
 
 use super::script::Job;
 use super::speed::{self, Metric, Speeds};
@@ -7,14 +7,17 @@ pub const USUAL_JOB: Job = Job { prompt: 2048, generated: 256 };
 /// A contender must need this much less time.
 const LEAST_SAVING: f64 = 0.05;
 
-/// The seconds for the job at these speeds. A model that embeds or reranks has only the prompt to read.
+/// Returns the seconds for the job at these speeds. A model that embeds or reranks has only the prompt to read.
 pub fn seconds(job: Job, speeds: &Speeds) -> f64 {
-    let tokens = |metric: &Metric| match metric {
-        Metric::Prompt | Metric::Embedding | Metric::Reranking => job.prompt,
-        Metric::Generation => job.generated,
-        _ => 0,
-    };
-    speeds.iter().filter(|(metric, _)| tokens(metric) > 0).map(|(metric, speed)| tokens(metric) as f64 / speed).sum()
+    let mut seconds = 0.0;
+    for (metric, speed) in speeds {
+        match metric {
+            Metric::Prompt | Metric::Embedding | Metric::Reranking => seconds += job.prompt as f64 / speed,
+            Metric::Generation => seconds += job.generated as f64 / speed,
+            _ => {}
+        }
+    }
+    seconds
 }
 
 /// The seconds that the best so far and a contender needed for the job in one pair of runs.
@@ -33,7 +36,7 @@ impl Times {
         self.contender <= self.best * (1.0 - LEAST_SAVING) && self.contender > 0.0
     }
 
-    /// The pair with the median speedup.
+    /// Returns the pair with the median speedup.
     pub fn median(pairs: &[Self]) -> Option<Self> {
         let middle = speed::median(pairs.iter().map(|times| times.speedup()).collect())?;
         pairs

@@ -1,4 +1,7 @@
-//! What the layers above speak of. Nothing here starts a program or reaches the store.
+//! The types that the layers above work with, and the rules that relate them.
+//!
+//! Nothing here starts a program, opens the store, or reads the clock or the environment. Whether a workload or a
+//! record is still current depends on files, which `host` and `llama` look at on their behalf.
 
 pub mod answers;
 pub mod baseline;

@@ -1,4 +1,4 @@
-//! What a server is asked. Baselines store these names as they are.
+//! The questions that a trial asks a server. Baselines store these names as they are.
 
 use serde::{Deserialize, Serialize};
 
@@ -25,7 +25,7 @@ pub enum Question {
 }
 
 impl Question {
-    /// Whether the CPU is asked it too. The other questions would take a CPU too long.
+    /// Returns whether the CPU is asked this question too. The others would take a CPU too long.
     pub fn suits_cpu(self) -> bool {
         matches!(self, Self::Text | Self::Embeddings | Self::Reranking)
     }

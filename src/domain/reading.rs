@@ -1,4 +1,4 @@
-//! What a model expects after each token of a fixed text, and how far two such readings may lie apart.
+//! A reading holds the probabilities that a model gives after each token of a fixed text.
 //!
 //! The distance between two readings is the mean total variation over their positions. Sound builds round differently,
 //! and how much that matters depends on the model. So the limit is a multiple of the model's noise, which is the
@@ -34,13 +34,13 @@ pub struct BatchEnd {
     pub distribution: Distribution,
 }
 
-/// The greatest distance at which two readings of a model with this noise count as the same.
+/// Returns the greatest distance at which two readings of a model with this noise count as the same.
 pub fn limit(noise: f64) -> f64 {
     (noise * TIMES_THE_NOISE).clamp(NARROWEST_LIMIT, WIDEST_LIMIT)
 }
 
 impl Distribution {
-    /// The total variation. A number that was lost counts as the greatest difference.
+    /// Returns the total variation distance. A number that is not finite counts as the greatest difference.
     fn distance(&self, other: &Self) -> f64 {
         let tokens: BTreeSet<_> = self.0.keys().chain(other.0.keys()).collect();
         let mut sum = 0.0;
@@ -59,7 +59,8 @@ impl Reading {
         mean(&singly).max(mean(&batched))
     }
 
-    /// The batch size that lies farthest from `other`, with its median. One broken kernel would vanish in the mean.
+    /// Returns the batch size that lies farthest from `other`, with its median distance. One broken kernel would vanish
+    /// in the mean.
     pub fn worst_batch_size(&self, other: &Self) -> Option<(usize, f64)> {
         let mut medians = Vec::new();
         for (size, distances) in self.batch_distances(other) {
@@ -128,12 +129,13 @@ impl TryFrom<String> for Distribution {
     type Error = &'static str;
 
     fn try_from(text: String) -> Result<Self, Self::Error> {
-        let entry = |word: &str| {
-            let (token, probability) = word.split_once(':')?;
-            Some((token.parse().ok()?, probability.parse().ok()?))
-        };
-        text.split_whitespace().map(entry).collect::<Option<_>>().map(Self).ok_or("expected TOKEN:PROBABILITY")
+        text.split_whitespace().map(parse_entry).collect::<Option<_>>().map(Self).ok_or("expected TOKEN:PROBABILITY")
     }
+}
+
+fn parse_entry(word: &str) -> Option<(u32, f32)> {
+    let (token, probability) = word.split_once(':')?;
+    Some((token.parse().ok()?, probability.parse().ok()?))
 }
 
 #[cfg(test)]

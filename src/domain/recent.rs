@@ -1,5 +1,6 @@
-//! What the history shows to have just changed.
+//! Finds the changes of the last week in the history: a new kernel, new firmware or a new release.
 
+use itertools::Itertools;
 use serde::Serialize;
 
 use super::event::Event;
@@ -18,27 +19,31 @@ pub struct Change {
     pub to: String,
 }
 
-/// `runs` go from the newest, and `now` is in seconds since 1970.
+/// `runs` start with the newest, and `now` is in seconds since 1970.
 pub fn changes(runs: impl Iterator<Item = Run>, profile: &Label, today: &Versions, now: u64) -> Vec<Change> {
-    // The first run that is too old still tells what was there before the week began.
-    let mut is_over = false;
-    let runs: Vec<_> = runs.take_while(|run| !std::mem::replace(&mut is_over, run.time + RECENT < now)).collect();
-    let of_host = |part, version: fn(&Versions) -> Option<&String>| {
-        let to = version(today)?;
-        let from = runs.iter().filter_map(|run| version(&run.host)).find(|earlier| *earlier != to)?;
-        Some(Change { part, from: from.clone(), to: to.clone() })
-    };
-    let own = || runs.iter().filter(|run| run.profile == *profile && run.time + RECENT >= now);
-    let active = own().next().and_then(|run| run.build.as_ref());
-    let release = own().flat_map(|run| &run.events).find_map(|event| match event {
-        Event::Switched { from: Some(from), to } if from != to && Some(to) == active => {
+    // The first run that is too old is kept, since it shows what was there before the week began.
+    let runs: Vec<_> = runs.take_while_inclusive(|run| run.time + RECENT >= now).collect();
+    let kernel = change_of(Part::Kernel, today.kernel.as_ref(), runs.iter().filter_map(|run| run.host.kernel.as_ref()));
+    let firmware =
+        change_of(Part::Firmware, today.firmware.as_ref(), runs.iter().filter_map(|run| run.host.firmware.as_ref()));
+    let own: Vec<_> = runs.iter().filter(|run| run.profile == *profile && run.time + RECENT >= now).collect();
+    [kernel, firmware, change_of_release(&own)].into_iter().flatten().collect()
+}
+
+fn change_of<'a>(part: Part, now: Option<&String>, mut earlier: impl Iterator<Item = &'a String>) -> Option<Change> {
+    let to = now?;
+    let from = earlier.find(|version| *version != to)?;
+    Some(Change { part, from: from.clone(), to: to.clone() })
+}
+
+fn change_of_release(runs: &[&Run]) -> Option<Change> {
+    let active = runs.first()?.build.as_ref()?;
+    runs.iter().flat_map(|run| &run.events).find_map(|event| match event {
+        Event::Switched { from: Some(from), to } if from != to && to == active => {
             Some(Change { part: Part::Release, from: from.clone(), to: to.clone() })
         }
         _ => None,
-    });
-    let kernel = of_host(Part::Kernel, |host| host.kernel.as_ref());
-    let firmware = of_host(Part::Firmware, |host| host.firmware.as_ref());
-    [kernel, firmware, release].into_iter().flatten().collect()
+    })
 }
 
 #[cfg(test)]

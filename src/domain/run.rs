@@ -13,7 +13,7 @@ const MOST_HOLDS: usize = 12;
 
 #[derive(Clone, Serialize, Deserialize)]
 pub struct Run {
-    /// When it ended, in seconds since 1970.
+    /// The time at which the run ended, in seconds since 1970.
     pub time: u64,
     pub command: Command,
     pub profile: Label,
@@ -22,11 +22,11 @@ pub struct Run {
     pub error: Option<RunError>,
     pub events: Vec<Event>,
     pub downtime_seconds: f64,
-    /// What is held back now, by this run or earlier ones, from the oldest.
+    /// The releases that are held back now, by this run or by earlier ones, with the oldest first.
     pub held: Vec<Hold>,
-    /// When the row of updates began that could not finish.
+    /// The time of the first in an unbroken series of updates that could not finish.
     pub stuck_since: Option<u64>,
-    /// What `status` said after it.
+    /// Whether `status` asked for the owner's attention after the run.
     pub needs_owner: bool,
     #[serde(default)]
     pub host: Versions,
@@ -40,7 +40,7 @@ pub enum Command {
     Pin,
     Use,
     Rollback,
-    /// What a crash or a killed run sets off.
+    /// The run that follows a crash of a service, or a gfxup that was killed.
     Settle,
 }
 
@@ -129,7 +129,7 @@ impl Run {
         }
     }
 
-    /// Since when there have been releases that it may take and has not.
+    /// Returns the time since which there has been a release that the profile could not take.
     pub fn behind_since(&self) -> Option<u64> {
         self.held.iter().map(|hold| hold.since).chain(self.stuck_since).min()
     }

@@ -28,7 +28,7 @@ pub struct Text {
     pub reply: Vec<u32>,
 }
 
-/// The same around an image. A server takes an image only with text, so the reply is the text of each token.
+/// A chat request with an image. A server takes an image only with text, so the reply holds the text of each token.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct ImageText {
     pub before_image: String,
@@ -36,7 +36,7 @@ pub struct ImageText {
     pub reply: Vec<String>,
 }
 
-/// So many tokens are read, and then so many are generated.
+/// A timed request, which reads `prompt` tokens and then generates `generated` tokens.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Job {
     pub prompt: usize,
@@ -48,7 +48,8 @@ impl Text {
         [&self.before_prose[..], &self.prose, &self.after_prose].concat()
     }
 
-    /// The same request in exactly `length` tokens. A longer one ends as the request does.
+    /// Returns the request cut or padded to exactly `length` tokens. Padding goes before the prose, so the end stays
+    /// the same.
     pub fn prompt_of(&self, length: usize) -> Vec<u32> {
         let padding = self.padding(length.saturating_sub(self.prompt().len()));
         let short = self.cut_to(length);
@@ -67,7 +68,8 @@ impl Text {
         text
     }
 
-    /// `count` tokens of excerpts in a fixed disorder. The whole prose again and again would be too easy to foresee.
+    /// Returns `count` tokens of excerpts in a fixed random order. Repeating the whole prose would be too easy to
+    /// predict.
     pub fn padding(&self, count: usize) -> Vec<u32> {
         let mut random = Rng::with_seed(1);
         let excerpts: Vec<_> = self.prose.windows(EXCERPT.min(self.prose.len()).max(1)).collect();

@@ -1,4 +1,4 @@
-//! What is timed, and how two builds' speeds compare. Every figure here was measured, and none is adjusted.
+//! The speeds that a trial measures, and how those of two builds compare. No measured figure is ever adjusted.
 
 use std::collections::BTreeMap;
 
@@ -31,7 +31,7 @@ pub enum Metric {
 }
 
 impl Metric {
-    /// The question along with which it is timed.
+    /// Returns the question during which this metric is timed.
     pub fn question(self) -> Question {
         match self {
             Self::Prompt | Self::Generation | Self::Verification => Question::Text,
@@ -46,42 +46,41 @@ impl Metric {
         !matches!(self, Self::Verification | Self::DeepVerification | Self::AcceptedDrafts)
     }
 
-    /// Whether a build that reaches `ratio` of the reference's figure has lost more than `allowance`.
+    /// Returns whether a build that reaches `ratio` of the reference's figure has lost more than `allowance`.
     pub fn is_loss(self, ratio: f64, allowance: f64) -> bool {
         let allowance = if self == Self::AcceptedDrafts { allowance.max(DRAFTS_ALLOWANCE) } else { allowance };
         ratio < 1.0 - allowance
     }
 }
 
-/// Each speed of `own` over the same speed of `reference`, for those that say something about the build.
-/// With drafting, tokens a second depend on which text was generated, so verification steps take their place.
+/// Divides each speed of `own` by the same speed of `reference`, and leaves out those that say nothing about the build.
+/// With drafting, tokens a second depend on the text that was generated, so verification steps take their place.
 pub fn ratios(own: &Speeds, reference: &Speeds) -> Speeds {
     let mut ratios = Speeds::new();
     for (metric, speed) in own {
-        match reference.get(metric) {
-            Some(share) if *metric == Metric::AcceptedDrafts && *share < USEFUL_SHARE_OF_DRAFTS => {}
-            Some(theirs) => _ = ratios.insert(*metric, speed / theirs),
-            None => {}
+        let Some(theirs) = reference.get(metric) else { continue };
+        if *metric != Metric::AcceptedDrafts || *theirs >= USEFUL_SHARE_OF_DRAFTS {
+            ratios.insert(*metric, speed / theirs);
         }
     }
-    for (steps, tokens) in
-        [(Metric::Verification, Metric::Generation), (Metric::DeepVerification, Metric::DeepGeneration)]
-    {
-        if ratios.contains_key(&steps) {
-            ratios.remove(&tokens);
-        }
+    if ratios.contains_key(&Metric::Verification) {
+        ratios.remove(&Metric::Generation);
+    }
+    if ratios.contains_key(&Metric::DeepVerification) {
+        ratios.remove(&Metric::DeepGeneration);
     }
     ratios
 }
 
-/// The geometric mean of the ratios of true speeds, in which a doubling and a halving cancel out.
+/// Returns the geometric mean of the ratios, in which a doubling and a halving cancel out. The share of accepted drafts
+/// is no speed, and is left out.
 pub fn mean_ratio(ratios: &Speeds) -> Option<f64> {
     let timed = ratios.iter().filter(|(metric, _)| **metric != Metric::AcceptedDrafts);
     let logarithms: Vec<_> = timed.map(|(_, ratio)| ratio.ln()).collect();
     (!logarithms.is_empty()).then(|| (logarithms.iter().sum::<f64>() / logarithms.len() as f64).exp())
 }
 
-/// The median of each speed over several runs.
+/// Returns the median of each speed over several runs.
 pub fn medians<'a>(runs: impl IntoIterator<Item = &'a Speeds>) -> Speeds {
     let mut figures = BTreeMap::<_, Vec<_>>::new();
     for (metric, speed) in runs.into_iter().flatten() {

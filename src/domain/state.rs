@@ -1,4 +1,4 @@
-//! What the store remembers between runs. Losing it costs a download, never a working build.
+//! The state that the store keeps between runs. Losing it costs a download, but never a working build.
 
 use super::build::BuildKey;
 use super::candidate::Expiry;
@@ -14,10 +14,10 @@ const MOST_VERDICTS: usize = 256;
 #[derive(Clone, Default, PartialEq)]
 pub struct State {
     pub choices: Option<Choices>,
-    /// Build ids, from the most recently active.
+    /// The ids of the kept builds, with the most recently active first.
     pub history: Vec<String>,
     pub stepped_back: Option<SteppedBack>,
-    /// From the newest. All profiles share them.
+    /// The verdicts of all profiles, with the newest first.
     pub verdicts: Vec<PastVerdict>,
     /// The launchers in `bin`, which alone may be replaced or removed there.
     pub launchers: Vec<String>,
@@ -38,19 +38,21 @@ pub struct SteppedBack {
 }
 
 impl State {
-    /// With the part that belongs to one profile taken from `own`.
+    /// Returns this state with the fields that belong to one profile taken from `own`.
     #[must_use]
     pub fn for_profile(self, own: Self) -> Self {
         Self { choices: own.choices, history: own.history, stepped_back: own.stepped_back, ..self }
     }
 
-    /// What `--accept` does to the record.
+    /// Forgets the holds with these causes, as `--accept` asks.
     pub fn forget_holds(&mut self, causes: &[Cause]) {
-        let is_hold = |verdict: &PastVerdict| ![Expiry::Host, Expiry::Libraries].contains(&verdict.expiry);
-        self.verdicts.retain(|verdict| !(is_hold(verdict) && causes.contains(&verdict.rejection.cause)));
+        self.verdicts.retain(|verdict| {
+            let is_rejection = [Expiry::Host, Expiry::Libraries].contains(&verdict.expiry);
+            is_rejection || !causes.contains(&verdict.rejection.cause)
+        });
     }
 
-    /// Drops what was held against a build that a profile has now made active. `workloads` are that profile's.
+    /// Forgets the verdicts against a build that a profile has now made active. `workloads` are that profile's.
     pub fn clear_build(&mut self, build: BuildKey, workloads: &WorkloadKeys) {
         self.verdicts.retain(|verdict| {
             let is_own = verdict.workload.map_or(verdict.expiry != Expiry::Hold, |key| workloads.contains(key));

@@ -14,17 +14,18 @@ use crate::label::Label;
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct PastVerdict {
-    /// `None` for a verdict from before version 4 of the store, which is only known by name.
+    /// This is `None` for a verdict from before version 4 of the store, which knew builds only by name.
     pub build: Option<BuildKey>,
     pub expiry: Expiry,
-    /// `None` for a failure in service. No trial shows that, so no change of the host earns another try.
+    /// This is `None` for a failure in service. No trial shows such a failure, so no change of the host earns another
+    /// try.
     pub host: Option<Sha256>,
-    /// `None` for a verdict of the checks.
+    /// This is `None` for a verdict of the checks.
     pub workload: Option<Sha256>,
     pub rejection: Rejection,
 }
 
-/// What one profile's verdicts can be filed under now.
+/// The keys under which one profile's verdicts can be filed now.
 #[derive(Clone, Default)]
 pub struct WorkloadKeys(Vec<(Option<Label>, Sha256)>);
 
@@ -37,7 +38,7 @@ impl WorkloadKeys {
         Self(keys)
     }
 
-    /// The key of a failure in the profile's services, which counts as one more workload.
+    /// Returns the key for failures in the profile's services, which count as one more workload.
     fn of_services(profile: &Label) -> Sha256 {
         Key::default().with(profile).finish()
     }
@@ -50,7 +51,7 @@ impl WorkloadKeys {
         self.0.iter().any(|(_, known)| *known == key)
     }
 
-    /// Changes with any of the workloads.
+    /// Returns a hash that changes whenever one of the workloads does.
     pub fn digest(&self) -> Sha256 {
         let mut keys: Vec<_> = self.0.iter().map(|(_, key)| key).collect();
         keys.sort();
@@ -64,14 +65,14 @@ impl PastVerdict {
         Self { build: Some(build), expiry: Expiry::Hold, host: None, workload, rejection }
     }
 
-    /// Whether this is a verdict on `build` from one of `workloads`, and `host` has not changed since.
+    /// Returns whether this is a verdict on `build` from one of `workloads`, and `host` has not changed since.
     pub fn is_from_workloads(&self, build: BuildKey, host: Sha256, workloads: &WorkloadKeys) -> bool {
         self.build == Some(build)
             && self.host.is_none_or(|filed| filed == host)
             && self.workload.is_some_and(|filed| workloads.contains(filed))
     }
 
-    /// Whether the build failed in one of this profile's services.
+    /// Returns whether the build failed in one of this profile's services.
     pub fn is_from_service(&self, profile: &Label) -> bool {
         self.workload == Some(WorkloadKeys::of_services(profile))
     }
@@ -86,7 +87,8 @@ impl PastVerdict {
     }
 }
 
-/// The state of the host that a workload's verdict is filed under. Another gfxup may judge differently, so it counts too.
+/// Hashes the state of the host for a workload's verdict. gfxup's version counts too, since another may judge
+/// differently.
 pub fn host_key(host: &Host, gpus: &[GpuChoice]) -> Sha256 {
     Key::default()
         .with(env!("CARGO_PKG_VERSION"))

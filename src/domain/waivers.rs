@@ -1,4 +1,4 @@
-//! Which objections a run lets pass.
+//! Says which objections a run lets pass. Wrong answers pass only if the user has accepted them by name.
 
 use super::evidence::Objection;
 use super::workload::Workload;
@@ -7,11 +7,11 @@ use crate::error::Cause;
 /// The objections that do not stop a build.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Waivers {
-    /// The user has said that these do not count.
+    /// The causes that the user has accepted.
     pub accepted: Vec<Cause>,
-    /// These count against a build, but it is taken if nothing better works.
+    /// The causes that count against a build, but with which it is taken if nothing better works.
     pub tolerated: Vec<Cause>,
-    /// Whether that goes for anything but wrong answers, as no build works now.
+    /// Whether every cause but wrong answers is tolerated, because no build works now.
     pub is_last_resort: bool,
     /// Whether a model that was learnt from a shell may stay on its old build if it cannot be tried.
     pub may_leave_behind: bool,
@@ -23,7 +23,7 @@ impl Waivers {
         Self { accepted: accepted.into(), tolerated: vec![Cause::NEEDS_MORE_MEMORY], ..Self::default() }
     }
 
-    /// Whether nothing may change while this workload cannot be tried.
+    /// Returns whether no build may be taken while this workload cannot be tried.
     pub fn needs_trial_of(&self, workload: &Workload) -> bool {
         let is_waived = self.accepted.contains(&Cause::UNTRIED) || self.is_last_resort;
         let may_stay = self.may_leave_behind && !workload.is_guarded();

@@ -1,4 +1,4 @@
-//! Where a file lay, so that one which was deleted can be told from one whose disk is away.
+//! Remembers where a file was, so that a deleted file can be told from one whose disk is not mounted.
 
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
@@ -7,11 +7,11 @@ use serde::{Deserialize, Serialize};
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Place {
-    /// As the line names it.
+    /// The path as the line names it.
     named: PathBuf,
     /// The folder that really held it.
     folder: PathBuf,
-    /// Where that folder's file system was mounted.
+    /// The mount point of that folder's file system.
     mount: PathBuf,
 }
 
@@ -19,13 +19,13 @@ pub struct Place {
 pub enum Whereabouts {
     Present,
     DiskAway,
-    /// It may have been deleted with its folder, or lie on a disk that no mount table shows.
+    /// The file may have been deleted with its folder, or may be on a disk that no mount table shows.
     FolderGone,
     Deleted,
 }
 
 impl Place {
-    /// `None` if it is not there.
+    /// Returns `None` if the file is not there.
     pub fn of(named: PathBuf) -> Option<Self> {
         let folder = named.canonicalize().ok()?.parent()?.to_owned();
         Some(Self { mount: folder.ancestors().find(|above| is_mount(above))?.into(), folder, named })
