@@ -74,7 +74,7 @@ pub fn rollback(app: &App, serving: &Serving) -> Result<Answer> {
     switch(app, Command::Rollback, serving, |store| {
         store.require_builds()?;
         let none = || {
-            Error::unsupplied(Cause::NO_CANDIDATE, "no earlier build is kept that has not failed in service")
+            Error::unsupplied(Cause::NO_CANDIDATE, "there is no earlier working build to go back to")
                 .hint("get an older release with `gfxup pin TAG`")
         };
         let mut failed = store.state()?.verdicts;

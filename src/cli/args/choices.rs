@@ -65,7 +65,7 @@ pub struct Demands {
     /// The GPUs to use: numbers from `gfxup detect`, targets, PCI addresses or `all`
     #[arg(long, value_name = "GPU,...", value_delimiter = ',')]
     pub gpu: Vec<GpuChoice>,
-    /// What the build must have: mtp, rpc, agreement (no flaw) or a tool's name
+    /// What the build must have: mtp, rpc, tls, agreement (no flaw) or a tool's name
     #[arg(long, value_name = "FEATURE,...", value_delimiter = ',', value_parser = values::feature)]
     pub require: Vec<String>,
 }

@@ -47,7 +47,7 @@ pub struct Tune {
     /// The tokens to read and to generate, for which the time counts
     #[arg(long, value_name = "PROMPT,GENERATED", default_value = "2048,256", value_parser = values::job)]
     pub job: crate::domain::script::Job,
-    /// Start no contender that would end after this long
+    /// Start no trial that would end after this long
     #[arg(long, value_name = "MINUTES", default_value_t = 15, value_parser = clap::value_parser!(u16).range(1..))]
     pub minutes: u16,
     /// Change the service to the winner
