@@ -19,7 +19,8 @@ pub struct Baseline {
     /// The questions that crash the reference, which are not asked again.
     pub left_out: BTreeSet<Question>,
     pub noise: Noise,
-    /// The most GPU memory that the reference has had. Less than this shows that other programs have crowded it out.
+    /// The reference's footprint, with the most weights that it has ever had on the GPU. Fewer show that other programs
+    /// have crowded it out.
     pub footprint: Footprint,
     pub interface: Interface,
 }

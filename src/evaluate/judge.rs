@@ -3,7 +3,7 @@
 //! - The active build gets a second try after a crash.
 //! - If a candidate fails in a way that a bad moment could explain, the active build runs the probe as a reference. The
 //!   candidate is rejected only if the reference passes and the candidate then fails again.
-//! - `verdict::rule` decides all other cases.
+//! - With no reference, such a failure rejects the candidate for this run only.
 
 use std::io::ErrorKind;
 use std::path::{Path, PathBuf};

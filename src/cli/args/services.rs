@@ -83,6 +83,7 @@ pub struct ServiceAdd {
 }
 
 #[derive(Args)]
+#[command(mut_arg("arguments", |arg| arg.help("The arguments to llama-server that are to change")))]
 pub struct ServiceSet {
     /// The service, as `status` names it
     #[arg(value_name = "NAME")]

@@ -71,10 +71,11 @@ impl Fixes {
             if !check.blocks() {
                 continue;
             }
+            let first_uses = store.first_uses()?;
             let mut wheels = runtime.wheels;
             if wheels.is_empty() {
                 // The runtime's receipt is lost, but the store remembers each wheel that it has ever used.
-                wheels.extend(store.first_uses()?.into_iter().filter(|wheel| wheel.version == runtime.version));
+                wheels.extend(first_uses.into_iter().filter(|wheel| wheel.version == runtime.version));
             }
             site.context.progress.step(&format!("a managed runtime is damaged: {}", check.detail));
             if !wheels.is_empty() && self.provide(site, access, &wheels)?.is_ok() {

@@ -203,7 +203,8 @@ impl ServiceManager {
             let is_silent = servers.all().any(Endpoint::is_silent);
             let serving = self.look(unit, &state, &servers, patience, is_silent);
             self.store.change_services(|services| {
-                // An earlier entry stays if the server is down now, since it was up before an earlier run broke it.
+                // An earlier entry stays if this run made it, or if the server is down now because an earlier run broke
+                // it.
                 if !services.before.contains_key(unit) || (serving.was_up && !self.is_paused()) {
                     services.before.insert(unit.clone(), serving);
                 }

@@ -148,7 +148,7 @@ impl Servers {
 
     /// Finds an address beyond loopback at which the unit serves anyone who asks.
     pub fn open_address(&self) -> Option<SocketAddr> {
-        self.fronts.iter().find_map(|endpoint| endpoint.network_address().filter(|_| endpoint.needs_no_key()))
+        self.fronts.iter().find(|front| front.network_address().is_some() && front.needs_no_key())?.network_address()
     }
 
     /// Returns whether a server stays silent for `limit`, which is how long this call may take.

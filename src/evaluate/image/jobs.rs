@@ -1,4 +1,4 @@
-//! What the gfxup outside a container and its copy inside say to each other.
+//! The messages between the gfxup outside a container and its copy inside.
 //!
 //! Both are the same program, so these types have no version. They travel as MessagePack, which can hold the NaN
 //! that a faulty kernel computes.
@@ -40,7 +40,7 @@ pub struct Trial {
     pub started: StartedLine,
 }
 
-/// What an image holds.
+/// The contents of an image.
 #[derive(Serialize, Deserialize)]
 pub struct Contents {
     /// `None` if the image has no `llama-server`.

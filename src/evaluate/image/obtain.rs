@@ -24,7 +24,7 @@ pub struct Opened {
     pub tag: Option<Tag>,
     /// The GPU backends that it has, best first.
     pub backends: Vec<Backend>,
-    /// It has failed if the image holds no server.
+    /// This check has failed if the image holds no server.
     pub checksum: Check,
 }
 

@@ -11,7 +11,7 @@ use crate::domain::speed::Metric;
 use crate::llama::{Server, ServerError};
 
 pub const TEXTS: usize = 4;
-/// Of a model that does not pool, the vectors of this many last tokens are kept.
+/// A model that does not pool gives a vector for each token, of which this many are kept.
 const UNPOOLED: usize = 2;
 
 #[derive(Serialize)]
