@@ -37,7 +37,7 @@ pub struct Image {
 pub struct ImageInfo {
     id: String,
     repo_tags: Option<Vec<String>>,
-    repo_digests: Option<Vec<String>>,
+
     #[serde(default)]
     config: ImageConfig,
 }
@@ -128,11 +128,6 @@ impl ImageInfo {
 
     pub fn tags(&self) -> &[String] {
         self.repo_tags.as_deref().unwrap_or_default()
-    }
-
-    /// Whether it came from a registry, as opposed to being built or loaded here.
-    pub(super) fn was_pulled(&self) -> bool {
-        self.repo_digests.iter().flatten().any(|digest| !digest.starts_with("localhost/"))
     }
 
     /// The entry point followed by the default command.

@@ -39,15 +39,18 @@ impl<'a> Marks<'a> {
     /// removed, unless it has another name than its mark and the `references` by which it may have been pulled.
     pub fn release(&self, is_needed: impl Fn(Sha256) -> bool, references: &[Reference]) -> Result<()> {
         let listing = self.client.output(["images", "--no-trunc", "--format", "{{.Repository}}:{{.Tag}} {{.ID}}"])?;
-        for (mark, id) in listing.lines().filter_map(|line| line.split_once(' ')) {
-            let Some(id) = parse_id(id) else { continue };
-            if !self.is_own(mark) || is_needed(id) || self.client.is_image_in_use(id)? {
+        let named = listing.lines().filter_map(|line| line.split_once(' '));
+        let marks: Vec<_> =
+            named.filter_map(|(name, id)| Some((name, parse_id(id)?))).filter(|(name, _)| self.is_own(name)).collect();
+        let needed = marks.iter().map(|(_, id)| *id).find(|id| is_needed(*id));
+        for (mark, id) in marks {
+            if is_needed(id) || self.client.is_image_in_use(id)? {
                 continue;
             }
             if mark.starts_with(PULLED) {
                 self.remove_image(id, mark, references)?;
             } else {
-                self.remove_mark(id, mark)?;
+                self.remove_mark(id, mark, needed)?;
             }
         }
         Ok(())
@@ -68,11 +71,15 @@ impl<'a> Marks<'a> {
         Ok(())
     }
 
-    fn remove_mark(&self, id: Sha256, mark: &str) -> Result<()> {
+    /// Takes the mark off one of the owner's own images, which stays. `other` is any other image that has a mark.
+    fn remove_mark(&self, id: Sha256, mark: &str, other: Option<Sha256>) -> Result<()> {
         if self.client.kind == Kind::Podman {
             self.client.output(["untag", &id.to_string(), mark])?;
+        } else if let Some(other) = other {
+            // docker removes an image along with its last tag, so the mark is first moved to another image.
+            self.client.output(["tag", &other.to_string(), mark])?;
+            self.client.output(["rmi", mark])?;
         } else if self.client.image(mark)?.is_some_and(|image| image.tags().len() > 1) {
-            // docker cannot take the last tag from an image without removing the image, so such a mark stays.
             self.client.output(["rmi", mark])?;
         }
         Ok(())

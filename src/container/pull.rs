@@ -1,10 +1,11 @@
 //! Gets the image that a reference names now, with the engine's own logins and settings.
 
+use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use serde::Deserialize;
 
-use super::client::{has_any, last_complaint};
+use super::client::{Kind, has_any, last_complaint};
 use super::images::{Engine, Image, ImageInfo, parse_id};
 use super::reference::Reference;
 use crate::digest::Sha256;
@@ -63,7 +64,8 @@ impl Engine {
         let mut info = self.client.image(reference.as_str())?;
         let earlier = info.as_ref().and_then(ImageInfo::id);
         let mut earlier_images = None;
-        if needs_pull(reference, info.as_ref()) {
+        let is_settled = reference.is_local() || (reference.is_pinned() && info.is_some());
+        if !is_settled {
             if network == Network::On {
                 earlier_images = Some(self.client.output(["images", "--all", "--quiet", "--no-trunc"])?);
                 self.pull(reference, progress)?;
@@ -92,6 +94,12 @@ impl Engine {
         {
             manifest = self.manifest(&format!("{}@{}", reference.repository(), own.digest));
         }
+        if self.client.kind == Kind::Docker {
+            // With the containerd store, an image's id is the digest of its index, which only this command prints.
+            let mut command = self.client.command();
+            command.args(["buildx", "imagetools", "inspect", reference.as_str()]);
+            manifest += &self.client.attempt(&mut command).map(|output| output.stdout).unwrap_or_default();
+        }
         manifest.split("sha256:").skip(1).filter_map(|rest| parse_id(rest.get(..64)?)).collect()
     }
 
@@ -106,16 +114,19 @@ impl Engine {
 
     fn pull(&self, reference: &Reference, progress: &dyn Progress) -> Result<()> {
         let meter = progress.meter(reference.as_str(), Unit::Bytes);
-        let free_before = folder::free_space(&self.storage);
+        let disks = self.disks_for_pull();
         let mut child = Supervised::spawn(self.client.command().args(["pull", reference.as_str()]))
             .map_err(|error| self.client.unstartable(&error))?;
         let ending = loop {
-            if let Some((before, now)) = free_before.zip(folder::free_space(&self.storage)) {
-                if now < LEAST_FREE {
-                    return Err(self.lacks_room(reference, before));
+            let mut taken = 0;
+            for (place, free_before) in &disks {
+                let free = folder::free_space(place).unwrap_or(*free_before);
+                if free < LEAST_FREE {
+                    return Err(self.lacks_room(reference, place, *free_before));
                 }
-                meter.set(before.saturating_sub(now), None);
+                taken = taken.max(free_before.saturating_sub(free));
             }
+            meter.set(taken, None);
             match child.look(Deadline::total(LONGEST_PULL)) {
                 Some(ending) => break ending,
                 None => std::thread::sleep(BETWEEN_LOOKS),
@@ -125,10 +136,24 @@ impl Engine {
         if ending.is_success() { Ok(()) } else { Err(self.pull_failure(reference, &output.stderr)) }
     }
 
-    fn lacks_room(&self, reference: &Reference, free: u64) -> Error {
+    /// Returns the folders that a pull may fill, each with its free space. An engine may unpack outside its storage.
+    fn disks_for_pull(&self) -> Vec<(PathBuf, u64)> {
+        let other = match self.client.kind {
+            Kind::Podman => std::env::var_os("TMPDIR").map_or("/var/tmp".into(), PathBuf::from),
+            Kind::Docker => PathBuf::from("/var/lib/containerd"),
+        };
+        let mut disks = Vec::from_iter(folder::free_space(&self.storage).map(|free| (self.storage.clone(), free)));
+        // The engine may not use the other folder at all, so one that is nearly full already is left to the engine.
+        if let Some(free) = folder::free_space(&other).filter(|free| *free >= LEAST_FREE) {
+            disks.push((other, free));
+        }
+        disks
+    }
+
+    fn lacks_room(&self, reference: &Reference, place: &Path, free: u64) -> Error {
         let message = format!(
             "there is no room to pull `{reference}`: `{}` has {} free, and {} of it must stay free",
-            self.storage.display(),
+            place.display(),
             text::size(free),
             text::size(LEAST_FREE)
         );
@@ -151,15 +176,5 @@ impl Engine {
             return Error::unsupplied(Cause::NO_CANDIDATE, message).hint(Hint::CheckImageName);
         }
         Error::network(format!("`{reference}` could not be pulled: {reason}")).hint(Hint::CheckAddress)
-    }
-}
-
-/// A short name such as `owner/llama` has a registry, unless the image of that name was built here.
-fn needs_pull(reference: &Reference, present: Option<&ImageInfo>) -> bool {
-    match present {
-        _ if reference.is_local() => false,
-        None => true,
-        Some(_) if reference.is_pinned() => false,
-        Some(image) => reference.registry().is_some() || image.was_pulled(),
     }
 }

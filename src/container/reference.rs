@@ -30,9 +30,10 @@ impl Reference {
         first.contains(['.', ':']).then_some(first)
     }
 
-    /// Whether no registry can have it. A name of one word could be a stranger's on a public registry, so it counts too.
+    /// Whether no registry can have it. A name of one word could be a stranger's on a public registry, so it counts
+    /// too.
     pub fn is_local(&self) -> bool {
-        self.0.starts_with("localhost/") || !self.0.contains('/')
+        self.registry().is_none()
     }
 
     /// The reference without its tag and its digest.
@@ -58,10 +59,15 @@ impl FromStr for Reference {
         let has_login = name.split_once('@').is_some_and(|(_, rest)| !rest.starts_with("sha256:"));
         if has_login {
             Err("an image's name holds no login; log in with `podman login` or `docker login`".into())
-        } else if is_plain {
-            Ok(Self(name.into()))
-        } else {
+        } else if !is_plain {
             Err(format!("`{}` is not the name of an image, such as REGISTRY/NAME:TAG", text::excerpt(given)))
+        } else if name.contains('/') && !name.starts_with("localhost/") && Self(name.into()).is_local() {
+            // Not every engine records whether an image was pulled, and a pull would replace one that was built here.
+            Err(format!(
+                "`{name}` names no registry; put the registry in front, or tag your own build as `localhost/{name}`"
+            ))
+        } else {
+            Ok(Self(name.into()))
         }
     }
 }
@@ -83,7 +89,7 @@ mod tests {
             ("localhost:5000/b", Some("localhost:5000"), "localhost:5000/b", false, false),
             ("localhost/b:1", None, "localhost/b", true, false),
             ("mine", None, "mine", true, false),
-            ("owner/b:1@sha256:00", None, "owner/b", false, true),
+            ("example.org/b:1@sha256:00", Some("example.org"), "example.org/b", false, true),
             ("0123456789ab", None, "0123456789ab", true, true),
         ] {
             let reference: Reference = name.parse().unwrap();
@@ -94,8 +100,9 @@ mod tests {
     }
 
     #[test]
-    fn a_flag_an_address_and_a_login_are_refused() {
-        for name in ["", "--privileged", "https://example.org/a", "a b", "me:secret@example.org/a", "a:"] {
+    fn a_flag_an_address_a_login_and_an_ambiguous_name_are_refused() {
+        for name in ["", "--privileged", "https://example.org/a", "a b", "me:secret@example.org/a", "a:", "owner/llama"]
+        {
             assert!(name.parse::<Reference>().is_err_and(|why| !why.contains("secret")), "{name}");
         }
     }
