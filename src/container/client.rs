@@ -1,6 +1,6 @@
 //! The `podman` or `docker` program, and what its failures mean for the owner.
 
-use std::ffi::OsStr;
+use std::ffi::{OsStr, OsString};
 use std::fmt;
 use std::path::PathBuf;
 use std::process::Command;
@@ -11,6 +11,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::error::{Cause, Error, Hint, Result};
 use crate::process::{Deadline, Output, Supervised};
+use crate::systemd;
 use crate::text;
 
 /// Removing a large image can take minutes on a slow disk.
@@ -85,9 +86,23 @@ impl Client {
     }
 
     pub fn command(&self) -> Command {
-        let mut command = Command::new(self.program());
-        // With these, podman would take a container of gfxup's for the main process of the unit that gfxup runs in.
-        command.env_remove("NOTIFY_SOCKET").env_remove("PODMAN_SYSTEMD_UNIT");
+        without_unit_variables(Command::new(self.program()))
+    }
+
+    /// The words that start the engine for a container that is to outlive gfxup.
+    ///
+    /// podman has no daemon, and its helpers that forward ports would be killed when the unit ends that gfxup runs in.
+    pub fn lasting_words(&self) -> Vec<OsString> {
+        let mut words = if self.kind == Kind::Podman { systemd::outside_own_unit() } else { Vec::new() };
+        words.push(self.program().into());
+        words
+    }
+
+    pub fn lasting_command(&self) -> Command {
+        let words = self.lasting_words();
+        let mut command = without_unit_variables(Command::new(&words[0]));
+        // With this variable, podman would leave the container's monitor in the control group that it was started in.
+        command.args(&words[1..]).env_remove("INVOCATION_ID");
         command
     }
 
@@ -166,6 +181,12 @@ pub(super) fn last_complaint(printed: &str) -> String {
     // An engine wraps the cause in a long chain of context, so the end of the line says the most.
     let parts: Vec<_> = complaint.split(": ").collect();
     text::excerpt(&parts[parts.len().saturating_sub(3)..].join(": "))
+}
+
+/// With these variables, podman would take a container for the main process of the unit that gfxup runs in.
+fn without_unit_variables(mut command: Command) -> Command {
+    command.env_remove("NOTIFY_SOCKET").env_remove("PODMAN_SYSTEMD_UNIT");
+    command
 }
 
 #[cfg(test)]

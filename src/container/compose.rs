@@ -11,7 +11,7 @@ use super::client::{Client, has_any, last_complaint};
 use super::inspect::Container;
 use crate::error::{Cause, Error, Hint, Result};
 use crate::systemd::{Activity, UnitState};
-use crate::text;
+use crate::{process, text};
 
 const PROJECT: &str = "com.docker.compose.project";
 const SERVICE: &str = "com.docker.compose.service";
@@ -93,12 +93,37 @@ impl Compose {
     pub fn require_repeatable(&self) -> Result<()> {
         let output = self.client.attempt(self.command().arg("config"))?;
         let unset = output.stderr.lines().find(|line| has_any(line, &["variable is not set"]));
-        if output.ending.is_success() && unset.is_none() {
+        let reason = if let Some(warning) = unset {
+            last_complaint(warning)
+        } else if !output.ending.is_success() {
+            last_complaint(&output.stderr)
+        } else if let Some(name) = self.secret_missing_from(&output.stdout)? {
+            format!("its files do not give `{}` the value that it runs with", text::excerpt(&name))
+        } else {
             return Ok(());
-        }
-        let reason = last_complaint(unset.unwrap_or(&output.stderr));
+        };
         let message = format!("compose could not start `{}` again as it is: {reason}", self.service);
         Err(Error::needs_user(Cause::SERVICE, message).hint(Hint::MendCompose))
+    }
+
+    /// Returns the name of a secret that the running container has, and that the resolved `config` lacks.
+    fn secret_missing_from(&self, config: &str) -> Result<Option<String>> {
+        // podman-compose prints only the name of a file of variables, so its values cannot be compared.
+        if config.contains("env_file") {
+            return Ok(None);
+        }
+        for container in self.containers()?.iter().filter(|container| container.is_running()) {
+            let mut secrets = container.own_variables()?;
+            secrets.retain(|name, value| process::is_secret(name, value) && !name.to_uppercase().ends_with("_PROXY"));
+            let words = container.args.iter().flat_map(|word| word.split_whitespace());
+            for (flag, value) in words.tuple_windows().filter(|(flag, _)| *flag == "--api-key") {
+                secrets.insert(flag.into(), value.into());
+            }
+            if let Some((name, _)) = secrets.into_iter().find(|(_, value)| !is_spelt_in(config, value)) {
+                return Ok(Some(name));
+            }
+        }
+        Ok(None)
     }
 
     /// Starts the container that is there if it has the right image, so that it keeps its logs and downloads.
@@ -109,19 +134,19 @@ impl Compose {
             let wanted = self.client.image(container.image_name())?.and_then(|image| image.id());
             is_current &= wanted == container.image_id();
         }
-        let mut command = if is_current { self.client.command() } else { self.command() };
+        let mut command = self.client.lasting_command();
         if is_current {
             command.arg("start").args(containers.iter().map(|container| &container.id));
         } else {
+            command = self.in_project(command);
             command.args(["up", "--detach", "--no-deps", "--force-recreate", &self.service]);
         }
-        // With this variable, podman would leave the container in the control group of gfxup's own unit, which is about to end.
-        self.client.output_of(command.env_remove("INVOCATION_ID")).map(drop)
+        self.client.output_of(&mut command).map(drop)
     }
 
     /// The command line that starts the service, for when gfxup is no longer there to do it.
     pub fn start_line(&self) -> Vec<OsString> {
-        let mut line = vec![self.client.program().into()];
+        let mut line = self.client.lasting_words();
         line.extend(self.project_flags());
         line.extend(["up", "--detach", "--no-deps", &self.service].map(OsString::from));
         line
@@ -134,7 +159,10 @@ impl Compose {
     }
 
     fn command(&self) -> Command {
-        let mut command = self.client.command();
+        self.in_project(self.client.command())
+    }
+
+    fn in_project(&self, mut command: Command) -> Command {
         command.args(self.project_flags());
         if self.folder.is_dir() {
             command.current_dir(&self.folder);
@@ -160,4 +188,9 @@ impl Compose {
 fn paths_in_label(container: &Container, label: &str, folder: &Path) -> Vec<PathBuf> {
     let paths = container.label(label).unwrap_or_default().split(',').filter(|path| !path.is_empty());
     paths.map(|path| folder.join(path)).unique().collect()
+}
+
+/// Only letters and digits are compared, since YAML and compose each have their own ways to escape the rest.
+fn is_spelt_in(config: &str, value: &str) -> bool {
+    value.split(|c: char| !c.is_ascii_alphanumeric()).all(|part| config.contains(part))
 }

@@ -4,6 +4,7 @@ pub mod calendar;
 mod state;
 pub mod syntax;
 
+use std::ffi::OsString;
 use std::path::PathBuf;
 use std::process::Command;
 use std::time::Duration;
@@ -134,6 +135,17 @@ pub fn run(words: &[&str], units: &[&Unit]) -> Result<String> {
     let child = Supervised::spawn(command.env("XDG_RUNTIME_DIR", runtime_folder()));
     let output = child.map_err(|error| failed(&error.to_string()))?.wait(Deadline::total(Duration::from_secs(600)));
     if output.ending.is_success() { Ok(output.stdout) } else { Err(failed(&output.stderr)) }
+}
+
+/// The words that start a command in a scope of its own, so that its children outlive the unit that gfxup runs in.
+/// There are none if gfxup runs in no unit, or if systemd cannot make a scope.
+pub fn outside_own_unit() -> Vec<OsString> {
+    let words = ["systemd-run", scope(), "--scope", "--collect", "--quiet", "--"];
+    let is_in_unit = std::env::var_os("INVOCATION_ID").is_some();
+    if is_in_unit && process::output_of(Command::new(words[0]).args(&words[1..]).arg("true")).is_some() {
+        return words.map(OsString::from).into();
+    }
+    Vec::new()
 }
 
 /// Fails if the manager does not answer.

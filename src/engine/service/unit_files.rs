@@ -16,6 +16,7 @@ use crate::{process, text};
 pub const TIMER: &str = "gfxup-update.timer";
 const WATCHER: &str = "gfxup-watch.service";
 const SETTLER: &str = "gfxup-settle.service";
+const BOOT_TIMER: &str = "gfxup-settle.timer";
 const UPDATER: &str = "gfxup-update.service";
 /// The variables of the timer's runs.
 const OWN_VARIABLES: &str = "gfxup-update.env";
@@ -171,6 +172,15 @@ impl<'a> UnitFiles<'a> {
         Ok(true)
     }
 
+    /// Has an update that a reboot cut short finished soon after the next boot. systemd would start its own units by
+    /// itself, but an engine leaves a container down that was stopped by hand. The delay lets the engine start first.
+    pub fn settle_after_boot(&self) -> Result<()> {
+        let timer = "[Unit]\nDescription=Finish an interrupted gfxup update\n\n[Timer]\nOnStartupSec=1min\n\n\
+                     [Install]\nWantedBy=timers.target\n";
+        self.write(BOOT_TIMER, timer, 0o644)?;
+        systemd::run(&["enable"], &[&Unit::own(BOOT_TIMER)]).map(drop)
+    }
+
     /// Returns the timer's calendar expression.
     pub fn timer_calendar(&self) -> Option<String> {
         let content = std::fs::read_to_string(self.folder.join(TIMER)).ok()?;
@@ -223,6 +233,7 @@ impl<'a> UnitFiles<'a> {
 
     pub fn remove_timer(&self) -> Result<()> {
         self.retire(&Unit::own(TIMER))?;
+        self.retire(&Unit::own(BOOT_TIMER))?;
         self.remove(UPDATER);
         self.remove(SETTLER);
         Ok(())

@@ -130,6 +130,9 @@ fn set_timer(store: &Store, timer: &Timer, progress: &dyn Reporter) -> Result<()
     systemd::run(&["daemon-reload"], &[])?;
     if has_timer {
         systemd::run(&["enable", "--now"], &[&Unit::own(TIMER)])?;
+        if store.services()?.remembered.iter().any(|service| service.compose.is_some()) {
+            files.settle_after_boot()?;
+        }
     } else if timer.is_wanted {
         progress.warn(&format!("there is a {TIMER} that gfxup did not write for this store, and it stays as it is"));
     }
