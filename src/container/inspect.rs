@@ -76,6 +76,7 @@ struct Config {
 #[serde(default, rename_all = "PascalCase")]
 struct HostConfig {
     network_mode: String,
+    runtime: String,
     readonly_rootfs: bool,
     auto_remove: bool,
     memory: i64,
@@ -221,9 +222,15 @@ impl Container {
         }
         let typed = PastedRun::parse(&self.config.create_command, "/".as_ref()).sandbox;
         for (flag, value) in typed.flags().filter_map(|word| word.split_once('=')) {
-            if flag == "--userns" || (flag == "--device" && host.devices.is_empty()) {
+            if ["--userns", "--uidmap", "--gidmap", "--subuidname", "--subgidname"].contains(&flag)
+                || (flag == "--device" && host.devices.is_empty())
+            {
                 sandbox.add(flag, value);
             }
+        }
+        // podman prints `oci` for whichever runtime it uses.
+        if host.runtime != "oci" {
+            sandbox.add("--runtime", &host.runtime);
         }
         if self.config.user != image_user {
             sandbox.add("--user", &self.config.user);
@@ -262,11 +269,20 @@ impl Container {
         sandbox.host_path(inside)
     }
 
+    pub fn has_own_network(&self) -> bool {
+        self.host_config.network_mode != "host"
+    }
+
+    /// Whether it was started with this variable, be it from its image or from its owner.
+    pub fn has_variable(&self, name: &str, value: &str) -> bool {
+        self.config.env.contains(&format!("{name}={value}"))
+    }
+
     /// How this machine reaches an address in the container, if it can.
     pub fn route_to(&self, inside: Address) -> Option<Route> {
         let port = match &inside {
             Address::Unix(path) => return self.host_path(path).map(|path| Route::to(Address::Unix(path))),
-            Address::Tcp(_) if self.host_config.network_mode == "host" => return Some(Route::to(inside)),
+            Address::Tcp(_) if !self.has_own_network() => return Some(Route::to(inside)),
             Address::Tcp(address) if address.ip().is_loopback() => return None,
             Address::Tcp(address) => address.port(),
         };

@@ -6,11 +6,15 @@ use serde::{Deserialize, Serialize};
 
 /// The engine's flags that a trial takes over from the owner's container. All others are left out, such as
 /// `--privileged`, `--cap-add` and `--publish`.
-const KEPT_FLAGS: [&str; 16] = [
+const KEPT_FLAGS: [&str; 20] = [
     "--device",
     "--group-add",
     "--user",
     "--userns",
+    "--uidmap",
+    "--gidmap",
+    "--subuidname",
+    "--subgidname",
     "--memory",
     "--memory-swap",
     "--cpus",
@@ -84,8 +88,13 @@ impl Sandbox {
 fn is_kept(word: &str) -> bool {
     let Some((flag, value)) = word.split_once('=') else { return false };
     match flag {
-        // ROCm needs system calls that some profiles forbid. Any other value names a file, or opens more than that.
-        "--security-opt" => value == "seccomp=unconfined" || value.starts_with("no-new-privileges"),
+        // ROCm needs system calls that some seccomp profiles forbid. The other values that are kept only confine.
+        "--security-opt" => {
+            ["seccomp=unconfined", "seccomp=/", "no-new-privileges"].iter().any(|start| value.starts_with(start))
+                || (value.starts_with("apparmor=") && value != "apparmor=unconfined")
+        }
+        // A path would name a program that runs outside the container.
+        "--runtime" => !value.is_empty() && !value.contains('/'),
         _ => KEPT_FLAGS.contains(&flag) && !value.is_empty(),
     }
 }
@@ -107,7 +116,15 @@ mod tests {
 
     #[test]
     fn no_flag_that_opens_the_machine_reaches_a_trial() {
-        let stored = ["--privileged=true", "--cap-add=ALL", "--security-opt=unmask=ALL", "--memory=1g", "-p=80:80"];
+        let stored = [
+            "--privileged=true",
+            "--cap-add=ALL",
+            "--security-opt=unmask=ALL",
+            "--memory=1g",
+            "-p=80:80",
+            "--runtime=/bin/sh",
+            "--security-opt=apparmor=unconfined",
+        ];
         let sandbox = Sandbox { flags: stored.map(String::from).into(), ..Sandbox::default() };
         assert_eq!(Vec::from_iter(sandbox.flags()), ["--memory=1g"]);
     }

@@ -187,6 +187,27 @@ impl Services {
     }
 }
 
+impl Serving {
+    /// Follows the fronts of a container to the addresses that it has `now`. A container that is made again can get
+    /// another IP address, or another port if its engine picks the published one.
+    #[must_use]
+    pub fn moved_to(&self, now: &[Address]) -> Self {
+        let mut moved = self.clone();
+        let mut new: Vec<_> =
+            now.iter().filter(|address| self.fronts.iter().all(|front| front.address != **address)).collect();
+        for front in moved.fronts.iter_mut().filter(|front| !now.contains(&front.address)) {
+            if let Some(index) = new.iter().position(|address| differs_in_one_part(&front.address, address)) {
+                front.address = new.remove(index).clone();
+            }
+        }
+        moved
+    }
+}
+
+fn differs_in_one_part(old: &Address, new: &Address) -> bool {
+    matches!((old, new), (Address::Tcp(old), Address::Tcp(new)) if old.ip() == new.ip() || old.port() == new.port())
+}
+
 impl Service {
     /// Makes the service for a unit that is only named by `--service` or `config.toml`.
     pub fn named(unit: Unit) -> Self {
@@ -267,6 +288,17 @@ mod tests {
         let back = last.back_to("d".into(), 0);
         assert_eq!(services.ways_back(&back), ["b"]);
         assert!(services.ways_back(&back.back_to("b".into(), 0)).is_empty());
+    }
+
+    #[test]
+    fn a_container_may_come_back_with_another_ip_address_or_another_port_but_not_both() {
+        let tcp = |address: &str| Address::Tcp(address.parse().unwrap());
+        let before = Serving { was_up: true, fronts: vec![Front { address: tcp("10.0.0.2:80"), answered: None }] };
+        for (now, expected) in
+            [("10.0.0.3:80", "10.0.0.3:80"), ("10.0.0.2:81", "10.0.0.2:81"), ("10.0.0.3:81", "10.0.0.2:80")]
+        {
+            assert_eq!(before.moved_to(&[tcp(now)]).fronts[0].address, tcp(expected));
+        }
     }
 
     #[test]

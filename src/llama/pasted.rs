@@ -43,7 +43,9 @@ impl Pasted {
                 variables.insert(name, value);
             }
         }
-        Self { variables, profile: None, arguments: server_arguments(&run.command), container: Some(run) }
+        let inside = server_command(&run.command);
+        variables.extend(inside.variables);
+        Self { variables, profile: None, arguments: inside.arguments, container: Some(run) }
     }
 
     /// The line that runs in the container, if the command starts one.
@@ -72,14 +74,15 @@ impl Pasted {
 
 /// Finds the server's flags in a container's command, which may start with the program, with the word by which an
 /// entry script picks it, or with a shell.
-fn server_arguments(command: &[String]) -> Vec<String> {
+fn server_command(command: &[String]) -> Pasted {
     if let [.., flag, script] = command
         && ["-c", "-lc"].contains(&flag.as_str())
         && script.contains(super::SERVER)
     {
-        return Pasted::parse(&shlex::split(script).unwrap_or_default()).arguments;
+        return Pasted::parse(&shlex::split(script).unwrap_or_default());
     }
-    command.iter().skip_while(|word| !word.starts_with('-') || *word == "--server").cloned().collect()
+    let arguments = command.iter().skip_while(|word| !word.starts_with('-') || *word == "--server").cloned().collect();
+    Pasted { arguments, ..Pasted::default() }
 }
 
 fn assignment(word: &str) -> Option<(String, String)> {
@@ -105,6 +108,9 @@ mod tests {
             parsed("sudo docker run --rm -it -v /srv:/m:ro -p 81:80 -e A=/m/x a/b:c --server -m /m/a --port 80"),
             r#"{"A": "/srv/x"} None -m /srv/a --port 81"#
         );
-        assert_eq!(parsed("A=1 podman run -e A a/b sh -c 'exec llama-server -c 8'"), r#"{"A": "1"} None -c 8"#);
+        assert_eq!(
+            parsed("A=1 podman run -e A a/b sh -c 'B=2 exec llama-server -c 8'"),
+            r#"{"A": "1", "B": "2"} None -c 8"#
+        );
     }
 }

@@ -6,6 +6,7 @@ use std::time::{Duration, Instant};
 
 use super::{Patience, Servers, ServiceManager};
 use crate::clock;
+use crate::container::Container;
 use crate::domain::evidence::ServiceProblem;
 use crate::domain::service::{Front, Serving, WhyUnconfirmed};
 use crate::domain::standing;
@@ -61,12 +62,17 @@ impl ServiceManager {
         let restarts = self.state(unit)?.restarts;
         let limit = time_limit(&self.store);
         let began = Instant::now();
-        let healthy = loop {
+        let (healthy, before) = loop {
             let state = self.state(unit)?;
             if !has_stayed_up(&state, restarts) {
                 return Ok(Confirmation::Failed(ServiceProblem::Ended(state.result)));
             }
             let servers = self.servers(unit, &state);
+            let before = if servers.containers.iter().any(Container::has_own_network) {
+                before.moved_to(&Vec::from_iter(servers.fronts.iter().map(|front| front.address.clone())))
+            } else {
+                before.clone()
+            };
             // A launcher may be proving its build, and a server may be loading. Anything else cannot be waited for.
             let may_come = began.elapsed() < STEADY * 2
                 || servers.fronts.iter().any(|endpoint| endpoint.is_llama)
@@ -75,14 +81,14 @@ impl ServiceManager {
             let missing =
                 before.fronts.iter().find(|front| healthy.iter().all(|endpoint| endpoint.address != front.address));
             if missing.is_none() && !(healthy.is_empty() && may_come) {
-                break healthy;
+                break (healthy, before);
             }
             if began.elapsed() > limit {
                 return Ok(Confirmation::Failed(ServiceProblem::Unhealthy(missing.map(|front| front.address.clone()))));
             }
             std::thread::sleep(BETWEEN_LOOKS);
         };
-        let outcome = self.ask(unit, healthy, before, limit);
+        let outcome = self.ask(unit, healthy, &before, limit);
         std::thread::sleep(STEADY);
         let state = self.state(unit)?;
         if !has_stayed_up(&state, restarts) {

@@ -7,7 +7,7 @@ use super::servers::Servers;
 use crate::container::Container;
 use crate::domain::note::Note;
 use crate::error::Result;
-use crate::llama::{self, Line};
+use crate::llama::{self, Line, paths};
 use crate::process::running::Running;
 use crate::store::Store;
 use crate::systemd::Unit;
@@ -32,11 +32,17 @@ pub fn learn(store: &Store, unit: &Unit, servers: &Servers) -> Result<()> {
     Ok(())
 }
 
-/// llama.cpp's settings belong to the line even where the image makes them. Its other variables belong to the image.
+/// llama.cpp's settings belong to the line even where the image makes them, and so do the variables that a script sets
+/// on the way to the server. The image's other variables and its library paths belong to the image.
 fn line_of(container: &Container, server: &Running) -> Result<Line> {
     let mut variables: BTreeMap<_, _> = server.variables();
-    variables.retain(|name, _| name.starts_with("LLAMA_") || name == "HOME");
-    variables.extend(container.own_variables()?);
+    variables.retain(|name, value| {
+        let is_from_script = !container.has_variable(name, value) && !paths::names_host_software(name);
+        name.starts_with("LLAMA_") || name == "HOME" || is_from_script
+    });
+    for (name, value) in container.own_variables()? {
+        variables.entry(name).or_insert(value);
+    }
     let (_, skipped) = llama::tool_of(&server.name(), &Vec::from_iter(server.arguments.iter().map(OsString::from)));
     Ok(Line::in_container(&server.arguments[skipped..], &variables, &server.folder(), container.sandbox()?))
 }

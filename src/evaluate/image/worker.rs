@@ -17,10 +17,10 @@ use crate::evaluate::Report;
 use crate::evaluate::validate::validate;
 use crate::host::{Host, Os, Sysroot};
 use crate::llama::{Line, SERVER};
-use crate::process;
 use crate::progress::{Meter, Progress, Silent, Unit};
 use crate::trial::build_under_test::{BuildUnderTest, StartedLine};
 use crate::trial::owners_check::{CheckResult, OwnersCheck};
+use crate::{process, text};
 
 pub fn work() -> io::Result<()> {
     container::end_with_host()?;
@@ -103,10 +103,10 @@ fn check(goal: &Goal, server: &Path, start: &[String]) -> Result<Report> {
 
 /// An image has to work as it is shipped, because the owner's container gets no help from gfxup. So the only folders
 /// that are added to its search path are those that it reaches from its working folder, which a check does not run in.
-/// Returns `None` for an image that starts a script, which may set any path.
+/// Returns `None` for an image whose entry script may set a search path of its own.
 fn shipped_library_path(layout: &Layout, start: &[String]) -> Option<Vec<PathBuf>> {
     let entry_point = start.first().and_then(|word| which::which(word).ok());
-    if entry_point.is_some_and(|program| crate::elf::head(&program).starts_with(b"#!")) {
+    if entry_point.is_some_and(|program| may_set_search_path(&program)) {
         return None;
     }
     let mut search_paths = Vec::from_iter(std::env::var(LIBRARY_PATH).ok().filter(|path| !path.is_empty()));
@@ -116,6 +116,16 @@ fn shipped_library_path(layout: &Layout, start: &[String]) -> Option<Vec<PathBuf
     let entries = search_paths.iter().flat_map(|path| path.split(':'));
     let relative = entries.filter(|entry| !entry.starts_with(['/', '$']));
     Some(relative.filter_map(|entry| std::path::absolute(Path::new(".").join(entry)).ok()).collect())
+}
+
+fn may_set_search_path(program: &Path) -> bool {
+    if !crate::elf::head(program).starts_with(b"#!") {
+        return false;
+    }
+    let script = text::decode(&std::fs::read(program).unwrap_or_default());
+    script.lines().map(str::trim).any(|line| {
+        line.contains("LD_") || line.contains("ldconfig") || line.starts_with(". ") || line.starts_with("source ")
+    })
 }
 
 /// The line gets the variables of this image, besides its own.
