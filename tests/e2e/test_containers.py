@@ -213,6 +213,26 @@ def test_a_docker_unit_with_an_entry_script_is_guarded(world):
         assert world.json("update", env=stopped, code=3)["error"]["cause"] == "container-engine"
 
 
+@pytest.mark.slow
+def test_docker_keeps_no_tag_of_gfxups_on_an_old_local_image(world):
+    with owner_with(world, containers.docker) as owner:
+        engine = owner.engine
+        for number in (1, 2):
+            engine.build_locally(Image(rocm(), f"b{number}"), "my-llama")
+            world.json("install", "--image", "my-llama")
+        world.json("prune", "--keep", "1")
+        assert len(engine.images()) == 2
+        engine.run("image", "prune", "--force")
+        assert engine.images() == {engine.image_id(TAG)}
+
+
+def test_a_variable_that_a_script_in_the_container_sets_belongs_to_the_line(owner):
+    owner.install(Image(rocm(), "b101", script="export GGML_CUDA_DISABLE_GRAPHS=1"))
+    owner.start_unit()
+    owner.world.json("service", "add", "chat", "--now", "--no-timer")
+    assert workloads(owner.world)["chat"]["environment"]["GGML_CUDA_DISABLE_GRAPHS"] == "1"
+
+
 def manual_example(language):
     return re.search(rf"```{language}\n(.*?)```", (REPO / "docs/containers.md").read_text(), re.DOTALL)[1]
 
@@ -249,6 +269,12 @@ def test_the_manuals_compose_example_is_guarded(docker_owner):
     (world.home / ".env").write_text("")
     owner.engine.registry.push(Image(rocm(), "b106"))
     assert "API_KEY" in world.json("update", "--now", code=3)["error"]["message"] and owner.serving() == [100]
+    (world.home / ".env").write_text("API_KEY=another\n")
+    message = world.json("update", "--now", code=3)["error"]["message"]
+    assert "--api-key" in message and KEY not in message and owner.serving() == [100]
+    assert owner.systemd.ctl("is-enabled", "gfxup-settle.timer") == "enabled"
+    world.json("service", "remove", "llama")
+    assert not list(owner.systemd.folder.glob("gfxup-*"))
 
 
 @pytest.mark.slow

@@ -48,6 +48,8 @@ def test_verify_fails_a_broken_image_and_removes_it(podman):
     sound = verify(podman, SOUND)["build"]["image"]["id"]
     for image, cause in [
         (Image(rocm(), without="libllama-common.so.0"), "missing-library"),
+        # gfxup could find this library, but the image's own script does not.
+        (Image(rocm(), entry="script", misplaced="libllama-common.so.0"), "missing-library"),
         (Image(rocm("no-device")), "no-rocm-device"),
         (Image(rocm(), without="llama-server"), "bad-archive"),
     ]:

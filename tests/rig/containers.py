@@ -40,6 +40,8 @@ class Image:
     """`server` or `script` for a bundle in /app, or `none` for one in /usr/local/bin."""
     without: str = ""
     """A file of the bundle that is left out."""
+    misplaced: str = ""
+    """A library of the bundle that is moved to a folder where the server does not look."""
     script: str = ""
     """A shell script that runs before each start of the server."""
     user: str = ""
@@ -51,7 +53,7 @@ class Image:
         return "/usr/local/bin" if self.entry == "none" else "/app"
 
     def layers(self) -> list[Path]:
-        key = (self.bundle, self.entry, self.without, self.script, self.is_musl)
+        key = (self.bundle, self.entry, self.without, self.misplaced, self.script, self.is_musl)
         shell = [made("shell layer", write_shell_layer)] if self.entry == "script" or self.script else []
         return [made("system layer", write_system_layer), *shell, made(("layer", key), self._write_layer)]
 
@@ -72,6 +74,10 @@ class Image:
             self.bundle.wrapped(folder, self.script) if self.script else self.bundle.copy(folder)
             if self.without:
                 (folder / self.without).unlink()
+            if self.misplaced:
+                (folder / "lib").mkdir()
+                shutil.copy(folder / self.misplaced, folder / "lib")
+                (folder / self.misplaced).unlink()
             if self.entry == "script":
                 (folder / "tools.sh").write_text(ENTRY_SCRIPT)
                 (folder / "tools.sh").chmod(0o755)
