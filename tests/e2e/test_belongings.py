@@ -145,9 +145,11 @@ def test_a_store_copied_with_its_links_followed_is_mended_offline(installed):
 @pytest.mark.parametrize("name", ["state.json", "current/receipt.json"])
 def test_a_flipped_bit_in_the_version_is_damage(installed, name):
     file = installed.store / name
-    file.write_text(file.read_text().replace('"schema":3', '"schema":7', 1))
+    version = json.loads(file.read_text())["schema"]
+    file.write_text(file.read_text().replace(f'"schema":{version}', f'"schema":{version ^ 2}', 1))
+    assert json.loads(file.read_text())["schema"] > version
     installed.json("update", "--verify")
-    assert json.loads(file.read_text())["schema"] == 4
+    assert json.loads(file.read_text())["schema"] == version
 
 
 @pytest.mark.parametrize("home", ["/tmp/$ORIGIN/gfxup", "/tmp/a${LIB}b", "~someone/gfxup"])

@@ -20,7 +20,13 @@ pub fn learn(store: &Store, unit: &Unit, servers: &Servers) -> Result<()> {
     for container in &servers.containers {
         let Some(profile) = container.followed_profile().map(|name| store.with_profile(&name)) else { continue };
         let processes = container.processes();
-        let found: Vec<_> = processes.iter().filter(|process| llama::is_server(process)).collect();
+        // A wrapper script may have taken the name `llama-server`, so a server is also known by how it listens.
+        let listening: Vec<_> =
+            servers.all().filter(|endpoint| endpoint.is_llama).map(|endpoint| endpoint.pid).collect();
+        let found: Vec<_> = processes
+            .iter()
+            .filter(|process| llama::is_server(process) || listening.contains(&process.pid()))
+            .collect();
         // A router's models are learnt through the router's own line.
         for server in found.iter().filter(|server| found.iter().all(|other| server.parent() != Some(other.pid()))) {
             let line = line_of(container, server)?;
