@@ -77,6 +77,8 @@ impl Meter for Bar {
                 Unit::Bytes => "{wide_msg} {bar:20} {bytes}/{total_bytes} {eta:>3}",
                 Unit::Steps => "{wide_msg} {bar:20} {pos}/{len} {elapsed:>3}",
             }));
+        } else if total.is_none() && self.1 == Unit::Bytes && self.0.position() == 0 {
+            self.0.set_style(style("{spinner} {wide_msg} {bytes} {elapsed}"));
         }
         self.0.set_position(done);
     }
@@ -123,7 +125,11 @@ impl Line {
     fn show(&self) {
         let (done, total) = *self.counts.lock().unwrap_or_else(PoisonError::into_inner);
         let amount = |count: u64| if self.unit == Unit::Bytes { text::size(count) } else { count.to_string() };
-        let share = total.map(|total| format!("{} of {} ", amount(done), amount(total))).unwrap_or_default();
+        let share = match total {
+            Some(total) => format!("{} of {} ", amount(done), amount(total)),
+            None if done > 0 => format!("{} ", amount(done)),
+            None => String::new(),
+        };
         self.ui.step(&format!("{}: {share}after {:.1} s", self.label, self.started.elapsed().as_secs_f32()));
     }
 }
