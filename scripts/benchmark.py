@@ -1,4 +1,4 @@
-"""Runs gfxup and its baselines side by side, and prints the figures of docs/performance.md. Takes about 20 minutes.
+"""Runs gfxup and its baselines side by side, and prints the figures of docs/performance.md. Takes about 15 minutes.
 
 usage: scripts/with-tools python scripts/benchmark.py GFXUP [PART...]   as root; PART is a name in `PARTS`
 """
@@ -16,8 +16,8 @@ from collections.abc import Callable, Iterator
 from functools import partial
 from pathlib import Path
 
-from rig import containers, models, systemd, trained
-from rig.bundles import Bundle, pack, pad
+from rig import containers, models, newest, systemd, trained
+from rig.bundles import Bundle, pack, pad, wrap_server
 from rig.parts import FIXTURES, made, sh
 from rig.publishers import UNSLOTH
 from rig.world import DIRECT, World, free_port
@@ -179,10 +179,16 @@ def image(world: World) -> Iterator[Row]:
     yield "`update` of an image with nothing new", f"{update:.2f} s", f"{pull:.2f} s, `podman pull`", ""
 
 
-def downtime(world: World, name: str, model: Path, runs: int) -> Iterator[Row]:
+def downtime(world: World, name: str, model: Path, kind: str, build: Path) -> Iterator[Row]:
     """The baseline is two servers that are started, asked a workload's questions and stopped, and one restart."""
     builds, port, mark = itertools.count(10050), free_port(), world.home / "trial"
     note_trial = f'case "$*" in *"--device none"*) ;; *mine.gguf*) [ -e {mark} ] || echo $$ >{mark} ;; esac'
+
+    def release() -> None:
+        number = next(builds)
+        tree = shutil.copytree(build, world.root / f"b{number}", symlinks=True)
+        archive = pack(wrap_server(tree, f"{note_trial} # {number}"), world.root / f"b{number}.tar.gz")
+        world.release_archive(number, kind, archive)
 
     def seconds_down(*command: object) -> float:
         process = world.spawn(*command, stdout=subprocess.DEVNULL)
@@ -195,7 +201,7 @@ def downtime(world: World, name: str, model: Path, runs: int) -> Iterator[Row]:
         return down
 
     def update() -> float:
-        world.release_changed(next(builds), SMALL, note_trial)
+        release()
         down = seconds_down("gfxup", "-q", "update", "--now")
         if not down:
             sys.exit("error: the update did not switch")
@@ -214,12 +220,12 @@ def downtime(world: World, name: str, model: Path, runs: int) -> Iterator[Row]:
         return 2 * lasted + seconds_down("systemctl", "--user", "restart", "chat")
 
     world.prove_deeply()
-    world.release_changed(next(builds), SMALL, note_trial)
-    world.json("install")
+    release()
+    world.json("install", *(["--backend", "cpu"] if kind == "cpu" else []))
     shutil.copy(model, world.home / "mine.gguf")
     with systemd.user_manager(world) as manager:
         world.json("service", "add", "chat", "--", "-m", "mine.gguf", *models.FLAGS, "--port", port)
-        ours, theirs = side_by_side(update, plain, runs=runs)
+        ours, theirs = side_by_side(update, plain)
         manager.ctl("stop", "chat")
     baseline = f"{theirs:.1f} s, two starts with the same questions and one restart"
     yield f"The service's downtime in an `update`, {name}", f"{ours:.1f} s", baseline, f"{ours / theirs:.2f} x"
@@ -376,8 +382,8 @@ PARTS: dict[str, Callable[[World], Iterator[Row]]] = {
     "verify": verify,
     "quick": quick_commands,
     "image": image,
-    "downtime": lambda world: downtime(world, "Granite 1B MoE", trained.granite(), runs=1),
-    "least-downtime": lambda world: downtime(world, "a tiny model", models.random_model(), runs=RUNS),
+    "downtime": lambda world: downtime(world, "Granite 1B MoE", trained.granite(), "cpu", newest.cpu_bundle()),
+    "least-downtime": lambda world: downtime(world, "a tiny model", models.random_model(), SMALL.kind, SMALL.folder()),
     "status": status,
     "memory": memory,
     "library": one_large_library,

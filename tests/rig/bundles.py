@@ -63,11 +63,7 @@ class Bundle:
 
     def wrapped(self, to: Path, script: str) -> Path:
         """A copy whose `llama-server` runs a shell script first."""
-        server = self.copy(to) / "llama-server"
-        server.rename(to / "real")
-        server.write_text(f'#!/bin/sh\n{script}\nexec "${{0%/*}}/real" "$@"\n')
-        server.chmod(0o755)
-        return to
+        return wrap_server(self.copy(to), script)
 
     def archive(self, suffix: str = ".tar.gz", top: str = ".") -> Path:
         return made((self, suffix, top), lambda file: pack(self.folder(), file, suffix, top))
@@ -218,4 +214,13 @@ def pad(folder: Path, megabytes: int) -> Path:
         size = next(sizes)
         start = written % (len(code) - size)
         written += (kernels / f"TensileLibrary_{written}_gfx1201.co").write_bytes(code[start : start + size])
+    return folder
+
+
+def wrap_server(folder: Path, script: str) -> Path:
+    """Makes the `llama-server` in a folder run a shell script first."""
+    server = folder / "llama-server"
+    server.rename(folder / "real")
+    server.write_text(f'#!/bin/sh\n{script}\nexec "${{0%/*}}/real" "$@"\n')
+    server.chmod(0o755)
     return folder
