@@ -238,6 +238,8 @@ def test_thirty_nights_by_the_timers_own_unit(chat):
         wait_for(lambda: active() == "sound" and chat.is_at_rest() and chat.answer(), 300)
         status = world.json("status")
         assert chat.answer() == chat.expected and chat.build() == [build_number(status)], (build, kind, mishap)
-    told = [event for run in world.json("history", "--limit", 100)["runs"] for event in run["events"]]
+    runs = world.json("history", "--limit", 100)["runs"]
+    assert chat.build() == [10080], world.run("gfxup", "history", "--limit", 5).out
+    told = [event for run in runs for event in run["events"]]
     causes = {event["rejection"]["cause"] for event in told if event["event"] == "not-taken"}
-    assert chat.build() == [10080] and {"garbage-output", "startup-crash", "service-failed"} <= causes
+    assert {"garbage-output", "startup-crash", "service-failed"} <= causes
