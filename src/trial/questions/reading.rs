@@ -62,7 +62,12 @@ impl Transcript<'_> {
     /// Samples the reply's next token. gfxup does that itself, so that the owner's samplers have no say in it.
     fn extend(&mut self, likeliest: &[Likelihood], random: &mut Rng) {
         let allows_control = matches!(self, Self::Tokens { .. }) && self.reply_length() < OPENING_TOKENS;
-        let choices: Vec<_> = likeliest.iter().filter(|choice| allows_control || !choice.token.is_empty()).collect();
+        let mut choices: Vec<_> =
+            likeliest.iter().filter(|choice| allows_control || !choice.token.is_empty()).collect();
+        if matches!(self, Self::Image { .. }) {
+            // This reply is sent back as text, where a part of a character would become other tokens, and more of them.
+            choices.retain(|choice| !choice.token.contains(char::REPLACEMENT_CHARACTER));
+        }
         let mut point = random.f64() * choices.iter().map(|choice| choice.probability()).sum::<f64>();
         let drawn = choices.iter().find(|choice| {
             point -= choice.probability();
