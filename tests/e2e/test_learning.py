@@ -81,7 +81,7 @@ def test_each_fault_is_held_back_and_the_next_sound_release_is_taken(one_gpu, se
         ("hybrid", ("--mmproj", "projector.gguf", "-c", 256, "-ub", 32), "abort:shape=64x176", "image"),
         ("embed", ("--embedding",), "wrong:shape=64x208", "embeddings"),
         pytest.param(
-            "hybrid", ("--mmproj", "projector.gguf", "-c", 256, "-ub", 32), "wrong:shape=64x176", "image", marks=slow
+            "hybrid", ("--mmproj", "projector.gguf", "-c", 256, "-ub", 32), "wrong:shape=64x256", "image", marks=slow
         ),
         pytest.param("rerank", ("--reranking",), "wrong:shape=64x208", "reranking", marks=slow),
     ],

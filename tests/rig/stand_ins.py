@@ -83,8 +83,8 @@ def hybrid(path: Path) -> None:
 
 def projector(path: Path) -> None:
     m = Model(
-        path, "clip", "clip.vision", image_size=56, patch_size=14, embedding_length=64, feed_forward_length=176,
-        projection_dim=256, block_count=2, attention__head_count=2, projector__scale_factor=2,
+        path, "clip", "clip.vision", image_size=70, patch_size=14, embedding_length=64, feed_forward_length=176,
+        projection_dim=256, block_count=2, attention__head_count=2, projector__scale_factor=1,
     )  # fmt: skip
     m.file.add_bool("clip.has_vision_encoder", True)
     m.file.add_bool("clip.use_gelu", True)
@@ -94,7 +94,7 @@ def projector(path: Path) -> None:
         m.file.add_array(f"clip.vision.{name}", [0.5] * 3)
     m.weights("v.patch_embd.weight", 14, 14, 3, 64, gain=0.1)
     m.weights("v.patch_embd.bias", 64)
-    m.weights("v.position_embd.weight", 64, 16, exact=True)
+    m.weights("v.position_embd.weight", 64, 25, exact=True)
     m.layer_norm("v.post_ln", 64)
     encoder(m, "v.blk", "attn_out", ("ln1", "ln2"), 176)
     m.weights("mm.input_projection.weight", 256, 64)
