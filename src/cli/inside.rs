@@ -1,4 +1,4 @@
-//! What gfxup does when it finds itself mounted into a container by another gfxup.
+//! The entry point of a gfxup that another gfxup has mounted into a container.
 
 use std::process::ExitCode;
 
@@ -9,7 +9,7 @@ use crate::launcher;
 use crate::process::Ending;
 use crate::ui::{self, Ui};
 
-/// As a shell exits when it cannot run a command.
+/// A shell gives this exit code when it cannot run a command.
 const NOT_STARTED: u8 = 127;
 
 /// Returns `None` if this gfxup was started in the ordinary way.

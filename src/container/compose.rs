@@ -55,7 +55,7 @@ impl Compose {
         Err(Error::needs_user(Cause::SERVICE, message).hint(Hint::StartCompose(start)))
     }
 
-    /// Its containers, be they running or not.
+    /// Returns the service's containers, including those that are stopped.
     pub fn containers(&self) -> Result<Vec<Container>> {
         let project = format!("label={PROJECT}={}", self.project);
         let service = format!("label={SERVICE}={}", self.service);

@@ -31,7 +31,7 @@ pub struct Image {
     pub server: PathBuf,
 }
 
-/// What `image inspect` says.
+/// An image, as `image inspect` describes it.
 #[derive(Deserialize)]
 #[serde(rename_all = "PascalCase")]
 pub struct ImageInfo {
@@ -139,7 +139,7 @@ impl ImageInfo {
         self.config.labels.as_ref()?.get("org.opencontainers.image.version").map(String::as_str)
     }
 
-    /// Its variables, each as `NAME=VALUE`.
+    /// Returns the image's variables, each as `NAME=VALUE`.
     pub(super) fn variables(&self) -> &[String] {
         self.config.env.as_deref().unwrap_or_default()
     }

@@ -188,7 +188,7 @@ impl Container {
         self.state.status == "running"
     }
 
-    /// Its processes, from the oldest.
+    /// Returns the container's processes, with the oldest first.
     pub fn processes(&self) -> Vec<Running> {
         if !self.is_running() {
             return Vec::new();
@@ -206,7 +206,7 @@ impl Container {
         Ok(variables(&own))
     }
 
-    /// What it is given of this machine.
+    /// Returns the mounts, devices, user and limits that the container has.
     pub fn sandbox(&self) -> Result<Sandbox> {
         let image = self.client()?.image(&self.image)?;
         Ok(self.sandbox_beyond(image.as_ref().map_or("", |image| image.user())))

@@ -31,7 +31,7 @@ const REMOVE: &str = r#""$1" rm --force --volumes "$2"; sleep 1; "$1" rm --force
 
 pub struct Run<'a> {
     pub image: &'a Image,
-    /// What the gfxup in the container is to do.
+    /// The task for the gfxup in the container.
     pub task: &'a str,
     /// With a network, it has that of this machine.
     pub network: Network,

@@ -1,4 +1,4 @@
-//! What one of the owner's containers is given of this machine. These types are stored as they are.
+//! The mounts, devices, user and limits of one of the owner's containers. These types are stored as they are.
 
 use std::path::{Path, PathBuf};
 
@@ -32,7 +32,7 @@ const KEPT_FLAGS: [&str; 20] = [
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Sandbox {
     pub mounts: Vec<Mount>,
-    /// Its devices, groups, user and limits, each as `--flag=value`.
+    /// The container's devices, groups, user and limits, each as `--flag=value`.
     flags: Vec<String>,
 }
 
