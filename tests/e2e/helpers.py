@@ -26,8 +26,8 @@ def adding(flags):
     return on_model(f'set -- "$@" {flags}')
 
 
-def workloads(world):
-    return {workload["name"]: workload for workload in world.json("workload", "list")["workloads"]}
+def workloads(world, **options):
+    return {workload["name"]: workload for workload in world.json("workload", "list", **options)["workloads"]}
 
 
 def update(world, *flags, **options):

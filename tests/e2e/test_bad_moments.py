@@ -11,7 +11,7 @@ import pytest
 
 from helpers import LINE, build_number, causes, has_probe, on_model, rocm, update
 from rig import source_tree
-from rig.bundles import Bundle, later, library
+from rig.bundles import Bundle, library
 from rig.world import wait_for
 
 RDNA4, VULKAN = Bundle("gfx120X"), Bundle("vulkan")
@@ -50,7 +50,7 @@ def test_one_bad_night_changes_nothing(tempted, fault, cause):
 def test_three_days_running_are_a_verdict_and_the_better_build_is_kept_and_returned_to(tempted):
     def night(day, code):
         with tempted.bad_night("no-memory"):
-            return tempted.json("update", code=code, env=later(day * DAY))
+            return tempted.json("update", code=code, env=tempted.later(day * DAY))
 
     night(0, 3), night(1, 3), tempted.json("update"), night(2, 3), night(3, 3), night(3, 3)
     assert night(4, 0)["build"]["backend"] == "vulkan"
@@ -66,14 +66,14 @@ def test_a_full_gpu_never_becomes_a_verdict(tempted):
     tempted.fill_gpus()
     with tempted.bad_night("no-memory"):
         for day in range(4):
-            tempted.json("update", code=3, env=later(day * DAY))
+            tempted.json("update", code=3, env=tempted.later(day * DAY))
     assert_unmoved(tempted)
 
 
 def test_a_build_that_hung_the_gpu_waits_for_a_changed_host(tempted):
     with tempted.bad_night("reset"):
         for day in range(3):
-            tempted.json("update", code=None, env=later(day * DAY))
+            tempted.json("update", code=None, env=tempted.later(day * DAY))
     assert tempted.json("update")["build"]["backend"] == "vulkan"
     tempted.change_kernel()
     assert tempted.json("update")["build"]["backend"] == "rocm"

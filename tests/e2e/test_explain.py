@@ -7,7 +7,6 @@ import subprocess
 import pytest
 
 from helpers import rocm
-from rig.bundles import later
 from rig.parts import FIXTURES
 from rig.terminal import Terminal
 
@@ -113,4 +112,4 @@ def test_what_has_just_changed_on_this_machine_is_named_where_it_could_be_the_ca
     one_gpu.change_kernel()
     assert changed(hang) == ["kernel", "firmware", "release"] and changed(b"failed to open GGUF file") == []
     one_gpu.json("update")
-    assert changed(hang, env=later(8 * 24 * 3600)) == []
+    assert changed(hang, env=one_gpu.later(8 * 24 * 3600)) == []

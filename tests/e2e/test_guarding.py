@@ -10,7 +10,6 @@ import time
 import pytest
 
 from helpers import LINE, WRONG, build_number, concerns, events, held, on_model, rocm, update, workloads
-from rig.bundles import later
 from rig.parts import HERE
 from rig.world import is_listening, wait_for
 from serving import IN_SERVICE, Chat
@@ -44,7 +43,10 @@ def test_an_adopted_unit_keeps_its_line_whatever_is_run_from_a_shell_and_however
         shutil.copy(world.home / "mine.gguf", world.home / f"other{number}.gguf")
         world.run("llama-server", "-m", f"other{number}.gguf", "--tpyo", code=1)
     world.release(10060, rocm(WRONG))
-    assert update(world, env=later(31 * DAY)) == (10050, ["garbage-output"])
+    assert update(world) == (10050, ["garbage-output"])
+    world.release(10070, rocm(WRONG))
+    assert update(world, env=world.later(31 * DAY))[0] == 10050
+    assert list(workloads(world, env=world.later(31 * DAY))) == ["chat"]
 
 
 def test_each_of_two_units_on_one_model_is_tried(chat):
@@ -225,7 +227,7 @@ def test_the_timers_run_waits_for_the_network_and_survives_a_trial_that_is_kille
     chat.add(own=("--at", "Sun 04:00"))
     assert chat.systemd.show("gfxup-update", "OOMPolicy") == "continue"
     assert "Sun" in chat.systemd.show("gfxup-update.timer", "TimersCalendar")
-    chat.world.json("status", env=later(8 * DAY))
+    chat.world.json("status", env=chat.world.later(8 * DAY))
     chat.systemd.ctl("stop", "chat")
     chat.world.release(10060, rocm())
     chat.world.github.is_down = True

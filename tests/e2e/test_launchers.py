@@ -5,7 +5,7 @@ import subprocess
 from pathlib import Path
 
 from helpers import require
-from rig.bundles import Bundle, later
+from rig.bundles import Bundle
 from rig.parts import sh
 
 RDNA4 = Bundle("gfx120X")
@@ -95,7 +95,7 @@ def test_a_read_only_store_is_fine(installed):
 
 def test_a_busy_gpu_puts_the_proof_off_for_longer_each_time(installed):
     def story(minutes):
-        return installed.run("llama-server", "--version", env=later(60 * minutes)).err
+        return installed.run("llama-server", "--version", env=installed.later(60 * minutes)).err
 
     installed.change_kernel()
     with installed.bad_night("no-memory"):

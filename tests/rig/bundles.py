@@ -104,9 +104,10 @@ class Bundle:
             shutil.copytree(rpc_parts(), folder, dirs_exist_ok=True)
             sh("patchelf", "--add-needed", "libggml-rpc.so", folder / soname)
         if "llama-server" in self.tools:
-            # The server gets the clock of the simulated GPU, which is in sim/faults.c.
+            # The server gets the simulated clock, which is in sim/faults.c.
             server = folder / "llama-server"
-            server.write_bytes(server.read_bytes().replace(b"\0ggml_time_us\0", b"\0ggml_rig_now\0"))
+            program = server.read_bytes().replace(b"\0ggml_time_us\0", b"\0ggml_rig_now\0")
+            server.write_bytes(program.replace(b"\0llama_decode\0", b"\0ggml_rig_run\0"))
         if not self.mtp:
             common = folder / "libllama-common.so.0"
             common.write_bytes(common.read_bytes().replace(b"draft-mt", b"draft-no"))
@@ -182,10 +183,9 @@ def refer_to_kpack(file: Path, path: str) -> None:
         sh("objcopy", f"--add-section=.rocm_kpack_ref={section.name}", file)
 
 
-def later(seconds: int) -> dict[str, str]:
-    """The variables under which a program's wall clock is that far ahead."""
-    shim = made("clock", lambda file: sh("gcc", "-shared", "-fPIC", "-o", file, SIM / "clock.c"))
-    return {"LD_PRELOAD": str(shim), "SECONDS_LATER": str(seconds)}
+def clock_shim() -> Path:
+    """A library that moves a program's wall clock ahead."""
+    return made("clock", lambda file: sh("gcc", "-shared", "-fPIC", "-o", file, SIM / "clock.c"))
 
 
 def rpc_parts() -> Path:

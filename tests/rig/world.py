@@ -190,6 +190,14 @@ class World:
         (self.sysroot / "run").mkdir(exist_ok=True)
         (self.sysroot / "run/real-clock").touch()
 
+    def later(self, seconds: int) -> dict[str, str]:
+        """The variables under which a program's wall clock is that far ahead."""
+        # The loader skips a library that the world's user cannot read, so the world has a copy of its own.
+        shim = self.root / "clock.so"
+        if not shim.exists():
+            shutil.copy(bundles.clock_shim(), shim)
+        return {"LD_PRELOAD": str(shim), "SECONDS_LATER": str(seconds)}
+
     def change_kernel(self, release: str = "7.0.1") -> None:
         (self.sysroot / "proc/sys/kernel").mkdir(parents=True, exist_ok=True)
         (self.sysroot / "proc/sys/kernel/osrelease").write_text(f"{release}\n")
@@ -246,7 +254,8 @@ class World:
             finally:
                 process.kill()
         if code not in (None, process.returncode):
-            raise AssertionError(f"{command} exited {process.returncode}, not {code}:\n{out[-4000:]}\n{err[-4000:]}")
+            # A JSON document ends with its error, which must not be lost when a CI log is cut short.
+            raise AssertionError(f"{command} exited {process.returncode}, not {code}:\n{out[-1200:]}\n{err[-4000:]}")
         return Finished(process.returncode, out, err)
 
     def json(self, *arguments: object, code: int | None = 0, **options: Any) -> Any:

@@ -1,7 +1,10 @@
 /* `Bundle.fault` in bundles.py lists the faults. */
+#define _GNU_SOURCE
 #include "faults.h"
 
+#include <dlfcn.h>
 #include <limits.h>
+#include <llama.h>
 #include <math.h>
 #include <signal.h>
 #include <stdio.h>
@@ -11,9 +14,10 @@
 
 void ggml_log_internal(enum ggml_log_level level, const char *format, ...);
 
-/* The server times its work by `ggml_rig_now`. Once the simulated GPU has computed, only its work moves that clock,
- * so a bundle has the same speed however busy the machine is. A file in the sysroot asks for the real clock. */
+/* The server times its work by `ggml_rig_now`. Once it has computed anything, only its work moves that clock, so a
+ * bundle has the same speed however busy the machine is. A file in the sysroot asks for the real clock. */
 int64_t ggml_rig_clock;
+int64_t ggml_rig_graphs_on_gpu;
 
 int64_t ggml_rig_now(void) { return ggml_rig_clock ? ++ggml_rig_clock : ggml_time_us(); }
 
@@ -21,6 +25,16 @@ static void spend(int64_t microseconds) {
     char path[4096];
     snprintf(path, sizeof path, "%s/run/real-clock", getenv("GFXUP_SYSROOT") ?: "");
     if (ggml_rig_clock || access(path, F_OK)) ggml_rig_clock = ggml_rig_now() + microseconds;
+}
+
+/* The server calls this in place of `llama_decode`. A batch in which the simulated GPU has no part takes three times
+ * as long as on a sound GPU, so that lines which run on the CPU have a steady speed too. */
+int32_t ggml_rig_run(struct llama_context *context, struct llama_batch batch) {
+    __typeof__(llama_decode) *decode = dlsym(RTLD_DEFAULT, "llama_decode");
+    int64_t graphs_before = ggml_rig_graphs_on_gpu;
+    int32_t result = decode(context, batch);
+    if (ggml_rig_graphs_on_gpu == graphs_before) spend(30 * (10 + batch.n_tokens));
+    return result;
 }
 
 static void wait_for(int64_t microseconds) {
@@ -126,6 +140,7 @@ enum ggml_status compute_with_fault(ggml_backend_t cpu, struct ggml_cgraph *grap
     char kind[32], condition[64];
     int percent = 100, microseconds;
     sscanf(fault, "slow-%d", &percent);
+    ggml_rig_graphs_on_gpu++;
     spend(percent * (10 + tokens_in(graph)) / 10);
     if (!strncmp(fault, "wrong-", 6)) {
         snprintf(condition, sizeof condition, "op=%s", fault + 6);
