@@ -5,7 +5,7 @@ use std::path::Path;
 use super::layout::{Layout, file_name};
 use super::orderings::{Process, serves};
 use super::{Check, Goal, Name, Status, provenance};
-use crate::elf::link::{ListingError, gaps};
+use crate::elf::link::{Gap, gaps};
 use crate::elf::loader::{Closure, Loaded, Loader, Miss, Via};
 use crate::elf::object::{Defect, Machine};
 use crate::elf::platform::platform;
@@ -138,13 +138,13 @@ impl Inspector<'_> {
         let mut gaps = gaps(closure, is_new);
         // The newest version that is lacking says it all.
         gaps.sort_by_key(|gap| {
-            std::cmp::Reverse(if let ListingError::Version { version, .. } = gap {
+            std::cmp::Reverse(if let Gap::Version { version, .. } = gap {
                 (version.starts_with("GLIBC_"), numbers(version))
             } else {
                 (false, vec![])
             })
         });
-        gaps.dedup_by(|a, b| matches!((a, b), (ListingError::Version { provider: a, .. }, ListingError::Version { provider: b, .. }) if a.path == b.path));
+        gaps.dedup_by(|a, b| matches!((a, b), (Gap::Version { provider: a, .. }, Gap::Version { provider: b, .. }) if a.path == b.path));
         findings.extend(gaps.iter().filter_map(|gap| self.describe_gap(closure, gap)));
         let added = closure.objects[closure.plugin_start.unwrap_or(0)..].iter().filter(|loaded| is_new(loaded));
         for loaded in added {
@@ -165,15 +165,15 @@ impl Inspector<'_> {
         findings
     }
 
-    fn describe_gap(&self, closure: &Closure, gap: &ListingError) -> Option<Check> {
+    fn describe_gap(&self, closure: &Closure, gap: &Gap) -> Option<Check> {
         Some(match gap {
-            ListingError::Opaque(loaded) => {
+            Gap::Opaque(loaded) => {
                 unknown(format!("`{}` has no section headers, so its symbols were not checked", loaded.file_name()))
             }
-            ListingError::Version { version, .. } if self.goal.glibc.is_some() && version.starts_with("GLIBC_") => {
+            Gap::Version { version, .. } if self.goal.glibc.is_some() && version.starts_with("GLIBC_") => {
                 return None;
             }
-            ListingError::Version { needer, provider, version } => {
+            Gap::Version { needer, provider, version } => {
                 let (name, version) = (needer.file_name(), text::excerpt(version));
                 match (version.strip_prefix("GLIBC_2"), &platform().glibc) {
                     (Some(rest), Some(here)) => {
@@ -192,12 +192,12 @@ impl Inspector<'_> {
                     }
                 }
             }
-            ListingError::Symbol { version: Some(need), .. }
+            Gap::Symbol { version: Some(need), .. }
                 if self.goal.glibc.is_some() && need.version.starts_with("GLIBC_") =>
             {
                 return None;
             }
-            ListingError::Symbol { needer, name, version, is_lazy } => {
+            Gap::Symbol { needer, name, version, is_lazy } => {
                 let lacking = version.and_then(|need| Some((need, closure.find(&need.library)?))).map_or(
                     ", which no loaded library defines".into(),
                     |(need, provider)| {

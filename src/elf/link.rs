@@ -3,7 +3,7 @@
 use super::loader::{Closure, Loaded};
 use super::object::VersionNeed;
 
-pub enum ListingError<'a> {
+pub enum Gap<'a> {
     /// `provider` lacks a version that `needer` was linked against.
     Version { needer: &'a Loaded, provider: &'a Loaded, version: &'a str },
     /// Nothing in scope defines `name`. A lazy one fails only if it is ever called.
@@ -13,14 +13,14 @@ pub enum ListingError<'a> {
 }
 
 /// The gaps of the objects for which `is_wanted` holds. Of a plugin's closure, only what it added is looked at.
-pub fn gaps<'a>(closure: &'a Closure, is_wanted: impl Fn(&Loaded) -> bool) -> Vec<ListingError<'a>> {
+pub fn gaps<'a>(closure: &'a Closure, is_wanted: impl Fn(&Loaded) -> bool) -> Vec<Gap<'a>> {
     let scope: Option<Vec<_>> = closure.objects.iter().map(|loaded| loaded.object.symbols.as_ref()).collect();
     // With a library missing or unreadable, any symbol might have come from it.
     let scope = scope.filter(|_| closure.misses.is_empty());
     let mut gaps = Vec::new();
     for needer in closure.objects[closure.plugin_start.unwrap_or(0)..].iter().filter(|loaded| is_wanted(loaded)) {
         let Some(symbols) = &needer.object.symbols else {
-            gaps.push(ListingError::Opaque(needer));
+            gaps.push(Gap::Opaque(needer));
             continue;
         };
         let mut absent = Vec::new();
@@ -31,7 +31,7 @@ pub fn gaps<'a>(closure: &'a Closure, is_wanted: impl Fn(&Loaded) -> bool) -> Ve
             if !offered.is_empty() && !offered.contains(&need.version) {
                 absent.push(index);
                 if !need.is_weak {
-                    gaps.push(ListingError::Version { needer, provider, version: &need.version });
+                    gaps.push(Gap::Version { needer, provider, version: &need.version });
                 }
             }
         }
@@ -41,12 +41,7 @@ pub fn gaps<'a>(closure: &'a Closure, is_wanted: impl Fn(&Loaded) -> bool) -> Ve
         for import in symbols.imports.iter().filter(|import| import.version.is_none_or(|at| !absent.contains(&at))) {
             let version = import.version.map(|index| &symbols.needed_versions[index]);
             if !scope.iter().any(|other| other.exports(&import.name, version.map(|need| need.version.as_str()))) {
-                gaps.push(ListingError::Symbol {
-                    needer,
-                    name: &import.name,
-                    version,
-                    is_lazy: import.is_lazy && !binds_now,
-                });
+                gaps.push(Gap::Symbol { needer, name: &import.name, version, is_lazy: import.is_lazy && !binds_now });
             }
         }
     }

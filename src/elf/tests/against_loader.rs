@@ -6,7 +6,7 @@ use std::process::Command;
 
 use proptest::prelude::*;
 
-use crate::elf::link::{ListingError, gaps};
+use crate::elf::link::{Gap, gaps};
 use crate::elf::loader::{Closure, Loader, Search};
 use crate::elf::object::{Machine, Object};
 use crate::elf::platform::platform;
@@ -194,9 +194,9 @@ fn missing_versions_and_symbols_are_those_that_the_loader_names() {
         provide(script);
         let search = bench.path(&[""]);
         let closure = Loader::default().load(&bench.at("app"), &search).unwrap();
-        let named = |gap: &ListingError| match gap {
-            ListingError::Version { version: name, .. } | ListingError::Symbol { name, .. } => name.to_string(),
-            ListingError::Opaque(loaded) => loaded.file_name(),
+        let named = |gap: &Gap| match gap {
+            Gap::Version { version: name, .. } | Gap::Symbol { name, .. } => name.to_string(),
+            Gap::Opaque(loaded) => loaded.file_name(),
         };
         assert_eq!(gaps(&closure, |_| true).iter().map(named).collect::<Vec<_>>(), complaint.as_slice());
         let real = trace(&bench.at("app"), &search).envs([("LD_WARN", "1"), ("LD_BIND_NOW", "1")]).output().unwrap();
