@@ -7,7 +7,7 @@ use walkdir::{DirEntry, WalkDir};
 
 use crate::elf::head;
 use crate::elf::loader::{Loader, Search};
-use crate::error::{Cause, Error, Result};
+use crate::error::{Cause, Error, Problem, Result};
 use crate::folder::names;
 use crate::gfx::Backend;
 use crate::llama::SERVER;
@@ -34,7 +34,7 @@ impl Layout {
     /// `path` is a folder with a build somewhere in it, or the server itself.
     pub fn find(path: &Path) -> Result<Self> {
         let path = fs_err::canonicalize(path)?;
-        let missing = || Error::failed(Cause::BAD_ARCHIVE, format!("`{}` holds no `{SERVER}`", path.display()));
+        let missing = || Error::failed(Cause::BAD_ARCHIVE, Problem::NoServerIn { place: path.display().to_string() });
         let server = if path.is_dir() { search(&path).ok_or_else(missing)? } else { path.clone() };
         let server = fs_err::canonicalize(&server).ok().filter(|real| real.ends_with(SERVER)).unwrap_or(server);
         let bin = server.parent().ok_or_else(missing)?.to_owned();
@@ -82,9 +82,9 @@ impl Layout {
 
     /// As `inside`, for what came out of the archive or folder called `name`.
     pub fn unpacked(root: &Path, name: &str) -> Result<Self> {
-        Self::inside(root).map_err(|error| match error.is_candidates_fault() {
-            true => Error { message: format!("`{name}` holds no `{SERVER}`"), ..error },
-            false => error,
+        Self::inside(root).map_err(|error| match *error.problem {
+            Problem::NoServerIn { .. } => error.map_problem(|_| Problem::NoServerIn { place: name.into() }),
+            _ => error,
         })
     }
 

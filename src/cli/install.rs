@@ -190,7 +190,7 @@ fn dry_run(app: &App, context: &Context, host: &Host, choices: &Choices) -> Resu
             .hint("`gfxup install --source URL#REF` compiles one")
     };
     let error = prospects.is_empty().then(|| if troubles.is_empty() { none() } else { troubles.remove(0) });
-    troubles.iter().for_each(|trouble| app.ui.warn(&trouble.message));
+    troubles.iter().for_each(|trouble| app.ui.warn(&trouble.to_string()));
     let mut page = Page::new();
     builds::prospects(&mut page, &prospects);
     Ok(Answer {

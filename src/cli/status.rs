@@ -103,7 +103,7 @@ pub fn tell(app: &App, store: &Store, manager: &ServiceManager, command: Command
         warn_of_unguarded(app, store);
     }
     let recorded = ops::status::record(store, manager, command, report);
-    let unrecorded = |error: &Error| app.ui.detail(&format!("this run is not in the history: {}", error.message));
+    let unrecorded = |error: &Error| app.ui.detail(&format!("this run is not in the history: {error}"));
     let turned_bad = recorded.inspect_err(unrecorded).ok().flatten();
     // A mistake elsewhere in the file is one of the things to tell.
     let read_alone = || Config::setting(store.home(), "notify").ok().flatten().unwrap_or_default();

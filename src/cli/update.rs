@@ -104,7 +104,7 @@ fn update_store(app: &App, args: &Update, store: &Store) -> Result<Answer> {
 fn all(app: &App, args: &Update, manager: &ServiceManager, profiles: &[Store]) -> Result<(Answer, bool)> {
     let (mut whole, mut rows) = (Updated::default(), Vec::new());
     for (name, own) in profiles.iter().map(Store::profile).zip(each(app, args, manager, profiles)) {
-        let said = own.error.as_ref().map_or(own.text.clone(), |error| Page::new().line(&error.message).finish());
+        let said = own.error.as_ref().map_or(own.text.clone(), |error| Page::new().line(&error.to_string()).finish());
         if !app.global.quiet || own.is_news() || args.check {
             whole.text += &format!("{}profile {name}: {said}", if whole.text.is_empty() { "" } else { "\n" });
         }
@@ -117,9 +117,8 @@ fn all(app: &App, args: &Update, manager: &ServiceManager, profiles: &[Store]) -
         whole.hints.extend(own.hints.iter().filter(|hint| !whole.hints.contains(hint)).cloned().collect::<Vec<_>>());
         let outcome = Outcome::new(own.document, own.error.as_ref(), &super::steps(&own.hints, own.error.as_ref()));
         rows.push(ProfileUpdate { name: name.into(), outcome });
-        whole.error = whole
-            .error
-            .or(own.error.map(|error| Error { message: format!("profile {name}: {}", error.message), ..error }));
+        whole.error =
+            whole.error.or(own.error.map(|error| error.map_problem(|problem| format!("profile {name}: {problem}"))));
     }
     if !args.check {
         let cleared = profiles[0].lock(&app.ui).map(|lock| lock.workspace.clear_downloads(&whole.wanted_downloads));
@@ -205,7 +204,7 @@ fn context<'a>(
 
 /// The choices with what the lock file pins now, if that is something else.
 fn moved_lock(app: &App, choices: &Choices) -> Option<Choices> {
-    let unread = |error: &Error| app.ui.warn(&format!("the lock file is not followed: {}", error.message));
+    let unread = |error: &Error| app.ui.warn(&format!("the lock file is not followed: {error}"));
     let pinned = super::settings::lock_file(choices.lock_file.as_ref()?).inspect_err(unread).ok()?;
     let hashes = |assets: &[Asset]| assets.iter().map(|asset| asset.sha256).collect::<Vec<_>>();
     (hashes(&pinned.assets) != hashes(choices.locked.as_ref()?)).then(|| Choices {

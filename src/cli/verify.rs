@@ -11,7 +11,7 @@ use crate::domain::proof::Proof;
 use crate::domain::workload::Workload;
 use crate::engine::{GpuAccess, gpu_users};
 use crate::environment::Environment;
-use crate::error::{Cause, Error, Result};
+use crate::error::{Cause, Error, Problem, Result};
 use crate::evaluate::gate::Machine;
 use crate::gfx::Backend;
 use crate::host::{GpuLoad, Host, Pressure};
@@ -113,7 +113,7 @@ fn several(app: &App, paths: &[PathBuf], host: &Host, request: &Request) -> Answ
     let mut page = Page::new();
     checks::of_several(&mut page, &rows);
     let message = format!("{} of {} builds did not pass", errors.len(), paths.len());
-    let error = errors.into_iter().next().map(|first| Error { message, ..first });
+    let error = errors.into_iter().next().map(|first| first.map_problem(|_| message));
     Answer { error, hints, ..Answer::new(page.finish(), VerifiedSeveral { run: Run::default(), results }) }
 }
 
@@ -192,7 +192,7 @@ fn one(app: &App, target: Target, host: &Host, request: &Request) -> Result<(Ans
     let undecided = verification
         .undecided
         .clone()
-        .map(|error| Error { message: format!("the build could not be proven: {}", error.message), ..error });
+        .map(|error| error.map_problem(|problem| Problem::NotProven { build: "the build".into(), problem }));
     let undecided = undecided.map(|error| gpu_users::name(error, host));
     let error = undecided.or_else(|| {
         (!verification.is_ok).then(|| Error::failed(report.cause(), format!("{verdict} ({})", report.cause())))

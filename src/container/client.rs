@@ -9,7 +9,7 @@ use std::time::Duration;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
-use crate::error::{Cause, Error, Hint, Result};
+use crate::error::{Cause, Error, Hint, Problem, Result};
 use crate::process::{Deadline, Output, Supervised};
 use crate::systemd;
 use crate::text;
@@ -51,7 +51,7 @@ impl Client {
         }
         match which::which(named).or_else(|_| which::which(named.to_lowercase())) {
             Ok(program) => Self::at(program).map(Some),
-            Err(_) => Err(missing(&format!("`GFXUP_ENGINE` names `{}`, which is not installed", text::excerpt(named)))),
+            Err(_) => Err(missing(Problem::NamedEngineMissing { name: text::excerpt(named) })),
         }
     }
 
@@ -59,7 +59,7 @@ impl Client {
     pub fn installed() -> Result<Self> {
         match which::which("podman").or_else(|_| which::which("docker")) {
             Ok(program) => Self::at(program),
-            Err(_) => Err(missing("an image needs podman or docker, and neither is installed")),
+            Err(_) => Err(missing(Problem::NoEngine)),
         }
     }
 
@@ -77,7 +77,7 @@ impl Client {
         } else if version.contains("docker") {
             Ok(client)
         } else {
-            Err(missing(&format!("`{}` is neither podman nor docker", client.program.display())))
+            Err(missing(Problem::NotAnEngine { program: client.program }))
         }
     }
 
@@ -140,7 +140,7 @@ impl Client {
     }
 
     pub fn unstartable(&self, error: &std::io::Error) -> Error {
-        missing(&format!("{} could not be started: {error}", self.kind))
+        missing(Problem::EngineUnstartable { engine: self.kind.to_string(), reason: error.to_string() })
     }
 
     /// Turns what the engine printed into an error. No failure of the engine is ever the fault of a build.
@@ -148,24 +148,24 @@ impl Client {
         let engine = self.kind;
         let reason = last_complaint(printed);
         if has_any(&reason, &["no space left", "disk quota exceeded"]) {
-            let message = format!("{engine} has run out of disk space: {reason}");
-            return Error::needs_user(Cause::DISK_FULL, message).hint(Hint::FreeImageSpace(engine.to_string()));
+            let problem = Problem::EngineOutOfSpace { engine: engine.to_string(), reason };
+            return Error::needs_user(Cause::DISK_FULL, problem).hint(Hint::FreeImageSpace(engine.to_string()));
         }
         if has_any(printed, &["daemon socket", "docker daemon", "docker api", "connect to podman"]) {
-            let message = format!("{engine} cannot be reached: {reason}");
-            return Error::needs_user(Cause::CONTAINER_ENGINE, message).hint(Hint::StartEngine(engine.to_string()));
+            let problem = Problem::EngineUnreachable { engine: engine.to_string(), reason };
+            return Error::needs_user(Cause::CONTAINER_ENGINE, problem).hint(Hint::StartEngine(engine.to_string()));
         }
         if has_any(&reason, &["device information", "stat /dev/"]) {
-            let message = format!("a device that the container needs is missing: {reason}");
-            return Error::needs_user(Cause::MISSING_DEVICE, message).hint(Hint::CheckHost);
+            let problem = Problem::DeviceMissing { reason };
+            return Error::needs_user(Cause::MISSING_DEVICE, problem).hint(Hint::CheckHost);
         }
-        Error::needs_user(Cause::CONTAINER_ENGINE, format!("{engine} failed: {reason}"))
+        Error::needs_user(Cause::CONTAINER_ENGINE, Problem::EngineFailed { engine: engine.to_string(), reason })
             .hint(Hint::CheckEngine(engine.to_string()))
     }
 }
 
-fn missing(message: &str) -> Error {
-    Error::needs_user(Cause::CONTAINER_ENGINE, message).hint(Hint::InstallEngine)
+fn missing(problem: Problem) -> Error {
+    Error::needs_user(Cause::CONTAINER_ENGINE, problem).hint(Hint::InstallEngine)
 }
 
 pub(super) fn has_any(text: &str, phrases: &[&str]) -> bool {

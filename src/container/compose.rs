@@ -9,7 +9,7 @@ use serde::{Deserialize, Serialize};
 
 use super::client::{Client, has_any, last_complaint};
 use super::inspect::Container;
-use crate::error::{Cause, Error, Hint, Result};
+use crate::error::{Cause, Error, Hint, Problem, Result};
 use crate::systemd::{Activity, UnitState};
 use crate::{process, text};
 
@@ -50,9 +50,13 @@ impl Compose {
                 });
             }
         }
-        let message = format!("{} runs no service `{}` of `{}`", client.kind, text::excerpt(service), file.display());
+        let problem = Problem::NoComposeService {
+            engine: client.kind.to_string(),
+            service: text::excerpt(service),
+            file: file.to_path_buf(),
+        };
         let start = text::shell_line([&client.kind.to_string(), "compose", "-f", &file.to_string_lossy(), "up", "-d"]);
-        Err(Error::needs_user(Cause::SERVICE, message).hint(Hint::StartCompose(start)))
+        Err(Error::needs_user(Cause::SERVICE, problem).hint(Hint::StartCompose(start)))
     }
 
     /// Returns the service's containers, including those that are stopped.
@@ -93,17 +97,17 @@ impl Compose {
     pub fn require_repeatable(&self) -> Result<()> {
         let output = self.client.attempt(self.command().arg("config"))?;
         let unset = output.stderr.lines().find(|line| has_any(line, &["variable is not set"]));
-        let reason = if let Some(warning) = unset {
-            last_complaint(warning)
+        let service = self.service.clone();
+        let problem = if let Some(warning) = unset {
+            Problem::ComposeFails { service, reason: last_complaint(warning) }
         } else if !output.ending.is_success() {
-            last_complaint(&output.stderr)
+            Problem::ComposeFails { service, reason: last_complaint(&output.stderr) }
         } else if let Some(name) = self.secret_missing_from(&output.stdout)? {
-            format!("its files do not give `{}` the value that it runs with", text::excerpt(&name))
+            Problem::ComposeLacksValue { service, variable: text::excerpt(&name) }
         } else {
             return Ok(());
         };
-        let message = format!("compose could not start `{}` again as it is: {reason}", self.service);
-        Err(Error::needs_user(Cause::SERVICE, message).hint(Hint::MendCompose))
+        Err(Error::needs_user(Cause::SERVICE, problem).hint(Hint::MendCompose))
     }
 
     /// Returns the name of a secret that the running container has, and that the resolved `config` lacks.

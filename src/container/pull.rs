@@ -9,11 +9,11 @@ use super::client::{Kind, has_any, last_complaint};
 use super::images::{Engine, Image, ImageInfo, parse_id};
 use super::reference::Reference;
 use crate::digest::Sha256;
-use crate::error::{Cause, Error, Hint, Result};
+use crate::error::{Cause, Error, Hint, Problem, Result};
 use crate::fetch::Network;
+use crate::folder;
 use crate::process::{Deadline, Supervised};
 use crate::progress::{Progress, Unit};
-use crate::{folder, text};
 
 /// Only the registry knows an image's size, so a pull is watched instead, and stopped before it fills the disk.
 const LEAST_FREE: u64 = 1 << 30;
@@ -71,13 +71,13 @@ impl Engine {
                 self.pull(reference, progress)?;
                 info = self.client.image(reference.as_str())?;
             } else if info.is_none() {
-                let message = format!("`{reference}` has to be pulled, but `--offline` was given");
-                return Err(Error::network(message).hint(Hint::PullFirst));
+                let problem = Problem::PullWhileOffline { image: reference.to_string() };
+                return Err(Error::network(problem).hint(Hint::PullFirst));
             }
         }
         let Some((id, info)) = info.and_then(|info| Some((info.id()?, info))) else {
-            let message = format!("{} has no image `{reference}`, and that name has no registry", self.client.kind);
-            return Err(Error::unsupplied(Cause::NO_CANDIDATE, message).hint(Hint::CheckImageName));
+            let problem = Problem::NoLocalImage { engine: self.client.kind.to_string(), image: reference.to_string() };
+            return Err(Error::unsupplied(Cause::NO_CANDIDATE, problem).hint(Hint::CheckImageName));
         };
         let is_new = earlier_images.is_some_and(|ids| !ids.contains(&id.to_string()));
         let image = Image { engine: self.clone(), reference: reference.clone(), id, server: Default::default() };
@@ -151,13 +151,9 @@ impl Engine {
     }
 
     fn lacks_room(&self, reference: &Reference, place: &Path, free: u64) -> Error {
-        let message = format!(
-            "there is no room to pull `{reference}`: `{}` has {} free, and {} of it must stay free",
-            place.display(),
-            text::size(free),
-            text::size(LEAST_FREE)
-        );
-        Error::needs_user(Cause::DISK_FULL, message).hint(Hint::FreeImageSpace(self.client.kind.to_string()))
+        let problem =
+            Problem::NoRoomToPull { image: reference.to_string(), place: place.into(), free, reserve: LEAST_FREE };
+        Error::needs_user(Cause::DISK_FULL, problem).hint(Hint::FreeImageSpace(self.client.kind.to_string()))
     }
 
     fn pull_failure(&self, reference: &Reference, printed: &str) -> Error {
@@ -168,13 +164,13 @@ impl Engine {
         }
         if has_any(printed, &["unauthorized", "authentication required", "denied", "auth credentials", "forbidden"]) {
             let login = format!("{} login {}", self.client.kind, reference.registry().unwrap_or_default());
-            let message = format!("the registry refuses to give out `{reference}`: {reason}");
-            return Error::needs_user(Cause::REGISTRY_LOGIN, message).hint(Hint::LogIn(login.trim().into()));
+            let problem = Problem::RegistryRefuses { image: reference.to_string(), reason };
+            return Error::needs_user(Cause::REGISTRY_LOGIN, problem).hint(Hint::LogIn(login.trim().into()));
         }
         if has_any(printed, &["manifest unknown", "name unknown", "not found", "short-name", "invalid reference"]) {
-            let message = format!("there is no image `{reference}` to pull: {reason}");
-            return Error::unsupplied(Cause::NO_CANDIDATE, message).hint(Hint::CheckImageName);
+            let problem = Problem::NoImageToPull { image: reference.to_string(), reason };
+            return Error::unsupplied(Cause::NO_CANDIDATE, problem).hint(Hint::CheckImageName);
         }
-        Error::network(format!("`{reference}` could not be pulled: {reason}")).hint(Hint::CheckAddress)
+        Error::network(Problem::PullFailed { image: reference.to_string(), reason }).hint(Hint::CheckAddress)
     }
 }

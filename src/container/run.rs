@@ -15,7 +15,7 @@ use super::inspect::LABEL;
 use super::lifeline::{Lifeline, SHARED_FOLDER};
 use super::sandbox::{Mount, Sandbox};
 use crate::elf::loader::{Loader, Search, Via};
-use crate::error::{Cause, Error, Result};
+use crate::error::{Cause, Error, Problem, Result};
 use crate::fetch::Network;
 use crate::host::Sysroot;
 use crate::process::{self, Account, Undo};
@@ -209,7 +209,7 @@ impl OwnProgram {
     fn find() -> Result<Self> {
         let program = std::env::current_exe()?;
         let Ok(closure) = Loader::default().load(&program, &Search::default()) else {
-            return Err(Error::needs_user(Cause::FILESYSTEM, format!("`{}` cannot be read", program.display())));
+            return Err(Error::needs_user(Cause::FILESYSTEM, Problem::Unreadable { path: program.into() }));
         };
         let mut own = Self { mounts: vec![bind(&program, PROGRAM.as_ref(), Access::Read)], start: Vec::new() };
         for library in closure.objects.iter().skip(1).filter(|library| library.via != Via::Preload) {

@@ -67,7 +67,7 @@ impl From<&Error> for RunError {
         let may_pass = error.blame == Blame::Network
             || error.hints.contains(&Hint::TryLater)
             || (error.blame == Blame::Machine && passing.contains(&error.cause));
-        Self { cause: error.cause.clone(), message: error.message.clone(), may_pass }
+        Self { cause: error.cause.clone(), message: error.to_string(), may_pass }
     }
 }
 

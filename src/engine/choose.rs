@@ -4,7 +4,7 @@ use crate::checks::{Depth, Goal};
 use crate::domain::build::{BuildFailure, Record};
 use crate::domain::event::Reporter;
 use crate::domain::verdict;
-use crate::error::{Cause, Error, Hint, Result};
+use crate::error::{Cause, Error, Hint, Problem, Result};
 use crate::evaluate::gate::{Clearance, Cleared};
 use crate::evaluate::{self, ProvenRecord, ReferenceBuild, Role, Verdict};
 use crate::host::Host;
@@ -26,8 +26,8 @@ pub fn clear(store: &Store, lock: &StoreLock, record: &Record, progress: &dyn Re
     match Clearance::by_choice(&holds) {
         Ok(clearance) => Ok(Cleared::new(proven, clearance)),
         Err(why) => {
-            let message = format!("build {} is not taken: {}", record.build.id, progress.describe(&why));
-            Err(Error::failed(why.cause.clone(), message).hint(Hint::ChangeWorkload(why.workload_name())))
+            let problem = Problem::NotTaken { id: record.build.id.clone(), reason: progress.describe(&why) };
+            Err(Error::failed(why.cause.clone(), problem).hint(Hint::ChangeWorkload(why.workload_name())))
         }
     }
 }
@@ -41,7 +41,8 @@ fn require_whole(store: &Store, record: &Record, host: &Host) -> Result<()> {
         Some(_) => Hint::NameOtherImage,
         None => Hint::InstallTag(record.build.tag.to_string()),
     };
-    Err(Error::failed(cause, format!("build {id} is damaged: {}", checksum.detail)).hint(hint))
+    Err(Error::failed(cause, Problem::DamagedBuild { id: id.clone(), differences: checksum.detail.to_string() })
+        .hint(hint))
 }
 
 fn prove(store: &Store, record: &Record, host: &Host, progress: &dyn Progress) -> Result<ProvenRecord> {
@@ -57,12 +58,11 @@ fn prove(store: &Store, record: &Record, host: &Host, progress: &dyn Progress) -
     let error = match (&verdict, evaluate::absence(record, host)) {
         (Verdict::Passed(proven), _) => return Ok(ProvenRecord::again(record, proven, host, &record.choices)),
         (_, Some(absence)) => return Err(absence),
-        (Verdict::Undecided(obstacle), None) => Error {
-            message: format!("build {id} could not be proven: {}", obstacle.error.message),
-            ..obstacle.error.clone()
-        },
+        (Verdict::Undecided(obstacle), None) => {
+            obstacle.error.clone().map_problem(|problem| Problem::NotProven { build: format!("build {id}"), problem })
+        }
         (Verdict::Rejected(reason), None) => {
-            Error::failed(Cause::UNPROVEN, format!("build {id} does not pass on this host: {}", reason.detail))
+            Error::failed(Cause::UNPROVEN, Problem::FailsOnHost { id: id.clone(), reason: reason.detail.clone() })
                 .hint(Hint::Doctor)
         }
     };

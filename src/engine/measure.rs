@@ -6,7 +6,7 @@ use crate::domain::candidate::Candidate;
 use crate::domain::evidence::Objection;
 use crate::domain::waivers::Waivers;
 use crate::domain::workload::{State, Workload};
-use crate::error::{Cause, Error, Hint, Result};
+use crate::error::{Cause, Error, Hint, Problem, Result};
 use crate::evaluate::gate::{Clearance, Doubt, Findings, Gate, NotPassed, Others, Tried};
 use crate::select::{self, History, Situation, WorkloadResult};
 
@@ -46,16 +46,16 @@ pub fn measure<E: Effects>(
 }
 
 fn not_judged(candidate: &Candidate, doubt: Doubt, error: Error) -> Error {
-    let title = candidate.title();
+    let build = candidate.title();
     if doubt == Doubt::Untried {
-        Error { message: format!("{title} could not be tried: {error}"), ..error }.hint(Hint::AcceptUntried)
+        error.map_problem(|problem| Problem::NotTried { build, problem }).hint(Hint::AcceptUntried)
     } else {
-        Error { message: format!("{title} could not be judged: {error}"), ..error }
+        error.map_problem(|problem| Problem::NotJudged { build, problem })
     }
 }
 
 /// Makes the error for a workload that could not be tried.
-pub fn undecided(objection: &Objection, words: String) -> Error {
+pub fn undecided(objection: &Objection, problem: impl Into<Problem>) -> Error {
     let hint = match &objection.cause {
         cause if *cause == Cause::OUT_OF_VRAM => Hint::FreeGpu,
         cause if [Cause::MISSING_MODEL, Cause::CORRUPT_MODEL].contains(cause) => {
@@ -65,7 +65,7 @@ pub fn undecided(objection: &Objection, words: String) -> Error {
         cause if *cause == Cause::SLOWER => Hint::TryWhenQuiet,
         _ => Hint::TryLater,
     };
-    Error::needs_user(objection.cause.clone(), words).hint(hint)
+    Error::needs_user(objection.cause.clone(), problem).hint(hint)
 }
 
 fn run_gate<E: Effects>(

@@ -98,8 +98,8 @@ impl Effects for RealEffects<'_> {
             return;
         }
         // Several publishers can be behind one server, which need be named only once.
-        if self.told_outages.borrow_mut().insert(outage.error.message.clone()) {
-            context.progress.warn(&outage.error.message);
+        if self.told_outages.borrow_mut().insert(outage.error.to_string()) {
+            context.progress.warn(&outage.error.to_string());
         }
     }
 

@@ -13,7 +13,7 @@ use crate::domain::build::{Origin, Record};
 use crate::domain::candidate::Rejection;
 use crate::domain::choices::{Choices, SourceChoice};
 use crate::domain::event::{Event, NotTaken};
-use crate::error::{Blame, Cause, Error, Hint, Result};
+use crate::error::{Blame, Cause, Error, Hint, Problem, ReleaseFile, ReleaseSource, Result};
 use crate::gfx::Backend;
 use crate::select::{self, Aim, History, Keep, Outcome};
 use crate::store::Store;
@@ -80,8 +80,8 @@ pub fn undone(access: &GpuAccess) -> Option<Error> {
         .into_iter()
         .rfind(|event| matches!(event, Event::Switched { .. } | Event::SwitchUndone { .. }))?;
     let Event::SwitchUndone { from, why, .. } = last_switch else { return None };
-    let message = format!("the build {from} failed in service: {}", access.reporter.describe(&why));
-    Some(Error::failed(why.cause, message))
+    let problem = Problem::FailedInService { id: from, reason: access.reporter.describe(&why) };
+    Some(Error::failed(why.cause, problem))
 }
 
 pub fn nothing_passed(search: &Search<RealEffects>) -> Error {
@@ -91,25 +91,27 @@ pub fn nothing_passed(search: &Search<RealEffects>) -> Error {
         return outage;
     }
     match (rejections(&access.events()).next(), fixes.needs_user.clone()) {
-        (Some(_), Some(cause)) => Error::needs_user(cause, "no build can work here until something is installed"),
-        (Some((first, NotTaken::Held)), None) => Error::failed(first.cause.clone(), "no build passed your workloads"),
-        (Some((first, _)), None) => Error::failed(first.cause.clone(), "no build passed the checks on this machine"),
+        (Some(_), Some(cause)) => Error::needs_user(cause, Problem::NeedsPackages),
+        (Some((first, NotTaken::Held)), None) => Error::failed(first.cause.clone(), Problem::NonePassedWorkloads),
+        (Some((first, _)), None) => Error::failed(first.cause.clone(), Problem::NonePassedChecks),
         (None, _) if choices.image().is_some() => {
-            Error::unsupplied(Cause::NO_CANDIDATE, "no image that is kept will do").hint(Hint::NameOtherImage)
+            Error::unsupplied(Cause::NO_CANDIDATE, Problem::NoKeptImageFits).hint(Hint::NameOtherImage)
         }
         (None, _) => {
-            let wanted = choices.tag.as_ref().map(|tag| format!(" tagged {tag}")).unwrap_or_default();
-            let published = if site.context.catalog.mirror().is_some() { "the mirror" } else { "any publisher" };
-            let targets = choices.scope(&site.host, Backend::Rocm).targets;
-            let machine = if targets.is_empty() { "this machine".into() } else { text::list(&targets) };
-            let (what, place, hint) = match choices {
-                Choices { locked: Some(_), .. } => ("build", "the lock file", Hint::AddTargetToLock),
-                Choices { source: SourceChoice::Release, .. } => ("source archive", published, Hint::NameOwnSource),
-                Choices { tag: Some(_), .. } => ("build", published, Hint::ListReleases),
-                _ => ("build", published, Hint::ShowOffers),
+            let tag = choices.tag.as_ref().map(ToString::to_string);
+            let published =
+                if site.context.catalog.mirror().is_some() { ReleaseSource::Mirror } else { ReleaseSource::Publishers };
+            let targets = choices.scope(&site.host, Backend::Rocm).targets.iter().map(ToString::to_string).collect();
+            let (wanted, place, hint) = match choices {
+                Choices { locked: Some(_), .. } => (ReleaseFile::Build, ReleaseSource::LockFile, Hint::AddTargetToLock),
+                Choices { source: SourceChoice::Release, .. } => {
+                    (ReleaseFile::SourceArchive, published, Hint::NameOwnSource)
+                }
+                Choices { tag: Some(_), .. } => (ReleaseFile::Build, published, Hint::ListReleases),
+                _ => (ReleaseFile::Build, published, Hint::ShowOffers),
             };
-            let message = format!("there is no {what}{wanted} for {machine} in reach from {place}");
-            Error::unsupplied(Cause::NO_CANDIDATE, message).hint(hint)
+            let problem = Problem::NoBuildOnOffer { wanted, tag, targets, place };
+            Error::unsupplied(Cause::NO_CANDIDATE, problem).hint(hint)
         }
     }
 }

@@ -3,7 +3,7 @@
 use crate::checks::Check;
 use crate::domain::candidate::Candidate;
 use crate::domain::choices::Choices;
-use crate::error::{Cause, Error, Result};
+use crate::error::{Cause, Error, Problem, Result};
 use crate::evaluate::{self, Downloader};
 use crate::gfx::Gfx;
 use crate::progress::Progress;
@@ -78,7 +78,7 @@ impl Installer<'_> {
         let downloader = Downloader { catalog: self.catalog, progress: self.progress, downloads: &downloads };
         let (fetched, files) = evaluate::assemble(&downloader, &fetch, base, &staging)?;
         if !files.0.keys().any(|name| name.to_string_lossy().contains("libamdhip64.so")) {
-            return Err(Error::failed(Cause::BAD_ARCHIVE, format!("the wheels of ROCm {version} hold no HIP runtime")));
+            return Err(Error::failed(Cause::BAD_ARCHIVE, Problem::WheelsWithoutHip { version: version.to_string() }));
         }
         self.discard(&fetch);
         store.commit_runtime(self.lock, staging, [kept, fetched].concat(), files)?;

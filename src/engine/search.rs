@@ -8,7 +8,7 @@ use crate::domain::candidate::{Candidate, Expiry, Rejection};
 use crate::domain::event::{Event, NotTaken, Repair};
 use crate::domain::evidence::Objection;
 use crate::domain::workload::Workload;
-use crate::error::{Blame, Error, Result};
+use crate::error::{Blame, Problem, Result};
 use crate::evaluate::gate::Clearance;
 use crate::publisher::Tag;
 use crate::select::{self, Aim, History, ListingError, Outcome, Situation, Step};
@@ -145,10 +145,7 @@ impl<E: Effects> Search<E> {
             Attempt::Undecided(known, error, checks) => {
                 self.show(&checks);
                 self.effects.postpone(&known);
-                return Err(Error {
-                    message: format!("{} could not be proven: {}", known.title(), error.message),
-                    ..error
-                });
+                return Err(error.map_problem(|problem| Problem::NotProven { build: known.title(), problem }));
             }
             Attempt::Damaged(checksum) => {
                 if is_repair {
@@ -204,8 +201,8 @@ impl<E: Effects> Search<E> {
                     publisher: failure.publisher,
                     tag: situation.choices.tag.clone().unwrap_or(Tag::of_build(None)),
                     asset: String::new(),
-                    cause: failure.error.cause,
-                    detail: failure.error.message,
+                    cause: failure.error.cause.clone(),
+                    detail: failure.error.to_string(),
                     workload: None,
                     evidence: Vec::new(),
                 };

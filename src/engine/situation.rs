@@ -7,7 +7,7 @@ use crate::domain::choices::Choices;
 use crate::domain::verdict::WorkloadKeys;
 use crate::domain::workload::Workload;
 use crate::environment::{self, Inherited};
-use crate::error::{Cause, Error, Hint, Result};
+use crate::error::{Cause, Error, Hint, Problem, Result};
 use crate::gfx::Backend;
 use crate::host::{Host, stamp};
 use crate::publisher::Wheel;
@@ -76,15 +76,14 @@ fn host_state(host: &Host, wheels: &[Wheel]) -> HostState {
 /// Returns the backends that may be used. The error says what keeps the GPU out of reach, and how to fix that.
 pub fn backends(host: &Host, choices: &Choices) -> Result<Vec<Backend>> {
     select::backends(host, choices).map_err(|out_of_reach| {
-        let (what, otherwise) = match out_of_reach {
-            OutOfReach::Gpu => ("the GPU", Hint::DoWithoutGpu),
-            OutOfReach::RocmWithoutGpu => ("ROCm", Hint::NameOtherGpu),
-            OutOfReach::Rocm => ("ROCm", Hint::OrVulkan),
-        };
         let findings = doctor::access(host);
-        let unsupported = (Cause::NO_ROCM_DEVICE, "this machine has no AMD GPU that ROCm supports");
-        let (cause, why) = findings.first().map_or(unsupported, |first| (first.cause.clone(), &first.detail));
-        let error = Error::needs_user(cause, format!("{what} is out of reach: {why}"));
-        error.hints(findings.into_iter().map(|finding| finding.fix)).hint(otherwise)
+        let cause = findings.first().map_or(Cause::NO_ROCM_DEVICE, |first| first.cause.clone());
+        let reason = findings.first().map(|first| first.detail.clone());
+        let (problem, otherwise) = match out_of_reach {
+            OutOfReach::Gpu => (Problem::GpuOutOfReach { reason }, Hint::DoWithoutGpu),
+            OutOfReach::RocmWithoutGpu => (Problem::RocmOutOfReach { reason }, Hint::NameOtherGpu),
+            OutOfReach::Rocm => (Problem::RocmOutOfReach { reason }, Hint::OrVulkan),
+        };
+        Error::needs_user(cause, problem).hints(findings.into_iter().map(|finding| finding.fix)).hint(otherwise)
     })
 }

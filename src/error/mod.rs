@@ -2,6 +2,7 @@
 
 mod cause;
 mod hint;
+mod problem;
 
 use std::io;
 
@@ -9,6 +10,7 @@ use serde::{Deserialize, Serialize};
 
 pub use cause::Cause;
 pub use hint::Hint;
+pub use problem::{Problem, ReleaseFile, ReleaseSource};
 
 pub type Result<T, E = Error> = std::result::Result<T, E>;
 
@@ -26,47 +28,53 @@ pub enum Blame {
 }
 
 #[derive(Clone, Debug, thiserror::Error)]
-#[error("{message}")]
+#[error("{problem}")]
 pub struct Error {
     pub blame: Blame,
     pub cause: Cause,
-    pub message: String,
+    pub problem: Box<Problem>,
     pub hints: Vec<Hint>,
 }
 
 impl Error {
-    fn new(blame: Blame, cause: Cause, message: impl Into<String>) -> Self {
-        Self { blame, cause, message: message.into(), hints: Vec::new() }
+    pub fn new(blame: Blame, cause: Cause, problem: impl Into<Problem>) -> Self {
+        Self { blame, cause, problem: Box::new(problem.into()), hints: Vec::new() }
     }
 
-    pub fn failed(cause: Cause, message: impl Into<String>) -> Self {
-        Self::new(Blame::Build, cause, message)
+    pub fn failed(cause: Cause, problem: impl Into<Problem>) -> Self {
+        Self::new(Blame::Build, cause, problem)
     }
 
-    pub fn unsupplied(cause: Cause, message: impl Into<String>) -> Self {
-        Self::new(Blame::Supplier, cause, message)
+    pub fn unsupplied(cause: Cause, problem: impl Into<Problem>) -> Self {
+        Self::new(Blame::Supplier, cause, problem)
     }
 
-    pub fn network(message: impl Into<String>) -> Self {
-        Self::new(Blame::Network, Cause::NETWORK, message)
+    pub fn network(problem: impl Into<Problem>) -> Self {
+        Self::new(Blame::Network, Cause::NETWORK, problem)
     }
 
-    pub fn usage(message: impl Into<String>) -> Self {
-        Self::new(Blame::Input, Cause::BAD_INPUT, message)
+    pub fn usage(problem: impl Into<Problem>) -> Self {
+        Self::new(Blame::Input, Cause::BAD_INPUT, problem)
     }
 
-    pub fn needs_user(cause: Cause, message: impl Into<String>) -> Self {
-        Self::new(Blame::Machine, cause, message)
+    pub fn needs_user(cause: Cause, problem: impl Into<Problem>) -> Self {
+        Self::new(Blame::Machine, cause, problem)
     }
 
-    pub fn disk_full(message: impl Into<String>) -> Self {
-        Self::needs_user(Cause::DISK_FULL, message).hint(Hint::FreeDiskSpace)
+    pub fn disk_full(problem: impl Into<Problem>) -> Self {
+        Self::needs_user(Cause::DISK_FULL, problem).hint(Hint::FreeDiskSpace)
     }
 
     /// Refuses a file whose format version this release does not know, rather than misread or overwrite it.
-    pub fn newer_format(what: impl std::fmt::Display, version: impl std::fmt::Display) -> Self {
-        let message = format!("{what} has format version {version}, which this gfxup cannot read");
-        Self::needs_user(Cause::UNSUPPORTED_FORMAT, message).hint(Hint::UpdateGfxup)
+    pub fn newer_format(place: impl ToString, version: impl ToString) -> Self {
+        let problem = Problem::NewerFormat { place: place.to_string(), version: version.to_string() };
+        Self::needs_user(Cause::UNSUPPORTED_FORMAT, problem).hint(Hint::UpdateGfxup)
+    }
+
+    /// Replaces the problem with one that is made from it, and keeps the blame, the cause and the hints.
+    #[must_use]
+    pub fn map_problem<P: Into<Problem>>(self, change: impl FnOnce(Box<Problem>) -> P) -> Self {
+        Self { problem: Box::new(change(self.problem).into()), ..self }
     }
 
     /// Whether it speaks against one candidate, so that another may do.

@@ -9,7 +9,7 @@ use crate::archive::{self, Inventory};
 use crate::checks::{Check, Layout, Name, Parts, Status};
 use crate::digest::Sha256;
 use crate::domain::candidate::Candidate;
-use crate::error::{Cause, Error, Hint, Result};
+use crate::error::{Cause, Error, Hint, Problem, Result};
 use crate::fetch::Location;
 
 pub fn adopt(supplier: &Supplier, candidate: &Candidate, path: &Path) -> Result<Obtained> {
@@ -31,9 +31,8 @@ pub fn adopt(supplier: &Supplier, candidate: &Candidate, path: &Path) -> Result<
 fn copy_build(path: &Path, name: &str, staging: &Staging) -> Result<Inventory> {
     let layout = Layout::find(path)?;
     if ["/", "/usr", "/usr/local"].iter().any(|shared| layout.root == Path::new(shared)) {
-        let root = layout.root.display();
-        let message = format!("`{name}` is part of the system's own `{root}`, which cannot be copied as a build");
-        return Err(Error::usage(message).hint(Hint::VerifyInPlace));
+        let problem = Problem::PartOfSystem { name: name.into(), root: layout.root };
+        return Err(Error::usage(problem).hint(Hint::VerifyInPlace));
     }
     let parts = Parts::of(&layout);
     archive::copy_folder(&layout.root, &staging.files(), |inside| parts.includes(inside))
@@ -62,8 +61,8 @@ fn identify(
     let name = &candidate.name;
     let has = Layout::unpacked(&staging.files(), name)?.backends;
     let Some(backend) = supplier.first_usable(&has) else {
-        let message = format!("`{name}` has no backend that can use this machine's GPU");
-        return Err(Error::failed(Cause::SILENT_CPU_FALLBACK, message).hint(Hint::AddBackendCpu));
+        let problem = Problem::NoUsableBackend { name: name.clone() };
+        return Err(Error::failed(Cause::SILENT_CPU_FALLBACK, problem).hint(Hint::AddBackendCpu));
     };
     let identified = Candidate { backend, identity: Some(identity), ..candidate.clone() };
     if candidate.identity.is_none() && (supplier.is_known)(&identified) {

@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 
 use crate::archive::{self, Unpacked};
 use crate::digest::Sha256;
-use crate::error::{Cause, Error, Result};
+use crate::error::{Cause, Error, Problem, Result};
 use crate::fetch::{self, Download, FetchError, Location};
 use crate::gfx::Backend;
 use crate::progress::{Meter, Progress, Unit};
@@ -63,13 +63,13 @@ impl RemoteFile {
     }
 
     fn not_found(&self) -> Error {
-        Error::unsupplied(Cause::NO_CANDIDATE, format!("`{}` is listed but not there", self.location))
+        Error::unsupplied(Cause::NO_CANDIDATE, Problem::ListedButAbsent { location: self.location.to_string() })
     }
 }
 
 pub(super) fn require_hash(asset: &Asset) -> Result<Sha256> {
-    let message = format!("`{}` is published without a SHA-256", asset.name);
-    asset.sha256.ok_or(Error::unsupplied(Cause::NO_CHECKSUM, message))
+    let problem = Problem::PublishedWithoutHash { asset: asset.name.clone() };
+    asset.sha256.ok_or(Error::unsupplied(Cause::NO_CHECKSUM, problem))
 }
 
 pub(super) fn title(asset: &Asset) -> String {

@@ -20,7 +20,7 @@ use crate::digest::Sha256;
 use crate::domain::build::Record;
 use crate::domain::candidate::Expiry;
 use crate::domain::proof::Proof;
-use crate::error::{Cause, Error, Hint, Result};
+use crate::error::{Cause, Error, Hint, Problem, Result};
 use crate::gfx::Backend;
 use crate::host::{GpuLoad, Host, Presence, packages};
 use crate::progress::{Progress, Silent};
@@ -166,12 +166,10 @@ pub fn absence(record: &Record, host: &Host) -> Option<Error> {
         Presence::Partial => Hint::AcceptFewerGpus,
         Presence::Gone => Hint::AcceptLostGpu,
     };
-    let message = format!("a GPU that build {} was proven on is gone or not permitted", record.build.id);
     let findings = doctor::access(host);
-    let error = match findings.first() {
-        Some(first) => Error::needs_user(first.cause.clone(), format!("{message}: {}", first.detail)),
-        None => Error::needs_user(Cause::NO_ROCM_DEVICE, message),
-    };
+    let cause = findings.first().map_or(Cause::NO_ROCM_DEVICE, |first| first.cause.clone());
+    let reason = findings.first().map(|first| first.detail.clone());
+    let error = Error::needs_user(cause, Problem::GpuGone { id: record.build.id.clone(), reason });
     Some(error.hints(findings.into_iter().map(|finding| finding.fix)).hint(accept))
 }
 

@@ -105,7 +105,7 @@ impl Supplier<'_> {
 
     fn unpack_with_conda(&self, asset: &Asset, staging: &Staging) -> Result<Inventory> {
         // When a damaged build is fetched afresh, a missing client only means that its source is out of reach.
-        let client = self.catalog.conda_client().map_err(|error| Error::network(error.message).hints(error.hints))?;
+        let client = self.catalog.conda_client().map_err(|error| Error::network(*error.problem).hints(error.hints))?;
         download::require_hash(asset)?;
         let label = format!("fetching {} from {}", download::title(asset), asset.publisher);
         let _spinner = self.progress.meter(&label, Unit::Steps);

@@ -62,7 +62,7 @@ impl RejectReason {
 
     /// Turns an error into a rejection if it is the candidate's fault. Any other error is returned as it is.
     pub fn of(error: Error) -> Result<Self, Error> {
-        let reason = Self { hints: error.hints.clone(), ..Self::new(error.cause.clone(), error.message.clone()) };
+        let reason = Self { hints: error.hints.clone(), ..Self::new(error.cause.clone(), error.to_string()) };
         match error.blame {
             Blame::Build => Ok(reason),
             Blame::Supplier => Ok(Self { expiry: Expiry::ThisRun, ..reason }),

@@ -15,7 +15,7 @@ use reqwest::{Method, StatusCode};
 use super::journal::{Journal, SEGMENT};
 use super::pace::{self, Paced};
 use super::{Client, FetchError, Url};
-use crate::error::Error;
+use crate::error::{Error, Problem};
 use crate::progress::Meter;
 use crate::text;
 
@@ -280,12 +280,11 @@ impl Transfer<'_> {
             _ if total > LARGEST => {
                 Err(FetchError::refused(self.job.url, format!("it is larger than {}", text::size(LARGEST))))
             }
-            Some(free) if free < needed => Err(FetchError::Local(Error::disk_full(format!(
-                "the download needs about {} of disk space, and `{}` has {} free",
-                text::size(needed),
-                self.job.part.parent().unwrap_or(self.job.part).display(),
-                text::size(free)
-            )))),
+            Some(free) if free < needed => Err(FetchError::Local(Error::disk_full(Problem::NoRoomForDownload {
+                needed,
+                folder: self.job.part.parent().unwrap_or(self.job.part).into(),
+                free,
+            }))),
             _ => Ok(()),
         }
     }

@@ -14,7 +14,7 @@ pub use download::{Download, download};
 pub use failure::FetchError;
 pub use reqwest::Url;
 
-use crate::error::{Error, Hint, Result};
+use crate::error::{Error, Hint, Problem, Result};
 
 /// Where a file can be had. A mirror may be a folder.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -27,10 +27,7 @@ impl Location {
     /// Reads what the user gave for `setting`.
     pub fn parse(text: &str, setting: &str) -> Result<Self> {
         let text = text.trim();
-        let wrong = || {
-            Error::usage(format!("`{setting}` is neither a folder nor an http, https or file address"))
-                .hint(Hint::CorrectSetting)
-        };
+        let wrong = || Error::usage(Problem::NotFolderOrAddress { setting: setting.into() }).hint(Hint::CorrectSetting);
         if !text.contains("://") {
             // A mistyped address must not be taken for a folder, and so be shown and stored with its login.
             let has_login = text.split_once('@').is_some_and(|(login, _)| login.contains(':') || !login.contains('/'));
@@ -77,8 +74,8 @@ impl fmt::Display for Location {
 /// Refuses an address whose password would be read as its host or its path, and so be shown and stored.
 pub fn require_escaped_login(address: &str, setting: &str) -> Result<()> {
     if crate::text::has_unescaped_login(address) {
-        let message = format!("it is not clear where the login ends in the address of `{setting}`");
-        return Err(Error::usage(message).hint(Hint::EscapeLogin));
+        let problem = Problem::UnescapedLogin { setting: setting.into() };
+        return Err(Error::usage(problem).hint(Hint::EscapeLogin));
     }
     Ok(())
 }
@@ -89,9 +86,7 @@ pub fn service_address(variable: &str, default: &str) -> Result<Url> {
     let location = Location::parse(given.as_deref().unwrap_or(default), variable)?;
     match &location {
         Location::Web(url) if !location.is_exposed() => Ok(url.clone()),
-        _ => {
-            Err(Error::usage(format!("`{variable}` must be an https address; plain http is allowed only on loopback")))
-        }
+        _ => Err(Error::usage(Problem::NeedsHttps { variable: variable.into() })),
     }
 }
 

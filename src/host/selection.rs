@@ -5,7 +5,7 @@ use std::str::FromStr;
 use serde::{Deserialize, Serialize};
 
 use super::{Gpu, Topology};
-use crate::error::{Error, Hint, Result};
+use crate::error::{Error, Hint, Problem, Result};
 use crate::gfx::Gfx;
 use crate::text;
 
@@ -80,8 +80,7 @@ impl Topology {
             let Some((_, gpu)) = self.gpus.iter().enumerate().find(|(index, gpu)| choice.matches(*index, gpu)) else {
                 let known = self.gpus.iter().enumerate().map(|(index, gpu)| format!("{index} ({})", gpu.target_name()));
                 let known = if self.gpus.is_empty() { "none".into() } else { text::list(known) };
-                return Err(Error::usage(format!("`--gpu` names no GPU of this machine, which has {known}"))
-                    .hint(Hint::ListGpus));
+                return Err(Error::usage(Problem::NoSuchGpu { known }).hint(Hint::ListGpus));
             };
             let is_partitioned = self.gpus.iter().filter(|other| other.pci == gpu.pci).count() > 1;
             Ok(match (choice, &gpu.pci) {

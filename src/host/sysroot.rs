@@ -6,7 +6,7 @@ use std::io::Read;
 use std::path::{Component, Path, PathBuf};
 use std::sync::{Arc, Mutex, PoisonError};
 
-use crate::error::{Error, Hint, Result};
+use crate::error::{Error, Hint, Problem, Result};
 use crate::manifests::name_matches;
 use crate::text;
 
@@ -29,8 +29,7 @@ impl Sysroot {
             return Ok(Self::default());
         };
         Path::new(&given).canonicalize().ok().filter(|root| root.is_dir()).map(Self::at).ok_or_else(|| {
-            Error::usage(format!("`GFXUP_SYSROOT` is `{}`, which is not a folder", given.display()))
-                .hint(Hint::UnsetSysroot)
+            Error::usage(Problem::SysrootNotFolder { given: given.clone().into() }).hint(Hint::UnsetSysroot)
         })
     }
 

@@ -114,7 +114,7 @@ pub(super) fn prove(store: &Store, record: &Record, host: &Host, progress: &dyn 
         Verdict::Rejected(reason) if reason.is_about_the_build() => renewed,
         Verdict::Rejected(_) => put_off(record, host),
         Verdict::Undecided(obstacle) => {
-            progress.warn(&format!("the proof is put off: {}", obstacle.error.message));
+            progress.warn(&format!("the proof is put off: {}", obstacle.error));
             put_off(&renewed, host)
         }
     })

@@ -15,7 +15,7 @@ use serde::{Deserialize, Serialize};
 use super::aside;
 use crate::container::{self, Image, Run};
 use crate::environment::{self, Inherited, Plan};
-use crate::error::{Cause, Error, Hint, Result};
+use crate::error::{Cause, Error, Hint, Problem, Result};
 use crate::fetch::Network;
 use crate::host::{Sysroot, Topology};
 use crate::llama::{Line, SERVER, is_stored_variable, paths};
@@ -70,8 +70,8 @@ impl Launch {
         if container.shared_folder().join(LAUNCH_FILE).exists() {
             // The engine has printed why it could not start the container.
             if let Ending::Exited(125..=127) = ending {
-                let message = format!("{} could not start the image of the active build", image.client().kind);
-                return Err(Error::needs_user(Cause::CONTAINER_ENGINE, message).hint(Hint::Repair));
+                let problem = Problem::ImageUnstartable { engine: image.client().kind.to_string() };
+                return Err(Error::needs_user(Cause::CONTAINER_ENGINE, problem).hint(Hint::Repair));
             }
         } else if matches!(ending, Ending::Exited(_)) {
             container.finish();
@@ -111,6 +111,9 @@ pub fn launch_inside(progress: &dyn Progress) -> Result<Ending> {
     environment.apply(command.args(&launch.arguments));
     let ending = process::run_as_first_process(command);
     ending.map_err(|error: io::Error| {
-        Error::failed(Cause::FILESYSTEM, format!("could not start `{}`: {error}", launch.program.display()))
+        Error::failed(
+            Cause::FILESYSTEM,
+            Problem::CannotStart { program: launch.program.clone(), reason: error.to_string() },
+        )
     })
 }

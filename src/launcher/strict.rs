@@ -7,7 +7,7 @@ use crate::domain::build::Record;
 use crate::domain::proof::Proof;
 use crate::domain::verdict::{self, PastVerdict};
 use crate::environment::{self, Inherited, masks};
-use crate::error::{Cause, Error, Hint, Result};
+use crate::error::{Cause, Error, Hint, Problem, Result};
 use crate::gfx::Backend;
 use crate::host::{Host, Lineup, Presence, Sysroot, Topology};
 use crate::progress::Progress;
@@ -20,7 +20,7 @@ const VARIABLE: &str = "GFXUP_STRICT";
 pub fn is_on(store: &Store, user: &Inherited, progress: &dyn Progress) -> bool {
     let configured = || {
         Config::setting(store.home(), "strict")
-            .inspect_err(|error| progress.warn(&error.message))
+            .inspect_err(|error| progress.warn(&error.to_string()))
             .is_ok_and(|on| on == Some(true))
     };
     if user.get(VARIABLE).is_some_and(|value| !value.is_empty()) { user.is_on(VARIABLE) } else { configured() }
@@ -35,10 +35,9 @@ pub fn insist(store: &Store, ready: &mut Ready, user: &Inherited, progress: &dyn
         record.proof < Proof::Inference && topology.lineup(record.plan.backend, &record.plan.gpus) == Lineup::default();
     if has_none || record.presence(topology, &root) != Presence::Whole {
         let finding = doctor::access(&host()).into_iter().next();
-        let (cause, why) =
-            finding.as_ref().map_or((Cause::NO_ROCM_DEVICE, "this build's GPU is missing".into()), |finding| {
-                (finding.cause.clone(), finding.detail.clone())
-            });
+        let (cause, why) = finding.as_ref().map_or((Cause::NO_ROCM_DEVICE, Problem::GpuMissing), |finding| {
+            (finding.cause.clone(), finding.detail.clone().into())
+        });
         return Err(refusal(cause, why).hint(finding.map_or(Hint::CheckHost, |finding| finding.fix)));
     }
     let is_masked = match record.plan.backend {
@@ -46,7 +45,7 @@ pub fn insist(store: &Store, ready: &mut Ready, user: &Inherited, progress: &dyn
         _ => user.get(environment::VULKAN_MASK).is_some_and(|mask| mask.trim().is_empty()),
     };
     if is_masked {
-        return Err(refusal(Cause::SILENT_CPU_FALLBACK, "a device mask hides every GPU".into()).hint(Hint::CheckHost));
+        return Err(refusal(Cause::SILENT_CPU_FALLBACK, Problem::AllGpusMasked).hint(Hint::CheckHost));
     }
     let Some(recorded) = record.failure.clone() else {
         // An image is asked in the container that is about to run the tool.
@@ -57,7 +56,7 @@ pub fn insist(store: &Store, ready: &mut Ready, user: &Inherited, progress: &dyn
     };
     let fresh = host_change::prove(store, &Record { put_off: None, ..record.clone() }, &host(), progress)?;
     if let Some(failure) = fresh.failure.as_ref().filter(|_| fresh.put_off.is_none()) {
-        return Err(refusal(failure.cause.clone(), failure.detail.clone()).hint(Hint::Repair));
+        return Err(refusal(failure.cause.clone(), failure.detail.clone().into()).hint(Hint::Repair));
     }
     // A probe says nothing of files that it does not load, or of the user's own model.
     let is_of_workload = || {
@@ -74,12 +73,12 @@ pub fn insist(store: &Store, ready: &mut Ready, user: &Inherited, progress: &dyn
 }
 
 pub(super) fn refuse_without_device(backend: Backend) -> Error {
-    let why = format!("the build sees no {} device", backend.device_prefix());
-    refusal(Cause::SILENT_CPU_FALLBACK, why).hint(Hint::CheckHost)
+    let problem = Problem::SeesNoDevice { backend: backend.device_prefix().into() };
+    refusal(Cause::SILENT_CPU_FALLBACK, problem).hint(Hint::CheckHost)
 }
 
-fn refusal(cause: Cause, why: String) -> Error {
-    Error::failed(cause.clone(), format!("strict serving refuses to start ({cause}): {why}"))
+fn refusal(cause: Cause, problem: Problem) -> Error {
+    Error::failed(cause.clone(), Problem::StrictRefusal { cause: cause.clone(), problem: problem.into() })
 }
 
 /// A runtime can lose its GPU with no change that a fingerprint would show, so the build itself is asked.

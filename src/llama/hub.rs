@@ -6,7 +6,7 @@ use regex::Regex;
 use serde::Deserialize;
 use walkdir::WalkDir;
 
-use crate::error::{Cause, Error, Hint, Result};
+use crate::error::{Cause, Error, Hint, Problem, Result};
 use crate::fetch::{self, Client, FetchError, Location, Network, Url};
 use crate::text;
 
@@ -61,7 +61,7 @@ impl Hub {
             Location::parse(address.as_deref().unwrap_or("https://huggingface.co"), variable)?
         else {
             return Err(
-                Error::usage(format!("`{variable}` must be an http or https address")).hint(Hint::CorrectSetting)
+                Error::usage(Problem::NeedsWebAddress { variable: variable.to_string() }).hint(Hint::CorrectSetting)
             );
         };
         Ok(Self { client: Client::new(network, token.map(|token| (endpoint.clone(), token))), endpoint })
@@ -83,9 +83,8 @@ impl Hub {
         let name = &repository.name;
         match self.client.redirect(&fetch::join(&self.endpoint, &format!("{name}/resolve/{commit}/{}", file.path))) {
             Err(FetchError::Denied { .. }) => {
-                let message =
-                    format!("`{name}` is gated: the hub gives it only to an account that has accepted its terms");
-                Err(Error::needs_user(Cause::MISSING_MODEL, message).hint(Hint::UseHubToken))
+                let problem = Problem::GatedRepository { repository: name.clone() };
+                Err(Error::needs_user(Cause::MISSING_MODEL, problem).hint(Hint::UseHubToken))
             }
             result => Ok(result.map(drop)?),
         }
@@ -95,11 +94,11 @@ impl Hub {
         match self.client.document(&Location::Web(url)) {
             // The hub does not tell a stranger whether a private repository exists.
             Err(FetchError::NotFound(_) | FetchError::Denied { .. }) => {
-                let message = format!("the hub has no repository `{name}`, or it is private or gated");
-                Err(Error::usage(message).hint(Hint::CheckRepository).hint(Hint::UseHubToken))
+                let problem = Problem::NoRepository { repository: name.into() };
+                Err(Error::usage(problem).hint(Hint::CheckRepository).hint(Hint::UseHubToken))
             }
             body => serde_json::from_slice(&body?).map_err(|_| {
-                Error::network(format!("the hub's answer about `{name}` cannot be read")).hint(Hint::CheckAddress)
+                Error::network(Problem::HubAnswerUnreadable { repository: name.into() }).hint(Hint::CheckAddress)
             }),
         }
     }
@@ -113,11 +112,8 @@ impl Repository {
                 && part.chars().all(|c| c.is_ascii_alphanumeric() || "_.-".contains(c))
         };
         if !name.split_once('/').is_some_and(|(owner, model)| is_part(owner) && is_part(model)) {
-            return Err(Error::usage(format!(
-                "`{}` is not the name of a repository",
-                text::excerpt(&text::without_logins(value))
-            ))
-            .hint(Hint::CheckRepository));
+            return Err(Error::usage(Problem::NotARepository { given: text::excerpt(&text::without_logins(value)) })
+                .hint(Hint::CheckRepository));
         }
         let quantisation = quantisation.filter(|tag| !["", "latest"].contains(tag)).map(String::from);
         Ok(Self { name: name.into(), quantisation })
@@ -137,18 +133,12 @@ impl Repository {
             (None, None) => USUAL_QUANTISATIONS.into_iter().find_map(quantised_as).or(models.first().copied()),
         };
         let Some(first) = first else {
-            let wanted = named
-                .or(self.quantisation.as_deref())
-                .map_or("GGUF model".into(), |what| format!("`{}`", text::excerpt(what)));
-            let offered = if models.is_empty() {
-                String::new()
-            } else {
-                format!(
-                    "; it has {}",
-                    text::first_few(&Vec::from_iter(models.iter().map(|file| file.path.clone())), ", ")
-                )
+            let problem = Problem::NoSuchModel {
+                repository: self.name.clone(),
+                wanted: named.map(str::to_owned).or(self.quantisation.clone()),
+                offered: models.iter().map(|file| file.path.clone()).collect(),
             };
-            return Err(Error::usage(format!("`{}` has no {wanted}{offered}", self.name)).hint(Hint::CheckRepository));
+            return Err(Error::usage(problem).hint(Hint::CheckRepository));
         };
         let parts = super::gguf::parts(Path::new(&first.path));
         Ok(parts.iter().filter_map(|part| files.iter().find(|file| Path::new(&file.path) == part).cloned()).collect())
@@ -212,7 +202,7 @@ mod tests {
         ];
         let files = paths.map(|path| HubFile { path: path.into(), size: 1, lfs: None });
         let parts = Repository::parse(value).and_then(|repository| repository.choose(&files, None));
-        parts.map_or_else(|error| error.message, |parts| text::list(parts.iter().map(|part| &part.path)))
+        parts.map_or_else(|error| error.to_string(), |parts| text::list(parts.iter().map(|part| &part.path)))
     }
 
     #[test]

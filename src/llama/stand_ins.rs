@@ -7,7 +7,7 @@ use super::config_ini::{IN_FOLDER, read_file, system_files};
 use super::help::Help;
 use super::setting::{Setting, Source};
 use super::settings::Settings;
-use crate::error::{Cause, Error, Hint, Result};
+use crate::error::{Cause, Error, Hint, Problem, Result};
 use crate::manifests::flags::FLAGS;
 use crate::process::Overlay;
 use crate::text;
@@ -56,9 +56,6 @@ fn require_harmless(path: &Path) -> Result<()> {
     if harmful.is_empty() {
         return Ok(());
     }
-    let message = format!(
-        "`{}` sets {harmful} for every start of llama.cpp, and this user may not hide it from a trial",
-        path.display()
-    );
-    Err(Error::needs_user(Cause::FILESYSTEM, message).hint(Hint::MoveSystemSettings))
+    let problem = Problem::HarmfulSystemSettings { path: path.into(), keys: harmful };
+    Err(Error::needs_user(Cause::FILESYSTEM, problem).hint(Hint::MoveSystemSettings))
 }

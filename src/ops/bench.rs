@@ -6,7 +6,7 @@ use crate::domain::script::Job;
 use crate::domain::speed::{Metric, Speeds};
 use crate::domain::workload::Workload;
 use crate::engine::{self, GpuAccess, gpu_users};
-use crate::error::{Cause, Error, Hint, Result};
+use crate::error::{Cause, Error, Hint, Problem, Result};
 use crate::evaluate::gate::{Contender, Machine, NotPassed, contest};
 use crate::evaluate::subjects;
 use crate::host::Host;
@@ -70,6 +70,6 @@ pub fn bench(
             Err(NotPassed::Error(error)) => return Err(error),
         }
     }
-    let none = || Error::failed(Cause::MISSING_MODEL, "no workload has its model").hint(Hint::ListWorkloads);
+    let none = || Error::failed(Cause::MISSING_MODEL, Problem::NoModelToTime).hint(Hint::ListWorkloads);
     Some(timings).filter(|timings| !timings.is_empty()).ok_or_else(none)
 }

@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use crate::diagnose::doctor::{Finding, Severity};
 use crate::domain::build::Record;
 use crate::domain::proof::Proof;
-use crate::error::{Cause, Error, Hint};
+use crate::error::{Cause, Error, Hint, Problem};
 use crate::host::Host;
 use crate::llama::SERVER;
 use crate::manifests::reports;
@@ -20,18 +20,22 @@ const LEAST_ROOM: u64 = 256 << 20;
 
 pub fn examine(store: &Store, host: &Host) -> Vec<Finding> {
     let of_error = |severity, error: Error| {
-        Finding::new(severity, error.cause, error.message, error.hints.into_iter().next().unwrap_or(Hint::Repair))
+        Finding::new(
+            severity,
+            error.cause.clone(),
+            error.to_string(),
+            error.hints.into_iter().next().unwrap_or(Hint::Repair),
+        )
     };
     let mut findings = Vec::new();
     if process::is_noexec(store.home()) {
         findings.push(of_error(Severity::Fault, noexec(store.home())));
     }
     if let Some(free) = crate::folder::free_space(store.home()).filter(|free| *free < COMFORTABLE_ROOM) {
-        let detail =
-            format!("`{}` has {} free, and a ROCm build needs about 4 GiB", store.home().display(), text::size(free));
+        let problem = Problem::NoRoomForRocm { store: store.home().into(), free };
         findings.push(of_error(
             if free < LEAST_ROOM { Severity::Fault } else { Severity::Warning },
-            Error::disk_full(detail),
+            Error::disk_full(problem),
         ));
     }
     match store.active() {

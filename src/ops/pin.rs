@@ -3,7 +3,7 @@
 use crate::container::Reference;
 use crate::domain::build::Record;
 use crate::domain::choices::Choices;
-use crate::error::{Error, Hint, Result};
+use crate::error::{Error, Hint, Problem, Result};
 use crate::progress::Progress;
 use crate::publisher::Tag;
 use crate::store::Store;
@@ -12,14 +12,12 @@ use crate::store::Store;
 pub fn with_pin(choices: &Choices, tag: Option<Tag>) -> Result<Choices> {
     match (choices.own_files().or(choices.own_source()), &tag) {
         (Some(own), Some(_)) => {
-            Err(Error::usage(format!("this build came from `{own}`, which has no releases to pin")).hint(Hint::Install))
+            Err(Error::usage(Problem::NoReleasesToPin { source: own.to_string() }).hint(Hint::Install))
         }
         (_, None) if choices.image().is_some_and(Reference::is_pinned) => {
-            Err(Error::usage("this image is named by its digest, which cannot move").hint(Hint::NameOtherImage))
+            Err(Error::usage(Problem::PinnedByDigest).hint(Hint::NameOtherImage))
         }
-        (_, Some(_)) if choices.locked.is_some() => {
-            Err(Error::usage("a lock file pins this build already").hint(Hint::Unpin))
-        }
+        (_, Some(_)) if choices.locked.is_some() => Err(Error::usage(Problem::PinnedByLockFile).hint(Hint::Unpin)),
         _ => Ok(Choices { tag, locked: None, locked_wheels: Vec::new(), lock_file: None, ..choices.clone() }),
     }
 }

@@ -64,7 +64,7 @@ pub fn dry_run(context: &Context, host: &Host, choices: &Choices) -> Result<(Vec
         })
     });
     let mut errors: Vec<_> = history.listing_errors.iter().map(|failure| failure.error.clone()).collect();
-    errors.dedup_by(|a, b| a.message == b.message);
+    errors.dedup_by(|a, b| a.problem == b.problem);
     Ok((prospects.collect(), errors))
 }
 
@@ -96,7 +96,7 @@ pub fn first_offer(context: &Context, host: &Host, choices: &Choices) -> Option<
     let mut history = History::default();
     let first = next_to_try(&situation, context.catalog, &mut history);
     for outage in history.outages().into_iter().filter(|_| !context.catalog.client.is_offline) {
-        context.progress.warn(&outage.error.message);
+        context.progress.warn(&outage.error.to_string());
     }
     first
 }

@@ -70,7 +70,7 @@ pub fn list(context: &Context, host: &Host, choices: &Choices, limit: usize) -> 
     let has_dates = rows.iter().all(|row| row.date.is_some());
     rows.sort_by_key(|row| std::cmp::Reverse((row.date.clone().filter(|_| has_dates), row.number)));
     rows.truncate(limit);
-    troubles.dedup_by(|a, b| a.message == b.message);
+    troubles.dedup_by(|a, b| a.problem == b.problem);
     Ok((rows, troubles))
 }
 
@@ -111,7 +111,7 @@ pub fn resolve_tag(store: &Store, catalog: &Catalog, choices: &Choices, progress
     }
     let meant = |name: &&str| {
         let found = number.map_or_else(|| catalog.versioned(name, &tag), |number| catalog.numbered(name, number));
-        found.inspect_err(|error| progress.detail(&error.message)).ok()?
+        found.inspect_err(|error| progress.detail(&error.to_string())).ok()?
     };
     let kept = || {
         let builds = store.kept().ok()?.into_iter().map(|record| record.build);

@@ -4,7 +4,7 @@ use semver::Version;
 
 use crate::domain::choices::Choices;
 use crate::engine::runtimes::{Installer, on_offer};
-use crate::error::{Cause, Error, Hint, Result};
+use crate::error::{Cause, Error, Hint, Problem, Result};
 use crate::gfx::Gfx;
 use crate::progress::Progress;
 use crate::publisher::wheel;
@@ -25,8 +25,8 @@ pub fn install(installer: &Installer, version: &Version, targets: &[Gfx], unpinn
     if let Some(stranger) = wheels.iter().find(|wheel| wheel.sha256.is_none()) {
         catalog.mirror().map(|_| catalog.locate_wheel(stranger)).transpose()?;
         if unpinned == Unpinned::Refused {
-            let message = format!("AMD publishes no hashes, and gfxup has no pin for `{}`", stranger.name());
-            return Err(Error::unsupplied(Cause::NO_CHECKSUM, message).hint(Hint::AllowUnpinned(version.clone())));
+            let problem = Problem::UnpinnedWheel { wheel: stranger.name() };
+            return Err(Error::unsupplied(Cause::NO_CHECKSUM, problem).hint(Hint::AllowUnpinned(version.clone())));
         }
     }
     let outcome = installer.provide(&wheels);
@@ -38,18 +38,15 @@ pub fn install(installer: &Installer, version: &Version, targets: &[Gfx], unpinn
 
 /// No profile's active build loses its runtime.
 pub fn remove(store: &Store, version: &Version, progress: &dyn Progress) -> Result<()> {
-    let absent = || Error::usage(format!("ROCm {version} is not installed in this store")).hint(Hint::ListRocm);
+    let absent = || Error::usage(Problem::RocmNotInstalled { version: version.to_string() }).hint(Hint::ListRocm);
     let lock = store.exists().then(|| store.lock(progress)).ok_or_else(absent)??;
     let runtime = store.runtimes()?.into_iter().find(|runtime| runtime.version == *version).ok_or_else(absent)?;
-    let user = store
-        .actives()?
-        .into_iter()
-        .find(|active| runtime.serves(active))
-        .map(|active| format!("build {}", active.build.id));
-    if let Some(user) = user.or_else(|| store.is_runtime_running(version).then(|| "a running program".into())) {
-        return Err(
-            Error::needs_user(Cause::STORE_BUSY, format!("{user} needs ROCm {version}")).hint(Hint::LeaveRocmFirst)
-        );
-    }
-    store.remove_runtime(&lock, version)
+    let problem = if let Some(active) = store.actives()?.into_iter().find(|active| runtime.serves(active)) {
+        Problem::RocmNeededByBuild { version: version.to_string(), id: active.build.id }
+    } else if store.is_runtime_running(version) {
+        Problem::RocmNeededByProgram { version: version.to_string() }
+    } else {
+        return store.remove_runtime(&lock, version);
+    };
+    Err(Error::needs_user(Cause::STORE_BUSY, problem).hint(Hint::LeaveRocmFirst))
 }

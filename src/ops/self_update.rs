@@ -7,7 +7,7 @@ use semver::Version;
 
 use crate::archive::{self, Inventory};
 use crate::digest::{Sha256, parse_checksums};
-use crate::error::{Cause, Error, Result};
+use crate::error::{Cause, Error, Problem, Result};
 use crate::fetch::{Client, Location};
 use crate::process::{self, Scratch};
 use crate::progress::Progress;
@@ -38,9 +38,12 @@ pub fn update(store: &Store, client: &Client, release: &Location, progress: &dyn
         let version = name.strip_prefix("gfxup-")?.strip_suffix(&format!("-{ARCH}-linux.tar.gz"))?;
         Some((Version::parse(version).ok()?, name, sha256))
     });
-    let (version, name, sha256) = versioned
-        .max()
-        .ok_or_else(|| Error::unsupplied(Cause::NO_CANDIDATE, format!("`{release}` has no gfxup for {ARCH}")))?;
+    let (version, name, sha256) = versioned.max().ok_or_else(|| {
+        Error::unsupplied(
+            Cause::NO_CANDIDATE,
+            Problem::NoGfxupForMachine { release: release.to_string(), machine: ARCH.into() },
+        )
+    })?;
     if Version::parse(VERSION).is_ok_and(|own| version <= own) {
         return Ok(None);
     }
@@ -56,7 +59,7 @@ pub fn update(store: &Store, client: &Client, release: &Location, progress: &dyn
     {
         return Err(Error::failed(
             Cause::STARTUP_CRASH,
-            format!("gfxup {version} does not start on this machine, so {VERSION} stays"),
+            Problem::NewGfxupFails { version: version.to_string(), current: VERSION.into() },
         ));
     }
     replace(store, &program, progress)?;

@@ -11,15 +11,15 @@ use crate::domain::service::{Service, Services};
 use crate::engine::report::RunReport;
 use crate::engine::service::unit_files::UnitFiles;
 use crate::engine::service::{Servers, ServiceManager, control};
-use crate::error::{Cause, Error, Result};
+use crate::error::{Cause, Error, Problem, Result};
 use crate::evaluate::gate::files;
+use crate::folder;
 use crate::host::{Sysroot, Versions};
 use crate::llama::Endpoint;
 use crate::manifests::failures;
 use crate::store::Store;
 use crate::store::config::Config;
 use crate::systemd::Activity;
-use crate::{folder, text};
 
 /// No release of llama.cpp can be downloaded and unpacked in less.
 const LEAST_ROOM: u64 = 64 << 20;
@@ -32,11 +32,7 @@ pub fn read(store: &Store, manager: &ServiceManager) -> Status {
     let mut obstacles = Vec::from_iter(services.as_ref().err().cloned());
     obstacles.extend(Config::read(store.home()).err());
     if let Some(free) = folder::free_space(store.home()).filter(|free| *free < LEAST_ROOM && store.exists()) {
-        obstacles.push(Error::disk_full(format!(
-            "the disk of `{}` has only {} free",
-            store.home().display(),
-            text::size(free)
-        )));
+        obstacles.push(Error::disk_full(Problem::DiskNearlyFull { store: store.home().into(), free }));
     }
     let services = services.unwrap_or_default();
 

@@ -53,7 +53,7 @@ fn require_gpus(Site { context, host, choices, .. }: &Site) -> Result<()> {
 fn look_over_store(search: &mut Search<RealEffects>) -> Result<()> {
     let Context { store, rehash, .. } = *search.effects.site.context;
     if let Some(error) = store.active().err() {
-        search.tell(Event::Repair(Repair::NoActiveBuild { detail: error.message }));
+        search.tell(Event::Repair(Repair::NoActiveBuild { detail: error.to_string() }));
     }
     if store.was_dereferenced() {
         search.tell(Event::Repair(Repair::LinkRestored));

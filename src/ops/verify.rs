@@ -12,7 +12,7 @@ use crate::domain::proof::{AGREEMENT, Proof};
 use crate::domain::workload::Workload;
 use crate::engine::runtimes;
 use crate::environment::{self, Environment, Inherited};
-use crate::error::{Cause, Error, Hint, Result};
+use crate::error::{Cause, Error, Hint, Problem, Result};
 use crate::evaluate::image::Opened;
 use crate::evaluate::{self, BuildFiles, Report, Role, Verdict, is_archive};
 use crate::fetch::Network;
@@ -244,7 +244,7 @@ pub fn foreign(path: &Path, host: &Host, request: &Request, progress: &dyn Progr
     let (checksum, layout) = match open(path, scratch.as_ref(), request.sha256, progress) {
         Ok(opened) => opened,
         Err(error) if error.is_candidates_fault() => {
-            verification.report.checks.push(Check::failed(Name::Checksum, error.cause, error.message));
+            verification.report.checks.push(Check::failed(Name::Checksum, error.cause.clone(), error.to_string()));
             return Ok(verification);
         }
         Err(error) => return Err(error),
@@ -336,7 +336,7 @@ fn open(
 ) -> Result<(Check, Layout)> {
     let Some(scratch) = scratch else {
         if expected.is_some() {
-            return Err(Error::usage("`--sha256` checks an archive, and this is not one"));
+            return Err(Error::usage(Problem::HashOfFolder));
         }
         return Ok((
             Check::new(Name::Checksum, Status::Skipped, "a folder has no published hash"),

@@ -7,7 +7,7 @@ use crate::domain::proof::Proof;
 use crate::domain::workload::{State, Workload};
 use crate::engine::GpuAccess;
 use crate::engine::service::ServiceManager;
-use crate::error::{Cause, Error, Hint, Result};
+use crate::error::{Cause, Error, Hint, Problem, Result};
 use crate::evaluate::gate::{self, Contender, NotPassed, baseline};
 use crate::evaluate::{self, subjects};
 use crate::label::Label;
@@ -52,7 +52,7 @@ pub(in crate::ops) fn try_out(store: &Store, access: &GpuAccess, mut new: Worklo
     }
     let obstacle = match try_on_active(store, access, &mut new) {
         Err(error) if error.cause == Cause::SERVER_BUSY => {
-            Some(Objection::new(error.cause, [Evidence::Failed { question: None, detail: error.message }]))
+            Some(Objection::new(error.cause.clone(), [Evidence::Failed { question: None, detail: error.to_string() }]))
         }
         obstacle => obstacle?,
     };
@@ -98,7 +98,8 @@ pub fn remove(store: &Store, name: &Label, progress: &dyn Reporter) -> Result<()
 /// One of the profile's workloads.
 pub fn named(store: &Store, name: &Label) -> Result<Workload> {
     let unknown = || {
-        Error::usage(format!("the profile `{}` has no workload `{name}`", store.profile())).hint(Hint::ListWorkloads)
+        Error::usage(Problem::NoWorkload { profile: store.profile().to_string(), name: name.to_string() })
+            .hint(Hint::ListWorkloads)
     };
     store.workloads()?.into_iter().find(|workload| workload.name == *name).ok_or_else(unknown)
 }

@@ -4,7 +4,7 @@ use std::fmt;
 
 use rustix::process::{Resource, getrlimit};
 
-use crate::error::{Cause, Error, Hint, Result};
+use crate::error::{Cause, Error, Hint, Problem, Result};
 use crate::text;
 
 /// Each limit with its `ulimit` flag, the value under which it is tight, and the one under which gfxup itself cannot
@@ -53,7 +53,7 @@ impl fmt::Display for Limit {
 /// Refuses heavy work under a limit that would stop it halfway.
 pub fn require_room() -> Result<()> {
     Limit::under(|(.., least)| *least).map_or(Ok(()), |limit| {
-        Err(Error::needs_user(Cause::RESOURCE_LIMIT, format!("{limit}, which is too little to check a build"))
+        Err(Error::needs_user(Cause::RESOURCE_LIMIT, Problem::LimitTooTight { limit: limit.to_string() })
             .hint(Hint::RaiseLimit))
     })
 }

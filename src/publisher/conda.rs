@@ -8,7 +8,7 @@ use serde::Deserialize;
 
 use super::{ARCH, Asset, Kind, Tag};
 use crate::digest::Sha256;
-use crate::error::{Cause, Error, Hint, Result};
+use crate::error::{Cause, Error, Hint, Problem, Result};
 use crate::gfx::Backend;
 use crate::manifests::publishers::PUBLISHERS;
 use crate::process::{Deadline, Supervised};
@@ -112,7 +112,7 @@ impl Conda {
         if record.sha256 != asset.sha256 {
             return Err(Error::unsupplied(
                 Cause::CHECKSUM_MISMATCH,
-                format!("`{}` changed while it was being installed", asset.name),
+                Problem::ChangedWhileInstalling { asset: asset.name.clone() },
             ));
         }
         Ok(())
@@ -151,20 +151,19 @@ impl Conda {
         let last = |word: &str| log.lines().rev().find(|line| line.contains(word));
         let line = ["Download error", "critical", "rror"].into_iter().find_map(last).unwrap_or(log);
         let without_addresses = text::join(line.split_whitespace().filter(|word| !word.contains("://")), " ");
-        let message = format!(
-            "`{}` could not get llama.cpp from {}: {}",
-            self.program.display(),
-            name(),
-            text::excerpt(&without_addresses)
-        );
+        let problem = Problem::CondaFailed {
+            program: self.program.clone(),
+            channel: name().into(),
+            said: text::excerpt(&without_addresses),
+        };
         if says(&["no space left"]) {
-            Error::disk_full(message)
+            Error::disk_full(problem)
         } else if says(&["does not exist", "packagesnotfound", "nothing provides", "unsatisfiable"])
             && !says(&["download error", "not loaded"])
         {
-            Error::unsupplied(Cause::NO_CANDIDATE, message)
+            Error::unsupplied(Cause::NO_CANDIDATE, problem)
         } else {
-            Error::network(message).hint(Hint::CheckConda)
+            Error::network(problem).hint(Hint::CheckConda)
         }
     }
 }

@@ -2,7 +2,7 @@
 
 use serde::de::DeserializeOwned;
 
-use crate::error::{Error, Hint, Result};
+use crate::error::{Error, Hint, Problem, Result};
 use crate::text;
 
 pub struct Edited<'a> {
@@ -33,8 +33,12 @@ impl<'a> Edited<'a> {
     /// `offset` is in bytes.
     pub fn wrong(&self, offset: usize, why: &str) -> Error {
         let line = self.content.get(..offset).unwrap_or_default().matches('\n').count() + 1;
-        Error::usage(format!("`{}`, line {line}: {}", self.place, text::excerpt(&text::without_logins(why))))
-            .hint(Hint::CorrectLine)
+        Error::usage(Problem::WrongLine {
+            place: self.place.to_string(),
+            line,
+            reason: text::excerpt(&text::without_logins(why)),
+        })
+        .hint(Hint::CorrectLine)
     }
 }
 

@@ -6,7 +6,7 @@ use std::collections::HashMap;
 
 use super::memo::Memo;
 use super::{Asset, Listing, Tag, api, listing};
-use crate::error::{Cause, Error, Result};
+use crate::error::{Cause, Error, Problem, Result};
 use crate::fetch::{Client, FetchError, Location, Url, join, service_address};
 use crate::manifests::publishers::{Index, Publisher};
 
@@ -187,7 +187,11 @@ impl GitHub {
                 listing::from_manifest(tag, &hashes, name, &manifest).map_err(|reason| {
                     Error::unsupplied(
                         Cause::NO_CHECKSUM,
-                        format!("{} {tag} cannot be trusted: {reason}", publisher.name),
+                        Problem::UntrustedRelease {
+                            publisher: publisher.name.clone(),
+                            tag: tag.to_string(),
+                            reason: reason.to_string(),
+                        },
                     )
                 })?
             }

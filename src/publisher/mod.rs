@@ -22,7 +22,7 @@ use std::collections::BTreeSet;
 use std::path::PathBuf;
 use std::rc::Rc;
 
-use crate::error::{Cause, Error, Hint, Result};
+use crate::error::{Cause, Error, Hint, Problem, Result};
 use crate::fetch::{Client, FetchError, Location, Network, service_address};
 use crate::gfx::Backend;
 use crate::manifests::publishers::{PUBLISHERS, Publisher};
@@ -167,25 +167,27 @@ impl Catalog {
             return Err(FetchError::Offline(conda::name().into()).into());
         }
         self.conda_cache.get().and_then(|cache| Conda::find(cache)).ok_or_else(|| {
-            let message = format!("{} is reached through a conda client, and none is on `PATH`", conda::name());
-            Error::needs_user(Cause::MISSING_TOOLCHAIN, message).hint(Hint::InstallConda)
+            let problem = Problem::NoCondaClient { channel: conda::name().into() };
+            Error::needs_user(Cause::MISSING_TOOLCHAIN, problem).hint(Hint::InstallConda)
         })
     }
 
     pub fn locate(&self, asset: &Asset) -> Result<Location> {
-        let missing = |place: String| {
-            Error::unsupplied(Cause::NO_CANDIDATE, format!("{place} has no `{}` from {}", asset.name, asset.publisher))
-        };
+        let name = asset.name.clone();
+        let publisher = asset.publisher.clone();
         match &self.origin {
-            Origin::GitHub(github) => self
-                .spec(&asset.publisher)
-                .map(|spec| github.locate(&self.client, &spec, asset))
-                .ok_or_else(|| missing("GitHub".into()).hint(Hint::NameMirror)),
+            Origin::GitHub(github) => {
+                let Some(spec) = self.spec(&publisher) else {
+                    let problem = Problem::NotOnGitHub { asset: name, publisher };
+                    return Err(Error::unsupplied(Cause::NO_CANDIDATE, problem).hint(Hint::NameMirror));
+                };
+                Ok(github.locate(&self.client, &spec, asset))
+            }
             Origin::Mirror { base, index } => {
-                let found = self
-                    .read(base, index)?
-                    .find(asset)
-                    .ok_or_else(|| missing(format!("the mirror `{base}`")).hint(Hint::RefreshMirror))?;
+                let Some(found) = self.read(base, index)?.find(asset) else {
+                    let problem = Problem::NotInMirror { mirror: base.to_string(), asset: name, publisher };
+                    return Err(Error::unsupplied(Cause::NO_CANDIDATE, problem).hint(Hint::RefreshMirror));
+                };
                 Ok(base.join(&pinned::path_in_mirror(found.sha256, &found.name)))
             }
         }
@@ -202,8 +204,8 @@ impl Catalog {
             return Ok(Location::Web(service_address("GFXUP_ROCM_URL", &WHEELS.address)?).join(&wheel.path()));
         };
         let found = held.iter().find(|other| other.is(wheel)).ok_or_else(|| {
-            let message = format!("the mirror `{base}` has no `{}`", wheel.name());
-            Error::unsupplied(Cause::NO_CANDIDATE, message).hint(Hint::MirrorRocm(wheel.version.clone()))
+            let problem = Problem::WheelNotInMirror { mirror: base.to_string(), wheel: wheel.name() };
+            Error::unsupplied(Cause::NO_CANDIDATE, problem).hint(Hint::MirrorRocm(wheel.version.clone()))
         })?;
         Ok(base.join(&pinned::path_in_mirror(found.sha256, &found.name())))
     }
@@ -226,7 +228,7 @@ impl Catalog {
             let location = base.join(pinned::INDEX);
             match self.client.document(&location) {
                 Err(FetchError::NotFound(_)) => {
-                    Err(Error::network(format!("`{base}` is not a mirror: it has no `{}`", pinned::INDEX))
+                    Err(Error::network(Problem::NotAMirror { place: base.to_string(), index: pinned::INDEX.into() })
                         .hint(Hint::MakeMirror))
                 }
                 bytes => pinned::parse(&bytes?, &location.to_string()).map(Index::new),

@@ -61,6 +61,6 @@ pub fn read_versioned<T: DeserializeOwned>(bytes: &[u8], place: &str, newest: u3
     let content = Edited::new(bytes, place);
     match content.parse::<Versioned>()?.version {
         version if (1..=newest).contains(&version) => content.parse(),
-        version => Err(Error::newer_format(format!("`{place}`"), version)),
+        version => Err(Error::newer_format(place, version)),
     }
 }

@@ -139,7 +139,7 @@ proptest! {
     fn a_damaged_lock_file_names_a_line_or_still_holds_only_safe_hashed_assets(bytes in damaged(pinned::render("", pinned::Pinned { assets: unsloth(), wheels: wheel::pins().take(3).collect() }).into())) {
         match pinned::parse(&bytes, "lock") {
             Ok(pinned) => prop_assert!(pinned.assets.iter().all(|asset| asset.sha256.is_some() && crate::text::is_plain_name(&asset.name))),
-            Err(error) => prop_assert!(error.message.contains("line ") || error.cause == Cause::UNSUPPORTED_FORMAT),
+            Err(error) => prop_assert!(error.to_string().contains("line ") || error.cause == Cause::UNSUPPORTED_FORMAT),
         }
     }
 }

@@ -8,7 +8,7 @@ use super::runtime::{Provision, Runtimes};
 use crate::digest::Sha256;
 use crate::domain::candidate::{Candidate, Offer, Rank};
 use crate::domain::choices::Choices;
-use crate::error::{Cause, Error, Result};
+use crate::error::{Cause, Error, Problem, Result};
 use crate::gfx::{Backend, Gfx};
 use crate::manifests::{publishers, reports};
 use crate::publisher::{Asset, Kind, Offers, Tag, conda, glibc_floor, is_fork};
@@ -82,12 +82,13 @@ impl Wanted<'_> {
         let is_too_old = |here: &Option<&str>| here.is_none_or(|here| numbers(here) < numbers(floor));
         let applies = self.rung.kind() != Kind::Source && self.choices.publisher().is_none();
         self.glibc.filter(|here| applies && is_too_old(here)).map_or(Ok(()), |here| {
-            let message = format!(
-                "{name}'s {} build needs glibc {floor}, this host has {}",
-                self.rung.kind(),
-                here.unwrap_or("none")
-            );
-            Err(Error::failed(Cause::GLIBC_TOO_OLD, message))
+            let problem = Problem::NeedsNewerGlibc {
+                publisher: name.into(),
+                kind: self.rung.kind().to_string(),
+                floor: floor.into(),
+                here: here.unwrap_or("none").into(),
+            };
+            Err(Error::failed(Cause::GLIBC_TOO_OLD, problem))
         })
     }
 }

@@ -4,7 +4,7 @@ use std::path::Path;
 use std::process::Command;
 use std::time::Duration;
 
-use crate::error::{Error, Hint, Result};
+use crate::error::{Error, Hint, Problem, Result};
 use crate::process::{Deadline, Supervised};
 use crate::text;
 
@@ -31,15 +31,17 @@ pub fn checkout(url: &str, reference: Option<&str>, folder: &Path) -> Result<Str
             .find(|line| line.starts_with("fatal"))
             .unwrap_or(&output.stderr)
             .replace(url, "the repository");
-        Err(Error::network(format!("git could not fetch the source: {}", text::excerpt(&said))).hint(Hint::CheckGitRef))
+        Err(Error::network(Problem::GitFailed { said: text::excerpt(&said) }).hint(Hint::CheckGitRef))
     };
     git(&["init", "--quiet"])?;
     let fetch = |depth: &[&str]| {
         git(&[&["fetch", "--quiet", "--no-tags"], depth, &["--", url, reference.unwrap_or("HEAD")]].concat())
     };
     // A repository that is served as plain files cannot be fetched in part.
-    fetch(&["--depth", "1"])
-        .or_else(|error| if error.message.contains("dumb http") { fetch(&[]) } else { Err(error) })?;
+    fetch(&["--depth", "1"]).or_else(|error| match &*error.problem {
+        Problem::GitFailed { said } if said.contains("dumb http") => fetch(&[]),
+        _ => Err(error),
+    })?;
     git(&["checkout", "--quiet", "--force", "--detach", "FETCH_HEAD"])?;
     // It holds the address, and so any login.
     fs_err::remove_file(folder.join(".git/FETCH_HEAD"))?;

@@ -4,7 +4,7 @@ use std::io::Write;
 use std::process::Command;
 use std::time::Duration;
 
-use crate::error::{Cause, Error, Hint, Result};
+use crate::error::{Cause, Error, Hint, Problem, Result};
 use crate::process::{Deadline, Ending, Signal, Supervised};
 use crate::progress::{Progress, Unit};
 use crate::text;
@@ -34,12 +34,13 @@ pub fn run(label: &str, command: &mut Command, log: &mut fs_err::File, progress:
         return Ok(());
     }
     let whole = text::decode(&fs_err::read(log.path())?);
-    let message = format!("{label} failed: {}", first_error(&whole).unwrap_or(format!("cmake {ending}")));
-    Err(blame(&whole, ending, message).hint(Hint::ReadLog(log.path().into())))
+    let problem =
+        Problem::CompileFailed { step: label.into(), reason: first_error(&whole).unwrap_or(format!("cmake {ending}")) };
+    Err(blame(&whole, ending, problem).hint(Hint::ReadLog(log.path().into())))
 }
 
 /// A compiler that ran out of something, or was killed, has found no fault in the source.
-fn blame(log: &str, ending: Ending, message: String) -> Error {
+fn blame(log: &str, ending: Ending, problem: Problem) -> Error {
     let says = |phrases: &[&str]| phrases.iter().any(|phrase| log.contains(phrase));
     let was_killed = [
         "Killed signal",
@@ -53,17 +54,17 @@ fn blame(log: &str, ending: Ending, message: String) -> Error {
     ];
     let was_starved = ["out of memory", "virtual memory exhausted", "Cannot allocate memory", "std::bad_alloc"];
     match ending {
-        _ if says(&["No space left on device", "Disk quota exceeded"]) => Error::disk_full(message),
+        _ if says(&["No space left on device", "Disk quota exceeded"]) => Error::disk_full(problem),
         _ if says(&was_killed) || says(&was_starved) || ending == Ending::Killed(Signal(libc::SIGKILL)) => {
-            Error::needs_user(Cause::OOM_KILLED, message).hint(Hint::FewerJobs)
+            Error::needs_user(Cause::OOM_KILLED, problem).hint(Hint::FewerJobs)
         }
         _ if says(&["Too many open files", "Resource temporarily unavailable"]) => {
-            Error::needs_user(Cause::RESOURCE_LIMIT, message).hint(Hint::RaiseLimit)
+            Error::needs_user(Cause::RESOURCE_LIMIT, problem).hint(Hint::RaiseLimit)
         }
         Ending::Exited(_) if !says(&["interrupted by user", "Terminated signal", "command: Terminated"]) => {
-            Error::failed(Cause::BUILD_FAILED, message)
+            Error::failed(Cause::BUILD_FAILED, problem)
         }
-        _ => Error::needs_user(Cause::INTERRUPTED, message).hint(Hint::TryLater),
+        _ => Error::needs_user(Cause::INTERRUPTED, problem).hint(Hint::TryLater),
     }
 }
 

@@ -10,7 +10,7 @@ use std::process::Command;
 pub use git::checkout;
 pub use toolchain::Toolchain;
 
-use crate::error::{Cause, Error, Hint, Result};
+use crate::error::{Cause, Error, Hint, Problem, Result};
 use crate::gfx::Backend;
 use crate::host::{self, Host};
 use crate::process::without_secrets;
@@ -133,11 +133,8 @@ pub fn find_tree(folder: &Path) -> Result<PathBuf> {
     let below = fs_err::read_dir(folder)?.flatten().map(|entry| entry.path());
     std::iter::once(folder.into()).chain(below).find(|tree: &PathBuf| tree.join("CMakeLists.txt").is_file()).ok_or_else(
         || {
-            Error::failed(
-                Cause::BAD_ARCHIVE,
-                format!("`{}` is not a llama.cpp source tree: it has no `CMakeLists.txt`", folder.display()),
-            )
-            .hint(Hint::NameTopFolder)
+            Error::failed(Cause::BAD_ARCHIVE, Problem::NotASourceTree { folder: folder.into() })
+                .hint(Hint::NameTopFolder)
         },
     )
 }

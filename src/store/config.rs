@@ -7,11 +7,11 @@ use serde::Deserialize;
 use serde::de::DeserializeOwned;
 use toml::Spanned;
 
-use crate::error::{Error, Hint, Result};
+use crate::error::{Error, Hint, Problem, Result};
 use crate::manifests::publishers::Publisher;
+use crate::publisher;
 use crate::publisher::edited::Edited;
 use crate::systemd::Unit;
-use crate::{publisher, text};
 
 const NAME: &str = "config.toml";
 const LARGEST: u64 = 1 << 20;
@@ -91,8 +91,9 @@ fn with_file<T: Default>(store: &Path, read: impl FnOnce(&Edited) -> Result<T>) 
         return Ok(T::default());
     }
     if fs_err::File::open(&path)?.take(LARGEST + 1).read_to_end(&mut bytes)? as u64 > LARGEST {
-        return Err(Error::usage(format!("`{}` is larger than {}", path.display(), text::size(LARGEST)))
-            .hint(Hint::CorrectConfig));
+        return Err(
+            Error::usage(Problem::FileTooLarge { path: path.into(), largest: LARGEST }).hint(Hint::CorrectConfig)
+        );
     }
     read(&Edited::new(&bytes, &path.to_string_lossy()))
         .map_err(|error| Error { hints: vec![Hint::CorrectConfig], ..error })
@@ -111,7 +112,7 @@ mod tests {
             ("[[publisher]]\nrepo = 'a/b'\ntag = '('", "line 3: this is no regular expression"),
             ("\n[[publisher]]\nname = 'Unsloth'\nrepo = 'a/b'", "line 2: there is a publisher called `unsloth`"),
         ] {
-            let message = Config::parse(&Edited::new(content.as_bytes(), "config")).err().unwrap().message;
+            let message = Config::parse(&Edited::new(content.as_bytes(), "config")).err().unwrap().to_string();
             assert!(message.contains(expected), "{message}");
         }
     }

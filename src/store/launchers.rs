@@ -10,7 +10,7 @@ use super::location::{default_home, own_path, resolve};
 use super::{Store, StoreLock, atomic};
 use crate::checks::is_llama_tool;
 use crate::digest::Sha256;
-use crate::error::{Cause, Error, Hint, Result};
+use crate::error::{Cause, Error, Hint, Problem, Result};
 use crate::folder::names;
 
 pub const OWN_NAME: &str = "gfxup";
@@ -51,11 +51,8 @@ impl Store {
             !known.contains(tool) && path.exists() && !is_copy(&path, &own)
         };
         if let Some(tool) = tools.iter().find(is_foreign).filter(|_| !is_list_lost) {
-            return Err(Error::needs_user(
-                Cause::FILESYSTEM,
-                format!("`{}` is not gfxup's, and is in the way of a launcher", self.bin().join(tool).display()),
-            )
-            .hint(Hint::MoveAway));
+            return Err(Error::needs_user(Cause::FILESYSTEM, Problem::InWayOfLauncher { path: self.bin().join(tool) })
+                .hint(Hint::MoveAway));
         }
         let mut is_sound = soundness(|path| is_copy(path, program));
         // They share one read-only file, and gfxup has its own: writing to a launcher must not take the repair with it.

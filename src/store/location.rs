@@ -4,7 +4,7 @@ use std::io;
 use std::path::{Path, PathBuf};
 
 use super::Store;
-use crate::error::{Error, Hint, Result};
+use crate::error::{Error, Hint, Problem, Result};
 use crate::process;
 
 /// The loader replaces these wherever they stand in a search path.
@@ -17,15 +17,12 @@ impl Store {
         let own = || Some(Self::around(&own_path().ok()?)?.home);
         let home = named.map(Self::expand).transpose()?.or_else(own).or_else(default_home);
         let store = Self::at(resolve(&home.ok_or_else(no_home_folder)?)?);
-        let flaw = match store.home.to_str() {
-            Some(text) if !store.exists() && has_loader_word(text) => {
-                "`$ORIGIN`, `$LIB` or `$PLATFORM`, which it would replace"
-            }
+        let problem = match store.home.to_str() {
+            Some(text) if !store.exists() && has_loader_word(text) => Problem::HomeHasLoaderWord(store.home),
             Some(text) if !text.contains([':', ';', '\n']) => return store.require_trusted().map(|()| store),
-            _ => "a `:`, a `;` or bytes that are not text",
+            _ => Problem::HomeHasSeparator(store.home),
         };
-        Err(Error::usage(format!("the loader cannot search `{}`, as it has {flaw}", store.home.display()))
-            .hint(Hint::SetHome))
+        Err(Error::usage(problem).hint(Hint::SetHome))
     }
 
     /// The store and profile in whose `bin` the program at `path` lies.
@@ -43,8 +40,8 @@ impl Store {
     fn expand(given: PathBuf) -> Result<PathBuf> {
         let Some(rest) = ["~", "$HOME", "${HOME}"].iter().find_map(|word| given.strip_prefix(word).ok()) else {
             let is_unexpanded = given.to_string_lossy().starts_with(['~', '$']) && !given.exists();
-            let message = format!("`GFXUP_HOME` is `{}`, which no shell has expanded", given.display());
-            return if is_unexpanded { Err(Error::usage(message).hint(Hint::SetHome)) } else { Ok(given) };
+            let problem = Problem::HomeNotExpanded { given: given.clone() };
+            return if is_unexpanded { Err(Error::usage(problem).hint(Hint::SetHome)) } else { Ok(given) };
         };
         let expanded = std::env::home_dir().ok_or_else(no_home_folder)?.join(rest);
         // gfxup 0.1 took it literally, and what it made there stays in use.
@@ -54,7 +51,7 @@ impl Store {
 }
 
 fn no_home_folder() -> Error {
-    Error::usage("there is no home folder to keep builds in").hint(Hint::SetHome)
+    Error::usage(Problem::NoHomeForBuilds).hint(Hint::SetHome)
 }
 
 fn has_loader_word(path: &str) -> bool {

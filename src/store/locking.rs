@@ -5,7 +5,7 @@ use std::io;
 use std::path::Path;
 use std::time::{Duration, Instant};
 
-use crate::error::{Cause, Error, Hint, Result};
+use crate::error::{Cause, Error, Hint, Problem, Result};
 
 /// Locks a file that is never deleted, calling `announce` if that means waiting.
 pub fn lock_file(path: &Path, patience: Duration, announce: &dyn Fn()) -> Result<File> {
@@ -20,11 +20,8 @@ pub fn lock_file(path: &Path, patience: Duration, announce: &dyn Fn()) -> Result
                 );
             }
             Err(TryLockError::WouldBlock) if start.elapsed() > patience => {
-                return Err(Error::needs_user(
-                    Cause::STORE_BUSY,
-                    format!("another gfxup has held `{}` for too long", path.display()),
-                )
-                .hint(Hint::WaitForOtherRun));
+                return Err(Error::needs_user(Cause::STORE_BUSY, Problem::LockHeldTooLong { path: path.into() })
+                    .hint(Hint::WaitForOtherRun));
             }
             Err(TryLockError::WouldBlock) if !std::mem::replace(&mut has_announced, true) => announce(),
             Err(TryLockError::WouldBlock) => std::thread::sleep(Duration::from_millis(25)),

@@ -36,7 +36,7 @@ use crate::checks::Check;
 use crate::digest::Sha256;
 use crate::domain::build::{Build, Record};
 use crate::domain::verdict::WorkloadKeys;
-use crate::error::{Cause, Error, Hint, Result};
+use crate::error::{Cause, Error, Hint, Problem, Result};
 use crate::evaluate::gate::Cleared;
 use crate::evaluate::workspace::{Staging, Workspace};
 use crate::evaluate::{self, BuildFiles, ProvenRecord};
@@ -201,13 +201,13 @@ impl Store {
     }
 
     pub fn not_installed(&self) -> Error {
-        let failed = |message: String| Error::failed(Cause::NOT_INSTALLED, message);
+        let failed = |problem: Problem| Error::failed(Cause::NOT_INSTALLED, problem);
         match &self.profile {
-            None => failed(format!("no build is installed in `{}`", self.home.display())).hint(Hint::Install),
+            None => failed(Problem::NothingInstalled { store: self.home.clone() }).hint(Hint::Install),
             Some(name) if self.has_profile() => {
-                failed(format!("the profile `{name}` has no build")).hint(Hint::InstallInto(name.to_string()))
+                failed(Problem::EmptyProfile { name: name.to_string() }).hint(Hint::InstallInto(name.to_string()))
             }
-            Some(name) => failed(format!("there is no profile `{name}`"))
+            Some(name) => failed(Problem::NoProfile { name: name.to_string() })
                 .hint(Hint::ListProfiles)
                 .hint(Hint::InstallInto(name.to_string())),
         }

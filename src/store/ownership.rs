@@ -6,7 +6,7 @@ use std::path::PathBuf;
 use walkdir::{DirEntry, WalkDir};
 
 use super::{CURRENT, NOTES, PROFILES, STATE, Store, format};
-use crate::error::{Cause, Error, Hint, Result};
+use crate::error::{Cause, Error, Hint, Problem, Result};
 use crate::process::{self, trust};
 use crate::text;
 
@@ -19,12 +19,8 @@ impl Store {
         let Some(path) = trust::open_to_others(&self.home).or_else(|| self.own_file_open_to_others()) else {
             return Ok(());
         };
-        let message = format!(
-            "root does not use the store in `{}`, because another user can change `{}`",
-            self.home.display(),
-            path.display()
-        );
-        Err(Error::needs_user(Cause::UNTRUSTED_STORE, message).hint(Hint::LeaveOutSudo).hint(Hint::MakeSystemStore))
+        let problem = Problem::UntrustedStore { store: self.home.clone(), path };
+        Err(Error::needs_user(Cause::UNTRUSTED_STORE, problem).hint(Hint::LeaveOutSudo).hint(Hint::MakeSystemStore))
     }
 
     /// The files inside a build are left out, as gfxup alone writes those and a launcher cannot wait for them all.
@@ -68,8 +64,8 @@ impl Store {
         };
         let taken = [STATE, CURRENT].into_iter().filter(|name| is_there(name)).find(is_foreign);
         taken.map_or(Ok(()), |name| {
-            let message = format!("`{}` is not gfxup's, and the store needs that name", self.home.join(name).display());
-            Err(Error::needs_user(Cause::FILESYSTEM, message).hint(Hint::MoveAway))
+            let problem = Problem::InWayOfStore { path: self.home.join(name) };
+            Err(Error::needs_user(Cause::FILESYSTEM, problem).hint(Hint::MoveAway))
         })
     }
 

@@ -5,7 +5,7 @@ use std::path::PathBuf;
 
 use super::{CURRENT, PROFILE_STATE, PROFILES, Pruned, Store, StoreLock, format, ownership};
 use crate::domain::build::Record;
-use crate::error::{Cause, Error, Hint, Result};
+use crate::error::{Cause, Error, Hint, Problem, Result};
 use crate::folder::{delete, names};
 use crate::label::Label;
 
@@ -100,9 +100,8 @@ impl Store {
     pub(super) fn make_profile(&self, lock: &StoreLock) -> Result<()> {
         if !self.has_profile() {
             if names(&self.profile_dir()).iter().any(|name| !name.starts_with(super::atomic::TEMPORARY)) {
-                let message =
-                    format!("`{}` is not gfxup's, and the profile needs that name", self.profile_dir().display());
-                return Err(Error::needs_user(Cause::FILESYSTEM, message).hint(Hint::MoveAway));
+                let problem = Problem::InWayOfProfile { path: self.profile_dir() };
+                return Err(Error::needs_user(Cause::FILESYSTEM, problem).hint(Hint::MoveAway));
             }
             Self::at(self.home.clone()).change_state(lock, |state| state.has_had_profiles = true)?;
             fs_err::create_dir_all(self.profile_dir())?;

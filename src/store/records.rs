@@ -9,7 +9,7 @@ use super::{Store, StoreLock, atomic};
 use crate::archive::Inventory;
 use crate::digest::Sha256;
 use crate::domain::build::Record;
-use crate::error::{Cause, Error, Hint, Result};
+use crate::error::{Cause, Error, Hint, Problem, Result};
 use crate::process;
 
 #[derive(PartialEq, Eq)]
@@ -21,9 +21,8 @@ pub enum Receipts {
 
 impl Store {
     pub fn record(&self, id: &str) -> Result<Record> {
-        let damaged = || {
-            Error::failed(Cause::DAMAGED_RECEIPT, format!("the receipt of build {id} is damaged")).hint(Hint::Repair)
-        };
+        let damaged =
+            || Error::failed(Cause::DAMAGED_RECEIPT, Problem::DamagedReceipt { id: id.into() }).hint(Hint::Repair);
         self.record_if_any(id)?.ok_or_else(damaged)
     }
 
@@ -143,5 +142,6 @@ impl Store {
 }
 
 fn render(path: &Path, content: &impl serde::Serialize) -> Result<String> {
-    format::render(content).map_err(|error| Error::usage(format!("could not write `{}`: {error}", path.display())))
+    format::render(content)
+        .map_err(|error| Error::usage(Problem::CannotWrite { path: path.into(), reason: error.to_string() }))
 }

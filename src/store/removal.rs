@@ -3,7 +3,7 @@
 use std::fs::{File, TryLockError};
 
 use super::{CURRENT, LOCK, OWN_NAME, STATE, Store, StoreLock, atomic};
-use crate::error::{Cause, Error, Hint, Result};
+use crate::error::{Cause, Error, Hint, Problem, Result};
 use crate::folder::{delete, delete_where};
 use crate::process::{self, SCRATCH_PREFIX, Scratch};
 use crate::text;
@@ -69,7 +69,7 @@ impl Store {
         if !running.is_empty() {
             return Err(Error::needs_user(
                 Cause::STORE_BUSY,
-                format!("a program from build {} is still running", text::list(running)),
+                Problem::BuildStillRunning { builds: text::list(running) },
             )
             .hint(Hint::StopThenUninstall));
         }

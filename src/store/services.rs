@@ -5,7 +5,7 @@ use std::path::PathBuf;
 
 use super::{CRASHES, SERVICES, STOPPED, Store, atomic, format};
 use crate::domain::service::Services;
-use crate::error::{Cause, Error, Hint, Result};
+use crate::error::{Cause, Error, Hint, Problem, Result};
 use crate::folder::delete;
 use crate::systemd::Unit;
 use crate::text;
@@ -15,7 +15,7 @@ impl Store {
     pub fn services(&self) -> Result<Services> {
         let path = self.home.join(SERVICES);
         let damaged = || {
-            Error::needs_user(Cause::DAMAGED_RECEIPT, format!("`{}` is damaged", path.display()))
+            Error::needs_user(Cause::DAMAGED_RECEIPT, Problem::DamagedFile { path: path.clone() })
                 .hint(Hint::AddServicesAgain)
         };
         if !fs_err::exists(&path)? {

@@ -11,7 +11,7 @@ use crate::domain::build::{BuildKey, Record};
 use crate::domain::learning::{self, Surroundings};
 use crate::domain::verdict::WorkloadKeys;
 use crate::domain::workload::Workload;
-use crate::error::{Cause, Error, Hint, Result};
+use crate::error::{Cause, Error, Hint, Problem, Result};
 use crate::folder::delete;
 use crate::host::{Place, Whereabouts};
 use crate::llama::Line;
@@ -83,7 +83,7 @@ impl Store {
     pub(super) fn workloads_file(&self) -> Result<Workloads> {
         let path = self.profile_dir().join(WORKLOADS);
         let damaged = || {
-            Error::needs_user(Cause::DAMAGED_RECEIPT, format!("`{}` is damaged", path.display()))
+            Error::needs_user(Cause::DAMAGED_RECEIPT, Problem::DamagedFile { path: path.clone() })
                 .hint(Hint::AddWorkloadsAgain)
         };
         if !fs_err::exists(&path)? && !path.is_symlink() {

@@ -14,7 +14,7 @@ use serde_with::{DeserializeFromStr, SerializeDisplay};
 
 pub use state::{Activity, UnitState};
 
-use crate::error::{Cause, Error, Hint, Result};
+use crate::error::{Cause, Error, Hint, Problem, Result};
 use crate::process::{self, Deadline, Supervised};
 use crate::text;
 
@@ -64,19 +64,18 @@ impl Unit {
 
     /// A unit that is not there is an error too, as it could be neither stopped nor vouched for.
     pub fn state(&self) -> Result<UnitState> {
-        let (message, hint) = match self.state_if_any() {
+        let (problem, hint) = match self.state_if_any() {
             Ok(Some(state)) => return Ok(state),
-            Ok(None) if process::is_root() => (
-                format!("the system's systemd has no unit {self}; it may be a user's"),
-                Hint::CheckUnitName(self.to_string()),
-            ),
-            _ if !process::is_root() && self.is_systems() => {
-                (format!("{self} is a system unit, which only root can look after"), Hint::MakeSystemStore)
+            Ok(None) if process::is_root() => {
+                (Problem::NoSystemUnit { unit: self.to_string() }, Hint::CheckUnitName(self.to_string()))
             }
-            Ok(None) => (format!("this user's systemd has no unit {self}"), Hint::CheckUnitName(self.to_string())),
+            _ if !process::is_root() && self.is_systems() => {
+                (Problem::UnitNeedsRoot { unit: self.to_string() }, Hint::MakeSystemStore)
+            }
+            Ok(None) => (Problem::NoUserUnit { unit: self.to_string() }, Hint::CheckUnitName(self.to_string())),
             Err(error) => return Err(error),
         };
-        Err(Error::needs_user(Cause::SERVICE, message).hint(hint))
+        Err(Error::needs_user(Cause::SERVICE, problem).hint(hint))
     }
 
     /// Anyone may ask the system's manager this.
@@ -129,8 +128,11 @@ pub fn run(words: &[&str], units: &[&Unit]) -> Result<String> {
     command.args([scope(), "--no-ask-password"]).args(words).args(units.iter().map(|unit| unit.as_str()));
     let failed = |why: &str| {
         let asked = format!("{} {}", words[0], text::list(units));
-        Error::needs_user(Cause::SERVICE, format!("`systemctl {}` failed: {}", asked.trim(), text::excerpt(why)))
-            .hint(units.first().filter(|_| words[0] != "show").map_or(Hint::ReachSystemd, |unit| unit.hint()))
+        Error::needs_user(
+            Cause::SERVICE,
+            Problem::SystemctlFailed { command: asked.trim().into(), said: text::excerpt(why) },
+        )
+        .hint(units.first().filter(|_| words[0] != "show").map_or(Hint::ReachSystemd, |unit| unit.hint()))
     };
     let child = Supervised::spawn(command.env("XDG_RUNTIME_DIR", runtime_folder()));
     let output = child.map_err(|error| failed(&error.to_string()))?.wait(Deadline::total(Duration::from_secs(600)));
@@ -160,10 +162,11 @@ pub fn journal(unit: &Unit) -> Command {
     command
 }
 
-/// The end of a unit's log, on lines of its own. It is empty if the journal cannot be read.
-pub fn last_log_lines(unit: &Unit) -> String {
+/// Adds the end of a unit's log to an error. Nothing is added if the journal cannot be read.
+pub fn with_log(error: Error, unit: &Unit) -> Error {
     let printed = process::output_of(journal(unit).args(["--quiet", "--no-pager", "--output=cat", "--lines=8"]));
-    text::join(printed.unwrap_or_default().lines().map(|line| format!("\n  {}", text::excerpt(line))), "")
+    let lines = printed.unwrap_or_default().lines().map(text::excerpt).collect();
+    error.map_problem(|problem| Problem::WithLog { problem, lines })
 }
 
 /// Whether this user's units run while they are logged out.

@@ -5,7 +5,7 @@ use std::path::Path;
 
 use regex::{Captures, Regex};
 
-use crate::error::{Error, Result};
+use crate::error::{Error, Problem, Result};
 use crate::text;
 
 /// These words start a program whose path systemd cannot spell.
@@ -67,7 +67,7 @@ pub fn variables<'a>(all: impl IntoIterator<Item = (&'a String, &'a String)>) ->
 /// A path as the whole value of a setting that takes no quotes.
 pub fn plain(path: &Path) -> Result<String> {
     let text = path.to_str().filter(|text| !text.contains(char::is_control)).map(|text| text.replace('%', "%%"));
-    text.ok_or_else(|| Error::usage(format!("a unit file cannot name `{}`", text::excerpt(&path.to_string_lossy()))))
+    text.ok_or_else(|| Error::usage(Problem::PathUnfitForUnit { path: text::excerpt(&path.to_string_lossy()) }))
 }
 
 fn quoted(word: &str) -> String {

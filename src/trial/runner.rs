@@ -13,7 +13,7 @@ use crate::checks::layout::file_name;
 use crate::checks::{Check, Layout, Name};
 use crate::diagnose::{self, Diagnosis};
 use crate::environment::{Environment, Inherited};
-use crate::error::{Cause, Error, Hint, Result};
+use crate::error::{Cause, Error, Hint, Problem, Result};
 use crate::gfx::Backend;
 use crate::llama::{self, Server, ServerError, Settings, StandIns};
 use crate::process::{self, Deadline, Ending, Output, Scratch, Supervised};
@@ -64,7 +64,7 @@ impl<'a> Runner<'a> {
             None => PATIENCE,
             Some(seconds) => match seconds.trim().parse::<u32>() {
                 Ok(seconds @ 1..) => Deadline::total(Duration::from_secs(seconds.into())),
-                _ => return Err(Error::usage("`GFXUP_PROBE_TIMEOUT` must be a whole number of seconds")),
+                _ => return Err(Error::usage(Problem::WrongProbeTimeout)),
             },
         };
         let longer = match backend {
@@ -271,9 +271,5 @@ pub fn unstartable(server: &Path, error: &io::Error) -> Result<Check> {
 }
 
 pub fn noexec(path: &Path) -> Error {
-    Error::needs_user(
-        Cause::NOEXEC,
-        format!("`{}` is on a file system mounted noexec, so nothing can run from it", path.display()),
-    )
-    .hint(Hint::Remount)
+    Error::needs_user(Cause::NOEXEC, Problem::MountedNoexec { path: path.into() }).hint(Hint::Remount)
 }

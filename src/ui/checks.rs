@@ -76,7 +76,7 @@ pub fn of_several(page: &mut Page, verdicts: &[Verdict]) {
     page.table([header].into_iter().chain(verdicts.iter().map(row)));
     for Verdict { name, checks, error } in verdicts {
         if let Some(error) = error {
-            rows(page.heading(format!("{name}: {}", error.message)), checks.iter().filter(|check| check.blocks()));
+            rows(page.heading(format!("{name}: {}", error)), checks.iter().filter(|check| check.blocks()));
         }
     }
 }

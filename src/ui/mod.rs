@@ -14,6 +14,7 @@ pub mod kept;
 mod meter;
 pub mod outcome;
 mod page;
+mod problems;
 mod prompt;
 pub mod service;
 pub mod status;
@@ -107,7 +108,7 @@ impl Ui {
     }
 
     pub fn error(&self, error: &Error) {
-        self.say("error", Style::new().red(), &error.message);
+        self.say("error", Style::new().red(), &error.to_string());
         self.hints(&error.hints);
     }
 

@@ -50,7 +50,7 @@ pub fn concern(concern: &Concern) -> (String, Hint) {
     };
     let update = || Hint::from("run `gfxup update` to see why, and what would mend it");
     match concern {
-        Concern::Unknown(error) => (error.message.clone(), error.hints.first().cloned().unwrap_or(Hint::CheckHost)),
+        Concern::Unknown(error) => (error.to_string(), error.hints.first().cloned().unwrap_or(Hint::CheckHost)),
         Concern::BuildFails(profile, failure) => (format!("the active build{} fails: {}", of(profile), failure.detail), Hint::Repair),
         Concern::RunFailed(profile, error) => (format!("the last run{} failed: {}", of(profile), error.message), update()),
         Concern::ServiceDown(unit, activity) => (format!("{unit} is not serving ({})", word(activity)), unit.hint()),

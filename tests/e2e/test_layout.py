@@ -50,6 +50,12 @@ def test_only_cli_and_ui_word_a_hint():
     assert [path for path, text in SOURCES.items() if path.parts[0] not in ("cli", "ui") and wording.search(text)] == []
 
 
+def test_only_cli_and_ui_word_an_error():
+    constructor = r"\bError::(usage|network|disk_full|failed|needs_user|unsupplied)\("
+    wording = re.compile(constructor + r'\s*([\w:.()]+,\s*)?("|format!)|Problem::Text\(')
+    assert [path for path, text in SOURCES.items() if path.parts[0] not in ("cli", "ui") and wording.search(text)] == []
+
+
 def test_the_fuzz_crate_keeps_up_with_the_product():
     def dependencies(crate):
         return tomllib.loads((crate / "Cargo.toml").read_text())["dependencies"]

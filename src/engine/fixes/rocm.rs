@@ -100,7 +100,7 @@ impl Fixes {
         if error.blame == Blame::Network {
             self.wanted_downloads.extend(wheels.iter().filter_map(|wheel| wheel.sha256));
         }
-        let why = format!("ROCm {version} could not be fetched ({}): {}", error.cause, error.message);
+        let why = format!("ROCm {version} could not be fetched ({}): {error}", error.cause);
         context.progress.warn_with(&why, Hint::InstallRocm(version));
         Ok(Err(why))
     }

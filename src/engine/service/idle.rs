@@ -4,7 +4,7 @@ use std::time::{Duration, Instant};
 
 use super::{Patience, ServiceManager, time_limit};
 use crate::domain::event::Event;
-use crate::error::{Cause, Error, Hint, Result};
+use crate::error::{Cause, Error, Hint, Problem, Result};
 use crate::evaluate::gate::Machine;
 use crate::llama::Work;
 use crate::process::running::Running;
@@ -60,8 +60,9 @@ pub fn wait(manager: &ServiceManager, units: &[&Unit], patience: Patience, acces
 }
 
 fn still_busy(units: &[&Unit], patience: Patience) -> Error {
-    let message = format!("{} is still at work after {}", text::list(units), indicatif::HumanDuration(patience.limit));
-    Error::needs_user(Cause::SERVER_BUSY, message).hint(Hint::DoNotWait)
+    let problem =
+        Problem::StillBusy { units: text::list(units), waited: indicatif::HumanDuration(patience.limit).to_string() };
+    Error::needs_user(Cause::SERVER_BUSY, problem).hint(Hint::DoNotWait)
 }
 
 /// Returns `None` if none of the units is running.

@@ -29,7 +29,7 @@ pub use watch::Watch;
 use crate::clock;
 use crate::domain::event::Event;
 use crate::domain::service::Service;
-use crate::error::{Cause, Error, Hint, Result};
+use crate::error::{Cause, Error, Hint, Problem, Result};
 use crate::evaluate::gate::Machine;
 use crate::llama::Endpoint;
 use crate::process::running::Running;
@@ -242,10 +242,9 @@ impl ServiceManager {
             if self.replaced.borrow().as_ref() != Some(unit)
                 && let Some(path) = self.servers(unit, &state).missing_file()
             {
-                let message =
-                    format!("{unit} is not stopped, as it could not start again: `{}` is gone", path.display());
+                let problem = Problem::CouldNotRestart { unit: unit.to_string(), path };
                 return Err(
-                    Error::needs_user(Cause::MISSING_MODEL, message).hint(Hint::RestoreServedFile(unit.to_string()))
+                    Error::needs_user(Cause::MISSING_MODEL, problem).hint(Hint::RestoreServedFile(unit.to_string()))
                 );
             }
             let mut group = Vec::new();
@@ -338,8 +337,8 @@ fn collect_group(unit: &Unit, group: &mut Vec<Unit>) -> Result<()> {
     }
     let Some(state) = unit.state_if_any()? else { return Ok(()) };
     if state.is_transient && state.is_alive() {
-        let message = format!("{unit} is transient, and could not be started again once it was stopped");
-        return Err(Error::needs_user(Cause::SERVICE, message).hint(Hint::MakeLastingUnit));
+        let problem = Problem::TransientUnit { unit: unit.to_string() };
+        return Err(Error::needs_user(Cause::SERVICE, problem).hint(Hint::MakeLastingUnit));
     }
     let is_meant_to_run = state.is_alive() || (state.activity == Activity::Failed && group.is_empty());
     if is_meant_to_run {

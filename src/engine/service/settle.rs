@@ -195,7 +195,7 @@ fn first_that_clears(profile: &Store, lock: &StoreLock, ids: &[String], access: 
         let Ok(record) = profile.record(id) else { continue };
         match choose::clear(profile, lock, &record, access.reporter) {
             Ok(cleared) => return Some(cleared),
-            Err(error) => access.reporter.warn(&error.message),
+            Err(error) => access.reporter.warn(&error.to_string()),
         }
     }
     None

@@ -6,7 +6,7 @@ use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 
 use crate::clock;
-use crate::error::{Cause, Error, Hint, Result};
+use crate::error::{Cause, Error, Hint, Problem, Result};
 use crate::folder::delete;
 use crate::llama::CommandLine;
 use crate::store::{self, OWN_NAME, Store};
@@ -41,19 +41,14 @@ pub struct SavedFiles([(Vec<u8>, u32); 2]);
 
 impl<'a> UnitFiles<'a> {
     pub fn new(store: &'a Store) -> Result<Self> {
-        Ok(Self {
-            store,
-            folder: systemd::unit_folder().ok_or_else(|| Error::usage("there is no home folder to keep units in"))?,
-        })
+        Ok(Self { store, folder: systemd::unit_folder().ok_or_else(|| Error::usage(Problem::NoHomeForUnits))? })
     }
 
     /// Fails unless a server may have a unit of this name.
     pub fn require_free(&self, unit: &Unit) -> Result<()> {
         require_unreserved(unit)?;
         if !self.is_free(unit)? {
-            return Err(
-                Error::usage(format!("there is a {unit} already, which gfxup did not write")).hint(Hint::NameOtherUnit)
-            );
+            return Err(Error::usage(Problem::UnitExists { unit: unit.to_string() }).hint(Hint::NameOtherUnit));
         }
         Ok(())
     }
@@ -98,8 +93,8 @@ impl<'a> UnitFiles<'a> {
         let words = command.and_then(syntax::read_command);
         let variables = syntax::read_variables(&text::decode(&self.read(&format!("{unit}.env"))?.0));
         let (Some([_, arguments @ ..]), Some(variables)) = (words.as_deref(), variables) else {
-            let message = format!("the files of {unit} in `{}` can no longer be read", self.folder.display());
-            return Err(Error::needs_user(Cause::SERVICE, message).hint(Hint::RemoveService(unit.to_string())));
+            let problem = Problem::UnitFilesUnreadable { unit: unit.to_string(), folder: self.folder.clone() };
+            return Err(Error::needs_user(Cause::SERVICE, problem).hint(Hint::RemoveService(unit.to_string())));
         };
         Ok(Some(CommandLine { arguments: arguments.into(), variables }))
     }
@@ -273,8 +268,8 @@ impl<'a> UnitFiles<'a> {
         let copy = self.store.bin().join(OWN_NAME);
         let program = if copy.is_file() { copy } else { store::own_path()? };
         if !process::trust::is_trusted(&program) {
-            let message = format!("root's units would run `{}`, which another user can change", program.display());
-            return Err(Error::needs_user(Cause::UNTRUSTED_STORE, message).hint(Hint::Repair));
+            let problem = Problem::UntrustedProgram { program };
+            return Err(Error::needs_user(Cause::UNTRUSTED_STORE, problem).hint(Hint::Repair));
         }
         let words = [&*program.to_string_lossy(), "--non-interactive"]
             .into_iter()
@@ -292,8 +287,8 @@ impl<'a> UnitFiles<'a> {
     fn write(&self, name: &str, content: &str, mode: u32) -> Result<()> {
         let path = self.folder.join(name);
         if path.symlink_metadata().is_ok() && !self.is_ours(name) {
-            let message = format!("`{}` is not this store's, and gfxup needs that name", path.display());
-            return Err(Error::needs_user(Cause::FILESYSTEM, message).hint(Hint::MoveAway));
+            let problem = Problem::InWayOfUnit { path };
+            return Err(Error::needs_user(Cause::FILESYSTEM, problem).hint(Hint::MoveAway));
         }
         fs_err::create_dir_all(path.parent().unwrap_or(Path::new("/")))?;
         Ok(store::replace_with(&path, mode, |file| {
@@ -311,9 +306,7 @@ impl<'a> UnitFiles<'a> {
 /// Fails if the name starts as those of gfxup's own units do.
 pub fn require_unreserved(unit: &Unit) -> Result<()> {
     if unit.as_str().starts_with("gfxup-") {
-        return Err(
-            Error::usage("names that start with `gfxup-` are kept for gfxup's own units").hint(Hint::NameOtherUnit)
-        );
+        return Err(Error::usage(Problem::ReservedUnitName).hint(Hint::NameOtherUnit));
     }
     Ok(())
 }

@@ -41,7 +41,7 @@ pub fn ask<T: DeserializeOwned + Send + 'static>(
             None => break None,
             Some(Message::Answer(answer)) => break Some(Ok(answer)),
             Some(Message::Error { blame, cause, message }) => {
-                break Some(Err(Error { blame, cause, message, hints: vec![Hint::TryLater] }));
+                break Some(Err(Error::new(blame, cause, message).hint(Hint::TryLater)));
             }
             Some(Message::Started) => {}
             Some(Message::Step(words)) => progress.step(&words),

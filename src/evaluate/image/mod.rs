@@ -19,14 +19,14 @@ use super::Report;
 use crate::checks::{Check, Goal, Name};
 use crate::container::{Image, Run};
 use crate::environment::VULKAN_MASK;
-use crate::error::{Cause, Error, Result};
+use crate::error::{Cause, Error, Problem, Result};
 use crate::progress::Progress;
 use jobs::Job;
 
 /// Runs the checks in the image. The goal's model is left to the caller, since it needs mounts of its own.
 pub fn validate(image: &Image, goal: &Goal, progress: &dyn Progress) -> Result<Report> {
     if !goal.rpc.is_empty() {
-        return Err(Error::usage("`--rpc` needs the network, and the checks of an image run without one"));
+        return Err(Error::usage(Problem::RpcInImage));
     }
     let start = image.client().image(&image.id.to_string())?.map(|info| info.start_words()).unwrap_or_default();
     let job = Job::Validate {

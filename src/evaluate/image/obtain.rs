@@ -7,7 +7,7 @@ use crate::checks::{Check, Name};
 use crate::container::{Engine, Fetched, Image, Marks, Reference, Run};
 use crate::digest::Sha256;
 use crate::domain::candidate::Candidate;
-use crate::error::{Cause, Error, Hint, Result};
+use crate::error::{Cause, Error, Hint, Problem, Result};
 use crate::evaluate::build_files::BuildFiles;
 use crate::evaluate::obtain::{Obtained, StagedBuild, Supplier};
 use crate::evaluate::verdict::RejectReason;
@@ -77,8 +77,8 @@ pub fn open(fetched: &Fetched, progress: &dyn Progress) -> Result<Opened> {
     progress.working(&format!("looking into `{reference}`"));
     let contents: Contents = ask(&Run::new(image, TASK), &Job::Describe { start: info.start_words() }, &Silent, None)?;
     if contents.is_musl {
-        let message = format!("`{reference}` is built on musl, and gfxup can only check images that use glibc");
-        return Err(Error::needs_user(Cause::MUSL_IMAGE, message).hint(Hint::UseGlibcImage));
+        let problem = Problem::MuslImage { image: reference.to_string() };
+        return Err(Error::needs_user(Cause::MUSL_IMAGE, problem).hint(Hint::UseGlibcImage));
     }
     let checksum = match contents.server {
         Some(_) => Check::ok(Name::Checksum, format!("{} has the image {}", image.client().kind, image.id.short())),

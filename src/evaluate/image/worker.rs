@@ -45,7 +45,9 @@ pub fn work() -> io::Result<()> {
 fn answer<T: Serialize>(result: Result<T>) -> io::Result<()> {
     match result {
         Ok(answer) => send(&Message::Answer(answer)),
-        Err(Error { blame, cause, message, .. }) => send(&Message::<()>::Error { blame, cause, message }),
+        Err(Error { blame, cause, problem, .. }) => {
+            send(&Message::<()>::Error { blame, cause, message: problem.to_string() })
+        }
     }
 }
 

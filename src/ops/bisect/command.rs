@@ -11,7 +11,7 @@ use fs_err::os::unix::fs::OpenOptionsExt;
 use crate::digest::{Key, Sha256};
 use crate::engine::{Checked, Site};
 use crate::environment::{self, Inherited};
-use crate::error::{Cause, Error, Hint, Result};
+use crate::error::{Cause, Error, Hint, Problem, Result};
 use crate::process::{Deadline, Ending, Scratch, Supervised};
 use crate::progress::Unit;
 use crate::{diagnose, text};
@@ -34,8 +34,7 @@ pub fn digest(words: &[OsString]) -> Sha256 {
 
 /// Runs it with launchers of this build first on its `PATH`. What it prints may hold secrets, so only the cause is kept.
 pub fn run(site: &Site, words: &[OsString], build: &Checked) -> Result<(Ending, Cause)> {
-    let layout =
-        build.files.layout().ok_or_else(|| Error::usage("`bisect` searches releases, and an image has none"))?;
+    let layout = build.files.layout().ok_or_else(|| Error::usage(Problem::BisectingImage))?;
     let launchers = Scratch::for_programs(1 << 20)?;
     let found =
         environment::environment(build.proven.plan(), &layout.root, &site.host.topology, &Inherited::from_process());
@@ -51,8 +50,10 @@ pub fn run(site: &Site, words: &[OsString], build: &Checked) -> Result<(Ending, 
     let path = [launchers.path().as_os_str(), &std::env::var_os("PATH").unwrap_or("/usr/bin:/bin".into())]
         .join(OsStr::new(":"));
     let _working = site.context.progress.meter(&format!("running `{}`", text::shell_line(words)), Unit::Steps);
-    let unstartable =
-        |error| Error::usage(format!("could not start `{}`: {error}", words[0].display())).hint(Hint::CheckPath);
+    let unstartable = |error: std::io::Error| {
+        Error::usage(Problem::CannotStart { program: words[0].clone().into(), reason: error.to_string() })
+            .hint(Hint::CheckPath)
+    };
     let output = Supervised::spawn_tree(Command::new(&words[0]).args(&words[1..]).env("PATH", path))
         .map_err(unstartable)?
         .wait(Deadline::total(Duration::from_secs(24 * 3600)));

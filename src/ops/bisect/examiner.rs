@@ -14,7 +14,7 @@ use crate::domain::verdict::WorkloadKeys;
 use crate::domain::waivers::Waivers;
 use crate::domain::workload::Workload;
 use crate::engine::{self, Attempt, Checked, Effects, Passed, RealEffects};
-use crate::error::{Cause, Error, Hint, Result};
+use crate::error::{Cause, Error, Hint, Problem, Result};
 use crate::evaluate::gate::{Doubt, Gate, NotPassed, Others};
 use crate::evaluate::{self, Circumstances, Ruling};
 use crate::label::Label;
@@ -72,7 +72,12 @@ impl<'a> Examiner<'a> {
         let good = match self.good.take().map_or_else(|| self.check(effects, first), |good| Ok(Ok(good)))? {
             Ok(good) => good,
             Err(grading) if tag == first => return Ok(grading),
-            Err((_, why)) => return Err(Error::failed(Cause::UNPROVEN, format!("{first} is no longer good: {why}"))),
+            Err((_, why)) => {
+                return Err(Error::failed(
+                    Cause::UNPROVEN,
+                    Problem::NoLongerGood { tag: first.to_string(), reason: why },
+                ));
+            }
         };
         let grading = match (tag != first).then(|| self.check(effects, tag)).transpose()? {
             None => self.test(effects, None, &good, sought),
@@ -155,7 +160,7 @@ impl<'a> Examiner<'a> {
         let published = match fitting(tag) {
             Ok(Some(candidate)) => candidate,
             Ok(None) => return Ok(Err((Grade::Skipped, format!("it has no {backend} build for this machine")))),
-            Err(error) if error.is_candidates_fault() => return Ok(Err((Grade::Skipped, error.message))),
+            Err(error) if error.is_candidates_fault() => return Ok(Err((Grade::Skipped, error.to_string()))),
             Err(error) => return Err(error),
         };
         // An interrupted search needs the good release again.
@@ -207,8 +212,7 @@ fn run_command(
                 circumstances = Circumstances::FailedAlone
             }
             _ => {
-                return Err(Error::needs_user(cause, format!("{detail}, which need not be the release's fault"))
-                    .hint(Hint::TryLater));
+                return Err(Error::needs_user(cause, Problem::DoubtfulFailure { detail }).hint(Hint::TryLater));
             }
         }
     }

@@ -11,7 +11,7 @@ use crate::digest::Key;
 use crate::domain::bisection::{Grade, Graded, Range};
 use crate::domain::choices::Choices;
 use crate::engine::{Context, RealEffects, gpu_users};
-use crate::error::{Cause, Error, Hint, Result};
+use crate::error::{Cause, Error, Hint, Problem, Result};
 use crate::host::Host;
 use crate::publisher::Tag;
 use examiner::Examiner;
@@ -74,11 +74,13 @@ fn narrow(effects: &mut RealEffects, span: &Span, search: &Search) -> Result<Cul
 }
 
 fn require_ends_as_said(step: &Graded, index: usize) -> Result<()> {
-    let (cause, what) = match (index, &step.grade) {
-        (0 | 1, Grade::Skipped) => (Cause::NO_CANDIDATE, format!("cannot be tried: {}", step.detail)),
-        (0, Grade::Bad(_, cause)) => (cause.clone(), format!("is not good here: {}", step.detail)),
-        (1, Grade::Good) => (Cause::UNKNOWN, "is not bad here: it passes".into()),
+    let tag = step.tag.to_string();
+    let reason = step.detail.clone();
+    let error = match (index, &step.grade) {
+        (0 | 1, Grade::Skipped) => Error::failed(Cause::NO_CANDIDATE, Problem::EndNotTried { tag, reason }),
+        (0, Grade::Bad(_, cause)) => Error::failed(cause.clone(), Problem::GoodEndFails { tag, reason }),
+        (1, Grade::Good) => Error::failed(Cause::UNKNOWN, Problem::BadEndPasses { tag }),
         _ => return Ok(()),
     };
-    Err(Error::failed(cause, format!("{} {what}", step.tag)).hint(Hint::OtherEnds))
+    Err(error.hint(Hint::OtherEnds))
 }

@@ -3,7 +3,7 @@
 use crate::domain::bisection::{Grade, Graded, Range};
 use crate::domain::choices::Choices;
 use crate::engine::{Context, situation};
-use crate::error::{Cause, Error, Hint, Result};
+use crate::error::{Cause, Error, Hint, Problem, Result};
 use crate::gfx::Backend;
 use crate::host::Host;
 use crate::ops::releases;
@@ -42,7 +42,7 @@ impl Span {
         for name in names {
             match between(catalog, name, ends) {
                 Ok(Some((tags, _))) if tags.len() < 2 => {
-                    return Err(Error::usage("`--good` and `--bad` name the same release"));
+                    return Err(Error::usage(Problem::SameEnds));
                 }
                 Ok(Some((tags, oldest_listed))) => {
                     return Ok(Self { publisher: name.into(), backend, tags, oldest_listed });
@@ -53,8 +53,11 @@ impl Span {
         }
         let [good, bad] = ends;
         Err(trouble.unwrap_or_else(|| {
-            Error::unsupplied(Cause::NO_CANDIDATE, format!("no publisher has both {good} and {bad}"))
-                .hint(Hint::ListReleases)
+            Error::unsupplied(
+                Cause::NO_CANDIDATE,
+                Problem::EndsNotPublished { good: good.to_string(), bad: bad.to_string() },
+            )
+            .hint(Hint::ListReleases)
         }))
     }
 
@@ -67,7 +70,7 @@ impl Span {
         let (last_good, first_bad) = (end(range.good), end(range.bad));
         let found = steps.iter().find(|step| step.tag == first_bad.0);
         let Some(Graded { grade: Grade::Bad(_, cause), detail, .. }) = found.cloned() else {
-            return Err(Error::failed(Cause::UNKNOWN, "no release was found bad"));
+            return Err(Error::failed(Cause::UNKNOWN, Problem::NoneFoundBad));
         };
         let exists = |tag: &&Tag| {
             tag.number() >= self.oldest_listed || !catalog.assets(&self.publisher, tag).is_ok_and(|all| all.is_empty())

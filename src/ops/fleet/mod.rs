@@ -10,7 +10,7 @@ pub use runtimes::runtimes;
 
 use crate::domain::build::{Origin, Record};
 use crate::domain::choices::Choices;
-use crate::error::{Blame, Cause, Error, Hint, Result};
+use crate::error::{Blame, Cause, Error, Hint, Problem, Result};
 use crate::gfx::{Backend, Gfx};
 use crate::progress::Progress;
 use crate::publisher::{Asset, Catalog, Offers, Wheel, wheel};
@@ -56,8 +56,8 @@ impl Picker<'_> {
         if let Some(tag) = self.choices.tag.as_ref().filter(|_| proven.is_none()) {
             let lacks_it = |publisher: &&str| self.catalog.assets(publisher, tag).is_ok_and(|assets| assets.is_empty());
             if super::releases::asked(self.catalog, self.choices).iter().all(lacks_it) {
-                let message = format!("no publisher has a release `{tag}`");
-                return Err(Error::unsupplied(Cause::NO_CANDIDATE, message).hint(Hint::ListReleases));
+                let problem = Problem::NoSuchRelease { tag: tag.to_string() };
+                return Err(Error::unsupplied(Cause::NO_CANDIDATE, problem).hint(Hint::ListReleases));
             }
         }
         let siblings = proven.as_ref().map_or(Ok([].into()), |asset| self.catalog.assets(&asset.publisher, &asset.tag));
@@ -70,7 +70,7 @@ impl Picker<'_> {
             let known = among(proven.as_slice()).or_else(|| among(siblings.as_deref().ok()?));
             match (known.map_or_else(|| self.offered(rung, targets, 1), |asset| Ok(vec![asset]))?, targets) {
                 (found, [gfx]) if found.is_empty() => {
-                    Err(Error::unsupplied(Cause::NO_CANDIDATE, format!("there is no ROCm build for {gfx} to lock"))
+                    Err(Error::unsupplied(Cause::NO_CANDIDATE, Problem::NothingToLock { target: gfx.to_string() })
                         .hint(Hint::LeaveTargetOut))
                 }
                 (found, _) => Ok(found),
@@ -104,7 +104,7 @@ impl Picker<'_> {
         while let Some(offer) = (found.len() < count).then(|| offers.next()).flatten() {
             match offer {
                 Ok(candidate) => found.extend(candidate.asset().cloned().filter(|asset| asset.sha256.is_some())),
-                Err(failed) if failed.error.is_candidates_fault() => self.progress.warn(&failed.error.message),
+                Err(failed) if failed.error.is_candidates_fault() => self.progress.warn(&failed.error.to_string()),
                 Err(failed) if failed.error.blame != Blame::Network => return Err(failed.error),
                 Err(failed) => _ = trouble.get_or_insert(failed.error),
             }
@@ -134,8 +134,7 @@ impl Picker<'_> {
             }
         }
         if assets.is_empty() {
-            let none =
-                Error::unsupplied(Cause::NO_CANDIDATE, "no publisher has a build that fits").hint(Hint::CheckRelease);
+            let none = Error::unsupplied(Cause::NO_CANDIDATE, Problem::NoBuildFits).hint(Hint::CheckRelease);
             return Err(troubles.pop().map_or(none, |(_, error)| error));
         }
         troubles.iter().for_each(|(kind, error)| self.progress.warn(&format!("no {kind} archive was found: {error}")));

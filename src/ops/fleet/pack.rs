@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use crate::checks::Layout;
 use crate::checks::provenance::{self, Provenance};
 use crate::digest::Sha256;
-use crate::error::{Cause, Error, Hint, Result};
+use crate::error::{Cause, Error, Hint, Problem, Result};
 use crate::gfx::Backend;
 use crate::progress::{Progress, Unit};
 use crate::publisher::{ARCH, Asset, Kind, PACKED};
@@ -24,7 +24,7 @@ pub fn pack(store: &Store, to: &Path, progress: &dyn Progress) -> Result<(Asset,
     let Some(files) = store.inventory(&build.id)?.filter(|_| !checksum.blocks()) else {
         return Err(Error::failed(
             Cause::MODIFIED_FILES,
-            format!("build {} is damaged: {}", build.id, checksum.detail),
+            Problem::DamagedBuild { id: build.id.clone(), differences: checksum.detail.to_string() },
         )
         .hint(Hint::Repair));
     };
@@ -35,9 +35,7 @@ pub fn pack(store: &Store, to: &Path, progress: &dyn Progress) -> Result<(Asset,
     let path = if to.is_dir() { to.join(&name) } else { to.into() };
 
     if path.extension().is_none_or(|extension| extension != "zst" && extension != "tzst") {
-        return Err(
-            Error::usage(format!("a pack is a tar.zst, which `{}` does not say", path.display())).hint(Hint::NamePack)
-        );
+        return Err(Error::usage(Problem::WrongPackName { path: path.into() }).hint(Hint::NamePack));
     }
 
     let root = store.files(&build.id);

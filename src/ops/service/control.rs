@@ -34,7 +34,7 @@ pub fn start(store: &Store, manager: &ServiceManager, unit: &Unit, progress: &dy
     let was_running = manager.state(unit)?.activity == Activity::Running;
     let access = GpuAccess::open(manager, &lock, progress)?;
     let started = start_and_confirm(store, &lock, &access, unit);
-    started.map_err(|error| Error { message: error.message + &systemd::last_log_lines(unit), ..error })?;
+    started.map_err(|error| systemd::with_log(error, unit))?;
     Ok(!was_running)
 }
 

@@ -12,7 +12,7 @@ use crate::engine::report::{self, RunReport};
 use crate::engine::service::ServiceManager;
 use crate::engine::service::unit_files::{SavedFiles, Server, UnitFiles};
 use crate::engine::{self, Context, RealEffects, Search, choose};
-use crate::error::{Cause, Error, Hint, Result};
+use crate::error::{Cause, Error, Hint, Problem, Result};
 use crate::evaluate::gate;
 use crate::ops::workload;
 use crate::process::running::Address;
@@ -69,8 +69,8 @@ pub fn look_ahead(store: &Store, manager: &ServiceManager, unit: &Unit, workload
     }
     for host in settings.value("--host").unwrap_or("127.0.0.1").split(',').filter(|host| !host.ends_with(".sock")) {
         if TcpListener::bind((host, port)).is_err_and(|error| error.kind() == std::io::ErrorKind::AddrInUse) {
-            let message = format!("nothing was changed, as another program listens on port {port}");
-            return Err(Error::needs_user(Cause::PORT_IN_USE, message).hint(Hint::ChoosePort));
+            let problem = Problem::PortInUse { port };
+            return Err(Error::needs_user(Cause::PORT_IN_USE, problem).hint(Hint::ChoosePort));
         }
     }
     Ok(())
@@ -122,12 +122,11 @@ fn replace(search: &mut Search<RealEffects>, new: &NewService, timer: Option<&Ti
     if result.is_ok() && !is_as_it_runs && !stays_stopped {
         result = start_and_confirm(store, &site.lock, access, unit);
     }
-    result.map_err(|error| match put_back(search, unit, earlier) {
-        Ok(outcome) => {
-            Error { message: format!("{}, so {outcome}{}", error.message, systemd::last_log_lines(unit)), ..error }
-        }
-        Err(graver) => graver,
-    })
+    let Err(error) = result else { return Ok(()) };
+    let is_new = earlier.files.is_none() || earlier.service.is_none();
+    put_back(search, unit, earlier)?;
+    let outcome = if is_new { Problem::ServiceRemovedAgain } else { Problem::EarlierLineKept };
+    Err(systemd::with_log(error.map_problem(outcome), unit))
 }
 
 /// Returns the workload with its standing on the active build, which may be a failure.
@@ -136,9 +135,8 @@ fn try_line(search: &Search<RealEffects>, new: &NewService) -> Result<Workload> 
     let added = workload::try_out(site.context.store, access, new.workload.clone())?;
     match added.obstacle {
         Some(why) if added.keeps_earlier || why.is_about_files() => {
-            let message =
-                format!("nothing was changed, as the line could not be tried: {}", access.reporter.describe(&why));
-            return Err(engine::undecided(&why, message));
+            let problem = Problem::LineNotTried { reason: access.reporter.describe(&why) };
+            return Err(engine::undecided(&why, problem));
         }
         Some(why) => access.reporter.tell(&Event::Untried(why)),
         None => {}
@@ -153,7 +151,7 @@ fn newer_release(
     why: &Objection,
 ) -> Result<engine::Winner<engine::Checked>> {
     let said = search.effects.access.reporter.describe(why);
-    let refusal = Error::failed(why.cause.clone(), format!("nothing was changed, as the line fails: {said}"));
+    let refusal = Error::failed(why.cause.clone(), Problem::LineFails { reason: said });
     if gate::may_need_newer_build(&why.cause) {
         search.effects.stand_in = Some(new.clone());
         let found = search.find(Aim::Upgrade);
@@ -164,11 +162,10 @@ fn newer_release(
         let events = search.effects.access.events();
         let mut holds = report::rejections(&events).filter(|(_, how)| *how == NotTaken::Held);
         if let Some(other) = holds.find_map(|(hold, _)| hold.workload.as_ref().filter(|name| **name != new.name)) {
-            let message = format!("{}; `{other}` holds back the newer release", refusal.message);
+            let refusal =
+                refusal.map_problem(|problem| Problem::NewerReleaseHeld { problem, workload: other.to_string() });
             let arguments = new.line.arguments.clone();
-            return Err(
-                Error { message, ..refusal }.hint(Hint::ServeFromOwnProfile { name: new.name.to_string(), arguments })
-            );
+            return Err(refusal.hint(Hint::ServeFromOwnProfile { name: new.name.to_string(), arguments }));
         }
     }
     let user = new.line.account.as_ref().map(|other| Hint::LetUserServe(other.name()));
@@ -176,12 +173,12 @@ fn newer_release(
 }
 
 /// Returns what became of the unit.
-fn put_back(search: &Search<RealEffects>, unit: &Unit, earlier: Earlier) -> Result<&'static str> {
+fn put_back(search: &Search<RealEffects>, unit: &Unit, earlier: Earlier) -> Result<()> {
     let RealEffects { access, site, .. } = &search.effects;
     let (store, lock) = (site.context.store, &site.lock);
     let Some((files, service)) = earlier.files.zip(earlier.service) else {
         remove(store, lock, |service| service.unit == *unit)?;
-        return Ok("it was removed again");
+        return Ok(());
     };
     systemd::run(&["stop"], &[unit])?;
     UnitFiles::new(store)?.restore_server(unit, &files)?;
@@ -197,6 +194,5 @@ fn put_back(search: &Search<RealEffects>, unit: &Unit, earlier: Earlier) -> Resu
         access.manager.note_switch(store, &earlier.active, false)?;
         store.activate(lock, &cleared)?;
     }
-    start_and_confirm(store, lock, access, unit)?;
-    Ok("it keeps its earlier line")
+    start_and_confirm(store, lock, access, unit)
 }

@@ -4,7 +4,7 @@ use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::time::Duration;
 
-use crate::error::{Blame, Cause, Error, Hint, Result};
+use crate::error::{Blame, Cause, Error, Hint, Problem, Result};
 use crate::fetch::Network;
 use crate::llama::hub::{Hub, HubFile, Repository};
 use crate::llama::{self, CommandLine, Line, Settings};
@@ -103,10 +103,13 @@ impl Downloader<'_> {
         match folder::free_space(&self.cache).filter(|free| *free < needed) {
             None => Ok(()),
             Some(free) => {
-                let (needed, free) = (text::size(needed), text::size(free));
-                let message =
-                    format!("`{}` needs {needed}, and `{}` has {free} free", repository.name, self.cache.display());
-                Err(Error::needs_user(Cause::DISK_FULL, message).hint(Hint::MoveModelCache))
+                let problem = Problem::NoRoomForModel {
+                    repository: repository.name.clone(),
+                    needed,
+                    cache: self.cache.clone(),
+                    free,
+                };
+                Err(Error::needs_user(Cause::DISK_FULL, problem).hint(Hint::MoveModelCache))
             }
         }
     }
@@ -146,10 +149,10 @@ impl Downloader<'_> {
 
 fn failure(repository: &Repository, log: &str) -> Error {
     if llama::NO_TLS.iter().any(|words| log.contains(words)) {
-        let message = format!("the active build cannot download `{}`, as it was built without TLS", repository.name);
-        return Error::needs_user(Cause::MISSING_FEATURE, message).hint(Hint::RequireTls);
+        let problem = Problem::DownloadNeedsTls { repository: repository.name.clone() };
+        return Error::needs_user(Cause::MISSING_FEATURE, problem).hint(Hint::RequireTls);
     }
     let says_why = |line: &&str| ["error", "failed"].iter().any(|word| line.to_lowercase().contains(word));
-    let why = log.lines().find(says_why).map(|line| format!(": {}", text::excerpt(line))).unwrap_or_default();
-    Error::network(format!("llama.cpp could not download `{}`{why}", repository.name)).hint(Hint::ResumeDownload)
+    let reason = log.lines().find(says_why).map(text::excerpt);
+    Error::network(Problem::DownloadFailed { repository: repository.name.clone(), reason }).hint(Hint::ResumeDownload)
 }

@@ -20,7 +20,7 @@ use crate::domain::workload::Workload;
 use crate::engine::GpuAccess;
 use crate::engine::service::ServiceManager;
 use crate::engine::service::unit_files::{self, TIMER, UnitFiles};
-use crate::error::{Cause, Error, Hint, Result};
+use crate::error::{Cause, Error, Hint, Problem, Result};
 use crate::store::{Store, StoreLock};
 use crate::systemd::{self, Unit, calendar};
 
@@ -52,8 +52,8 @@ pub fn adopt(
     }
     let lock = store.require_builds().and_then(|()| store.lock(progress))?;
     if service.compose.is_none() && (state.is_transient || !unit.as_str().ends_with(".service")) {
-        let message = format!("{unit} is not a service that can be stopped and started again");
-        return Err(Error::needs_user(Cause::SERVICE, message).hint(Hint::MakeLastingUnit));
+        let problem = Problem::NotRestartable { unit: unit.to_string() };
+        return Err(Error::needs_user(Cause::SERVICE, problem).hint(Hint::MakeLastingUnit));
     }
     let access = GpuAccess::open(manager, &lock, progress)?;
     let has_noted = |profile: &Store| {

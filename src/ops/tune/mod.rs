@@ -17,7 +17,7 @@ use crate::domain::evidence::{Evidence, Objection};
 use crate::domain::script::Job;
 use crate::domain::workload::Workload;
 use crate::engine::{self, Attempt, Checked, Context, Effects, Passed, RealEffects, gpu_users};
-use crate::error::{Cause, Error, Hint, Result};
+use crate::error::{Cause, Error, Hint, Problem, Result};
 use crate::evaluate::gate::{Contender, Machine, NotPassed, contest};
 use crate::gfx::Backend;
 use crate::manifests::tuning::Tweak;
@@ -90,10 +90,11 @@ pub fn tune(context: &Context, workload: &Workload, search: &Search) -> Result<V
 
 impl Tuner<'_> {
     fn run(&mut self, active: &Record, workload: &Workload, rivals: Vec<Rival>) -> Result<()> {
-        let subject = self.effects.kept_subject(active).filter(|_| active.failure.is_none()).ok_or_else(|| {
-            Error::needs_user(Cause::UNPROVEN, "the active build does not work here, so there is nothing to beat")
-                .hint(Hint::Repair)
-        })?;
+        let subject = self
+            .effects
+            .kept_subject(active)
+            .filter(|_| active.failure.is_none())
+            .ok_or_else(|| Error::needs_user(Cause::UNPROVEN, Problem::NothingToBeat).hint(Hint::Repair))?;
         let conditions = self.conditions(active.plan.backend, &active.facts, workload);
         self.announce(workload, &rivals, conditions);
         let baseline = contest::baseline_of(Contender { machine: &self.effects.access, workload, build: &*subject });
@@ -160,7 +161,7 @@ impl Tuner<'_> {
             Attempt::Passed(passed) => Ok(passed),
             Attempt::Rejected(_, reason, _) => Err(lost(reason.cause, reason.detail)),
             Attempt::Undecided(_, error, _) | Attempt::Unreachable(Some(error)) => {
-                Err(lost(error.cause, error.message))
+                Err(lost(error.cause.clone(), error.to_string()))
             }
             Attempt::Damaged(check) => Err(lost(Cause::MODIFIED_FILES, check.detail)),
             Attempt::Identified(_) | Attempt::Unreachable(None) => {

@@ -47,7 +47,7 @@ pub fn read<T: DeserializeOwned>(path: &Path) -> Result<Option<T>> {
     match open(&bytes) {
         Opened::Content(content) => Ok(serde_json::from_str(&content).ok()),
         Opened::Damaged => Ok(None),
-        Opened::Newer(schema) => Err(Error::newer_format(format!("`{}`", path.display()), schema)),
+        Opened::Newer(schema) => Err(Error::newer_format(path.display(), schema)),
     }
 }
 

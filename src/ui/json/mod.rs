@@ -41,7 +41,7 @@ pub struct Nothing {}
 
 impl<T: Serialize> Outcome<T> {
     pub fn new(fields: T, error: Option<&Error>, steps: &[Hint]) -> Self {
-        let error = error.map(|error| ErrorReport { cause: error.cause.clone(), message: error.message.clone() });
+        let error = error.map(|error| ErrorReport { cause: error.cause.clone(), message: error.to_string() });
         Self { ok: error.is_none(), fields, error, instructions: steps.iter().map(super::hints::words).collect() }
     }
 
