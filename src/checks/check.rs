@@ -2,6 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
+use super::Detail;
 use crate::domain::evidence::Evidence;
 use crate::domain::flaw::Flaw;
 use crate::environment::Ordering;
@@ -58,7 +59,7 @@ pub struct Check {
     /// The ordering with its ROCm and override, which tells two `system` orderings apart.
     pub variant: Option<String>,
     pub cause: Option<Cause>,
-    pub detail: String,
+    pub detail: Detail,
     /// A row about a workload has evidence in place of a detail.
     pub workload: Option<Label>,
     pub evidence: Vec<Evidence>,
@@ -82,7 +83,7 @@ pub struct Cases {
 }
 
 impl Check {
-    pub fn new(name: Name, status: Status, detail: impl Into<String>) -> Self {
+    pub fn new(name: Name, status: Status, detail: impl Into<Detail>) -> Self {
         let fault = (status == Status::Failed).then_some(Fault::Build);
         Self {
             name,
@@ -104,20 +105,20 @@ impl Check {
         Self { workload, evidence, ..Self::new(name, status, "") }
     }
 
-    pub fn ok(name: Name, detail: impl Into<String>) -> Self {
+    pub fn ok(name: Name, detail: impl Into<Detail>) -> Self {
         Self::new(name, Status::Ok, detail)
     }
 
-    pub fn failed(name: Name, cause: Cause, detail: impl Into<String>) -> Self {
+    pub fn failed(name: Name, cause: Cause, detail: impl Into<Detail>) -> Self {
         Self::new(name, Status::Failed, detail).because(cause)
     }
 
     /// Neither passes nor condemns the build.
-    pub fn untestable(name: Name, cause: Cause, detail: impl Into<String>) -> Self {
+    pub fn untestable(name: Name, cause: Cause, detail: impl Into<Detail>) -> Self {
         Self::stopped(name, Fault::Untestable, cause, detail)
     }
 
-    pub fn stopped(name: Name, fault: Fault, cause: Cause, detail: impl Into<String>) -> Self {
+    pub fn stopped(name: Name, fault: Fault, cause: Cause, detail: impl Into<Detail>) -> Self {
         let status = if fault >= Fault::Untestable { Status::Unknown } else { Status::Failed };
         Self { fault: Some(fault), ..Self::new(name, status, detail).because(cause) }
     }
@@ -163,7 +164,10 @@ impl Check {
         }
         // Packages are worth offering only if they would mend all that is wrong.
         let is_mendable = worst.iter().all(|finding| !finding.missing.is_empty());
-        let missing = worst.iter().flat_map(|finding| finding.missing.clone()).filter(|_| is_mendable).collect();
-        Self { detail: crate::text::first_few(&details, "; "), missing, ..worst[0].clone() }
+        let mut missing = Vec::new();
+        if is_mendable {
+            missing.extend(worst.iter().flat_map(|finding| finding.missing.clone()));
+        }
+        Self { detail: Detail::Several(details), missing, ..worst[0].clone() }
     }
 }

@@ -4,7 +4,7 @@ use std::path::Path;
 
 use super::layout::{Layout, file_name};
 use super::orderings::{Process, serves};
-use super::{Check, Goal, Name, Status, provenance};
+use super::{Check, Detail, Goal, Name, Status, provenance};
 use crate::elf::link::{Gap, gaps};
 use crate::elf::loader::{Closure, Loaded, Loader, Miss, Via};
 use crate::elf::object::{Defect, Machine};
@@ -19,10 +19,12 @@ pub fn check(layout: &Layout, goal: &Goal, process: &Result<Process, Defect>, lo
     let process = match process {
         Ok(process) => process,
         Err(Defect::NotElf) if crate::elf::head(&layout.server).starts_with(b"#!") => {
-            return unknown(format!("`{name}` is a script"));
+            return unknown(Detail::Script { file: name });
         }
-        Err(defect @ Defect::Unreadable(_)) => return unknown(format!("`{name}` {defect}")),
-        Err(defect) => return failed(Cause::CORRUPT_BINARY, format!("`{name}` {defect}")),
+        Err(defect @ Defect::Unreadable(_)) => {
+            return unknown(Detail::Defective { file: name, defect: defect.clone() });
+        }
+        Err(defect) => return corrupt(&layout.server, defect),
     };
     if let Some(check) = can_execute(&process.server.objects[0]).or_else(|| provenance::check_cpu(layout, goal.host)) {
         return check;
@@ -52,15 +54,13 @@ pub fn check(layout: &Layout, goal: &Goal, process: &Result<Process, Defect>, lo
         let found = match loader.load(&tool, &process.search) {
             Ok(closure) => inspector
                 .inspect(&closure, &|loaded| process.server.objects.iter().all(|known| known.path != loaded.path)),
-            Err(Defect::Truncated) => {
-                vec![failed(Cause::CORRUPT_BINARY, format!("`{}` is truncated", file_name(&tool)))]
-            }
+            Err(defect @ Defect::Truncated) => vec![corrupt(&tool, &defect)],
             Err(_) => Vec::new(),
         };
         findings.extend(found.into_iter().map(|finding| not_needed(finding, &tool)));
     }
     let count = process.with(goal.backend).objects.len() - 1;
-    Check::merge(findings, Check::ok(Name::Elf, format!("{count} libraries and their symbols resolve")))
+    Check::merge(findings, Check::ok(Name::Elf, Detail::Resolves { count }))
 }
 
 /// The dependency tree, with the rule that found each library and the places where a missing one was sought.
@@ -103,7 +103,11 @@ fn can_execute(program: &Loaded) -> Option<Check> {
     if machine != Machine::HOST {
         return Some(failed(
             Cause::WRONG_MACHINE,
-            format!("`{name}` is built for {}, and this host is {}", machine.name(), Machine::HOST.name()),
+            Detail::WrongMachine {
+                file: name,
+                built_for: machine.name().to_string(),
+                host: Machine::HOST.name().to_string(),
+            },
         ));
     }
     let interpreter = program.object.interpreter.as_ref()?;
@@ -111,13 +115,10 @@ fn can_execute(program: &Loaded) -> Option<Check> {
     let is_usable = std::fs::canonicalize(interpreter).is_ok_and(|real| !real.to_string_lossy().contains("stub-ld"));
     match (is_usable, interpreter.contains("musl")) {
         (true, false) => None,
-        (true, true) => Some(unknown(format!("`{name}` uses musl, whose loader rules gfxup does not model"))),
+        (true, true) => Some(unknown(Detail::UsesMusl { file: name })),
         (false, is_musl) => {
-            let why = if is_musl { "it was built for musl" } else { "musl systems lack it, and NixOS needs nix-ld" };
-            Some(failed(
-                Cause::MISSING_INTERPRETER,
-                format!("`{name}` needs the loader {}, which this host lacks: {why}", text::excerpt(interpreter)),
-            ))
+            let detail = Detail::NoLoader { file: name, loader: text::excerpt(interpreter), is_musl };
+            Some(failed(Cause::MISSING_INTERPRETER, detail))
         }
     }
 }
@@ -155,10 +156,7 @@ impl Inspector<'_> {
                 && closure.plugin_start.is_some()
                 && glibc.is_some_and(|version| numbers(&version) >= vec![2, 41])
             {
-                let detail = format!(
-                    "`{}` wants an executable stack, which glibc 2.41 and later refuse to a plugin",
-                    loaded.file_name()
-                );
+                let detail = Detail::ExecutableStack { file: loaded.file_name() };
                 findings.push(failed(Cause::CORRUPT_BINARY, detail));
             }
         }
@@ -167,27 +165,24 @@ impl Inspector<'_> {
 
     fn describe_gap(&self, closure: &Closure, gap: &Gap) -> Option<Check> {
         Some(match gap {
-            Gap::Opaque(loaded) => {
-                unknown(format!("`{}` has no section headers, so its symbols were not checked", loaded.file_name()))
-            }
+            Gap::Opaque(loaded) => unknown(Detail::NoSectionHeaders { file: loaded.file_name() }),
             Gap::Version { version, .. } if self.goal.glibc.is_some() && version.starts_with("GLIBC_") => {
                 return None;
             }
             Gap::Version { needer, provider, version } => {
                 let (name, version) = (needer.file_name(), text::excerpt(version));
-                match (version.strip_prefix("GLIBC_2"), &platform().glibc) {
-                    (Some(rest), Some(here)) => {
-                        failed(Cause::GLIBC_TOO_OLD, format!("`{name}` needs glibc 2{rest}, this host has {here}"))
+                match (version.strip_prefix("GLIBC_"), &platform().glibc) {
+                    (Some(needed), Some(present)) if needed.starts_with('2') => {
+                        let detail =
+                            Detail::NeedsNewerGlibc { file: name, needed: needed.into(), present: present.clone() };
+                        failed(Cause::GLIBC_TOO_OLD, detail)
                     }
                     _ => {
                         let is_toolchain = ["GLIBC", "CXXABI", "GCC_"].iter().any(|family| version.starts_with(family));
                         let cause = if is_toolchain { Cause::GLIBC_TOO_OLD } else { Cause::SYMBOL_MISMATCH };
                         failed(
                             cause,
-                            format!(
-                                "`{name}` needs version {version}, which `{}` lacks",
-                                self.layout.relative(&provider.path).display()
-                            ),
+                            Detail::NoVersion { file: name, version, provider: self.relative(&provider.path) },
                         )
                     }
                 }
@@ -198,17 +193,16 @@ impl Inspector<'_> {
                 return None;
             }
             Gap::Symbol { needer, name, version, is_lazy } => {
-                let lacking = version.and_then(|need| Some((need, closure.find(&need.library)?))).map_or(
-                    ", which no loaded library defines".into(),
-                    |(need, provider)| {
-                        format!(
-                            " (version {}), which `{}` lacks",
-                            need.version,
-                            self.layout.relative(&provider.path).display()
-                        )
-                    },
-                );
-                let detail = format!("`{}` needs the symbol {}{lacking}", needer.file_name(), text::excerpt(name));
+                let file = needer.file_name();
+                let symbol = text::excerpt(name);
+                let detail = if let Some(need) = version
+                    && let Some(provider) = closure.find(&need.library)
+                {
+                    let provider = self.relative(&provider.path);
+                    Detail::NoVersionedSymbol { file, symbol, version: need.version.clone(), provider }
+                } else {
+                    Detail::NoSymbol { file, symbol }
+                };
                 // A lazy symbol that is never called does no harm.
                 let is_called =
                     version.is_some() || ROCM.essential_symbols.iter().any(|prefix| name.starts_with(prefix));
@@ -218,13 +212,17 @@ impl Inspector<'_> {
         })
     }
 
+    fn relative(&self, path: &Path) -> String {
+        self.layout.relative(path).display().to_string()
+    }
+
     fn above_floor(&self, loaded: &Loaded) -> Option<Check> {
         let floor = self.goal.glibc.as_ref()?;
         let needs = loaded.object.symbols.as_ref()?.needed_versions.iter().filter(|need| !need.is_weak);
         let newest =
             needs.filter_map(|need| need.version.strip_prefix("GLIBC_")).max_by_key(|version| numbers(version))?;
         let detail =
-            format!("`{}` needs glibc {}, and the floor is {floor}", loaded.file_name(), text::excerpt(newest));
+            Detail::AboveGlibcFloor { file: loaded.file_name(), needed: text::excerpt(newest), floor: floor.clone() };
         (numbers(newest) > numbers(floor)).then(|| failed(Cause::GLIBC_TOO_OLD, detail))
     }
 }
@@ -232,13 +230,13 @@ impl Inspector<'_> {
 fn describe_miss(closure: &Closure, miss: &Miss) -> Check {
     let (needer, name) = (closure.objects[miss.parent].file_name(), text::excerpt(&miss.name));
     let check = match &miss.blocker {
-        Some((path, defect)) => failed(Cause::CORRUPT_BINARY, format!("`{}` {defect}", file_name(path))),
+        Some((path, defect)) => corrupt(path, defect),
         None if Path::new(&miss.name).is_absolute() && Path::new(&miss.name).exists() => {
-            failed(Cause::WRONG_MACHINE, format!("`{}` is built for another machine", file_name(miss.name.as_ref())))
+            failed(Cause::WRONG_MACHINE, Detail::LibraryForOtherMachine { file: file_name(miss.name.as_ref()) })
         }
         None => Check {
             missing: vec![miss.name.clone()],
-            ..failed(Cause::MISSING_LIBRARY, format!("`{needer}` needs `{name}`, which was not found"))
+            ..failed(Cause::MISSING_LIBRARY, Detail::NoLibrary { file: needer, library: name })
         },
     };
     if miss.is_doubtful { unknown(check.detail) } else { check }
@@ -246,11 +244,7 @@ fn describe_miss(closure: &Closure, miss: &Miss) -> Check {
 
 fn searches_working_folder(loaded: &Loaded) -> Option<Check> {
     let list = loaded.object.runpath.as_ref().or(loaded.object.rpath.as_ref()).filter(|list| !list.is_empty())?;
-    let detail = format!(
-        "`{}` also looks for libraries in the working directory (run path `{}`)",
-        loaded.file_name(),
-        text::excerpt(list)
-    );
+    let detail = Detail::SearchesWorkingFolder { file: loaded.file_name(), run_path: text::excerpt(list) };
     list.split(':').any(|entry| !entry.starts_with(['/', '$'])).then(|| Check::new(Name::Elf, Status::Warning, detail))
 }
 
@@ -259,14 +253,18 @@ fn not_needed(finding: Check, part: &Path) -> Check {
     if !finding.blocks() {
         return finding;
     }
-    let detail = format!("{} (this affects only {})", finding.detail, file_name(part));
+    let detail = Detail::AffectsOnly { detail: finding.detail.into(), part: file_name(part) };
     Check { status: Status::Warning, fault: None, detail, ..finding }
 }
 
-fn failed(cause: Cause, detail: String) -> Check {
+fn corrupt(path: &Path, defect: &Defect) -> Check {
+    failed(Cause::CORRUPT_BINARY, Detail::Defective { file: file_name(path), defect: defect.clone() })
+}
+
+fn failed(cause: Cause, detail: Detail) -> Check {
     Check::failed(Name::Elf, cause, detail)
 }
 
-fn unknown(detail: String) -> Check {
+fn unknown(detail: Detail) -> Check {
     Check::new(Name::Elf, Status::Unknown, detail)
 }

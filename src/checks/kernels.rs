@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 
 use super::layout::Layout;
 use super::tensile::{self, Stock};
-use super::{Check, Goal, Name, Status, packed};
+use super::{Check, Detail, Goal, Name, Status, packed};
 use crate::elf::kpack;
 use crate::elf::loader::{Closure, Loaded};
 use crate::elf::offload::{self, DeviceCode, TargetId};
@@ -35,21 +35,17 @@ impl Kernels<'_> {
             self.process.objects.iter().filter(holds_code).partition(|loaded| is_rocm_library(&loaded.soname()));
         let (mut findings, mut listed) = (Vec::new(), BTreeSet::new());
         if backends.is_empty() {
-            findings.push(finding(Status::Unknown, None, "no HIP device code was found to read".into()));
+            findings.push(finding(Status::Unknown, None, Detail::NoDeviceCode));
         }
         for backend in backends {
             match device_code(backend) {
                 Some(code) => {
                     listed.extend(code.groups.iter().flat_map(|(ids, _)| ids.clone()));
                     findings.extend(self.targets.iter().filter_map(|gfx| self.coverage(backend, &code, *gfx)));
-                    let unread = code.unread.or(code.groups.is_empty().then(|| "it holds no bundle".into()));
-                    findings.extend(unread.map(|why| {
-                        finding(
-                            Status::Unknown,
-                            None,
-                            format!("the device code of `{}` could not all be read: {why}", backend.file_name()),
-                        )
-                    }));
+                    if code.unread.is_some() || code.groups.is_empty() {
+                        let detail = Detail::DeviceCodeUnread { file: backend.file_name(), reason: code.unread };
+                        findings.push(finding(Status::Unknown, None, detail));
+                    }
                 }
                 None => findings.extend(self.packed(backend, Status::Failed, Cause::MISSING_GFX_KERNELS)),
             }
@@ -76,7 +72,7 @@ impl Kernels<'_> {
                     finding(
                         self.blas_verdict(*gfx),
                         Some(Cause::MISSING_BLAS_KERNELS),
-                        format!("`{}` has no code for {gfx}", library.file_name()),
+                        Detail::NoBlasCode { file: library.file_name(), target: *gfx },
                     )
                 }));
             }
@@ -87,24 +83,12 @@ impl Kernels<'_> {
         if let Some(library) = self.process.find_stem("libhipblaslt.so") {
             findings.extend(self.targets.iter().filter_map(|gfx| self.lt_files(library, *gfx)));
         }
-        let holds = text::list(listed.iter().map(|id| text::excerpt(&id.0)));
-        let fine = match (&self.targets[..], self.process.find_stem("librocblas.so")) {
-            ([], _) => Check::new(
-                Name::Kernels,
-                Status::Skipped,
-                format!("no target was named with `--gfx`; it holds code for {holds}"),
-            ),
-            (wanted, blas) => {
-                let what = if blas.is_some() { "device code and rocBLAS kernels" } else { "device code" };
-                Check::ok(
-                    Name::Kernels,
-                    format!(
-                        "{what} for {}{}",
-                        text::list(wanted),
-                        if holds.is_empty() { holds } else { format!(" (holds {holds})") }
-                    ),
-                )
-            }
+        let held = listed.iter().map(|id| text::excerpt(&id.0)).collect();
+        let fine = if self.targets.is_empty() {
+            Check::new(Name::Kernels, Status::Skipped, Detail::NoTargetNamed { held })
+        } else {
+            let has_blas = self.process.find_stem("librocblas.so").is_some();
+            Check::ok(Name::Kernels, Detail::HasKernels { targets: self.targets.clone(), has_blas, held })
         };
         let on_host = self
             .goal
@@ -126,19 +110,18 @@ impl Kernels<'_> {
     /// There is one bundle for each source file, and every one must cover the target.
     fn coverage(&self, backend: &Loaded, code: &DeviceCode, gfx: Gfx) -> Option<Check> {
         let lacking: Vec<_> = code.groups.iter().filter(|(ids, _)| !ids.iter().any(|id| self.runs(id, gfx))).collect();
-        let holds = text::list(lacking.first()?.0.iter().map(|id| text::excerpt(&id.0)));
-        let (some, all): (usize, usize) =
-            (lacking.iter().map(|(_, count)| count).sum(), code.groups.iter().map(|(_, count)| count).sum());
-        let part = if some < all { format!(" in {some} of its {all} bundles") } else { String::new() };
+        let detail = Detail::NoCodeForTarget {
+            file: backend.file_name(),
+            target: gfx,
+            lacking_bundles: lacking.iter().map(|(_, count)| count).sum(),
+            all_bundles: code.groups.iter().map(|(_, count)| count).sum(),
+            held: lacking.first()?.0.iter().map(|id| text::excerpt(&id.0)).collect(),
+        };
         // For a chip that is not in our table, a generic target may yet fit.
         let may_be_generic = targets::by_gfx(gfx).is_none()
             && lacking.iter().all(|(ids, _)| ids.iter().any(|id| id.0.contains("generic")));
         let status = if code.unread.is_some() || may_be_generic { Status::Unknown } else { Status::Failed };
-        Some(finding(
-            status,
-            Some(Cause::MISSING_GFX_KERNELS),
-            format!("`{}` has no code for {gfx}{part}, only for {holds}", backend.file_name()),
-        ))
+        Some(finding(status, Some(Cause::MISSING_GFX_KERNELS), detail))
     }
 
     fn runs(&self, id: &TargetId, gfx: Gfx) -> bool {
@@ -158,7 +141,7 @@ impl Kernels<'_> {
     fn packed(&self, library: &Loaded, status: Status, cause: Cause) -> Vec<Check> {
         let name = library.file_name();
         let Some(own) = library.object.kpack_reference.as_deref().and_then(kpack::search_paths) else {
-            return vec![finding(Status::Unknown, None, format!("the kpack reference of `{name}` could not be read"))];
+            return vec![finding(Status::Unknown, None, Detail::KpackUnread { file: name })];
         };
         // llama.cpp launches none of the other ROCm libraries' kernels, and some publishers leave them out.
         if status != Status::Failed && !own.iter().any(|path| path.contains("blas_lib")) {
@@ -169,11 +152,12 @@ impl Kernels<'_> {
             let files = packed::places(&folder_of(library), &own, *gfx, &user);
             let detail = match files.first() {
                 _ if files.iter().any(|file| file.is_file()) => return None,
-                Some(first) if packed::listed(KPACK_FILES, &user).is_empty() => format!(
-                    "`{name}` looks for its {gfx} code in `{}`, which is not there",
-                    self.layout.relative(first).display()
-                ),
-                _ => format!("`{KPACK_FILES}` names no file with the {gfx} code of `{name}`; unset it"),
+                Some(first) if packed::listed(KPACK_FILES, &user).is_empty() => Detail::NoKpackFile {
+                    file: name.clone(),
+                    target: *gfx,
+                    path: self.layout.relative(first).display().to_string(),
+                },
+                _ => Detail::KpackVariableWrong { file: name.clone(), target: *gfx },
             };
             Some(finding(status, Some(cause.clone()), detail))
         };
@@ -196,23 +180,23 @@ impl Kernels<'_> {
             let status = if self.layout.owns(&blas.path) { Status::Failed } else { Status::Unknown };
             return lacking(
                 status,
-                format!("`{}` has no kernel folder beside it", self.layout.relative(&blas.path).display()),
+                Detail::NoBlasFolder { file: self.layout.relative(&blas.path).display().to_string() },
             );
         };
         let place =
             if self.blas_folder.is_some() { environment::BLAS_KERNELS.into() } else { self.layout.relative(&folder) };
-        let none = format!("rocBLAS has no kernel files for {gfx} in `{}`", place.display());
+        let none = Detail::NoBlasFiles { target: gfx, folder: place.display().to_string() };
         match tensile::stock(&folder, gfx) {
             Stock::Whole => None,
             Stock::Absent => lacking(self.blas_verdict(gfx), none),
             Stock::Unfamiliar => lacking(Status::Unknown, none),
             Stock::Holed { files, is_needed } => lacking(
                 if is_needed { self.blas_verdict(gfx) } else { Status::Warning },
-                format!(
-                    "kernel files for {gfx} in `{}` are missing or empty: {}",
-                    place.display(),
-                    text::first_few(&files, ", ")
-                ),
+                Detail::BlasFilesMissing {
+                    target: gfx,
+                    folder: place.display().to_string(),
+                    files: text::first_few(&files, ", "),
+                },
             ),
         }
     }
@@ -220,12 +204,12 @@ impl Kernels<'_> {
     /// rocBLAS usually falls back on its own kernels, so this only warns. It prefers hipBLASLt from RDNA4 on.
     fn lt_files(&self, library: &Loaded, gfx: Gfx) -> Option<Check> {
         let folder = folder_of(library).join("hipblaslt/library");
-        let what = match tensile::stock(&folder, gfx) {
-            Stock::Holed { files, .. } => format!("lacks {}", text::first_few(&files, ", ")),
-            Stock::Absent if gfx.to_string().starts_with("gfx12") => "has no kernel files".into(),
+        let shown = self.layout.relative(&folder).display().to_string();
+        let detail = match tensile::stock(&folder, gfx) {
+            Stock::Holed { files, .. } => Detail::LtFilesMissing { target: gfx, folder: shown, files },
+            Stock::Absent if gfx.to_string().starts_with("gfx12") => Detail::NoLtFiles { target: gfx, folder: shown },
             _ => return None,
         };
-        let detail = format!("hipBLASLt {what} for {gfx} in `{}`", self.layout.relative(&folder).display());
         Some(finding(Status::Warning, Some(Cause::MISSING_BLAS_KERNELS), detail))
     }
 }
@@ -244,6 +228,6 @@ fn folder_of(loaded: &Loaded) -> PathBuf {
     loaded.path.parent().unwrap_or(Path::new("/")).into()
 }
 
-fn finding(status: Status, cause: Option<Cause>, detail: String) -> Check {
+fn finding(status: Status, cause: Option<Cause>, detail: Detail) -> Check {
     Check { cause, ..Check::new(Name::Kernels, status, detail) }
 }

@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::{Check, Layout, Name};
+use super::{Check, Detail, Layout, Name};
 use crate::error::Cause;
 use crate::host::{self, Host};
 use crate::publisher::{Tag, pinned};
@@ -38,6 +38,6 @@ impl Provenance {
 pub(super) fn check_cpu(layout: &Layout, host: &Host) -> Option<Check> {
     let (needed, present) = (Provenance::read(layout)?.cpu, host::cpu_features(&host.root)?);
     let lacking = crate::text::excerpt(&crate::text::list(needed.iter().filter(|feature| !present.contains(feature))));
-    let detail = format!("it was compiled for a CPU with {lacking}, which this one lacks");
+    let detail = Detail::NeedsCpuFeatures { lacking: lacking.clone() };
     (!lacking.is_empty()).then(|| Check::failed(Name::Elf, Cause::ILLEGAL_INSTRUCTION, detail))
 }

@@ -98,7 +98,7 @@ pub struct BuildFailure {
 }
 
 impl BuildFailure {
-    pub fn damaged(cause: Cause, differences: &str) -> Self {
+    pub fn damaged(cause: Cause, differences: impl std::fmt::Display) -> Self {
         Self { cause, detail: format!("its files are damaged: {differences}") }
     }
 }

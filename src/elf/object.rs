@@ -20,7 +20,7 @@ use goblin::elf::{Elf, ProgramHeader, RelocSection, SectionHeader, header};
 const MOST_NAMES: usize = 2048;
 const MOST_IMPORT_BYTES: usize = 32 << 20;
 
-#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error, serde::Serialize, serde::Deserialize)]
 pub enum Defect {
     #[error("is not an ELF file")]
     NotElf,

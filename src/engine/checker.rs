@@ -5,7 +5,7 @@ use super::effects::{Attempt, Passed};
 use super::fixes::{Fixed, Fixes};
 use super::gpu_access::GpuAccess;
 use super::situation;
-use crate::checks::{Check, Depth, Goal, Name, Status};
+use crate::checks::{Check, Depth, Detail, Goal, Name, Status};
 use crate::domain::build::{BuildFailure, Record};
 use crate::domain::candidate::{Candidate, IMAGES, Supply};
 use crate::domain::choices::Provider;
@@ -99,7 +99,7 @@ impl Checker<'_, '_> {
         {
             let judgement = self.judge(candidate, files)?;
             if matches!(judgement.verdict, Verdict::Passed(_)) {
-                let checksum = Check::new(Name::Checksum, Status::Skipped, "`update --verify` rehashes the files");
+                let checksum = Check::new(Name::Checksum, Status::Skipped, Detail::NotRehashed);
                 return self.conclude(candidate.clone(), checksum, judgement, files.clone(), None);
             }
             failed_before_rehash = Some(judgement);

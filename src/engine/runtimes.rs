@@ -1,6 +1,6 @@
 //! Finds the wheels of AMD's ROCm that are on offer, and installs them as a managed runtime.
 
-use crate::checks::Check;
+use crate::checks::{Check, Detail};
 use crate::domain::candidate::Candidate;
 use crate::domain::choices::Choices;
 use crate::error::{Cause, Error, Problem, Result};
@@ -48,7 +48,10 @@ pub fn to_fetch(offered: &[Wheel], installed: &[Runtime], candidate: &Candidate,
 
 pub fn rehash(runtime: &Runtime) -> Result<Check> {
     let check = evaluate::rehash(&runtime.files, runtime.inventory.clone())?;
-    Ok(Check { detail: format!("ROCm {}: {}", runtime.version, check.detail), ..check })
+    Ok(Check {
+        detail: Detail::OfRuntime { version: runtime.version.to_string(), detail: check.detail.into() },
+        ..check
+    })
 }
 
 impl Installer<'_> {

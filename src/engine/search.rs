@@ -149,7 +149,7 @@ impl<E: Effects> Search<E> {
             }
             Attempt::Damaged(checksum) => {
                 if is_repair {
-                    self.tell(Event::Repair(Repair::Damaged { detail: checksum.detail.clone() }));
+                    self.tell(Event::Repair(Repair::Damaged { detail: checksum.detail.to_string() }));
                     self.checks = vec![*checksum];
                 }
                 (Outcome::Damaged, None)

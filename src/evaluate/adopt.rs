@@ -6,7 +6,7 @@ use super::obtain::{Obtained, Supplier};
 use super::workspace::Staging;
 use super::{RejectReason, RemoteFile};
 use crate::archive::{self, Inventory};
-use crate::checks::{Check, Layout, Name, Parts, Status};
+use crate::checks::{Check, Detail, Layout, Name, Parts, Status};
 use crate::digest::Sha256;
 use crate::domain::candidate::Candidate;
 use crate::error::{Cause, Error, Hint, Problem, Result};
@@ -23,8 +23,7 @@ pub fn adopt(supplier: &Supplier, candidate: &Candidate, path: &Path) -> Result<
         let inventory = copy_build(path, name, &staging)?;
         (inventory.digest(), inventory)
     };
-    let checksum =
-        Check::new(Name::Checksum, Status::Skipped, format!("no published hash to compare with; it is {identity}"));
+    let checksum = Check::new(Name::Checksum, Status::Skipped, Detail::NoPublishedHash { actual: identity });
     identify(supplier, candidate, staging, identity, inventory, checksum)
 }
 
@@ -46,7 +45,7 @@ pub fn fetch(supplier: &Supplier, candidate: &Candidate, url: &str, sha256: Sha2
         Ok(unpacked) => unpacked,
         Err(error) => return Ok(Obtained::Refused(candidate.clone(), RejectReason::of(error)?)),
     };
-    let checksum = Check::ok(Name::Checksum, "it has the given SHA-256");
+    let checksum = Check::ok(Name::Checksum, Detail::HasGivenHash);
     identify(supplier, candidate, staging, sha256, unpacked.inventory, checksum)
 }
 

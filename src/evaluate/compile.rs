@@ -8,7 +8,7 @@ use std::path::{Path, PathBuf};
 use super::obtain::{Obtained, Supplier, published_hash};
 use super::verdict::RejectReason;
 use crate::checks::provenance::{self, Provenance};
-use crate::checks::{Check, Name, Status};
+use crate::checks::{Check, Detail, Name, Status};
 use crate::digest::{Key, Sha256};
 use crate::domain::candidate::{Candidate, Expiry, Supply};
 use crate::domain::choices::{Choices, SourceChoice};
@@ -59,7 +59,7 @@ pub fn compile(supplier: &Supplier, candidate: &Candidate) -> Result<Obtained> {
     });
     let checksum = match candidate.asset() {
         Some(asset) => published_hash(asset),
-        None => Check::new(Name::Checksum, Status::Skipped, "your own source has no published hash"),
+        None => Check::new(Name::Checksum, Status::Skipped, Detail::SourceHasNoHash),
     };
     Obtained::staged(identified, staging, filled, checksum)
 }

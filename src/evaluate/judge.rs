@@ -13,7 +13,7 @@ use super::validate::validate;
 use super::verdict::{BAD_DAYS, Circumstances, Obstacle, RejectReason, Ruling, Verdict, rule};
 use super::{Report, image, model, subjects};
 use crate::archive::Inventory;
-use crate::checks::{Check, Depth, Fault, Goal, Name, Status, Until};
+use crate::checks::{Check, Depth, Detail, Fault, Goal, Name, Status, Until};
 use crate::clock;
 use crate::diagnose::doctor;
 use crate::digest::Sha256;
@@ -177,7 +177,7 @@ pub fn absence(record: &Record, host: &Host) -> Option<Error> {
 /// not.
 pub fn rehash(files: &Path, listed: Option<Inventory>) -> Result<Check> {
     let Some(listed) = listed else {
-        return Ok(Check::failed(Name::Checksum, Cause::DAMAGED_RECEIPT, "the receipt is missing or damaged"));
+        return Ok(Check::failed(Name::Checksum, Cause::DAMAGED_RECEIPT, Detail::NoReceipt));
     };
     let differences = match listed.rescan(files) {
         Ok(present) => listed.differences(&present),
@@ -189,7 +189,7 @@ pub fn rehash(files: &Path, listed: Option<Inventory>) -> Result<Check> {
         Err(error) => return Err(error.into()),
     };
     Ok(match &differences[..] {
-        [] => Check::ok(Name::Checksum, format!("all {} files are as they were installed", listed.0.len())),
+        [] => Check::ok(Name::Checksum, Detail::FilesUnchanged { count: listed.0.len() }),
         _ => Check::failed(Name::Checksum, Cause::MODIFIED_FILES, text::first_few(&differences, "; ")),
     })
 }
@@ -220,7 +220,7 @@ fn reject_reason(report: &Report, host: &Host) -> RejectReason {
 
 fn undecided(doubt: Check) -> Error {
     let cause = doubt.cause.unwrap_or(Cause::UNKNOWN);
-    let detail = doubt.detail;
+    let detail = doubt.detail.to_string();
     let hint = match doubt.fault {
         Some(Fault::Untestable) if doubt.name >= Name::Features => {
             return Error::failed(cause, detail).hint(Hint::DropRequire);

@@ -7,7 +7,7 @@ use super::download::{self, Downloader, RemoteFile};
 use super::verdict::RejectReason;
 use super::workspace::{Staging, Workspace};
 use crate::archive::{Inventory, Unpacked};
-use crate::checks::{Check, Layout, Name, packed};
+use crate::checks::{Check, Detail, Layout, Name, packed};
 use crate::container::Engine;
 use crate::digest::Sha256;
 use crate::domain::candidate::Candidate;
@@ -116,5 +116,5 @@ impl Supplier<'_> {
 }
 
 pub(super) fn published_hash(asset: &Asset) -> Check {
-    Check::ok(Name::Checksum, format!("`{}` has the published SHA-256", asset.name))
+    Check::ok(Name::Checksum, Detail::HasPublishedHash { asset: asset.name.clone() })
 }

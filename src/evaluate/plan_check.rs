@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use super::{Proven, model};
 use crate::checks::kernels::Kernels;
 use crate::checks::orderings::Process;
-use crate::checks::{Check, Depth, Fault, Goal, Layout, Name, Status, elf};
+use crate::checks::{Check, Depth, Detail, Fault, Goal, Layout, Name, Status, elf};
 use crate::digest::Sha256;
 use crate::domain::facts::Facts;
 use crate::domain::flaw;
@@ -54,13 +54,13 @@ impl<'a> PlanCheck<'a> {
 
     fn check_kernels(&mut self) -> Check {
         if self.goal.backend != Backend::Rocm {
-            return Check::new(Name::Kernels, Status::Skipped, "only ROCm builds hold gfx kernels");
+            return Check::new(Name::Kernels, Status::Skipped, Detail::NotRocm);
         }
         if !self.layout.backends.contains(&Backend::Rocm) && self.status(Name::Elf) != Some(Status::Unknown) {
-            return Check::failed(Name::Kernels, Cause::MISSING_GFX_KERNELS, "this build has no HIP backend");
+            return Check::failed(Name::Kernels, Cause::MISSING_GFX_KERNELS, Detail::NoHipBackend);
         }
         let Ok(process) = &self.process else {
-            return Check::new(Name::Kernels, Status::Unknown, "the server's libraries could not be followed");
+            return Check::new(Name::Kernels, Status::Unknown, Detail::LibrariesUnknown);
         };
         let targets = match self.plan.gfx_override {
             Some(substitute) => vec![substitute],

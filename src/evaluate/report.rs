@@ -100,7 +100,7 @@ impl Report {
 
     pub fn detail(&self) -> String {
         if let Ok(detail) = self.obstacles().map(|check| &check.detail).all_equal_value() {
-            return detail.clone();
+            return detail.to_string();
         }
         self.obstacles()
             .map(|check| format!("{}: {}", check.variant.as_deref().unwrap_or("files"), check.detail))

@@ -5,7 +5,7 @@
 
 use super::plan_check::PlanCheck;
 use super::report::Report;
-use crate::checks::{Check, Goal, Layout, Name, Status, Until, elf, orderings};
+use crate::checks::{Check, Detail, Goal, Layout, Name, Status, Until, elf, orderings};
 use crate::domain::flaw;
 use crate::elf::loader::Loader;
 use crate::environment::{Inherited, Ordering, Plan};
@@ -25,7 +25,7 @@ pub fn check_unaided(layout: &Layout, goal: &Goal, plan: &Plan) -> Option<Check>
     if !found.blocks() {
         return None;
     }
-    let detail = format!("started from this shell without the environment that gfxup sets, {}", found.detail);
+    let detail = Detail::WithoutLauncher { detail: found.detail.into() };
     Some(Check { cause: found.cause, ..Check::new(Name::Elf, Status::Warning, detail) })
 }
 
@@ -56,8 +56,8 @@ pub fn validate(layout: &Layout, goal: &Goal, progress: &dyn Progress) -> Result
 
 fn missing_ordering(ordering: Ordering) -> Check {
     let why = match ordering {
-        Ordering::Bundled => "this build ships no ROCm".into(),
-        Ordering::System | Ordering::Managed => format!("there is no {ordering} ROCm for this build to use"),
+        Ordering::Bundled => Detail::NoBundledRocm,
+        Ordering::System | Ordering::Managed => Detail::NoRocmFor { ordering },
     };
     Check { ordering: Some(ordering), ..Check::failed(Name::Elf, Cause::MISSING_LIBRARY, why) }
 }

@@ -2,7 +2,7 @@
 
 use std::path::{Path, PathBuf};
 
-use crate::checks::{Check, Depth, Goal, Layout, Name, Status, Until, packed};
+use crate::checks::{Check, Depth, Detail, Goal, Layout, Name, Status, Until, packed};
 use crate::container::{Engine, Image, Reference};
 use crate::diagnose::Dialect;
 use crate::digest::Sha256;
@@ -171,7 +171,7 @@ pub fn active(store: &Store, host: &Host, request: &Request, progress: &dyn Prog
         checks[0] = Check::failed(
             Name::Checksum,
             Cause::CHECKSUM_MISMATCH,
-            format!("it was installed from {}, not {expected}", record.build.identity),
+            Detail::InstalledFromOther { actual: record.build.identity, expected },
         );
     }
     for runtime in store.runtimes()?.iter().filter(|runtime| runtime.serves(&record)) {
@@ -179,15 +179,15 @@ pub fn active(store: &Store, host: &Host, request: &Request, progress: &dyn Prog
         checks[0] = if own.blocks() {
             own
         } else {
-            Check { detail: format!("{}; {}", checks[0].detail, own.detail), ..checks[0].clone() }
+            Check { detail: Detail::Several(vec![checks[0].detail.clone(), own.detail]), ..checks[0].clone() }
         };
     }
     checks.push(match &store.broken_launchers(&record.facts.tools)?[..] {
-        [] => Check::ok(Name::Launchers, "each tool has its launcher"),
+        [] => Check::ok(Name::Launchers, Detail::LaunchersWhole),
         broken => Check::failed(
             Name::Launchers,
             Cause::MISSING_LAUNCHER,
-            format!("the launcher of {} is missing or damaged", text::first_few(broken, ", ")),
+            Detail::LaunchersBroken { tools: text::first_few(broken, ", ") },
         ),
     });
     // Files that are not the ones installed are not run.
@@ -338,19 +338,14 @@ fn open(
         if expected.is_some() {
             return Err(Error::usage(Problem::HashOfFolder));
         }
-        return Ok((
-            Check::new(Name::Checksum, Status::Skipped, "a folder has no published hash"),
-            Layout::find(path)?,
-        ));
+        return Ok((Check::new(Name::Checksum, Status::Skipped, Detail::FolderHasNoHash), Layout::find(path)?));
     };
     let name = path.display().to_string();
     progress.working(&format!("unpacking `{name}`"));
     let mut unpacked = archive::unpack_file(path, expected, scratch.path()).map_err(|error| error.about(&name))?;
     let checksum = match expected {
-        Some(_) => Check::ok(Name::Checksum, "it has the given SHA-256"),
-        None => {
-            Check::new(Name::Checksum, Status::Skipped, format!("no `--sha256` was given; it is {}", unpacked.sha256))
-        }
+        Some(_) => Check::ok(Name::Checksum, Detail::HasGivenHash),
+        None => Check::new(Name::Checksum, Status::Skipped, Detail::NoGivenHash { actual: unpacked.sha256 }),
     };
     Ok((checksum, packed::arrange(Layout::unpacked(scratch.path(), &name)?, &mut unpacked.inventory)?))
 }

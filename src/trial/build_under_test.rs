@@ -262,7 +262,7 @@ fn failure(
     }
     let cause = check.cause.unwrap_or(Cause::UNKNOWN);
     let fault = check.fault.unwrap_or(Fault::Build);
-    RunFailure { cause, fault, detail: check.detail, question }
+    RunFailure { cause, fault, detail: check.detail.to_string(), question }
 }
 
 fn fault_of_line(cause: Cause, detail: &str) -> RunFailure {

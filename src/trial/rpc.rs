@@ -37,7 +37,7 @@ fn check_one(runner: &Runner, facts: &Facts, probe: &Probe, worker: &String) -> 
     }
     Ok(match prove(runner, probe, std::slice::from_ref(worker))? {
         None => Check::ok(Name::Rpc, format!("{worker} (protocol {version}) gives the right answer")),
-        Some(check) => Check { detail: format!("{worker} (protocol {version}): {}", check.detail), ..check },
+        Some(check) => Check { detail: format!("{worker} (protocol {version}): {}", check.detail).into(), ..check },
     })
 }
 
@@ -50,7 +50,7 @@ fn check_together(runner: &Runner, probe: &Probe, workers: &[String]) -> io::Res
         let detail = format!("{gone} stopped answering during the run across all workers");
         return Ok(Check::failed(Name::Rpc, Cause::RPC_PEER_CRASHED, detail));
     }
-    Ok(Check { detail: format!("across all workers: {}", check.detail), ..check })
+    Ok(Check { detail: format!("across all workers: {}", check.detail).into(), ..check })
 }
 
 /// Returns `None` if the probe is right on each device of a single worker, or across all the devices of several.

@@ -83,7 +83,7 @@ pub fn of_several(page: &mut Page, verdicts: &[Verdict]) {
 
 pub fn detail(check: &Check) -> String {
     if check.evidence.is_empty() {
-        check.detail.clone()
+        check.detail.to_string()
     } else {
         super::evidence::about(check.workload.as_ref(), &check.evidence, super::Wording::Full)
     }

@@ -3,6 +3,7 @@
 pub mod builds;
 pub mod checks;
 pub mod choices;
+mod details;
 pub mod diagnosis;
 pub mod environment;
 pub mod events;

@@ -16,7 +16,7 @@ pub use subject::ImageUnderTest;
 pub use worker::work;
 
 use super::Report;
-use crate::checks::{Check, Goal, Name};
+use crate::checks::{Check, Detail, Goal, Name};
 use crate::container::{Image, Run};
 use crate::environment::VULKAN_MASK;
 use crate::error::{Cause, Error, Problem, Result};
@@ -42,9 +42,9 @@ pub fn validate(image: &Image, goal: &Goal, progress: &dyn Progress) -> Result<R
 pub fn check_presence(image: &Image) -> Result<Check> {
     let engine = image.client().kind;
     if image.exists()? {
-        Ok(Check::ok(Name::Checksum, format!("{engine} has the image {}", image.id.short())))
+        Ok(Check::ok(Name::Checksum, Detail::HasImage { engine: engine.to_string(), id: image.id.short() }))
     } else {
-        let detail = format!("{engine} no longer has the image {}", image.id.short());
+        let detail = Detail::ImageGone { engine: engine.to_string(), id: image.id.short() };
         Ok(Check::failed(Name::Checksum, Cause::MODIFIED_FILES, detail))
     }
 }

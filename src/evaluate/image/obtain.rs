@@ -3,7 +3,7 @@
 use super::ask::ask;
 use super::jobs::{Contents, Job, TASK};
 use crate::archive::Inventory;
-use crate::checks::{Check, Name};
+use crate::checks::{Check, Detail, Name};
 use crate::container::{Engine, Fetched, Image, Marks, Reference, Run};
 use crate::digest::Sha256;
 use crate::domain::candidate::Candidate;
@@ -13,7 +13,6 @@ use crate::evaluate::obtain::{Obtained, StagedBuild, Supplier};
 use crate::evaluate::verdict::RejectReason;
 use crate::fetch::Network;
 use crate::gfx::Backend;
-use crate::llama::SERVER;
 use crate::progress::{Progress, Silent};
 use crate::publisher::Tag;
 
@@ -52,7 +51,7 @@ pub fn obtain(supplier: &Supplier, candidate: &Candidate, reference: &Reference)
     let backend = usable.or(supplier.backends.first().copied()).unwrap_or(Backend::Cpu);
     let candidate = Candidate { backend, tag, identity: Some(identity), ..candidate.clone() };
     if let Some(cause) = checksum.cause {
-        return Ok(Obtained::Refused(candidate, RejectReason::new(cause, checksum.detail)));
+        return Ok(Obtained::Refused(candidate, RejectReason::new(cause, checksum.detail.to_string())));
     }
     if usable.is_none() {
         let detail = format!("`{reference}` has no {} backend, and would run on the CPU", backend.device_prefix());
@@ -81,11 +80,14 @@ pub fn open(fetched: &Fetched, progress: &dyn Progress) -> Result<Opened> {
         return Err(Error::needs_user(Cause::MUSL_IMAGE, problem).hint(Hint::UseGlibcImage));
     }
     let checksum = match contents.server {
-        Some(_) => Check::ok(Name::Checksum, format!("{} has the image {}", image.client().kind, image.id.short())),
+        Some(_) => Check::ok(
+            Name::Checksum,
+            Detail::HasImage { engine: image.client().kind.to_string(), id: image.id.short() },
+        ),
         None => Check::failed(
             Name::Checksum,
             Cause::BAD_ARCHIVE,
-            format!("`{reference}` has no `{SERVER}` at its entry point, on its `PATH` or in its working folder"),
+            Detail::ImageWithoutServer { image: reference.to_string() },
         ),
     };
     // An image inherits the labels of its base, and Ubuntu's and Fedora's carry their own version.

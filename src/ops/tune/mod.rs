@@ -163,7 +163,7 @@ impl Tuner<'_> {
             Attempt::Undecided(_, error, _) | Attempt::Unreachable(Some(error)) => {
                 Err(lost(error.cause.clone(), error.to_string()))
             }
-            Attempt::Damaged(check) => Err(lost(Cause::MODIFIED_FILES, check.detail)),
+            Attempt::Damaged(check) => Err(lost(Cause::MODIFIED_FILES, check.detail.to_string())),
             Attempt::Identified(_) | Attempt::Unreachable(None) => {
                 Err(lost(Cause::UNTRIED, "its files could not be had".into()))
             }

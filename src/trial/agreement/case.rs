@@ -63,7 +63,7 @@ impl CaseRun<'_> {
             }
             Some(Ok(_)) => return Ok(Comparison::Unknown("the CPU gives no usable answer".into())),
             Some(Err(Comparison::Fails(check))) if check.fault != Some(Fault::Ours) => {
-                return Ok(Comparison::Unknown(check.detail));
+                return Ok(Comparison::Unknown(check.detail.to_string()));
             }
             Some(Err(comparison)) => return Ok(comparison),
             None => {}
@@ -105,7 +105,9 @@ impl CaseRun<'_> {
         Ok(exchange.answer.map_err(|error| {
             let seen = format!("on {}, llama-server {error}", place(devices));
             match self.runner.failure(Name::Agreement, &seen, &exchange.output, Cause::INFERENCE_CRASH) {
-                check if check.fault == Some(Fault::Build) && error.is_refusal() => Comparison::Unknown(check.detail),
+                check if check.fault == Some(Fault::Build) && error.is_refusal() => {
+                    Comparison::Unknown(check.detail.to_string())
+                }
                 check if check.fault != Some(Fault::Ours) && was_at_work => Comparison::TooSlow,
                 check => Comparison::Fails(check.into()),
             }

@@ -217,8 +217,9 @@ impl CaseRunner {
                 Comparison::Fails(check) => return Ok(CaseResult::Obstacle(check)),
             }
         }
-        let (cause, detail) =
-            failure.and_then(|check| Some((check.cause?, check.detail))).unwrap_or((Cause::UNKNOWN, String::new()));
+        let (cause, detail) = failure
+            .and_then(|check| Some((check.cause?, check.detail.to_string())))
+            .unwrap_or((Cause::UNKNOWN, String::new()));
         let mut workaround = None;
         for arguments in run.case.workarounds() {
             if workaround.is_none()
