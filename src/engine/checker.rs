@@ -18,7 +18,7 @@ use crate::evaluate::{
     self, BuildFiles, Judgement, Obtained, Proven, ReferenceBuild, RejectReason, Role, StagedBuild, Supplier, Verdict,
 };
 use crate::host::Pressure;
-use crate::select::{self, Aim, History, Merits, Situation, WorkloadResult};
+use crate::select::{self, Aim, History, Merits, Situation};
 use crate::store::Receipts;
 
 /// A build on disk that has passed the checks.
@@ -244,7 +244,7 @@ impl Checker<'_, '_> {
                     facts: proven.facts().clone(),
                     flaws: proven.flaws().unwrap_or_default().into(),
                     refused_cases: proven.cases().refused.clone(),
-                    workloads: WorkloadResult::Due,
+                    concessions: None,
                 };
                 self.confirm_shared_flaws(&candidate, &merits)?;
                 let proof = proven.proof();

@@ -8,25 +8,21 @@ use crate::domain::waivers::Waivers;
 use crate::domain::workload::{State, Workload};
 use crate::error::{Cause, Error, Hint, Problem, Result};
 use crate::evaluate::gate::{Clearance, Doubt, Findings, Gate, NotPassed, Others, Tried};
-use crate::select::{self, History, Situation, WorkloadResult};
+use crate::select::{self, History, Situation};
 
-/// Tries the build on the workloads, and gives it its clearance if they do not speak against it. An undecided trial is
+/// Tries the build on the workloads. Returns its clearance, or the objection that holds it back. An undecided trial is
 /// an error. If the active build fails, its other orderings are tried before it is given up.
 pub fn measure<E: Effects>(
     effects: &mut E,
     situation: &Situation,
     history: &History,
     passed: &mut Passed<E::Build>,
-) -> Result<WorkloadResult> {
+) -> Result<Result<Clearance, Objection>> {
     let mut failed_orderings = Vec::new();
     let mut first_objection = None;
     loop {
         let objection = match run_gate(effects, situation, history, passed)? {
-            Ok(clearance) => {
-                let concession = clearance.concessions().first().cloned();
-                passed.clearance = Some(clearance);
-                return Ok(concession.map_or(WorkloadResult::Passed, WorkloadResult::Conceded));
-            }
+            Ok(clearance) => return Ok(Ok(clearance)),
             Err(NotPassed::Held(objection)) => first_objection.get_or_insert(objection).clone(),
             Err(NotPassed::Undecided(doubt, objection)) => {
                 let error = undecided(&objection, effects.describe(&objection));
@@ -40,7 +36,7 @@ pub fn measure<E: Effects>(
         {
             *passed = *reordered;
         } else {
-            return Ok(WorkloadResult::Held(objection));
+            return Ok(Err(objection));
         }
     }
 }

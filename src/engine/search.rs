@@ -63,12 +63,12 @@ impl<E: Effects> Search<E> {
                     self.tell(Event::NotTaken { rejection, how, was_found_earlier: true });
                 }
                 Step::Measure(candidate) => {
-                    for entry in entries.iter_mut().filter(|entry| entry.candidate.is(&candidate)) {
-                        self.measure(&situation, entry)?;
+                    if let Some(entry) = take_entry(&mut entries, &candidate) {
+                        entries.extend(self.measure(&situation, entry)?);
                     }
                 }
                 Step::Hold(candidate, objection) => {
-                    for entry in entries.extract_if(.., |entry| entry.candidate.is(&candidate)) {
+                    if let Some(entry) = take_entry(&mut entries, &candidate) {
                         self.hold(&situation, entry.passed, &objection)?;
                     }
                     self.history.record(candidate, Outcome::Held);
@@ -78,8 +78,7 @@ impl<E: Effects> Search<E> {
                     self.history.forget_passes();
                     let passed_over = self.pass_over(others);
                     let outdid = if aim == Aim::Install { passed_over } else { Vec::new() };
-                    let taken = entries.into_iter().find(|entry| entry.candidate.is(&candidate));
-                    let Some(Entry { mut passed, .. }) = taken else { return Ok(None) };
+                    let Some(Entry { mut passed, .. }) = take_entry(&mut entries, &candidate) else { return Ok(None) };
                     return Ok(passed.clearance.take().map(|clearance| Winner { passed, clearance, outdid }));
                 }
                 Step::End => return Ok(None),
@@ -164,14 +163,26 @@ impl<E: Effects> Search<E> {
         Ok(passed)
     }
 
-    fn measure(&mut self, situation: &Situation, entry: &mut Entry<E::Build>) -> Result<()> {
+    /// Tries a build on the workloads. Returns its entry, unless they hold it back.
+    fn measure(&mut self, situation: &Situation, mut entry: Entry<E::Build>) -> Result<Option<Entry<E::Build>>> {
         let result = measure(&mut self.effects, situation, &self.history, &mut entry.passed);
         self.show(&entry.passed.checks);
-        if result.is_err() {
-            self.effects.postpone(&entry.passed.candidate);
+        match result {
+            Ok(Ok(clearance)) => {
+                self.history.record_trial(&entry.candidate, clearance.concessions());
+                entry.passed.clearance = Some(clearance);
+                Ok(Some(entry))
+            }
+            Ok(Err(objection)) => {
+                self.hold(situation, entry.passed, &objection)?;
+                self.history.record(entry.candidate, Outcome::Held);
+                Ok(None)
+            }
+            Err(error) => {
+                self.effects.postpone(&entry.passed.candidate);
+                Err(error)
+            }
         }
-        self.history.note(&entry.candidate, result?);
-        Ok(())
     }
 
     fn hold(&mut self, situation: &Situation, passed: Passed<E::Build>, objection: &Objection) -> Result<()> {
@@ -235,4 +246,8 @@ impl<E: Effects> Search<E> {
             self.checks = checks.into();
         }
     }
+}
+
+fn take_entry<B>(entries: &mut Vec<Entry<B>>, candidate: &Candidate) -> Option<Entry<B>> {
+    entries.extract_if(.., |entry| entry.candidate.is(candidate)).next()
 }

@@ -1,6 +1,6 @@
 //! What it would cost the user to move to a build that works.
 
-use super::{Aim, Merits, Situation, WorkloadResult};
+use super::{Aim, Merits, Situation};
 use crate::domain::candidate::Candidate;
 use crate::domain::evidence::{Evidence, Objection};
 use crate::domain::flaw::{self, Flaw};
@@ -16,12 +16,12 @@ pub struct Compromise<'a> {
 impl Compromise<'_> {
     /// Lower is better.
     pub fn weight(&self) -> (bool, bool, [usize; 3]) {
-        (!self.runs_workloads(), self.merits.workloads != WorkloadResult::Passed, flaw::weight(&self.merits.flaws))
+        (!self.runs_workloads(), self.merits.concession().is_some(), flaw::weight(&self.merits.flaws))
     }
 
     /// Whether it runs them at all, even if slowly.
     pub fn runs_workloads(&self) -> bool {
-        !matches!(&self.merits.workloads, WorkloadResult::Conceded(why) if !Cause::HOLDS.contains(&why.cause))
+        self.merits.concession().is_none_or(|why| Cause::HOLDS.contains(&why.cause))
     }
 }
 

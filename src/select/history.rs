@@ -33,18 +33,15 @@ pub struct Merits {
     pub flaws: Vec<Flaw>,
     /// The miniatures that it cannot run at all.
     pub refused_cases: Vec<String>,
-    pub workloads: WorkloadResult,
+    /// The workloads' objections that let the build be taken only if nothing better works. This is `None` until the
+    /// build has been tried on the workloads, which happens only if it is otherwise worth taking.
+    pub concessions: Option<Vec<Objection>>,
 }
 
-/// How it did on the user's own work, which is found out only for a build that is otherwise worth taking.
-#[derive(Clone, Debug, Default, PartialEq)]
-pub enum WorkloadResult {
-    #[default]
-    Due,
-    Passed,
-    /// It is taken only if nothing better works.
-    Conceded(Objection),
-    Held(Objection),
+impl Merits {
+    pub fn concession(&self) -> Option<&Objection> {
+        self.concessions.as_ref()?.first()
+    }
 }
 
 #[derive(Default)]
@@ -59,9 +56,10 @@ impl History {
         self.trials.push((candidate, outcome));
     }
 
-    pub fn note(&mut self, candidate: &Candidate, result: WorkloadResult) {
+    /// Records that the workloads do not hold back a candidate that has passed the checks.
+    pub fn record_trial(&mut self, candidate: &Candidate, concessions: &[Objection]) {
         if let Some((_, Outcome::Passed(merits))) = self.trials.iter_mut().find(|(known, _)| known.is(candidate)) {
-            merits.workloads = result;
+            merits.concessions = Some(concessions.into());
         }
     }
 

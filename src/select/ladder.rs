@@ -3,7 +3,7 @@
 use super::costs::{self, Compromise};
 use super::offers::{Floor, ListingError, Offered, Wanted};
 use super::rungs::{Rung, rungs};
-use super::{Aim, History, Merits, Outcome, Situation, WorkloadResult};
+use super::{Aim, History, Merits, Outcome, Situation};
 use crate::domain::build::{Origin, Record};
 use crate::domain::candidate::{Candidate, Expiry, Offer, Rank, Rejection, Supply};
 use crate::domain::choices::{Choices, Provider, SourceChoice};
@@ -249,17 +249,18 @@ impl<'a> Walk<'a> {
 
     /// An upgrade makes no compromise. A repair does if it must, as a lesser build beats a broken one.
     fn weigh(&mut self, candidate: Candidate, merits: &'a Merits) -> Result<(), FoundStep> {
-        let (objection, aim) = (costs::objection(self.situation, &candidate, merits), self.situation.aim);
-        let objection = match &merits.workloads {
-            _ if objection.is_some() && aim == Aim::Upgrade => objection,
-            WorkloadResult::Due => return Err(Step::Measure(candidate).into()),
-            WorkloadResult::Passed => objection,
-            WorkloadResult::Conceded(why) => Some(why.clone()),
-            WorkloadResult::Held(why) => return Err(Step::Hold(candidate, why.clone()).into()),
+        let is_upgrade = self.situation.aim == Aim::Upgrade;
+        let cost = costs::objection(self.situation, &candidate, merits);
+        let objection = if is_upgrade && cost.is_some() {
+            cost
+        } else if merits.concessions.is_none() {
+            return Err(Step::Measure(candidate).into());
+        } else {
+            merits.concession().cloned().or(cost)
         };
         match objection {
             None => return Err(self.take(candidate).into()),
-            Some(hold) if self.situation.aim == Aim::Upgrade => return Err(Step::Hold(candidate, hold).into()),
+            Some(hold) if is_upgrade => return Err(Step::Hold(candidate, hold).into()),
             Some(_) if self.compromises.iter().any(|known| known.candidate.is(&candidate)) => {}
             Some(objection) => self.compromises.push(Compromise { candidate, merits, objection }),
         }

@@ -15,7 +15,7 @@ mod situation;
 mod waivers;
 
 pub use fit::best_fit;
-pub use history::{History, Merits, Outcome, WorkloadResult};
+pub use history::{History, Merits, Outcome};
 pub use ladder::{Step, next};
 pub use offers::{ListingError, Offered, Wanted};
 pub use past::{HostState, PastVerdicts};
