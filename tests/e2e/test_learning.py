@@ -102,6 +102,17 @@ def test_images_embeddings_and_reranking_are_asked_for(one_gpu, model, flags, fa
     assert update(one_gpu) == (10069, [])
 
 
+def test_an_image_that_leaves_no_room_for_the_whole_reply_is_still_compared(one_gpu):
+    for name in ("hybrid", "projector"):
+        shutil.copy(stand_in(name), one_gpu.home)
+    template = "x" * 70 + "{% for message in messages %}{{ message.content }}{% endfor %}"
+    flags = ("--mmproj", "projector.gguf", "-c", 256, "-ub", 32, "-t", 1, "--jinja", "--chat-template", template)
+    one_gpu.json("workload", "add", "eyes", "--", "-m", "hybrid.gguf", *flags)
+    one_gpu.release(10060, rocm("wrong:shape=64x256"))
+    (held,) = one_gpu.json("update")["rejected"]
+    assert (held["cause"], held["evidence"][0]["question"]) == ("output-changed", "image")
+
+
 def test_an_afternoon_of_flags_leaves_one_workload_and_a_typo_displaces_nothing(one_gpu):
     def line():
         (only,) = workloads(one_gpu).values()

@@ -39,6 +39,10 @@ pub enum Transcript<'a> {
 }
 
 impl Transcript<'_> {
+    fn has_image(&self) -> bool {
+        matches!(self, Self::Image { .. })
+    }
+
     fn reply_length(&self) -> usize {
         match self {
             Self::Tokens { reply, .. } => reply.len(),
@@ -61,10 +65,10 @@ impl Transcript<'_> {
 
     /// Samples the reply's next token. gfxup does that itself, so that the owner's samplers have no say in it.
     fn extend(&mut self, likeliest: &[Likelihood], random: &mut Rng) {
-        let allows_control = matches!(self, Self::Tokens { .. }) && self.reply_length() < OPENING_TOKENS;
+        let allows_control = !self.has_image() && self.reply_length() < OPENING_TOKENS;
         let mut choices: Vec<_> =
             likeliest.iter().filter(|choice| allows_control || !choice.token.is_empty()).collect();
-        if matches!(self, Self::Image { .. }) {
+        if self.has_image() {
             // This reply is sent back as text, where a part of a character would become other tokens, and more of them.
             choices.retain(|choice| !choice.token.contains(char::REPLACEMENT_CHARACTER));
         }
@@ -95,9 +99,14 @@ pub fn singly(session: &mut Session, transcript: &mut Transcript, length: usize)
         if position > transcript.reply_length() {
             break;
         }
-        let reply = transcript.ask(session, position)?;
+        let is_at_end = position == transcript.reply_length();
+        let reply = match transcript.ask(session, position) {
+            // A new reply ends where the server stops taking it, as it does once an image has filled the context.
+            Err(ServerError::Answered { .. }) if is_at_end && position > 0 && transcript.has_image() => break,
+            reply => reply?,
+        };
         singly.push(distribution(&reply));
-        if position == transcript.reply_length() {
+        if is_at_end {
             transcript.extend(reply.likeliest(), &mut random);
         }
         if singly.len() >= FEWEST_POSITIONS && (began.elapsed() > time || has_read_whole_prompt(&reply)) {
