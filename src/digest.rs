@@ -59,7 +59,8 @@ impl Sha256 {
     }
 
     pub fn of_reader(mut reader: impl Read) -> io::Result<Self> {
-        let (mut hasher, mut buffer) = (Hasher::default(), vec![0; 128 << 10]);
+        let mut hasher = Hasher::default();
+        let mut buffer = vec![0; 128 << 10];
         loop {
             match reader.read(&mut buffer)? {
                 0 => return Ok(hasher.finish()),

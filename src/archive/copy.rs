@@ -12,7 +12,8 @@ use super::{Error, Inventory};
 /// Copies the entries of `from` whose relative path `is_wanted`. A link that leaves the folder gives way to the file
 /// that it leads to.
 pub fn copy_folder(from: &Path, into: &Path, is_wanted: impl Fn(&Path) -> bool) -> Result<Inventory, Error> {
-    let (from, tree) = (fs_err::canonicalize(from)?, Tree::new(into));
+    let from = fs_err::canonicalize(from)?;
+    let tree = Tree::new(into);
     let destination = fs_err::canonicalize(into)?;
     let mut walk = WalkDir::new(&from).min_depth(1).follow_links(true).into_iter();
     while let Some(entry) = walk.next() {
@@ -21,8 +22,8 @@ pub fn copy_folder(from: &Path, into: &Path, is_wanted: impl Fn(&Path) -> bool) 
             Err(error) if error.path().is_some_and(Path::is_symlink) => continue,
             entry => entry.map_err(io::Error::from)?,
         };
-        let (name, real) =
-            (entry.path().strip_prefix(&from).unwrap_or(entry.path()), fs_err::canonicalize(entry.path())?);
+        let name = entry.path().strip_prefix(&from).unwrap_or(entry.path());
+        let real = fs_err::canonicalize(entry.path())?;
         let inside = real.strip_prefix(&from).ok().filter(|inside| entry.path_is_symlink() && is_wanted(inside));
         let is_folder = entry.file_type().is_dir();
         match inside {

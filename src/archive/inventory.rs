@@ -41,8 +41,8 @@ impl Inventory {
         let (mut entries, mut inodes) = (BTreeMap::new(), HashMap::<_, (_, Vec<PathBuf>)>::new());
         for entry in WalkDir::new(root).min_depth(1) {
             let entry = entry?;
-            let (name, metadata) =
-                (entry.path().strip_prefix(root).unwrap_or(entry.path()).to_owned(), entry.metadata()?);
+            let name = entry.path().strip_prefix(root).unwrap_or(entry.path()).to_owned();
+            let metadata = entry.metadata()?;
             if metadata.is_symlink() {
                 entries.insert(name, Content::Link { target: fs_err::read_link(entry.path())? });
             } else if metadata.is_file() {
@@ -85,7 +85,8 @@ impl Inventory {
     /// Where `name` leads through the links of this inventory; `None` if out of it, or in a circle.
     pub(super) fn follow(&self, name: &Path) -> Option<PathBuf> {
         let mut ahead: Vec<Component> = name.components().rev().collect();
-        let (mut reached, mut hops) = (PathBuf::new(), 0);
+        let mut reached = PathBuf::new();
+        let mut hops = 0;
         while let Some(part) = ahead.pop() {
             match part {
                 Component::CurDir => {}

@@ -24,7 +24,8 @@ pub fn unpack(stream: impl Read, tree: &Tree) -> Result<(), Error> {
                 .any(|record| record.key_bytes().starts_with(b"GNU.sparse."));
         match entry.header().entry_type() {
             EntryType::Regular | EntryType::Continuous if !is_sparse => {
-                let (size, executable) = (entry.size(), entry.header().mode().is_ok_and(|mode| mode & 0o100 != 0));
+                let size = entry.size();
+                let executable = entry.header().mode().is_ok_and(|mode| mode & 0o100 != 0);
                 allowance.set(size);
                 let buffer = size.clamp(1, 256 << 10) as usize;
                 tree.file(&name, size, executable, &mut BufReader::with_capacity(buffer, &mut entry))?;

@@ -26,7 +26,8 @@ fn zipped() -> (Vec<u8>, Inventory) {
 /// Whatever the outcome, nothing may appear beside the target folder, and nothing in it may lead out.
 fn unpack_safely(bytes: &[u8]) -> (Result<Inventory, Error>, tempfile::TempDir) {
     let outer = tempfile::tempdir().unwrap();
-    let (file, into) = (outer.path().join("archive"), outer.path().canonicalize().unwrap().join("into"));
+    let file = outer.path().join("archive");
+    let into = outer.path().canonicalize().unwrap().join("into");
     fs_err::write(&file, bytes).and_then(|()| fs_err::create_dir(&into)).unwrap();
     let unpacked = unpack_file(&file, None, &into).map(|unpacked| unpacked.inventory);
     assert_eq!(outer.path().read_dir().unwrap().count(), 2);

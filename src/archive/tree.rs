@@ -54,7 +54,8 @@ impl<'a> Tree<'a> {
         let file = fs_err::OpenOptions::new().write(true).create_new(true).mode(0o644).open(&path)?.into_parts().0;
         let on_disk =
             |error: io::Error| io::Error::new(error.kind(), format!("could not write `{}`: {error}", path.display()));
-        let (mut hasher, mut written) = (blake3::Hasher::new(), 0);
+        let mut hasher = blake3::Hasher::new();
+        let mut written = 0;
         loop {
             let chunk = content.fill_buf().map_err(Error::damaged)?;
             let length = chunk.len();

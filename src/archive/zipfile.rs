@@ -23,7 +23,8 @@ pub fn unpack(path: &Path, tree: &Tree) -> Result<(), Error> {
         count if count > archive.len() => return Err(Error::damaged("two of its entries have the same name")),
         _ => {}
     }
-    let (mut entries, mut total) = (Vec::new(), 0u64);
+    let mut entries = Vec::new();
+    let mut total = 0u64;
     for index in 0..archive.len() {
         let entry = archive.by_index_raw(index).map_err(Error::damaged)?;
         total = total.saturating_add(entry.size());
@@ -39,7 +40,8 @@ pub fn unpack(path: &Path, tree: &Tree) -> Result<(), Error> {
 fn unpack_entry(mut archive: ZipArchive<Cursor>, index: usize, tree: &Tree) -> Result<(), Error> {
     let entry = archive.by_index(index).map_err(Error::damaged)?;
     let name = PathBuf::from(entry.name().map_err(Error::damaged)?.replace('\\', "/"));
-    let (mode, size) = (entry.unix_mode().unwrap_or(0), entry.size());
+    let mode = entry.unix_mode().unwrap_or(0);
+    let size = entry.size();
     if entry.is_dir() {
         tree.folder(&name)
     } else if entry.is_symlink() {

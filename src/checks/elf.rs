@@ -66,7 +66,8 @@ pub fn check(layout: &Layout, goal: &Goal, process: &Result<Process, Defect>, lo
 /// The dependency tree, with the rule that found each library and the places where a missing one was sought.
 pub fn tree(process: &Process, layout: &Layout) -> Vec<String> {
     fn branch(closure: &Closure, layout: &Layout, index: usize, depth: usize, lines: &mut Vec<String>) {
-        let (loaded, indent) = (&closure.objects[index], "  ".repeat(depth));
+        let loaded = &closure.objects[index];
+        let indent = "  ".repeat(depth);
         let rule = match loaded.via {
             Via::Path => "by path",
             Via::Interpreter => "interpreter",
@@ -99,7 +100,8 @@ pub fn tree(process: &Process, layout: &Layout) -> Vec<String> {
 }
 
 fn can_execute(program: &Loaded) -> Option<Check> {
-    let (name, machine) = (program.file_name(), program.object.machine);
+    let name = program.file_name();
+    let machine = program.object.machine;
     if machine != Machine::HOST {
         return Some(failed(
             Cause::WRONG_MACHINE,
@@ -170,7 +172,8 @@ impl Inspector<'_> {
                 return None;
             }
             Gap::Version { needer, provider, version } => {
-                let (name, version) = (needer.file_name(), text::excerpt(version));
+                let name = needer.file_name();
+                let version = text::excerpt(version);
                 match (version.strip_prefix("GLIBC_"), &platform().glibc) {
                     (Some(needed), Some(present)) if needed.starts_with('2') => {
                         let detail =
@@ -228,7 +231,8 @@ impl Inspector<'_> {
 }
 
 fn describe_miss(closure: &Closure, miss: &Miss) -> Check {
-    let (needer, name) = (closure.objects[miss.parent].file_name(), text::excerpt(&miss.name));
+    let needer = closure.objects[miss.parent].file_name();
+    let name = text::excerpt(&miss.name);
     let check = match &miss.blocker {
         Some((path, defect)) => corrupt(path, defect),
         None if Path::new(&miss.name).is_absolute() && Path::new(&miss.name).exists() => {

@@ -72,7 +72,8 @@ impl<'a> Goal<'a> {
 
     /// What a build has shown before, to be shown again starting with the same ordering.
     pub fn again(record: &Record, host: &'a Host) -> Self {
-        let (topology, plan) = (&host.topology, &record.plan);
+        let topology = &host.topology;
+        let plan = &record.plan;
         let has_gpu = plan.backend == Backend::Cpu || !topology.gpus.is_empty() || !topology.other_gpus.is_empty();
         // A build for another machine waits for that machine to finish its proof.
         let proof = if record.proof < record.wanted && !has_gpu { Proof::Start } else { record.wanted };

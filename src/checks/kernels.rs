@@ -33,7 +33,8 @@ impl Kernels<'_> {
         let holds_code = |loaded: &&Loaded| loaded.object.fatbin.is_some() || loaded.object.kpack_reference.is_some();
         let (runtime, backends): (Vec<_>, Vec<_>) =
             self.process.objects.iter().filter(holds_code).partition(|loaded| is_rocm_library(&loaded.soname()));
-        let (mut findings, mut listed) = (Vec::new(), BTreeSet::new());
+        let mut findings = Vec::new();
+        let mut listed = BTreeSet::new();
         if backends.is_empty() {
             findings.push(finding(Status::Unknown, None, Detail::NoDeviceCode));
         }

@@ -101,7 +101,8 @@ pub fn plans(layout: &Layout, goal: &Goal, loader: &Loader) -> Vec<Plan> {
 
 /// The ROCm libraries that the build's own code asks for.
 pub fn rocm_sonames(layout: &Layout) -> Vec<String> {
-    let (loader, search) = (Loader::default(), Search { library_path: layout.libraries.clone(), preload: Vec::new() });
+    let loader = Loader::default();
+    let search = Search { library_path: layout.libraries.clone(), preload: Vec::new() };
     let closures = layout.plugins.iter().chain([&layout.server]).filter_map(|root| loader.load(root, &search).ok());
     let own = closures.flat_map(|closure| closure.objects).filter(|loaded| !is_rocm_library(&loaded.soname()));
     own.flat_map(|loaded| loaded.object.needed.clone()).filter(|name| is_rocm_library(name)).collect()

@@ -42,7 +42,8 @@ pub fn is_flat(layout: &Layout) -> bool {
 
 /// Lays a flat bundle out so that its libraries find their code, and keeps `inventory` in step. No file is changed.
 pub fn arrange(layout: Layout, inventory: &mut Inventory) -> crate::error::Result<Layout> {
-    let (root, mut bin) = (&layout.root, layout.relative(layout.bin()));
+    let root = &layout.root;
+    let mut bin = layout.relative(layout.bin());
     let is_top = bin.as_os_str().is_empty();
     if !layout.bin().join(FOLDER).is_dir() || (!is_top && !is_flat(&layout)) {
         return Ok(layout);
@@ -52,14 +53,16 @@ pub fn arrange(layout: Layout, inventory: &mut Inventory) -> crate::error::Resul
         bin = NEST.into();
         inventory.0 = std::mem::take(&mut inventory.0).into_iter().map(|(name, file)| (bin.join(name), file)).collect();
     }
-    let (link, target) = (bin.with_file_name(FOLDER), Path::new(&file_name(&bin)).join(FOLDER));
+    let link = bin.with_file_name(FOLDER);
+    let target = Path::new(&file_name(&bin)).join(FOLDER);
     fs_err::os::unix::fs::symlink(&target, root.join(&link))?;
     inventory.0.insert(link, Content::Link { target });
     Layout::inside(root)
 }
 
 fn nest(root: &Path) -> io::Result<()> {
-    let (entries, inner) = (names(root), root.join(".gfxup-nest"));
+    let entries = names(root);
+    let inner = root.join(".gfxup-nest");
     fs_err::create_dir(&inner)?;
     entries.iter().try_for_each(|name| fs_err::rename(root.join(name), inner.join(name)))?;
     fs_err::rename(inner, root.join(NEST))

@@ -25,8 +25,8 @@ pub struct Parts<'a> {
 
 impl<'a> Parts<'a> {
     pub fn of(layout: &'a Layout) -> Self {
-        let (loader, search) =
-            (Loader::default(), Search { library_path: layout.libraries.clone(), preload: Vec::new() });
+        let loader = Loader::default();
+        let search = Search { library_path: layout.libraries.clone(), preload: Vec::new() };
         let roots = layout
             .tools
             .iter()
@@ -46,7 +46,8 @@ impl<'a> Parts<'a> {
 
     /// `inside` is the path of a file or folder, from the build's root.
     pub fn includes(&self, inside: &Path) -> bool {
-        let (path, name) = (self.layout.root.join(inside), file_name(inside));
+        let path = self.layout.root.join(inside);
+        let name = file_name(inside);
         let Ok(real) = path.canonicalize() else { return false };
         let is_kernel_folder =
             |part: &std::ffi::OsStr| ROCM.kernel_folders.iter().any(|folder| part == folder.as_str());
@@ -69,7 +70,8 @@ impl<'a> Parts<'a> {
             return self.library_folders.iter().any(leads_to) && (!is_outside || self.layout.libraries.contains(&path))
                 || (!is_outside && (is_data || self.is_wrapped));
         }
-        let (folder, is_elf) = (path.parent().unwrap_or(&path), head(&real) == *b"\x7fELF");
+        let folder = path.parent().unwrap_or(&path);
+        let is_elf = head(&real) == *b"\x7fELF";
         let is_library = is_elf
             && name.contains(".so")
             && (self.is_wrapped

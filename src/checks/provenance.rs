@@ -36,7 +36,8 @@ impl Provenance {
 
 /// Tells a lesser CPU so before it meets an illegal instruction.
 pub(super) fn check_cpu(layout: &Layout, host: &Host) -> Option<Check> {
-    let (needed, present) = (Provenance::read(layout)?.cpu, host::cpu_features(&host.root)?);
+    let needed = Provenance::read(layout)?.cpu;
+    let present = host::cpu_features(&host.root)?;
     let lacking = crate::text::excerpt(&crate::text::list(needed.iter().filter(|feature| !present.contains(feature))));
     let detail = Detail::NeedsCpuFeatures { lacking: lacking.clone() };
     (!lacking.is_empty()).then(|| Check::failed(Name::Elf, Cause::ILLEGAL_INSTRUCTION, detail))

@@ -87,7 +87,8 @@ fn parts(index: &Path) -> Vec<String> {
         }
     }
     let is_small = index.metadata().is_ok_and(|file| file.len() <= LARGEST_INDEX);
-    let (bytes, mut found) = (is_small.then(|| std::fs::read(index).ok()).flatten().unwrap_or_default(), Vec::new());
+    let bytes = is_small.then(|| std::fs::read(index).ok()).flatten().unwrap_or_default();
+    let mut found = Vec::new();
     rmpv::decode::read_value_ref_with_max_depth(&mut &bytes[..], 128)
         .iter()
         .for_each(|value| gather(value, &mut found));

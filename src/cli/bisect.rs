@@ -14,7 +14,8 @@ use crate::ui::json::runs::Bisected;
 
 pub fn bisect(app: &App, args: &args::Bisect) -> Result<Answer> {
     let store = app.store()?;
-    let (host, remembered) = (store.host()?, store.choices()?.unwrap_or_default());
+    let host = store.host()?;
+    let remembered = store.choices()?.unwrap_or_default();
     let named = args.from.as_deref().map(|from| settings::provider(from, None, &app.config()?)).transpose()?;
     let own =
         remembered.from.clone().filter(|_| remembered.publisher().is_some_and(|name| name != publisher::conda::name()));

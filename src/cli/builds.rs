@@ -21,9 +21,12 @@ use crate::ui::{self, Page, builds, json};
 use crate::{ops, text};
 
 pub fn list(app: &App) -> Result<Answer> {
-    let (store, mut rows, mut hints) = (app.store()?, Vec::new(), Vec::new());
+    let store = app.store()?;
+    let mut rows = Vec::new();
+    let mut hints = Vec::new();
     store.state()?;
-    let (claims, own) = (store.claims(), store.ids());
+    let claims = store.claims();
+    let own = store.ids();
     let mut others: Vec<_> = claims.iter().filter(|(id, _)| !own.contains(id)).collect();
     others.sort_by_key(|(id, keepers)| keepers.iter().all(|manager| !manager.is_active(id)));
     for id in own.iter().chain(others.into_iter().map(|(id, _)| id)) {
@@ -53,7 +56,9 @@ pub fn choose(app: &App, name: &str, serving: &Serving) -> Result<Answer> {
 
 /// A build by its id, its tag or the start of its id. The profile's own come before the others'.
 pub fn find(store: &Store, name: &str) -> Result<Record> {
-    let (name, own, shared) = (name.trim().to_ascii_lowercase(), store.kept()?, store.shared()?);
+    let name = name.trim().to_ascii_lowercase();
+    let own = store.kept()?;
+    let shared = store.shared()?;
     let start = name.parse::<Tag>().map_or(name.clone(), |tag| tag.to_string());
     let ids = || format!("name one of {}", text::list(own.iter().chain(&shared).map(|record| &record.build.id)));
     let fits: [&dyn Fn(&str) -> bool; 3] =
@@ -135,11 +140,13 @@ fn switch(
     serving: &Serving,
     choose: impl FnOnce(&Store) -> Result<Record>,
 ) -> Result<Answer> {
-    let (store, manager) = (&app.store()?, app.manager(serving)?);
+    let store = &app.store()?;
+    let manager = app.manager(serving)?;
     let before = store.choices().ok().flatten();
     let report = ops::switch(store, &manager, choose, &app.ui)?;
     super::status::tell(app, store, &manager, command, &report);
-    let (changed, record) = (report.has_changed(), report.error.map_or_else(|| store.active(), Err)?);
+    let changed = report.has_changed();
+    let record = report.error.map_or_else(|| store.active(), Err)?;
     ui::choices::loss(before.as_ref(), Some(&record.choices)).iter().for_each(|loss| app.ui.warn(loss));
     let mut page = Page::new();
     page.line(format!("{} is {} active", builds::title(&record), if changed { "now" } else { "already" }));

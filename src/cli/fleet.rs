@@ -22,7 +22,8 @@ use crate::ui::{Page, builds, json};
 pub fn mirror(app: &App, args: &args::Mirror) -> Result<Answer> {
     let store = app.store()?;
     refuse_image(&store, "mirror")?;
-    let (host, mut choices) = (store.host()?, choices(app, &args.release, &args.hardware)?);
+    let host = store.host()?;
+    let mut choices = choices(app, &args.release, &args.hardware)?;
     let locked = args.locked.as_deref().map(settings::lock_file).transpose()?;
     // `GFXUP_MIRROR` may well name the very folder that is being refreshed.
     let is_itself = |upstream: &Location| matches!(upstream, Location::File(path) if path.canonicalize().ok() == args.folder.canonicalize().ok());
@@ -88,8 +89,10 @@ pub fn mirror(app: &App, args: &args::Mirror) -> Result<Answer> {
 pub fn lock(app: &App, args: &args::Lock) -> Result<Answer> {
     let store = app.store()?;
     refuse_image(&store, "lock")?;
-    let (host, mut choices) = (store.host()?, choices(app, &args.release, &args.hardware)?);
-    let (active, remembered) = (store.active().ok(), store.choices()?.unwrap_or_default());
+    let host = store.host()?;
+    let mut choices = choices(app, &args.release, &args.hardware)?;
+    let active = store.active().ok();
+    let remembered = store.choices()?.unwrap_or_default();
     let catalog = app.catalog(args.release.source.location(remembered.mirror.as_deref())?)?;
     choices.tag = releases::resolve_tag(&store, &catalog, &choices, &app.ui);
     // Where ROCm lost to Vulkan here, a lock for this machine must not bring it back.

@@ -92,7 +92,8 @@ pub fn doctor(app: &App, args: &Doctor) -> Result<Answer> {
 
 /// The last whole lines of a log.
 fn tail(path: &Path) -> Result<String> {
-    let (mut file, mut bytes) = (fs_err::File::open(super::settings::existing(path, "the log")?)?, Vec::new());
+    let mut file = fs_err::File::open(super::settings::existing(path, "the log")?)?;
+    let mut bytes = Vec::new();
     file.by_ref().take(2).read_to_end(&mut bytes)?;
     // The first two bytes stay, as they may be a byte-order mark, and an even offset keeps UTF-16 in step.
     let skipped = file.metadata()?.len().saturating_sub(LONGEST_ATTACHMENT) & !1;

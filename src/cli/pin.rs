@@ -40,7 +40,8 @@ const PINNED: &str = "is pinned: `gfxup update` only repairs it, until `gfxup pi
 
 /// Another release is installed like any other, so it has to pass the checks and the workloads.
 fn move_to(app: &App, args: &Pin, store: &Store, tag: &Tag) -> Result<Answer> {
-    let (host, manager) = (store.host()?, app.manager(&args.serving)?);
+    let host = store.host()?;
+    let manager = app.manager(&args.serving)?;
     let choices = pin::with_pin(&store.choices()?.unwrap_or_default(), Some(tag.clone()))?;
     let catalog = app.catalog(args.source.location(choices.mirror.as_deref())?)?;
     let choices = Choices { tag: releases::resolve_tag(store, &catalog, &choices, &app.ui), ..choices };

@@ -9,9 +9,12 @@ use crate::ui::json::store::{Profile, Profiles, Removed};
 use crate::ui::{Page, builds, json};
 
 pub fn list(app: &App) -> Result<Answer> {
-    let (store, mut rows, mut cells) = (app.store()?, Vec::new(), Vec::new());
+    let store = app.store()?;
+    let mut rows = Vec::new();
+    let mut cells = Vec::new();
     for profile in store.profiles() {
-        let (active, is_selected) = (profile.active_if_any()?, profile.profile() == store.profile());
+        let active = profile.active_if_any()?;
+        let is_selected = profile.profile() == store.profile();
         let pin = profile.choices()?.and_then(|choices| choices.pin());
         let title = active.as_ref().map_or("no build".into(), builds::full_title);
         cells.push(vec![
@@ -39,7 +42,8 @@ pub fn remove(app: &App, name: &Label) -> Result<Answer> {
     if !store.has_profile() {
         return Err(Error::usage(format!("there is no profile `{name}`")).hint(Hint::ListProfiles));
     }
-    let (pruned, mut page) = (store.remove_profile(&store.lock(&app.ui)?)?, Page::new());
+    let pruned = store.remove_profile(&store.lock(&app.ui)?)?;
+    let mut page = Page::new();
     page.line(format!("removed the profile {name}"));
     pruned.in_use.iter().for_each(|id| _ = page.line(format!("build {id} is running, and is left for `gfxup prune`")));
     Ok(Answer::new(page.finish(), Removed { changed: true, removed: pruned.removed, in_use: pruned.in_use }))

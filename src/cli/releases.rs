@@ -11,8 +11,10 @@ use crate::ui::{Page, builds, word};
 use crate::{publisher, text};
 
 pub fn releases(app: &App, args: &args::Releases) -> Result<Answer> {
-    let (store, config) = (app.store()?, app.config()?);
-    let (host, remembered) = (store.host()?, store.choices()?.unwrap_or_default());
+    let store = app.store()?;
+    let config = app.config()?;
+    let host = store.host()?;
+    let remembered = store.choices()?.unwrap_or_default();
     let from = args.from.as_deref().map(|from| settings::provider(from, None, &config)).transpose()?;
     let catalog = app.catalog(args.source.location(remembered.mirror.as_deref())?)?;
     // The profile's own fork is the one that its user wants to see.

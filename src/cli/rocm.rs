@@ -45,7 +45,8 @@ pub fn list(app: &App) -> Result<Answer> {
 
 pub fn install(app: &App, args: &RocmInstall) -> Result<Answer> {
     let store = app.store()?;
-    let (host, mut choices) = (store.host()?, store.choices()?.unwrap_or_default());
+    let host = store.host()?;
+    let mut choices = store.choices()?.unwrap_or_default();
     let catalog = app.catalog(args.source.location(choices.mirror.as_deref())?)?;
     if !args.gfx.is_empty() || !args.gpu.is_empty() {
         choices =

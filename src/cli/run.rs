@@ -115,11 +115,13 @@ pub fn explain(app: &App, log: Option<&Path>, ending: Option<Ending>) -> Result<
         },
         _ => Box::new(std::io::stdin()),
     };
-    let (mut scanner, mut buffer) = (Scanner::default(), vec![0; 1 << 20]);
+    let mut scanner = Scanner::default();
+    let mut buffer = vec![0; 1 << 20];
     while let count @ 1.. = source.read(&mut buffer).map_err(unreadable)? {
         scanner.feed(&buffer[..count]);
     }
-    let (found, mut page) = (with_history(app, scanner.conclude(ending)), Page::new());
+    let found = with_history(app, scanner.conclude(ending));
+    let mut page = Page::new();
     diagnosis::render(&mut page, &found.diagnosis);
     Ok(Answer::new(page.finish(), &found))
 }
@@ -135,12 +137,14 @@ fn with_history(app: &App, mut diagnosis: Diagnosis) -> Explained {
 }
 
 fn watch(app: &App, command: &[OsString]) -> Result<Ending> {
-    let (ui, root) = (Ui { is_beside_tool: true, ..app.ui.clone() }, Sysroot::from_env()?);
+    let ui = Ui { is_beside_tool: true, ..app.ui.clone() };
+    let root = Sysroot::from_env()?;
     let (tool, arguments) = command.split_first().ok_or_else(|| Error::usage("there is no tool to run"))?;
     let arguments = arguments.strip_prefix(&["--".into()]).unwrap_or(arguments);
     let run = |watch: Watch| watch.run(&root, &ui).map_err(|error| unstartable(watch.program, &error));
     let (ending, found) = if tool.as_encoded_bytes().contains(&b'/') {
-        let (environment, topology) = (Environment::default(), Topology::read(&root));
+        let environment = Environment::default();
+        let topology = Topology::read(&root);
         run(Watch {
             program: tool.as_ref(),
             arguments,
@@ -166,7 +170,8 @@ fn watch(app: &App, command: &[OsString]) -> Result<Ending> {
     } else {
         let Launch { store, ready, program, arguments, environment, wants_gpu, .. } =
             prepare(app.store()?, &tool.to_string_lossy(), arguments.into(), &ui)?;
-        let (id, backend) = (&ready.record.build.id, Some(ready.record.plan.backend));
+        let id = &ready.record.build.id;
+        let backend = Some(ready.record.plan.backend);
         let (ending, mut found) = run(Watch {
             program: &program,
             arguments: &arguments,
@@ -244,7 +249,8 @@ fn prepare(mut store: Store, tool: &str, mut arguments: Vec<OsString>, ui: &Ui) 
     let user = Inherited::from_process();
     let Record { build, facts, plan, .. } = ready.record.clone();
     require_tool(&ready.record, tool)?;
-    let (gpus, selected) = (&ready.topology.gpus, ready.topology.select(&plan.gpus));
+    let gpus = &ready.topology.gpus;
+    let selected = ready.topology.select(&plan.gpus);
     let visible =
         if masks::describe(&user).is_empty() { selected.clone() } else { masks::visible(&ready.topology, &user) };
     let run = guards::Invocation {
@@ -259,7 +265,8 @@ fn prepare(mut store: Store, tool: &str, mut arguments: Vec<OsString>, ui: &Ui) 
     };
     let presets = settings.preset_lines();
     let carried = line.and_then(|line| learn::note(&store, line, &settings));
-    let (guards, wants_gpu) = (run.guards(), run.wants_gpu());
+    let guards = run.guards();
+    let wants_gpu = run.wants_gpu();
     let is_strict = wants_gpu && plan.backend != Backend::Cpu && strict::is_on(&store, &user, ui);
     if is_strict {
         strict::insist(&store, &mut ready, &user, ui)?;

@@ -34,7 +34,8 @@ pub fn status(app: &App) -> Result<Answer> {
             app.ui.warn_with(&words::open_to_network(&service.service.unit, address), Hint::AddKey);
         }
     }
-    let (concerns, mut page) = (status.concerns(clock::seconds_now()), Page::new());
+    let concerns = status.concerns(clock::seconds_now());
+    let mut page = Page::new();
     words::status(&mut page, &status, &concerns, app.ui.wording());
     let error = concerns.first().map(|first| Error::failed(first.cause(), words::concern(first).0));
     let mut hints: Vec<_> = concerns.iter().map(|concern| words::concern(concern).1).collect();
@@ -60,7 +61,8 @@ pub fn tell_of_obstacle(app: &App, store: &Store, error: &Error) {
 }
 
 pub fn history(app: &App, limit: usize) -> Result<Answer> {
-    let (store, mut page) = (app.store()?, Page::new());
+    let store = app.store()?;
+    let mut page = Page::new();
     let runs: Vec<_> =
         store.history().filter(|run| store.is_default() || run.profile == store.label()).take(limit).collect();
     words::history(&mut page, &runs, app.ui.wording());

@@ -102,13 +102,15 @@ fn update_store(app: &App, args: &Update, store: &Store) -> Result<Answer> {
 
 /// One profile's failure does not stop the others. The first decides the exit code. Also says whether there is news.
 fn all(app: &App, args: &Update, manager: &ServiceManager, profiles: &[Store]) -> Result<(Answer, bool)> {
-    let (mut whole, mut rows) = (Updated::default(), Vec::new());
+    let mut whole = Updated::default();
+    let mut rows = Vec::new();
     for (name, own) in profiles.iter().map(Store::profile).zip(each(app, args, manager, profiles)) {
         let said = own.error.as_ref().map_or(own.text.clone(), |error| Page::new().line(&error.to_string()).finish());
         if !app.global.quiet || own.is_news() || args.check {
             whole.text += &format!("{}profile {name}: {said}", if whole.text.is_empty() { "" } else { "\n" });
         }
-        let (summary, run) = (&mut whole.document, &own.document.run);
+        let summary = &mut whole.document;
+        let run = &own.document.run;
         summary.run.changed |= run.changed;
         summary.run.degraded |= run.degraded;
         summary.run.build = if rows.is_empty() { run.build.clone() } else { summary.run.build.take() };
@@ -215,7 +217,8 @@ fn moved_lock(app: &App, choices: &Choices) -> Option<Choices> {
 }
 
 fn run(app: &App, args: &Update, context: &Context, host: &Host, choices: &Choices) -> RunReport {
-    let (store, resting) = (context.store, rest(args, context.store).map(|until| Event::Resting { until }));
+    let store = context.store;
+    let resting = rest(args, context.store).map(|until| Event::Resting { until });
     resting.iter().for_each(|event| app.ui.tell(event));
     let moved = moved_lock(app, choices).map(|moved| ops::install(context, host.clone(), moved, Best::ByLadder));
     let mut report = match moved {
@@ -319,7 +322,8 @@ fn warn_of_old_servers(app: &App, store: &Store, answer: &mut Updated) {
 }
 
 fn check(app: &App, context: &Context, host: &Host, choices: &Choices) -> Result<Updated> {
-    let (active, available) = (context.store.active()?, preview::check(context, host, choices)?);
+    let active = context.store.active()?;
+    let available = preview::check(context, host, choices)?;
     if !active.is_current(&host.topology, &host.root) {
         app.ui.note("the host has changed since the active build was proven, so `gfxup update` proves it again");
     }

@@ -96,7 +96,10 @@ fn answer(app: &App, args: &Verify, host: &Host, request: &Request) -> Result<An
 
 /// One that fails does not stop the others. The first to fail decides the exit code.
 fn several(app: &App, paths: &[PathBuf], host: &Host, request: &Request) -> Answer {
-    let (mut results, mut rows, mut hints, mut errors) = (Vec::new(), Vec::new(), Vec::new(), Vec::new());
+    let mut results = Vec::new();
+    let mut rows = Vec::new();
+    let mut hints = Vec::new();
+    let mut errors = Vec::new();
     for path in paths {
         let (own, checks) =
             one(app, Target::Path(path), host, request).unwrap_or_else(|error| (error.into(), Vec::new()));

@@ -13,7 +13,8 @@ use crate::ui::json::workloads::{Bench, BenchResult, ChangedWorkload, Workloads}
 use crate::ui::{self, Page, evidence};
 
 pub fn workload(app: &App, command: args::Workload) -> Result<Answer> {
-    let (store, mut page) = (app.store()?, Page::new());
+    let store = app.store()?;
+    let mut page = Page::new();
     match command {
         args::Workload::Add(args) => add(app, store, args),
         args::Workload::List => {
@@ -38,10 +39,8 @@ fn add(app: &App, store: Store, args: args::WorkloadAdd) -> Result<Answer> {
     let new = Workload { max_slowdown: args.max_slowdown, check, ..Workload::new(args.name, line) };
     let Added { workload, has_changed, obstacle, keeps_earlier } =
         ops::workload::add(&store, &app.manager(&args.serving)?, new, &app.ui)?;
-    let (name, whose) = (
-        &workload.name,
-        if store.is_default() { String::new() } else { format!(" of the profile {}", store.profile()) },
-    );
+    let name = &workload.name;
+    let whose = if store.is_default() { String::new() } else { format!(" of the profile {}", store.profile()) };
     let reason = |why: &Objection| evidence::about(None, &why.evidence, app.ui.wording());
     let mut error = None;
     let mut text = String::new();

@@ -49,7 +49,8 @@ fn overrides(gpus: &[&Gpu], user: &Inherited) -> Option<Finding> {
 
 fn visibility(host: &Host, selected: &[usize], user: &Inherited) -> Option<Finding> {
     let topology = Some(&host.topology).filter(|topology| topology.gpus.iter().any(|gpu| gpu.rocm_index.is_some()))?;
-    let (set, visible) = (masks::describe(user), masks::visible(topology, user));
+    let set = masks::describe(user);
+    let visible = masks::visible(topology, user);
     let unset = || Hint::Unset(masks::VARIABLES.into_iter().filter(|name| user.get(name).is_some()).collect());
     let integrated = visible.iter().find(|place| !selected.contains(place) && topology.gpus[**place].integrated);
     match integrated.map(|place| topology.gpus[*place].target_name()) {

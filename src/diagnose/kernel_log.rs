@@ -19,7 +19,8 @@ impl KernelLog {
 
     /// The new lines about the GPU driver or about the process `pid`, whose threads show under the tool's name.
     pub fn about(mut self, tool: &str, pid: u32) -> String {
-        let (mut log, mut record) = (Vec::new(), [0; 8 << 10]);
+        let mut log = Vec::new();
+        let mut record = [0; 8 << 10];
         for _ in 0..MOST_READS {
             match self.0.read(&mut record) {
                 Ok(count @ 1..) => log.extend_from_slice(&record[..count]),

@@ -62,7 +62,8 @@ impl Lines {
 
 /// The lines of `text`, with each long one in pieces.
 pub fn split(text: &str) -> Vec<&str> {
-    let (mut pieces, mut start) = (Vec::new(), 0);
+    let mut pieces = Vec::new();
+    let mut start = 0;
     for end in memchr::memchr2_iter(b'\n', b'\r', text.as_bytes()).chain([text.len()]) {
         let line = &text[start..end];
         for at in (0..line.len()).step_by(LONGEST) {
@@ -105,7 +106,8 @@ pub fn fold(line: &str) -> String {
 
 /// What each byte of a line becomes. A 0 is left out.
 const FOLDED: [u8; 256] = {
-    let (mut table, mut byte) = ([0; 256], 0);
+    let mut table = [0; 256];
+    let mut byte = 0;
     while byte < table.len() {
         table[byte] = match byte as u8 {
             b'"' | b'`' => b'\'',

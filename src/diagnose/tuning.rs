@@ -35,7 +35,8 @@ pub fn examine(host: &Host, choices: &[GpuChoice], user: &Inherited, active: Opt
 
 /// An APU with more memory than the card that is used in its place. Whoever named their GPUs has seen it.
 pub fn hidden_large_gpu(host: &Host, choices: &[GpuChoice]) -> Option<Finding> {
-    let (gpus, selected) = (&host.topology.gpus, host.topology.select(choices));
+    let gpus = &host.topology.gpus;
+    let selected = host.topology.select(choices);
     let card =
         selected.iter().map(|place| &gpus[*place]).max_by_key(|gpu| gpu.memory_bytes).filter(|_| choices.is_empty())?;
     let is_hidden = |(place, gpu): &(usize, &Gpu)| {
@@ -53,8 +54,8 @@ pub fn hidden_large_gpu(host: &Host, choices: &[GpuChoice]) -> Option<Finding> {
 }
 
 fn gtt_limit(host: &Host, gpu: &Gpu) -> Option<Finding> {
-    let (vram, gtt) =
-        (bytes(host, gpu, "mem_info_vram_total").filter(|_| gpu.integrated)?, bytes(host, gpu, "mem_info_gtt_total")?);
+    let vram = bytes(host, gpu, "mem_info_vram_total").filter(|_| gpu.integrated)?;
+    let gtt = bytes(host, gpu, "mem_info_gtt_total")?;
     let memory = host::memory_total(&host.root)?;
     let pages = raised_limit(vram, gtt, memory)? / PAGE;
     let module = if host.root.exists("/sys/module/amdttm") { "amdttm" } else { "ttm" };
@@ -77,7 +78,8 @@ fn raised_limit(vram: u64, gtt: u64, memory: u64) -> Option<u64> {
 }
 
 fn small_bar(host: &Host, gpu: &Gpu) -> Option<Finding> {
-    let (visible, total) = (bytes(host, gpu, "mem_info_vis_vram_total")?, bytes(host, gpu, "mem_info_vram_total")?);
+    let visible = bytes(host, gpu, "mem_info_vis_vram_total")?;
+    let total = bytes(host, gpu, "mem_info_vram_total")?;
     let detail = format!(
         "resizable BAR is off: the CPU reaches {} MiB of the {} GiB on {}, which has made Vulkan generate several times slower",
         visible >> 20,

@@ -73,7 +73,8 @@ mod tests {
         #[test]
         fn it_ends_beside_the_break_within_the_steps_that_it_foretold(is_there in prop::collection::vec(prop::bool::weighted(0.8), 2..70), first_bad: prop::sample::Index) {
             let tags: Vec<_> = (0..is_there.len() as u64).map(|number| Tag::of_build(Some(number))).collect();
-            let (first_bad, mut steps) = (1 + first_bad.index(tags.len() - 1), Vec::new());
+            let first_bad = 1 + first_bad.index(tags.len() - 1);
+            let mut steps = Vec::new();
             let foretold = Range::of(&tags, &steps).steps_left() as usize;
             while let Some(place) = Range::of(&tags, &steps).next() {
                 let grade = if place < first_bad { Grade::Good } else { Grade::Bad(Stage::Speed, Cause::SLOWER) };

@@ -188,7 +188,8 @@ impl Loader {
                     match closure.objects.iter_mut().find(|loaded| loaded.id == id) {
                         Some(same_file) => same_file.names.push(name.into()),
                         None => {
-                            let (origin, names) = (parent(&path), vec![name.into()]);
+                            let origin = parent(&path);
+                            let names = vec![name.into()];
                             closure.objects.push(Loaded {
                                 path,
                                 object,
@@ -220,7 +221,8 @@ fn candidates(closure: &Closure, name: &str, requester: usize) -> (Vec<(Via, Pat
         let path = expand(name, &asking.origin);
         return (vec![(Via::Path, path.clone())], vec![parent(&path)]);
     }
-    let (mut files, mut sought) = (Vec::new(), Vec::new());
+    let mut files = Vec::new();
+    let mut sought = Vec::new();
     for (via, folder) in closure.route(requester) {
         if let Some(folder) = &folder {
             files.extend(

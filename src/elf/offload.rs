@@ -48,7 +48,8 @@ fn walk(
     section: Range<u64>,
     groups: &mut Vec<(Vec<TargetId>, usize)>,
 ) -> io::Result<()> {
-    let (mut position, mut budget) = (section.start, INFLATE_BUDGET);
+    let mut position = section.start;
+    let mut budget = INFLATE_BUDGET;
     for _ in 0..MOST_BUNDLES {
         file.seek(SeekFrom::Start(position))?;
         let mut rest = file.by_ref().take(section.end.saturating_sub(position));
@@ -81,7 +82,8 @@ fn walk(
 fn skip_zeros(section: &mut io::Take<impl BufRead>) -> io::Result<bool> {
     while section.limit() > 0 {
         let buffer = section.fill_buf()?;
-        let (length, zeros) = (buffer.len(), buffer.iter().take_while(|byte| **byte == 0).count());
+        let length = buffer.len();
+        let zeros = buffer.iter().take_while(|byte| **byte == 0).count();
         if length == 0 {
             return Err(invalid("the file ends inside the section"));
         }
@@ -102,9 +104,13 @@ fn plain(bundle: &mut dyn Read) -> io::Result<(Vec<TargetId>, u64)> {
     if count > MOST_ENTRIES {
         return Err(invalid("a bundle has too many entries"));
     }
-    let (mut targets, mut header, mut end) = (Vec::new(), 32, 0);
+    let mut targets = Vec::new();
+    let mut header = 32;
+    let mut end = 0;
     for _ in 0..count {
-        let (offset, size, id_length) = (field(bundle, 8)?, field(bundle, 8)?, field(bundle, 8)?);
+        let offset = field(bundle, 8)?;
+        let size = field(bundle, 8)?;
+        let id_length = field(bundle, 8)?;
         if id_length > LONGEST_ID {
             return Err(invalid("a bundle entry has an overlong id"));
         }
@@ -123,7 +129,8 @@ fn plain(bundle: &mut dyn Read) -> io::Result<(Vec<TargetId>, u64)> {
 
 /// Reads on from after the magic. Only the table at the start is inflated, unless the length is not stated.
 fn compressed(bundle: &mut impl BufRead, budget: &mut u64) -> io::Result<(Vec<TargetId>, Option<u64>)> {
-    let (version, method) = (field(bundle, 2)?, field(bundle, 2)?);
+    let version = field(bundle, 2)?;
+    let method = field(bundle, 2)?;
     let (length, rest_of_header) = match version {
         1 => (None, 12),
         2 => (Some(field(bundle, 4)?), 12),

@@ -53,7 +53,8 @@ impl FetchError {
     }
 
     pub(super) fn of_request(url: &Url, error: reqwest::Error) -> Self {
-        let (place, error) = (place(url), error.without_url());
+        let place = place(url);
+        let error = error.without_url();
         let innermost = std::iter::successors(error.source(), |cause| (*cause).source()).last();
         let reason = text::excerpt(&innermost.map_or_else(|| error.to_string(), ToString::to_string));
         if reason.contains("certificate") {
@@ -86,7 +87,8 @@ impl FetchError {
                 .and_then(|at| UNIX_EPOCH.checked_add(Duration::from_secs(at.parse().ok()?)));
             reset.map_or(Duration::from_secs(3600), until)
         });
-        let (place, reason) = (place(url), format!("the server answered {}", response.status()));
+        let place = place(url);
+        let reason = format!("the server answered {}", response.status());
         match (response.status().as_u16(), retry_after.or(quota_reset)) {
             (404 | 410, _) => Self::NotFound(place),
             (403 | 429 | 503, Some(wait)) if wait > LONGEST_WAIT => Self::RateLimited { place, wait },

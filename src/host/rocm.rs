@@ -67,7 +67,8 @@ fn wheels() -> Vec<PathBuf> {
 /// folders are known by what they hold.
 pub fn managed(folder: &Path) -> Vec<Rocm> {
     let inspect = |name: String| {
-        let (version, prefix) = (name.parse().ok()?, folder.join(name).join("files"));
+        let version = name.parse().ok()?;
+        let prefix = folder.join(name).join("files");
         let is_code_folder =
             |entry: &DirEntry| ROCM.kernel_folders.iter().any(|name| entry.file_name() == name.as_str());
         let walk = WalkDir::new(&prefix).max_depth(4).sort_by_file_name().into_iter();

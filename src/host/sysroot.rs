@@ -65,7 +65,8 @@ impl Sysroot {
     }
 
     fn follow(&self, mut reached: PathBuf, rest: &Path) -> PathBuf {
-        let (mut ahead, mut hops) = (parts_last_first(rest), 0);
+        let mut ahead = parts_last_first(rest);
+        let mut hops = 0;
         while let Some(part) = ahead.pop() {
             if part == ".." {
                 if reached != self.root {

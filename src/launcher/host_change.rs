@@ -103,7 +103,8 @@ pub(super) fn prove(store: &Store, record: &Record, host: &Host, progress: &dyn 
     let renewed = verdict.record(record, host).unwrap_or(record.clone());
     Ok(match verdict {
         Verdict::Passed(_) => {
-            let (old, new) = (record.plan.label(), renewed.plan.label());
+            let old = record.plan.label();
+            let new = renewed.plan.label();
             if old != new {
                 progress.warn(&format!("the {old} libraries no longer work here; switched to the {new} ones"));
             }

@@ -38,7 +38,8 @@ pub struct Watch<'a> {
 impl Watch<'_> {
     /// The diagnosis is `None` if the tool ended well or was told to stop.
     pub fn run(&self, root: &Sysroot, progress: &dyn Progress) -> io::Result<(Ending, Option<Diagnosis>)> {
-        let (kernel_log, scanner) = (KernelLog::from_now(root), Arc::new(Mutex::new(Scanner::warmed_up())));
+        let kernel_log = KernelLog::from_now(root);
+        let scanner = Arc::new(Mutex::new(Scanner::warmed_up()));
         let mut command = Command::new(self.program);
         self.environment.apply(command.args(self.arguments));
         let listener = Arc::clone(&scanner);

@@ -135,7 +135,8 @@ impl Line {
 
     /// The settings of a running server, with its secrets. They are only ever held in memory.
     pub fn unfiltered(server: &Running) -> Settings {
-        let (words, variables) = (&server.arguments, &server.variables());
+        let words = &server.arguments;
+        let variables = &server.variables();
         let line = Self { account: server.account(), ..Self::new(words, variables, &server.folder()) };
         let own = variables.iter().filter(|(name, _)| setting::is_stored_variable(name)).map(variable);
         Settings {

@@ -12,7 +12,8 @@ pub const VOCABULARY: usize = 259;
 
 /// `weights` is one type to use in place of the family's own.
 pub fn write(family: &Family, weights: Option<&str>) -> Vec<u8> {
-    let (mut writer, mut random) = (Writer::default(), Rng::with_seed(SEED));
+    let mut writer = Writer::default();
+    let mut random = Rng::with_seed(SEED);
     writer.set("general.architecture", Value::Text(&family.architecture));
     let common = MINIATURES.common.settings.iter().filter(|(key, _)| !family.settings.contains_key(*key));
     for (key, setting) in common.chain(&family.settings) {
@@ -68,7 +69,8 @@ fn blocks(kind: &Type, count: usize, deviation: f32, random: &mut Rng) -> Vec<u8
     let scale = deviation / kind.spread.unwrap_or(1.0);
     for block in data.chunks_exact_mut(kind.block.1) {
         let mut uniform = || (random.f32() - 0.5) * 12f32.sqrt() * deviation;
-        let (half, place) = (f16::from_f32(scale), &mut block[kind.scale_at..]);
+        let half = f16::from_f32(scale);
+        let place = &mut block[kind.scale_at..];
         match kind.form {
             Form::PlainF32 => place.copy_from_slice(&uniform().to_le_bytes()),
             Form::PlainF16 => place.copy_from_slice(&f16::from_f32(uniform()).to_le_bytes()),

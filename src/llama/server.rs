@@ -103,7 +103,9 @@ impl Server {
 
     /// Waits until the model is loaded, then posts `body`, or with none gets `path`.
     pub fn send(&mut self, path: &str, body: Option<Vec<u8>>) -> Result<Vec<u8>, ServerError> {
-        let (client, base, alive) = (self.client.clone(), self.url(), Arc::downgrade(&self.alive));
+        let client = self.client.clone();
+        let base = self.url();
+        let alive = Arc::downgrade(&self.alive);
         let request = match body {
             // Some builds hold their page only compressed.
             None if path.is_empty() => client.get(&base).header("accept-encoding", "gzip"),

@@ -21,7 +21,8 @@ pub struct StandIns {
 impl StandIns {
     /// Writes the keys of `settings` into files below `folder`.
     pub fn write(settings: &Settings, folder: &Path) -> Result<Self> {
-        let (user_folder, system) = (folder.join("user"), folder.join("system.ini"));
+        let user_folder = folder.join("user");
+        let system = folder.join("system.ini");
         for (path, source) in [(&user_folder.join(IN_FOLDER), Source::UserFile), (&system, Source::SystemFile)] {
             let keys = settings.of_source(source).map(|key| format!("{} = {}\n", key.name, key.values.concat()));
             let keys = text::join(keys, "");

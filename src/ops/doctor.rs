@@ -90,7 +90,9 @@ pub fn path_problem(store: &Store) -> Option<Finding> {
 pub fn reported(active: &Record, host: &Host) -> Option<Finding> {
     let targets = host.topology.targets(&host.topology.select(&active.plan.gpus));
     let report = reports::against(active.build.number(&active.facts), active.plan.backend, &targets)?;
-    let (first, last, gpus) = (report.first_build, report.last_build, text::list(&report.gfx));
+    let first = report.first_build;
+    let last = report.last_build;
+    let gpus = text::list(&report.gfx);
     let detail =
         format!("others report that b{first} to b{last} on {gpus} give {}; the checks can miss that", report.symptom);
     Some(Finding::new(Severity::Warning, Cause::REPORTED_BUILD, detail, Hint::LeaveReported))

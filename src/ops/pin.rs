@@ -26,7 +26,8 @@ pub fn with_pin(choices: &Choices, tag: Option<Tag>) -> Result<Choices> {
 pub fn set(store: &Store, is_pinned: bool, progress: &dyn Progress) -> Result<bool> {
     store.require_builds()?;
     let lock = store.lock(progress)?;
-    let (active, before) = (store.active()?, store.choices()?.unwrap_or_default());
+    let active = store.active()?;
+    let before = store.choices()?.unwrap_or_default();
     let choices = with_pin(&before, is_pinned.then(|| active.build.tag.clone()))?;
     let has_changed = choices != before || store.state()?.stepped_back.is_some();
     store.write_record(&Record { choices: choices.clone(), ..active })?;

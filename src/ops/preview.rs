@@ -122,7 +122,8 @@ pub fn withheld(context: &Context, host: &Host, choices: &Choices) -> Option<Pro
     {
         return None;
     }
-    let (active, unpinned) = (context.store.active().ok()?, Choices { tag: None, ..choices.clone() });
+    let active = context.store.active().ok()?;
+    let unpinned = Choices { tag: None, ..choices.clone() };
     let is_newer = |next: &Prospect| {
         let number = next.tag.number().filter(|_| publishers::counts_upstream(&next.publisher));
         next.publisher == active.build.publisher || number > active.build.number(&active.facts)

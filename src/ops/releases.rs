@@ -39,10 +39,12 @@ pub enum ReleaseState {
 /// The newest `limit` builds that suit this host, and why some publishers' could not all be listed.
 pub fn list(context: &Context, host: &Host, choices: &Choices, limit: usize) -> Result<(Vec<Release>, Vec<Error>)> {
     let backends = situation::backends(host, choices)?;
-    let (situation, catalog) = (context.situation(host, choices, Aim::Upgrade)?, context.catalog);
+    let situation = context.situation(host, choices, Aim::Upgrade)?;
+    let catalog = context.catalog;
     let (mut rows, mut troubles) = (Vec::new(), Vec::<Error>::new());
     for publisher in asked(catalog, choices) {
-        let (before, mut barren) = (rows.len(), 0);
+        let before = rows.len();
+        let mut barren = 0;
         for release in catalog.history(publisher) {
             let listed = release.and_then(|release| Ok((release.assets(catalog, publisher)?, release)));
             let Ok((assets, release)) = listed.map_err(|error| troubles.push(error)) else { continue };

@@ -23,7 +23,8 @@ pub const SCRIPT: &[u8] = include_bytes!("../../scripts/install.sh");
 
 /// A release made of the running binary, with the checksums after the archive that they name.
 pub fn release_files() -> io::Result<[(String, Vec<u8>); 3]> {
-    let (name, program) = (format!("{OWN_NAME}-{VERSION}-{ARCH}-linux.tar.gz"), fs_err::read("/proc/self/exe")?);
+    let name = format!("{OWN_NAME}-{VERSION}-{ARCH}-linux.tar.gz");
+    let program = fs_err::read("/proc/self/exe")?;
     let gzip = flate2::write::GzEncoder::new(Vec::new(), flate2::Compression::fast());
     let archive =
         archive::pack("/".as_ref(), &Inventory::default(), &[(OWN_NAME.as_ref(), &program)], gzip)?.finish()?;
@@ -49,7 +50,8 @@ pub fn update(store: &Store, client: &Client, release: &Location, progress: &dyn
     }
     progress.step(&format!("downloading gfxup {version}"));
     let scratch = Scratch::for_programs(100 << 20)?;
-    let (download, unpacked) = (scratch.path().join("download"), scratch.path().join("unpacked"));
+    let download = scratch.path().join("download");
+    let unpacked = scratch.path().join("unpacked");
     fs_err::write(&download, client.document(&release.join(&name))?)?;
     fs_err::create_dir(&unpacked)?;
     archive::unpack_file(&download, Some(sha256), &unpacked).map_err(|error| error.about(&name))?;

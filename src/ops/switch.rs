@@ -21,8 +21,10 @@ pub fn switch(
         store.require_builds()?;
     }
     let lock = store.lock(progress)?;
-    let (record, access) = (name(store)?, GpuAccess::open(manager, &lock, progress)?);
-    let (stepped_back, result) = (store.state()?.stepped_back, take(store, &lock, &access, &record));
+    let record = name(store)?;
+    let access = GpuAccess::open(manager, &lock, progress)?;
+    let stepped_back = store.state()?.stepped_back;
+    let result = take(store, &lock, &access, &record);
     let result = result.and(access.close(&lock));
     let undone = report::undone(&access).filter(|_| !store.is_active(&record.build.id));
     if undone.is_some() {
@@ -38,7 +40,8 @@ fn take(store: &Store, lock: &StoreLock, access: &GpuAccess, record: &Record) ->
         }
         cleared => cleared,
     }?;
-    let (from, to) = (store.active_id(), record.build.id.clone());
+    let from = store.active_id();
+    let to = record.build.id.clone();
     if from.as_ref() != Some(&to) {
         access.stop(&access.manager.serving(store))?;
         access.manager.note_switch(store, record, false)?;

@@ -89,7 +89,8 @@ pub(super) fn keep(store: &Store, lock: &StoreLock, new: &Workload) -> Result<()
 
 pub fn remove(store: &Store, name: &Label, progress: &dyn Reporter) -> Result<()> {
     let served = named(store, name)?.served();
-    let (lock, mut workloads) = (store.lock(progress)?, store.workloads()?);
+    let lock = store.lock(progress)?;
+    let mut workloads = store.workloads()?;
     workloads.retain(|known| known.name != *name);
     store.change_ignored(&lock, |ignored| ignored.extend(served.filter(|served| !ignored.contains(served))))?;
     store.write_workloads(&lock, workloads)

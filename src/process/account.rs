@@ -86,7 +86,8 @@ impl Account {
     }
 
     pub fn apply(&self, command: &mut Command) {
-        let (uid, groups) = (Uid::from(self.uid), Vec::from_iter(self.groups.iter().copied().map(Gid::from)));
+        let uid = Uid::from(self.uid);
+        let groups = Vec::from_iter(self.groups.iter().copied().map(Gid::from));
         let primary = groups.first().copied().unwrap_or(self.uid.into());
         // SAFETY: the closure makes only system calls, which are safe between fork and exec.
         unsafe {

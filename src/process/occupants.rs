@@ -43,7 +43,8 @@ pub fn computing(processes: &Path, known: &[String]) -> Vec<Occupant> {
 
 fn occupants(processes: &Path, is_wanted: impl Fn(&Path) -> bool) -> Vec<Occupant> {
     let occupant = |number: &String| {
-        let (pid, entry) = (number.parse().ok()?, processes.join(number));
+        let pid = number.parse().ok()?;
+        let entry = processes.join(number);
         let name =
             || std::fs::read(entry.join("comm")).map_or("a program".into(), |name| text::excerpt(&text::decode(&name)));
         (pid != std::process::id() && is_wanted(&entry)).then(|| Occupant { pid, name: name() })

@@ -23,7 +23,8 @@ impl Overlay {
     /// `None` if this user may not make a namespace.
     pub fn new(shown: &Path, covered: &[PathBuf]) -> Option<Self> {
         let text = |path: &Path| CString::new(path.as_os_str().as_bytes()).ok();
-        let (user, group) = (geteuid().as_raw(), getegid().as_raw());
+        let user = geteuid().as_raw();
+        let group = getegid().as_raw();
         let overlay = Self {
             shown: text(shown)?,
             covered: covered.iter().map(|path| text(path)).collect::<Option<_>>()?,

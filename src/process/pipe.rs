@@ -45,7 +45,8 @@ pub fn join<T>(thread: ScopedJoinHandle<'_, T>) -> T {
 /// Runs `first` on a thread of its own while `second` runs here.
 pub fn side_by_side<A: Send, B>(first: impl FnOnce() -> A + Send, second: impl FnOnce() -> B) -> io::Result<(A, B)> {
     std::thread::scope(|scope| {
-        let (thread, second) = (Builder::new().spawn_scoped(scope, first)?, second());
+        let thread = Builder::new().spawn_scoped(scope, first)?;
+        let second = second();
         Ok((join(thread), second))
     })
 }

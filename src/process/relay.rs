@@ -32,7 +32,8 @@ pub fn relay(mut command: Command, mut listen: impl FnMut(&[u8]) + Send + 'stati
 
     let (busy, drained) = mpsc::channel::<()>();
     super::detach(move || {
-        let (mut source, mut buffer) = (File::from(ours), [0; 32 << 10]);
+        let mut source = File::from(ours);
+        let mut buffer = [0; 32 << 10];
         loop {
             match source.read(&mut buffer) {
                 Ok(count @ 1..) if io::stderr().write_all(&buffer[..count]).is_ok() => listen(&buffer[..count]),

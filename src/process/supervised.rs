@@ -80,7 +80,8 @@ impl Supervised {
             .call()?;
         registry.groups.insert(child.id().cast_signed());
         drop(registry);
-        let (stdout, stderr) = (child.stdout.take(), child.stderr.take());
+        let stdout = child.stdout.take();
+        let stderr = child.stderr.take();
         let supervised =
             Self { child, streams: Default::default(), clock: Clock::start(), pulse: Pulse::default(), watchdog: None };
         drain(stdout, Arc::clone(&supervised.streams[0]))?;

@@ -52,7 +52,9 @@ impl Catalog {
             let tags = (0..).map_while(move |age| self.tag(publisher, age).transpose());
             return Box::new(until_error(tags.map(move |tag| tag.map(bare))));
         };
-        let (mut ahead, mut next_page, mut seen) = (VecDeque::new(), Some(1), HashSet::new());
+        let mut ahead = VecDeque::new();
+        let mut next_page = Some(1);
+        let mut seen = HashSet::new();
         Box::new(std::iter::from_fn(move || {
             while ahead.is_empty() {
                 let number = next_page.take()?;

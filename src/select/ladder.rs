@@ -384,7 +384,8 @@ impl<'a> Walk<'a> {
 
     fn offered(&self, rung: Rung, floors: &[Floor]) -> Offered<'a> {
         let Situation { host, choices, .. } = self.situation;
-        let (targets, glibc) = (choices.scope(host, rung.backend()).targets, Some(host.os.glibc.as_deref()));
+        let targets = choices.scope(host, rung.backend()).targets;
+        let glibc = Some(host.os.glibc.as_deref());
         let runtimes = self.situation.runtimes(&targets);
         Offered::new(self.offers, Wanted { choices, rung, targets, runtimes, glibc }).above(floors)
     }

@@ -109,7 +109,8 @@ pub struct Offered<'a> {
 
 impl<'a> Offered<'a> {
     pub fn new(offers: &'a dyn Offers, wanted: Wanted<'a>) -> Self {
-        let (rung, choices) = (wanted.rung, wanted.choices);
+        let rung = wanted.rung;
+        let choices = wanted.choices;
         let offers_kind = |name: &str| match (offers.spec(name), rung.kind()) {
             (None, kind) if name == conda::name() => matches!(kind, Kind::Prebuilt(Backend::Vulkan | Backend::Cpu)),
             (None, _) => true,

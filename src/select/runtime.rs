@@ -79,7 +79,8 @@ impl Runtimes {
 
     /// Lower is better: by provision, and then the nearest version below a runtime, or else the oldest above.
     pub fn rank(&self, built: &Version) -> (Provision, i128) {
-        let (provision, number) = (self.provision(built), i128::from(built.major) * 1000 + i128::from(built.minor));
+        let provision = self.provision(built);
+        let number = i128::from(built.major) * 1000 + i128::from(built.minor);
         let is_ahead =
             matches!(provision, Provision::Present(Pairing::Near) | Provision::Fetched(Pairing::Near | Pairing::Far));
         (provision, if is_ahead { number } else { -number })

@@ -57,7 +57,8 @@ pub struct Kept {
 impl Situation {
     /// Whether a kept build is one that the choices could have led to.
     pub fn suits(&self, record: &Record) -> bool {
-        let (choices, build) = (&self.choices, &record.build);
+        let choices = &self.choices;
+        let build = &record.build;
         let is_of_source = match &choices.source {
             SourceChoice::Fallback => true,
             SourceChoice::Never => build.origin != Origin::Source,

@@ -60,7 +60,8 @@ impl Config {
         let file: File = content.parse()?;
         let mut publishers: Vec<Publisher> = Vec::new();
         for table in file.publishers {
-            let (start, listed) = (table.span().start, table.into_inner());
+            let start = table.span().start;
+            let listed = table.into_inner();
             for pattern in listed.patterns() {
                 let why = |error: regex::Error| {
                     format!(
@@ -86,7 +87,8 @@ impl Config {
 }
 
 fn with_file<T: Default>(store: &Path, read: impl FnOnce(&Edited) -> Result<T>) -> Result<T> {
-    let (path, mut bytes) = (store.join(NAME), Vec::new());
+    let path = store.join(NAME);
+    let mut bytes = Vec::new();
     if !path.is_file() {
         return Ok(T::default());
     }

@@ -29,7 +29,8 @@ impl Store {
 
     /// Only its owner may read it, as it names the workloads and their files.
     pub fn add_to_history(&self, runs: impl IntoIterator<Item = Run>) -> Result<()> {
-        let (path, present) = (self.home.join(HISTORY), self.end_of_history());
+        let path = self.home.join(HISTORY);
+        let present = self.end_of_history();
         if present.len() >= LARGEST {
             let newer = present[LARGEST / 2..].splitn(2, |byte| *byte == b'\n').last().unwrap_or_default();
             atomic::write(&path, newer, 0o600)?;

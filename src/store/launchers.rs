@@ -63,7 +63,8 @@ impl Store {
             .map(|tool| self.bin().join(tool))
             .partition(|launcher| is_sound(launcher));
         for profile in self.profiles().skip(1) {
-            let (folder, own) = (profile.launchers(), if profile.profile == self.profile { tools } else { &[] });
+            let folder = profile.launchers();
+            let own = if profile.profile == self.profile { tools } else { &[] };
             let present = names(&folder).into_iter().filter(|name| known.contains(name) && !own.contains(name));
             broken.extend(
                 present.chain(own.iter().cloned()).map(|tool| folder.join(tool)).filter(|launcher| !is_sound(launcher)),
@@ -152,7 +153,8 @@ fn soundness(is_right: impl Fn(&Path) -> bool) -> impl FnMut(&Path) -> bool {
 /// Many times quicker than hashing, on a CPU without SHA instructions.
 fn is_copy(path: &Path, original: &Path) -> bool {
     let compare = || -> io::Result<bool> {
-        let (mut files, mut chunks) = ([File::open(path)?, File::open(original)?], [Vec::new(), Vec::new()]);
+        let mut files = [File::open(path)?, File::open(original)?];
+        let mut chunks = [Vec::new(), Vec::new()];
         loop {
             for (file, chunk) in files.iter_mut().zip(&mut chunks) {
                 chunk.clear();

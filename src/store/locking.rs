@@ -10,7 +10,8 @@ use crate::error::{Cause, Error, Hint, Problem, Result};
 /// Locks a file that is never deleted, calling `announce` if that means waiting.
 pub fn lock_file(path: &Path, patience: Duration, announce: &dyn Fn()) -> Result<File> {
     let file = fs_err::OpenOptions::new().append(true).create(true).open(path)?.into_parts().0;
-    let (start, mut has_announced) = (Instant::now(), false);
+    let start = Instant::now();
+    let mut has_announced = false;
     loop {
         match file.try_lock() {
             Ok(()) => return Ok(file),

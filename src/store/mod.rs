@@ -215,7 +215,8 @@ impl Store {
 
     /// The builds that this profile keeps: the active one, then the others from the most recently active.
     pub fn ids(&self) -> Vec<String> {
-        let (active, history) = (self.active_id(), self.own_state().map(|state| state.history).unwrap_or_default());
+        let active = self.active_id();
+        let history = self.own_state().map(|state| state.history).unwrap_or_default();
         let noted = names(&self.profile_dir().join("records"))
             .into_iter()
             .filter_map(|name| Some(name.strip_suffix(".json")?.to_owned()));
@@ -274,7 +275,8 @@ impl Store {
 
     /// Makes a kept build the active one, with the choices that it carries.
     pub fn activate(&self, lock: &StoreLock, cleared: &Cleared) -> Result<()> {
-        let (record, id) = (cleared.record(), &cleared.record().build.id);
+        let record = cleared.record();
+        let id = &cleared.record().build.id;
         self.claim(lock, record)?;
         self.copy_own_launchers(lock, &record.facts.tools)?;
         self.change_state(lock, |state| {
@@ -312,7 +314,8 @@ impl Store {
 
     fn point_at(&self, id: &str) -> Result<()> {
         let builds = if self.is_default() { "builds" } else { "../../builds" };
-        let (current, target) = (self.profile_dir().join(CURRENT), Path::new(builds).join(id));
+        let current = self.profile_dir().join(CURRENT);
+        let target = Path::new(builds).join(id);
         if self.was_dereferenced() {
             // A link cannot be renamed over a folder, but the two can trade places.
             let bin = Scratch::inside(&self.home.join("staging"))?;

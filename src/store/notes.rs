@@ -127,7 +127,8 @@ fn read_all(folder: &Path) -> Vec<(Note, Metadata)> {
 }
 
 fn read(path: &Path) -> Option<(Note, Metadata)> {
-    let (file, mut bytes) = (open(path).ok()?, Vec::new());
+    let file = open(path).ok()?;
+    let mut bytes = Vec::new();
     let found = file.metadata().ok().filter(Metadata::is_file)?;
     file.take(LARGEST).read_to_end(&mut bytes).ok()?;
     Some((format::parse(&bytes)?, found))

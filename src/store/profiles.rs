@@ -112,7 +112,8 @@ impl Store {
 
     /// Removes a named profile, and the builds that no other keeps. Killed halfway, it can be run again.
     pub fn remove_profile(&self, lock: &StoreLock) -> Result<Pruned> {
-        let (ids, profile_dir) = (self.ids(), self.profile_dir());
+        let ids = self.ids();
+        let profile_dir = self.profile_dir();
         delete(&profile_dir.join(CURRENT));
         let pruned = self.prune(lock, ids)?;
         ["bin", "records", super::WORKLOADS, super::NOTES, super::LEFT_BEHIND, PROFILE_STATE]

@@ -53,7 +53,8 @@ impl Store {
 
     /// Puts back a damaged receipt from its spare, or the reverse.
     pub fn mend_receipt(&self, _: &StoreLock, id: &str) -> Result<Receipts> {
-        let (receipt, spare) = (self.receipt_path(id), self.spare_path(id));
+        let receipt = self.receipt_path(id);
+        let spare = self.spare_path(id);
         let (from, to) = match (read::<Receipt>(&receipt)?, read::<Receipt>(&spare)?) {
             (None, Some(_)) if self.folder(id).is_dir() => (&spare, &receipt),
             (Some(_), None) => (&receipt, &spare),

@@ -98,8 +98,10 @@ mod tests {
 
     #[test]
     fn each_way_to_end_is_somebodys_fault() {
-        let (seconds, killed) = (Duration::from_secs, |number| Ending::Killed(Signal(number)));
-        let (abort, short) = (killed(libc::SIGABRT), Deadline::total(seconds(6)));
+        let seconds = Duration::from_secs;
+        let killed = |number| Ending::Killed(Signal(number));
+        let abort = killed(libc::SIGABRT);
+        let short = Deadline::total(seconds(6));
         for (log, ending, deadline, cause, fault) in [
             ("", killed(libc::SIGSEGV), PATIENCE, "inference-crash", Fault::Build),
             ("Memory access fault by GPU node-1", abort, PATIENCE, "gpu-memory-fault", Fault::Build),

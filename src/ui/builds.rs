@@ -51,7 +51,8 @@ pub fn of_id(id: &str) -> String {
 
 /// Such as `llama.cpp b10069 (unsloth, rocm, bundled libraries)`.
 pub fn full_title(record: &Record) -> String {
-    let (build, plan) = (&record.build, &record.plan);
+    let build = &record.build;
+    let plan = &record.plan;
     let origin = if build.origin == Origin::Source { " source" } else { "" };
     let libraries =
         if plan.backend == Backend::Rocm { format!(", {} libraries", plan.ordering) } else { String::new() };

@@ -8,7 +8,9 @@ use crate::text;
 
 /// Each fact under its label.
 pub fn facts(host: &Host) -> Vec<(String, String)> {
-    let (topology, os, selected) = (&host.topology, &host.os, host.topology.select(&[]));
+    let topology = &host.topology;
+    let os = &host.os;
+    let selected = host.topology.select(&[]);
     let gpus = topology.gpus.iter().enumerate().map(|(index, gpu)| {
         let obstacle = match gpu.access {
             Access::Denied => ", permission denied",

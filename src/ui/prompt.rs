@@ -11,7 +11,8 @@ static ASKING: Mutex<Option<(File, Termios)>> = Mutex::new(None);
 
 /// `None` if there is no terminal, or if we are in its background and reading would stop us.
 pub fn confirm(question: &str) -> Option<bool> {
-    let (term, tty) = (Term::stderr(), File::open("/dev/tty").ok()?);
+    let term = Term::stderr();
+    let tty = File::open("/dev/tty").ok()?;
     if !term.is_term() || tcgetpgrp(&tty).ok()? != rustix::process::getpgrp() {
         return None;
     }

@@ -183,7 +183,8 @@ fn ending(run: &Run) -> String {
 }
 
 fn hold(Hold { rejection, since, how }: &Hold, wording: Wording) -> Vec<String> {
-    let (day, reason) = (&json::time(*since)[..10], events::reason(rejection, wording));
+    let day = &json::time(*since)[..10];
+    let reason = events::reason(rejection, wording);
     vec![events::verb(*how).into(), format!("llama.cpp {} ({}, since {day}): {reason}", rejection.tag, rejection.cause)]
 }
 

@@ -66,7 +66,8 @@ const MEANT: [(&str, &str); 5] = [
 
 pub fn command() -> Command {
     let mut command = Cli::command();
-    let (heading, literal) = (*command.get_styles().get_header(), *command.get_styles().get_literal());
+    let heading = *command.get_styles().get_header();
+    let literal = *command.get_styles().get_literal();
     let mut listing = String::new();
     for (group, examples) in GROUPS {
         listing += &format!("{heading}{group}:{heading:#}\n");

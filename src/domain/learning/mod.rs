@@ -224,12 +224,14 @@ mod tests {
 
     fn note(words: &str, day: u64) -> Note {
         let line = Line::new(&words.split(' ').map(String::from).collect::<Vec<_>>(), &[].into(), "/nowhere".as_ref());
-        let (served, used) = (line.settings().served().unwrap(), Duration::from_secs(day * DAY));
+        let served = line.settings().served().unwrap();
+        let used = Duration::from_secs(day * DAY);
         Note { line, served, places: Vec::new(), unit: None, is_units_command: false, used }
     }
 
     fn learnt(stored: Vec<Workload>, notes: &[Note], found: Whereabouts) -> Vec<Workload> {
-        let (running, ignored) = (note("-m running", 0).served, [note("-m removed", 0).served]);
+        let running = note("-m running", 0).served;
+        let ignored = [note("-m removed", 0).served];
         let is_running = |served| served == running;
         let services = Services { remembered: vec![Service::named(Unit::own(SERVICE))], ..Services::default() };
         let around = Surroundings {

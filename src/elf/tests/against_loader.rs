@@ -245,7 +245,9 @@ fn this_machines_own_programs_and_libraries_resolve_as_the_loader_does() {
     let folders = ["/usr/bin", "/usr/sbin"].map(PathBuf::from).into_iter().chain(platform().folders.clone());
     let entries = folders.flat_map(|folder| folder.read_dir().into_iter().flatten().flatten());
     let files: BTreeSet<_> = entries.filter_map(|entry| entry.path().canonicalize().ok()).collect();
-    let (loader, search, mut compared) = (Loader::default(), Search::default(), 0);
+    let loader = Loader::default();
+    let search = Search::default();
+    let mut compared = 0;
     for file in files {
         let Ok(closure) = loader.load(&file, &search) else { continue };
         if closure.objects[0].object.machine == Machine::HOST && !closure.objects[0].object.needed.is_empty() {

@@ -96,7 +96,8 @@ mod tests {
 
     #[test]
     fn a_request_between_two_looks_counts_and_cpu_time_only_where_nobody_can_be_asked() {
-        let (time, idle) = (Instant::now(), |task| Work::Idle(vec![Some(task)]));
+        let time = Instant::now();
+        let idle = |task| Work::Idle(vec![Some(task)]);
         let models_in_use = |(before, now, cpu_seconds)| {
             let later = Snapshot { time: time + Duration::from_secs(1), work: vec![now], cpu_seconds };
             has_worked(&Snapshot { time, work: vec![before], cpu_seconds: 0.0 }, &later)

@@ -68,8 +68,10 @@ proptest! {
             }
             prop_assert!(world.kept.iter().all(|record| record.plan.backend != Backend::Cpu));
             let (Some(old), Event::Install | Event::Update) = (before.first(), &event) else { continue };
-            let (old_id, new) = (&old.build.id, world.kept[0].clone());
-            let (worked, is_kept) = (works(&mut world, old_id), world.kept.iter().any(|kept| kept.build.id == *old_id));
+            let old_id = &old.build.id;
+            let new = world.kept[0].clone();
+            let worked = works(&mut world, old_id);
+            let is_kept = world.kept.iter().any(|kept| kept.build.id == *old_id);
             if world.is_bad_night {
                 prop_assert_eq!(&world.kept, &before);
             }

@@ -51,7 +51,10 @@ proptest! {
         world.add_workload();
         world.install();
         world.night = paper::Night { jitter: JITTER, ..paper::Night::default() }.into();
-        let (mut best, mut record, mut diary, mut switches) = (100.0, 100.0, Vec::new(), 0);
+        let mut best = 100.0;
+        let mut record = 100.0;
+        let mut diary = Vec::new();
+        let mut switches = 0;
         let mut trend = 100.0;
         for (number, night) in (2u64..).zip(nights) {
             let before = world.active().unwrap().to_owned();
@@ -74,8 +77,10 @@ proptest! {
             world.writes_left = night.killed_after;
             world.update();
             diary.push(format!("{number}: {night:?} {:?}", world.steps.borrow()));
-            let (active, story) = (world.kept[0].clone(), diary[diary.len().saturating_sub(6)..].join("\n"));
-            let (was_sound, is_new) = (world.release(&before).1 == Health::Sound, active.build.id != before);
+            let active = world.kept[0].clone();
+            let story = diary[diary.len().saturating_sub(6)..].join("\n");
+            let was_sound = world.release(&before).1 == Health::Sound;
+            let is_new = active.build.id != before;
             let (_, health, speed) = world.release(&active.build.id).clone();
             let is_calm = night.trouble == ServiceProblem::None && night.killed_after.is_none();
             assert!(!WRONG.contains(&health) || (!is_new && (!is_calm || active.failure.is_some())), "{story}");

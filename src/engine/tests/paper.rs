@@ -123,7 +123,8 @@ impl Subject for PaperBuild {
                 ServerRun { answers: answers(self.health != Health::SharesBug), ..ServerRun::default() }.into()
             ));
         }
-        let (trouble, start) = (self.night.trouble, self.night.starts.replace(self.night.starts.get() + 1));
+        let trouble = self.night.trouble;
+        let start = self.night.starts.replace(self.night.starts.get() + 1);
         if trouble == ServiceProblem::CrashOnce(start) || [Health::DiesOnModel, Health::Crashes].contains(&self.health)
         {
             let cause = Cause::INFERENCE_CRASH;

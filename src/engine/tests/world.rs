@@ -78,8 +78,11 @@ impl Offers for World {
 
 impl World {
     pub fn publish(&mut self, number: u64, kind: Kind, health: Health) {
-        let (name, targets) = (format!("{kind}-{number}"), vec!["gfx1201".parse().unwrap()]);
-        let (publisher, tag, sha256) = ("unsloth".into(), Tag::of_build(Some(number)), Some(Sha256::of(&name)));
+        let name = format!("{kind}-{number}");
+        let targets = vec!["gfx1201".parse().unwrap()];
+        let publisher = "unsloth".into();
+        let tag = Tag::of_build(Some(number));
+        let sha256 = Some(Sha256::of(&name));
         let asset = Asset { publisher, tag, commit: None, name, kind, arch: ARCH.into(), targets, sha256, size: None };
         self.published.insert(0, (asset, health, 100.0));
     }
@@ -115,7 +118,9 @@ impl World {
 
     pub fn rollback(&mut self) {
         if let [left, to, ..] = &self.kept[..] {
-            let (backend, publisher, tag) = (left.plan.backend, left.build.publisher.clone(), left.build.tag.clone());
+            let backend = left.plan.backend;
+            let publisher = left.build.publisher.clone();
+            let tag = left.build.tag.clone();
             self.stepped_back =
                 Some(SteppedBack { backend, publisher, tag, identity: None, commit: None, to: Some(to.plan.backend) });
             self.kept.swap(0, 1);
@@ -153,8 +158,8 @@ impl World {
 
     fn paper(&self, name: &str, backend: Backend) -> Box<dyn Subject> {
         let (_, health, speed) = *self.published.iter().find(|(asset, ..)| asset.name == name).unwrap();
-        let (key, setup) =
-            (BuildKey { identity: Sha256::of(name), backend }, Sha256::of(format!("{name} {}", self.host_changes)));
+        let key = BuildKey { identity: Sha256::of(name), backend };
+        let setup = Sha256::of(format!("{name} {}", self.host_changes));
         Box::new(PaperBuild { key, setup, health, speed, night: self.night.clone() })
     }
 
@@ -303,7 +308,8 @@ impl Effects for &mut World {
             choices: self.choices.clone(),
         };
         let record = Record::new(build, plan(candidate.backend), merits.facts, Proof::Inference);
-        let (record, mut workloads) = (Record { flaws: Some(merits.flaws), ..record }, self.workloads()?);
+        let record = Record { flaws: Some(merits.flaws), ..record };
+        let mut workloads = self.workloads()?;
         clearance.stage(record.key(), self.kept.first().map(Record::key), &mut workloads);
         self.save_workloads(workloads)?;
         self.write()?;

@@ -154,7 +154,8 @@ impl<'a> Examiner<'a> {
 
     /// Gets a release and runs the checks, as `install` would.
     fn check(&self, effects: &mut RealEffects, tag: &Tag) -> Result<Result<Passed<Checked>, Grading>> {
-        let (situation, backend) = (effects.situation(Aim::Install)?, self.span.backend);
+        let situation = effects.situation(Aim::Install)?;
+        let backend = self.span.backend;
         let fitting =
             |tag| Ok::<_, Error>(situation.fitting(&effects.offers().assets(&self.span.publisher, tag)?, backend));
         let published = match fitting(tag) {
@@ -192,7 +193,8 @@ fn run_command(
     build: Option<&Passed<Checked>>,
     good: &Passed<Checked>,
 ) -> Result<Grading> {
-    let (site, own) = (&effects.site, build.unwrap_or(good));
+    let site = &effects.site;
+    let own = build.unwrap_or(good);
     effects.machine().stop_all_services()?;
     let mut circumstances =
         if build.is_some() { Circumstances::HasReference } else { Circumstances::Active { bad_days: 0 } };

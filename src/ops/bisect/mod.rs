@@ -37,7 +37,9 @@ pub fn bisect(context: &Context, host: Host, choices: Choices, search: &Search) 
 }
 
 fn narrow(effects: &mut RealEffects, span: &Span, search: &Search) -> Result<Culprit> {
-    let (store, progress, tags) = (effects.site.context.store, effects.site.context.progress, &span.tags);
+    let store = effects.site.context.store;
+    let progress = effects.site.context.progress;
+    let tags = &span.tags;
     let key = Key::default()
         .with(&span.publisher)
         .with(span.backend)
@@ -46,12 +48,14 @@ fn narrow(effects: &mut RealEffects, span: &Span, search: &Search) -> Result<Cul
         .with(effects.site.host.fingerprint());
     let key =
         key.with_all(effects.site.host.topology.select(&effects.site.choices.gpus)).with(search.test.digest()).finish();
-    let (mut steps, mut examiner) = (store.bisection(key)?, Examiner::new(span, &search.test));
+    let mut steps = store.bisection(key)?;
+    let mut examiner = Examiner::new(span, &search.test);
     if !steps.is_empty() {
         progress.step(&format!("going on after the {} steps of an earlier run", steps.len()));
     }
     loop {
-        let (range, ends) = (Range::of(tags, &steps), [0, tags.len() - 1]);
+        let range = Range::of(tags, &steps);
+        let ends = [0, tags.len() - 1];
         let Some(place) = ends.get(steps.len()).copied().or_else(|| range.next()) else {
             return span.culprit(effects.site.context.catalog, &range, &steps);
         };

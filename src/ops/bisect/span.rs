@@ -32,7 +32,8 @@ pub struct Culprit {
 impl Span {
     /// With no publisher named, that of the active build is asked first.
     pub fn find(context: &Context, host: &Host, choices: &Choices, ends: &[Tag; 2]) -> Result<Self> {
-        let (catalog, active) = (context.catalog, context.store.active_if_any()?);
+        let catalog = context.catalog;
+        let active = context.store.active_if_any()?;
         let allowed = situation::backends(host, choices)?;
         let backend =
             active.as_ref().map(|active| active.plan.backend).filter(|own| allowed.contains(own)).unwrap_or(allowed[0]);
@@ -63,11 +64,12 @@ impl Span {
 
     pub fn culprit(&self, catalog: &Catalog, range: &Range, steps: &[Graded]) -> Result<Culprit> {
         let end = |place: usize| {
-            let (tag, assets) =
-                (self.tags[place].clone(), catalog.assets(&self.publisher, &self.tags[place]).unwrap_or_default());
+            let tag = self.tags[place].clone();
+            let assets = catalog.assets(&self.publisher, &self.tags[place]).unwrap_or_default();
             (tag, assets.first().and_then(|asset| catalog.commit(asset)))
         };
-        let (last_good, first_bad) = (end(range.good), end(range.bad));
+        let last_good = end(range.good);
+        let first_bad = end(range.bad);
         let found = steps.iter().find(|step| step.tag == first_bad.0);
         let Some(Graded { grade: Grade::Bad(_, cause), detail, .. }) = found.cloned() else {
             return Err(Error::failed(Cause::UNKNOWN, Problem::NoneFoundBad));
@@ -93,7 +95,8 @@ fn between(catalog: &Catalog, publisher: &str, ends: &[Tag; 2]) -> Result<Option
     let meant = |end: &Tag| Ok::<_, Error>(catalog.versioned(publisher, end)?.unwrap_or(end.clone()));
     let ends = &[meant(&ends[0])?, meant(&ends[1])?];
     let oldest = ends.iter().map(Tag::number).min().flatten();
-    let (mut tags, mut older) = (Vec::new(), 0);
+    let mut tags = Vec::new();
+    let mut older = 0;
     let place = |tags: &[Tag], end: &Tag| {
         let is_number = *end == Tag::of_build(end.number());
         let numbered = || tags.iter().position(|tag| is_number && tag.number() == end.number());

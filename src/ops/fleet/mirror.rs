@@ -129,8 +129,10 @@ impl Mirror {
 
     /// Leaves the folder alone if it has a script or checksums that no gfxup wrote there.
     fn write_bootstrap(&mut self, progress: &dyn Progress) -> Result<()> {
-        let (inside, files) = (Path::new(self_update::FOLDER_IN_MIRROR), self_update::release_files()?);
-        let (folder, script) = (self.folder.join(inside), Sha256::of(self_update::SCRIPT));
+        let inside = Path::new(self_update::FOLDER_IN_MIRROR);
+        let files = self_update::release_files()?;
+        let folder = self.folder.join(inside);
+        let script = Sha256::of(self_update::SCRIPT);
         let noted = std::fs::read_to_string(folder.join(WRITTEN)).unwrap_or_default();
         let is_ours = match Sha256::of_file(&folder.join(self_update::SCRIPT_NAME)) {
             Ok(found) => found == script || [FIRST_SCRIPT, noted.trim()].contains(&found.to_string().as_str()),

@@ -90,7 +90,8 @@ impl Picker<'_> {
 
     /// The first `count` candidates that have a hash. A publisher out of reach is an error unless another has one.
     fn offered(&self, rung: Rung, targets: &[Gfx], count: usize) -> Result<Vec<Asset>> {
-        let (mut found, mut trouble) = (Vec::new(), None);
+        let mut found = Vec::new();
+        let mut trouble = None;
         let mut offers = Offered::new(
             self.catalog,
             Wanted {

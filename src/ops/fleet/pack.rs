@@ -18,7 +18,8 @@ const ZSTD_LEVEL: i32 = 6;
 /// Writes the archive at `to`, or under its usual name if that is a folder.
 pub fn pack(store: &Store, to: &Path, progress: &dyn Progress) -> Result<(Asset, PathBuf)> {
     let active = store.active()?;
-    let (build, backend) = (&active.build, active.plan.backend);
+    let build = &active.build;
+    let backend = active.plan.backend;
     let _in_use = store.hold(&build.id);
     let checksum = evaluate::rehash(&store.files(&build.id), store.inventory(&build.id)?)?;
     let Some(files) = store.inventory(&build.id)?.filter(|_| !checksum.blocks()) else {

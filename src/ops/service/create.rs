@@ -78,7 +78,8 @@ pub fn look_ahead(store: &Store, manager: &ServiceManager, unit: &Unit, workload
 
 fn replace(search: &mut Search<RealEffects>, new: &NewService, timer: Option<&Timer>) -> Result<()> {
     let Context { store, progress, .. } = *search.effects.site.context;
-    let (unit, files) = (&new.unit, UnitFiles::new(store)?);
+    let unit = &new.unit;
+    let files = UnitFiles::new(store)?;
     let activity = unit.state_if_any()?.map(|state| state.activity);
     let service = store.services()?.service(unit).cloned();
     let profile = service
@@ -175,7 +176,8 @@ fn newer_release(
 /// Returns what became of the unit.
 fn put_back(search: &Search<RealEffects>, unit: &Unit, earlier: Earlier) -> Result<()> {
     let RealEffects { access, site, .. } = &search.effects;
-    let (store, lock) = (site.context.store, &site.lock);
+    let store = site.context.store;
+    let lock = &site.lock;
     let Some((files, service)) = earlier.files.zip(earlier.service) else {
         remove(store, lock, |service| service.unit == *unit)?;
         return Ok(());

@@ -116,7 +116,9 @@ mod tests {
 
     #[test]
     fn one_odd_position_is_ignored_and_one_odd_question_is_not() {
-        let (right, shifted, reversed) = ([1.0, 2.0, 3.0], [6.0, 7.0, 8.0], [3.0, 2.0, 1.0]);
+        let right = [1.0, 2.0, 3.0];
+        let shifted = [6.0, 7.0, 8.0];
+        let reversed = [3.0, 2.0, 1.0];
         let expected = [answer("long", [right; 3]), answer("short", [right; 3])];
         let near_tie = || answer("long", [shifted, reversed, right]);
         assert_eq!(farthest(&expected, &[near_tie(), answer("short", [right; 3])]).0, 0.0);

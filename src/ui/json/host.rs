@@ -55,7 +55,8 @@ pub struct Report {
 
 impl<'a> From<&'a host::Host> for Host<'a> {
     fn from(host: &'a host::Host) -> Self {
-        let (topology, selected) = (&host.topology, host.topology.select(&[]));
+        let topology = &host.topology;
+        let selected = host.topology.select(&[]);
         let rocm = |rocm: &'a host::Rocm| Rocm {
             version: &rocm.version,
             path: super::path(&rocm.prefix),

@@ -131,7 +131,8 @@ impl From<&store::Runtime> for Runtime {
 
 impl Pinned {
     pub fn new(changed: bool, path: &std::path::Path, assets: &[Asset], wheels: &[Wheel]) -> Self {
-        let (assets, wheels) = (assets.iter().cloned().map(Row::from), wheels.iter().cloned().map(WheelRow::from));
+        let assets = assets.iter().cloned().map(Row::from);
+        let wheels = wheels.iter().cloned().map(WheelRow::from);
         Self { changed, path: super::path(path), assets: assets.collect(), wheels: wheels.collect() }
     }
 }
