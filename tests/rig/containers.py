@@ -278,4 +278,6 @@ def docker(world: World) -> Iterator[Engine]:
         engine.run("rm", "--force", *engine.containers(), code=None)
         daemon.terminate()
         daemon.wait()
+        # The daemon leaves the host's network mounted here once a container has used it.
+        subprocess.run(["umount", folder / "run/netns/default"], capture_output=True)
         shutil.rmtree(folder, ignore_errors=True)

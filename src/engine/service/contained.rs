@@ -17,12 +17,12 @@ pub fn learn(store: &Store, unit: &Unit, servers: &Servers) -> Result<()> {
     if !store.is_learning() {
         return Ok(());
     }
+    // A wrapper script may have taken the name `llama-server`, so a server is also known by how it listens.
+    let listening: Vec<_> = servers.all().filter(|endpoint| endpoint.is_llama).map(|endpoint| endpoint.pid).collect();
     for container in &servers.containers {
         let Some(profile) = container.followed_profile().map(|name| store.with_profile(&name)) else { continue };
         let processes = container.processes();
-        // A wrapper script may have taken the name `llama-server`, so a server is also known by how it listens.
-        let listening: Vec<_> =
-            servers.all().filter(|endpoint| endpoint.is_llama).map(|endpoint| endpoint.pid).collect();
+
         let found: Vec<_> = processes
             .iter()
             .filter(|process| llama::is_server(process) || listening.contains(&process.pid()))
