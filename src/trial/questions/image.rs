@@ -31,7 +31,11 @@ pub fn ask(session: &mut Session) -> Asked {
         return Ok(None);
     }
     let image = BASE64_STANDARD.encode(bitmap());
-    let answer = read(session, &image)?;
+    let answer = match read(session, &image) {
+        // Older builds take an image only through chat.
+        Err(ServerError::Answered { .. }) => Answer::Answered,
+        answer => answer?,
+    };
     let part = Part::ImageUrl { image_url: Address { url: format!("data:image/bmp;base64,{image}") } };
     let chat = chat::brief(session, vec![part])?;
     chat::send(session, &chat)?;
@@ -53,11 +57,7 @@ fn read(session: &mut Session, image: &str) -> Result<Answer, ServerError> {
     let length = if is_new { REPLY } else { text.reply.len() };
     let prompt = format!("{}{marker}{}", text.before_image, text.after_image);
     let mut transcript = Transcript::Image { prompt: &prompt, image, reply: &mut text.reply };
-    let mut read = match reading::singly(session, &mut transcript, length) {
-        // Older builds take an image only through chat, and so refuse the very first position of a new reply.
-        Err(ServerError::Answered { .. }) if is_new => return Ok(Answer::Answered),
-        read => read?,
-    };
+    let mut read = reading::singly(session, &mut transcript, length)?;
     // The text has judged the kernels for batches. Here they only give the noise, which one run is enough for.
     // Where the time or the context has run out, or a batch is refused, the noise of the text stands in.
     if is_new && read.singly.len() == REPLY {

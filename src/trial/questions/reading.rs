@@ -16,6 +16,8 @@ use crate::trial::subject::Purpose;
 const LIKELIEST: usize = 40;
 /// A reading that is cut short still has this many positions.
 const FEWEST_POSITIONS: usize = 16;
+/// A reply that fills the context is cut by this many tokens, since a sound build may need a few more for its prompt.
+const SPARE_POSITIONS: usize = 4;
 const CPU_TIME: Duration = Duration::from_secs(60);
 /// A server prepares an image again for each position, which takes a second with some projectors.
 const IMAGE_TIME: Duration = Duration::from_secs(8);
@@ -47,6 +49,13 @@ impl Transcript<'_> {
         match self {
             Self::Tokens { reply, .. } => reply.len(),
             Self::Image { reply, .. } => reply.len(),
+        }
+    }
+
+    fn truncate(&mut self, length: usize) {
+        match self {
+            Self::Tokens { reply, .. } => reply.truncate(length),
+            Self::Image { reply, .. } => reply.truncate(length),
         }
     }
 
@@ -102,7 +111,13 @@ pub fn singly(session: &mut Session, transcript: &mut Transcript, length: usize)
         let is_at_end = position == transcript.reply_length();
         let reply = match transcript.ask(session, position) {
             // A new reply ends where the server stops taking it, as it does once an image has filled the context.
-            Err(ServerError::Answered { .. }) if is_at_end && position > 0 && transcript.has_image() => break,
+            Err(ServerError::Answered { .. })
+                if is_at_end && transcript.has_image() && position >= FEWEST_POSITIONS + SPARE_POSITIONS =>
+            {
+                singly.truncate(position - SPARE_POSITIONS);
+                transcript.truncate(singly.len());
+                break;
+            }
             reply => reply?,
         };
         singly.push(distribution(&reply));
