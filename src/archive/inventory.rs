@@ -30,6 +30,14 @@ pub enum FileHash {
     Sha256(Sha256),
 }
 
+/// How one file departs from an inventory.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
+pub enum Change {
+    Missing,
+    Changed,
+    Added,
+}
+
 impl Inventory {
     /// Hashes every file below `root`, on all cores. Hard links are read once.
     pub fn scan(root: &Path) -> io::Result<Self> {
@@ -66,20 +74,27 @@ impl Inventory {
         })
     }
 
-    /// How `now` departs from this inventory, in words. An added library counts, as the loader may take it. A link
-    /// may have become a copy of what it led to, as under `cp -L`.
-    pub fn differences(&self, now: &Self) -> Vec<String> {
-        let changed = self.0.iter().filter_map(|(name, content)| match (now.0.get(name), content) {
-            (Some(found), _) if found == content => None,
-            (Some(found), Content::Link { .. }) if self.resolve(name) == Some(found) => None,
-            (None, Content::Link { .. }) if now.has_below(name) => None,
-            (None, _) => Some(format!("`{}` is missing", name.display())),
-            (Some(_), _) => Some(format!("`{}` has changed", name.display())),
-        });
-        let is_library = |name: &Path| name.file_name().is_some_and(|name| name.to_string_lossy().contains(".so"));
-        let is_new = |name: &&PathBuf| !self.0.contains_key(*name) && self.resolve(name) != now.0.get(*name);
-        let added = now.0.keys().filter(|name| is_library(name)).filter(is_new);
-        changed.chain(added.map(|name| format!("`{}` was added", name.display()))).collect()
+    /// Lists how `now` departs from this inventory. An added library counts, as the loader may take it. A link may have
+    /// become a copy of what it led to, as under `cp -L`.
+    pub fn differences(&self, now: &Self) -> Vec<(String, Change)> {
+        let mut differences = Vec::new();
+        for (name, content) in &self.0 {
+            let change = match (now.0.get(name), content) {
+                (Some(found), _) if found == content => continue,
+                (Some(found), Content::Link { .. }) if self.resolve(name) == Some(found) => continue,
+                (None, Content::Link { .. }) if now.has_below(name) => continue,
+                (None, _) => Change::Missing,
+                (Some(_), _) => Change::Changed,
+            };
+            differences.push((name.display().to_string(), change));
+        }
+        for (name, content) in &now.0 {
+            let is_library = name.file_name().is_some_and(|name| name.to_string_lossy().contains(".so"));
+            if is_library && !self.0.contains_key(name) && self.resolve(name) != Some(content) {
+                differences.push((name.display().to_string(), Change::Added));
+            }
+        }
+        differences
     }
 
     /// Where `name` leads through the links of this inventory; `None` if out of it, or in a circle.

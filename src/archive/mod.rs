@@ -14,7 +14,7 @@ use std::io::{self, BufRead, Read};
 use std::path::Path;
 
 pub use copy::copy_folder;
-pub use inventory::{Content, FileHash, Inventory};
+pub use inventory::{Change, Content, FileHash, Inventory};
 pub use pack::pack;
 
 use crate::digest::{Hasher, Sha256};

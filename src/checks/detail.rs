@@ -2,6 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
+use crate::archive::Change;
 use crate::digest::Sha256;
 use crate::elf::object::Defect;
 use crate::environment::Ordering;
@@ -24,6 +25,7 @@ pub enum Detail {
     NotRehashed,
     NoReceipt,
     FilesUnchanged { count: usize },
+    FileDiffers { file: String, change: Change },
     OfRuntime { version: String, detail: Box<Detail> },
     HasImage { engine: String, id: String },
     ImageGone { engine: String, id: String },

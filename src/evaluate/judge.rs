@@ -25,7 +25,6 @@ use crate::gfx::Backend;
 use crate::host::{GpuLoad, Host, Presence, packages};
 use crate::progress::{Progress, Silent};
 use crate::retry::retry;
-use crate::text;
 
 pub enum Role<'a> {
     Active(&'a Record),
@@ -180,17 +179,21 @@ pub fn rehash(files: &Path, listed: Option<Inventory>) -> Result<Check> {
         return Ok(Check::failed(Name::Checksum, Cause::DAMAGED_RECEIPT, Detail::NoReceipt));
     };
     let differences = match listed.rescan(files) {
-        Ok(present) => listed.differences(&present),
+        Ok(present) => listed
+            .differences(&present)
+            .into_iter()
+            .map(|(file, change)| Detail::FileDiffers { file, change })
+            .collect(),
         Err(error) if [ErrorKind::NotFound, ErrorKind::NotADirectory].contains(&error.kind()) => {
-            vec![error.to_string()]
+            vec![error.to_string().into()]
         }
         // A file that its owner may not read has lost its mode, and a fresh copy mends that.
-        Err(error) if error.kind() == ErrorKind::PermissionDenied && is_own(files) => vec![error.to_string()],
+        Err(error) if error.kind() == ErrorKind::PermissionDenied && is_own(files) => vec![error.to_string().into()],
         Err(error) => return Err(error.into()),
     };
     Ok(match &differences[..] {
         [] => Check::ok(Name::Checksum, Detail::FilesUnchanged { count: listed.0.len() }),
-        _ => Check::failed(Name::Checksum, Cause::MODIFIED_FILES, text::first_few(&differences, "; ")),
+        _ => Check::failed(Name::Checksum, Cause::MODIFIED_FILES, Detail::Several(differences)),
     })
 }
 

@@ -99,8 +99,8 @@ impl Report {
     }
 
     pub fn detail(&self) -> String {
-        if let Ok(detail) = self.obstacles().map(|check| &check.detail).all_equal_value() {
-            return detail.to_string();
+        if let Ok(detail) = self.obstacles().map(|check| check.detail.to_string()).all_equal_value() {
+            return detail;
         }
         self.obstacles()
             .map(|check| format!("{}: {}", check.variant.as_deref().unwrap_or("files"), check.detail))

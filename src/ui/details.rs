@@ -2,6 +2,7 @@
 
 use std::fmt;
 
+use crate::archive::Change;
 use crate::checks::Detail;
 use crate::environment::KPACK_FILES;
 use crate::llama::SERVER;
@@ -35,6 +36,9 @@ fn words(detail: &Detail) -> String {
         Detail::NotRehashed => "`update --verify` rehashes the files".into(),
         Detail::NoReceipt => "the receipt is missing or damaged".into(),
         Detail::FilesUnchanged { count } => format!("all {count} files are as they were installed"),
+        Detail::FileDiffers { file, change: Change::Missing } => format!("`{file}` is missing"),
+        Detail::FileDiffers { file, change: Change::Changed } => format!("`{file}` has changed"),
+        Detail::FileDiffers { file, change: Change::Added } => format!("`{file}` was added"),
         Detail::OfRuntime { version, detail } => format!("ROCm {version}: {detail}"),
         Detail::HasImage { engine, id } => format!("{engine} has the image {id}"),
         Detail::ImageGone { engine, id } => format!("{engine} no longer has the image {id}"),

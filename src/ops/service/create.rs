@@ -173,7 +173,7 @@ fn newer_release(
     Err(refusal.hint(Hint::CorrectFlags).hints(user))
 }
 
-/// Returns what became of the unit.
+/// Removes a new service that failed, or gives an existing one its earlier line again.
 fn put_back(search: &Search<RealEffects>, unit: &Unit, earlier: Earlier) -> Result<()> {
     let RealEffects { access, site, .. } = &search.effects;
     let store = site.context.store;
