@@ -9,7 +9,7 @@ from http.server import BaseHTTPRequestHandler, HTTPServer
 
 import pytest
 
-from helpers import LINE, build_number, causes, has_probe, on_model, rocm, update
+from helpers import LINE, build_number, causes, on_model, rocm, update
 from rig import source_tree
 from rig.bundles import Bundle, library
 from rig.world import wait_for
@@ -48,9 +48,12 @@ def test_one_bad_night_changes_nothing(tempted, fault, cause):
 
 
 def test_three_days_running_are_a_verdict_and_the_better_build_is_kept_and_returned_to(tempted):
+    # The nights are counted from a noon, so that midnight cannot fall between two runs of one day.
+    to_noon = (DAY // 2 - int(time.time())) % DAY
+
     def night(day, code):
         with tempted.bad_night("no-memory"):
-            return tempted.json("update", code=code, env=tempted.later(day * DAY))
+            return tempted.json("update", code=code, env=tempted.later(to_noon + day * DAY))
 
     night(0, 3), night(1, 3), tempted.json("update"), night(2, 3), night(3, 3), night(3, 3)
     assert night(4, 0)["build"]["backend"] == "vulkan"
@@ -100,11 +103,14 @@ def test_a_gpu_that_is_gone_for_good_is_given_up_on_request(tempted):
 
 
 def test_ctrl_z_uses_up_no_deadline(world):
-    slow = RDNA4.wrapped(world.root / "build", 'case "$*" in *gguf*) sleep 0.3 ;; esac')
-    process = world.spawn("gfxup", "-q", "install", "--gpu", "0", "--from", slow, env={"GFXUP_PROBE_TIMEOUT": "5"})
-    wait_for(lambda: has_probe(world))
+    pause = 'touch "$HOME/probing"; until [ -e "$HOME/go" ]; do sleep 0.05; done'
+    slow = RDNA4.wrapped(world.root / "build", f'case "$*" in *gguf*) {pause} ;; esac')
+    env = {"GFXUP_PROBE_TIMEOUT": "8", "GFXUP_NO_AGREEMENT": "1"}
+    process = world.spawn("gfxup", "-q", "install", "--gpu", "0", "--from", slow, env=env)
+    wait_for((world.home / "probing").exists)
     process.send_signal(signal.SIGSTOP)
-    time.sleep(5.5)
+    time.sleep(8.5)
+    (world.home / "go").touch()
     process.send_signal(signal.SIGCONT)
     assert process.wait() == 0
 
@@ -264,11 +270,13 @@ def test_a_log_that_lags_behind_the_answers_is_waited_for(one_gpu):
 def test_a_log_that_lags_after_the_first_model_is_waited_for(one_gpu):
     world = one_gpu
     world.json("workload", "add", "chat", "--", *LINE, "-md", "mine.gguf")
-    # The draft model's lines come a second after the last answer. Without them, half of the weights seem to be gone.
+    # The draft model's lines come only after the last answer. Without them, half of the weights seem to be gone.
     (world.home / "lag").write_text("""
         while IFS= read -r line && [[ $line != *"loading draft model"* ]]; do printf '%s\\n' "$line"; done
-        while IFS= read -r -t 1 line; do held+=$line$'\\n'; done
-        if [[ $held ]] && kill -0 "$1"; then touch "$HOME/lagged"; printf %s "$held"; exec cat; fi""")
+        held=$HOME/held$1
+        cat <&0 >"$held" &
+        until sleep 0.5 && [[ $(stat -c %s "$held") == "$size" ]]; do size=$(stat -c %s "$held"); done
+        if [[ -s $held ]] && kill -0 "$1"; then touch "$HOME/lagged"; exec tail -c +1 -f --pid="$1" "$held"; fi""")
     script = 'mkfifo "$HOME/log$$"; bash "$HOME/lag" $$ <"$HOME/log$$" >&2 & exec 2>"$HOME/log$$"'
     world.release_changed(10069, rocm(), on_model(script))
     assert update(world) == (10069, [])

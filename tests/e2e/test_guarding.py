@@ -231,7 +231,10 @@ def test_the_timers_run_waits_for_the_network_and_survives_a_trial_that_is_kille
     chat.systemd.ctl("stop", "chat")
     chat.world.release(10060, rocm())
     chat.world.github.is_down = True
+    chat.world.github.requests.clear()
     chat.systemd.ctl("start", "--no-block", "gfxup-update")
+    wait_for(lambda: chat.world.github.requests)
+    # This outlasts the retries of one request, so only the timer's own patience is left.
     time.sleep(8)
     chat.world.github.is_down = False
     wait_for(chat.systemd.is_quiet)

@@ -55,7 +55,8 @@ def test_verify_fails_a_broken_image_and_removes_it(podman):
     ]:
         assert verify(podman, image, code=1)["error"]["cause"] == cause
         assert podman.images() == {sound} == {podman.image_id(podman.registry.reference)}
-    assert verify(podman, Image(rocm(WRONG)), "--model", *LINE[1:2], "--", *LINE[2:], code=1)["error"]["cause"]
+    answer = verify(podman, Image(rocm(WRONG)), "--model", *LINE[1:2], "--", *LINE[2:], code=1)
+    assert answer["error"]["cause"] == "garbage-output"
 
 
 def test_the_ci_template_gates_an_image_on_a_machine_without_a_gpu(podman):
@@ -163,6 +164,7 @@ def test_a_launcher_runs_the_tool_in_the_image_like_a_program_of_this_machine(po
     with world.launch("llama-server", *LINE) as server:
         # The image would have the server listen on every address.
         wait_for(lambda: f"127.0.0.1:{server.port}" in server.log, 30)
+        server.wait_until_idle()
     assert server.process.returncode == 0 and list(workloads(world)) == ["mine"]
 
     (world.home / "a, b").mkdir()

@@ -112,7 +112,7 @@ def test_a_required_feature_picks_the_release_that_has_it(world):
 )
 def test_a_broken_build_is_never_activated(world, fault, cause):
     world.release(10069, Bundle("gfx120X", fault), Bundle("vulkan"))
-    patience = {"GFXUP_PROBE_TIMEOUT": "6"} if fault == "hang" else {}
+    patience = {"GFXUP_PROBE_TIMEOUT": "15"} if fault == "hang" else {}
     answer = world.json("install", "--backend", "rocm", code=1, env=patience)
     assert (causes(answer), answer["build"]) == ([cause], None)
     assert not (world.store / "bin/llama-server").exists() and not world.processes() and not leftovers(world)

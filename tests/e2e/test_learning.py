@@ -10,7 +10,7 @@ import pytest
 from helpers import LINE, WRONG, adding, check, on_model, rocm, update, workloads
 from rig.bundles import Bundle
 from rig.stand_ins import stand_in
-from rig.world import NOBODY
+from rig.world import NOBODY, wait_for
 
 slow = pytest.mark.slow
 DEEP = ("-m", "mine.gguf", "-c", 3072, "-np", 1, "-t", 1)
@@ -118,7 +118,7 @@ def test_an_afternoon_of_flags_leaves_one_workload_and_a_typo_displaces_nothing(
         (only,) = workloads(one_gpu).values()
         return only["args"][len(LINE) : -2], only["state"]
 
-    for flags in (["--help"], ["--version"], [*LINE, "--list-devices"], ["-m", "absent.gguf"]):
+    for flags in (["--help"], ["--version"], [*LINE, "--list-devices"], ["-m", "absent.gguf", "--port", 0]):
         one_gpu.run("llama-server", *flags, code=None)
     assert not workloads(one_gpu)
     for seed in "12":
@@ -228,7 +228,9 @@ def test_a_running_server_that_could_note_its_line_nowhere_is_guarded(one_gpu):
 
 
 def test_a_moved_default_only_warns_for_a_line_that_was_typed_into_a_shell(one_gpu):
-    one_gpu.run("timeout", 1, "llama-server", *LINE, "--host", one_gpu.root / "own.sock", code=None)
+    with one_gpu.spawn("llama-server", *LINE, "--host", one_gpu.root / "own.sock") as server:
+        wait_for((one_gpu.root / "own.sock").exists)
+        server.kill()
     one_gpu.release_changed(10060, rocm(), '[ "$1" != --help ] || { "${0%/*}/real" --help | sed s/8080/9931/; exit; }')
     done = one_gpu.run("gfxup", "update")
     assert "b10060" in done.out and "from 8080 to 9931" in done.err

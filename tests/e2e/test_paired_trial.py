@@ -198,7 +198,7 @@ def test_one_try_of_a_model_that_never_ran_blocks_nothing(one_gpu, mishap):
     one_gpu.release_changed(10051, rocm(), too_big)
     one_gpu.json("update")
     mishap(one_gpu)
-    one_gpu.run("llama-server", *LINE, code=1)
+    one_gpu.run("llama-server", *LINE, "--port", 0, code=1)
     assert workloads(one_gpu)["mine"]["state"] == "untried"
     one_gpu.release_changed(10060, rocm(), too_big)
     assert update(one_gpu) == (10060, [])

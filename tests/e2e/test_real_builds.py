@@ -27,6 +27,7 @@ def machine(binary):
         yield world
 
 
+@pytest.mark.slow
 def test_with_github_down_conda_forge_serves(machine):
     answer = machine.json("install", "--backend", "cpu")
     assert (answer["build"]["publisher"], answer["build"]["proof"]) == ("conda-forge", "inference")

@@ -96,6 +96,7 @@ def test_a_signal_to_run_ends_the_tool(world, stop):
 def test_a_run_on_the_cpu_is_told_while_it_serves(installed):
     with installed.serve(command=(*RUN, "llama-server")) as server:
         assert server.answers()
+        server.wait_until_idle()
     assert "gfxup:" not in server.log and server.process.returncode == 0
     hidden = {"ROCR_VISIBLE_DEVICES": "-1"}
     with installed.serve(command=(*RUN, "llama-server"), env=hidden) as server:

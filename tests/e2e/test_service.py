@@ -103,7 +103,8 @@ def test_dependents_and_sockets_come_back_and_a_failed_start_is_not_forgotten(ch
         answer = world.json("update", "--now", code=3)
         assert (answer["error"]["cause"], build_number(answer), answer["rejected"]) == ("service", 10060, [])
         assert world.json("status", code=1)["concerns"][0]["cause"] == "service"
-    assert set((world.home / "seen").read_text().split()) <= {"inactive", "failed"}
+    seen = set((world.home / "seen").read_text().split())
+    assert seen and seen <= {"inactive", "failed"}
     assert "chat.service" in str(world.json("doctor", code=1)["findings"])
     (world.home / "broken").unlink()
     assert update(world, "--now") == (10060, []) and chat.answer()

@@ -17,7 +17,7 @@ MASKS = {
     r".*; running both builds again, to be sure\n": "",
     r"-rocm-[0-9a-f]{8}": "-rocm-HASH",
     r"\d{4}-\d\d-\d\d(T[\d:]+Z)?": "DATE",
-    r"\d+ seconds?": "N seconds",
+    r"\d+ (second|minute)s?": "N seconds",
     r"127\.0\.0\.1:\d+": "ADDRESS",
     r"port \d+": "port N",
     r"\b\d+\.\d+\b": "N",

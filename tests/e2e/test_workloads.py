@@ -134,7 +134,7 @@ def test_bench_compares_builds_and_profiles(world):
     world.json("install", "--profile", "slow", "--from", rocm("sleep-1500").archive())
     first, second = world.json("bench", "b10050", "+slow")["results"]
     assert (first["workload"], first["build"]["tag"][:6]) == ("chat", "b10050")
-    assert first["generated_per_second"] > second["generated_per_second"] > 0 <= first["spread"]
+    assert first["generated_per_second"] > second["generated_per_second"] > 0 and first["spread"] < 0.05
     assert "| 1.00 / 1.00 " in world.run("gfxup", "bench", "--", "-m", "mine.gguf", "-t", 1).out
     world.json("bench", "+absent", code=2)
 

@@ -96,6 +96,13 @@ class Server:
             return True
         return False
 
+    def wait_until_idle(self) -> None:
+        """llama-server loses a signal that comes before its main loop runs, and hangs on one while the loop works."""
+        with DIRECT.open(f"http://127.0.0.1:{self.port}/slots"):
+            pass
+        # A thread that has answered a request needs a moment more to get back to its wait.
+        time.sleep(1)
+
     def answers(self) -> bool:
         body = json.dumps({"prompt": PROBE["prompt"], "n_predict": len(PROBE["expected"]), "temperature": 0})
         with DIRECT.open(f"http://127.0.0.1:{self.port}/completion", body.encode(), timeout=200) as response:
