@@ -105,7 +105,7 @@ fn all(app: &App, args: &Update, manager: &ServiceManager, profiles: &[Store]) -
     let mut whole = Updated::default();
     let mut rows = Vec::new();
     for (name, own) in profiles.iter().map(Store::profile).zip(each(app, args, manager, profiles)) {
-        let said = own.error.as_ref().map_or(own.text.clone(), |error| Page::new().line(&error.to_string()).finish());
+        let said = own.error.as_ref().map_or(own.text.clone(), |error| Page::new().line(error.to_string()).finish());
         if !app.global.quiet || own.is_news() || args.check {
             whole.text += &format!("{}profile {name}: {said}", if whole.text.is_empty() { "" } else { "\n" });
         }

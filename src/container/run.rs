@@ -209,7 +209,7 @@ impl OwnProgram {
     fn find() -> Result<Self> {
         let program = std::env::current_exe()?;
         let Ok(closure) = Loader::default().load(&program, &Search::default()) else {
-            return Err(Error::needs_user(Cause::FILESYSTEM, Problem::Unreadable { path: program.into() }));
+            return Err(Error::needs_user(Cause::FILESYSTEM, Problem::Unreadable { path: program }));
         };
         let mut own = Self { mounts: vec![bind(&program, PROGRAM.as_ref(), Access::Read)], start: Vec::new() };
         for library in closure.objects.iter().skip(1).filter(|library| library.via != Via::Preload) {

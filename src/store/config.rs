@@ -93,9 +93,7 @@ fn with_file<T: Default>(store: &Path, read: impl FnOnce(&Edited) -> Result<T>) 
         return Ok(T::default());
     }
     if fs_err::File::open(&path)?.take(LARGEST + 1).read_to_end(&mut bytes)? as u64 > LARGEST {
-        return Err(
-            Error::usage(Problem::FileTooLarge { path: path.into(), largest: LARGEST }).hint(Hint::CorrectConfig)
-        );
+        return Err(Error::usage(Problem::FileTooLarge { path, largest: LARGEST }).hint(Hint::CorrectConfig));
     }
     read(&Edited::new(&bytes, &path.to_string_lossy()))
         .map_err(|error| Error { hints: vec![Hint::CorrectConfig], ..error })

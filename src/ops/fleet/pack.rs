@@ -36,7 +36,7 @@ pub fn pack(store: &Store, to: &Path, progress: &dyn Progress) -> Result<(Asset,
     let path = if to.is_dir() { to.join(&name) } else { to.into() };
 
     if path.extension().is_none_or(|extension| extension != "zst" && extension != "tzst") {
-        return Err(Error::usage(Problem::WrongPackName { path: path.into() }).hint(Hint::NamePack));
+        return Err(Error::usage(Problem::WrongPackName { path }).hint(Hint::NamePack));
     }
 
     let root = store.files(&build.id);
