@@ -8,8 +8,7 @@
 //! - A speed below the allowance takes three pairs. Slower in all holds it back, in two is undecided, and in one passes.
 //! - Otherwise the candidate passes after one pair.
 //!
-//! In a contest the candidate must also keep all the context, and be faster. It passes if it needs less time for the
-//! job in each of three pairs, and 5% less in their median.
+//! In a contest the candidate must also keep all the context, and be faster by the rule in `domain/job.rs`.
 
 use std::collections::BTreeSet;
 
@@ -20,7 +19,7 @@ use super::differences;
 use crate::domain::answers::{Answer, Limits};
 use crate::domain::baseline::Baseline;
 use crate::domain::evidence::{Evidence, Objection};
-use crate::domain::job::{self, Times};
+use crate::domain::job::{self, Contest, Times};
 use crate::domain::question::Question;
 use crate::domain::script::Job;
 use crate::domain::speed::{self, Metric, Speeds};
@@ -137,15 +136,13 @@ fn step_of_contest(runs: &Runs, job: Job) -> Step {
     let metrics = [Metric::Prompt, Metric::Generation, Metric::Embedding, Metric::Reranking];
     let timed: Vec<_> = metrics.into_iter().filter_map(|metric| Some((metric, runs.timing(metric)?))).collect();
     let slower = Objection::new(Cause::SLOWER, timed.iter().map(|(_, timing)| timing.clone()));
-    let times = runs.times(job);
-    let is_always_faster = !times.is_empty() && times.iter().all(|times| times.speedup() > 1.0);
-    let small_gains = times.iter().filter(|times| !times.is_gain()).count();
-    if !is_always_faster || small_gains >= 2 {
-        Step::Hold(slower)
-    } else if times.len() < MOST_PAIRS {
-        Step::RunReference(PairPurpose::Timing(timed.iter().map(|(metric, _)| metric.question()).collect(), slower))
-    } else {
-        Step::Pass(Vec::new())
+    match job::decide(&runs.times(job)) {
+        Contest::Won => Step::Pass(Vec::new()),
+        Contest::Lost => Step::Hold(slower),
+        Contest::NeedsAnotherPair => {
+            let questions = timed.iter().map(|(metric, _)| metric.question()).collect();
+            Step::RunReference(PairPurpose::Timing(questions, slower))
+        }
     }
 }
 
@@ -360,13 +357,16 @@ mod tests {
     }
 
     #[test]
-    fn a_contender_must_be_faster_in_every_pair_and_clearly_so_in_their_median() {
+    fn a_contender_must_be_faster_in_every_run_and_clearly_so_in_the_median_pair() {
         for (story, expected) in [
-            ("100 106, 100 101, 100 130", "pass"),
+            ("100 106, 100 103, 101 108, 100 107", "pass"),
+            ("100 130, 90 130, 100 130, 100 101, 100 130, 100 130", "pass"),
+            ("100 130, 70 90", "hold slower"),
+            ("100 130, 100 140, 100 130, 100 130, 100 130, 100 99", "hold slower"),
             ("100 100", "hold slower"),
             ("100 130, 100 99", "hold slower"),
             ("100 104, 100 104", "hold slower"),
-            ("100 130, 100 104, 100 104", "hold slower"),
+            ("100 130, 100 104, 100 104, 100 104", "hold slower"),
         ] {
             assert_eq!(ending(story, |terms| terms.job = Some(job::USUAL_JOB)), expected, "{story}");
         }

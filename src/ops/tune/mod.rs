@@ -116,8 +116,8 @@ impl Tuner<'_> {
 
     fn announce(&self, workload: &Workload, rivals: &[Rival], conditions: Conditions) {
         let settings = tweaks::all().filter(|tweak| tweaks::applies(tweak, &workload.line, conditions)).count();
-        // A contender that wins takes about as long as four whole runs.
-        let estimate = workload.measured().map(|run| run.seconds * 4.0 * (rivals.len() + settings) as f64);
+        // A contender that wins takes about as long as five whole runs.
+        let estimate = workload.measured().map(|run| run.seconds * 5.0 * (rivals.len() + settings) as f64);
         self.effects.access.tell(Event::Tuning {
             workload: workload.name.clone(),
             builds: rivals.len(),
