@@ -30,7 +30,7 @@ pub struct NewService {
     pub always_starts: bool,
 }
 
-/// What there was before, to put back.
+/// The state before the change, which is put back if the new line fails.
 struct Earlier {
     files: Option<SavedFiles>,
     service: Option<Service>,
@@ -124,9 +124,13 @@ fn replace(search: &mut Search<RealEffects>, new: &NewService, timer: Option<&Ti
         result = start_and_confirm(store, &site.lock, access, unit);
     }
     let Err(error) = result else { return Ok(()) };
-    let is_new = earlier.files.is_none() || earlier.service.is_none();
-    put_back(search, unit, earlier)?;
-    let outcome = if is_new { Problem::ServiceRemovedAgain } else { Problem::EarlierLineKept };
+    let outcome = if let (Some(files), Some(service)) = (&earlier.files, &earlier.service) {
+        put_back(search, files, service, &earlier)?;
+        Problem::EarlierLineKept
+    } else {
+        remove(store, &site.lock, |service| service.unit == *unit)?;
+        Problem::ServiceRemovedAgain
+    };
     Err(systemd::with_log(error.map_problem(outcome), unit))
 }
 
@@ -173,22 +177,19 @@ fn newer_release(
     Err(refusal.hint(Hint::CorrectFlags).hints(user))
 }
 
-/// Removes a new service that failed, or gives an existing one its earlier line again.
-fn put_back(search: &Search<RealEffects>, unit: &Unit, earlier: Earlier) -> Result<()> {
+/// Gives a service its earlier line again, after the new one has failed.
+fn put_back(search: &Search<RealEffects>, files: &SavedFiles, service: &Service, earlier: &Earlier) -> Result<()> {
     let RealEffects { access, site, .. } = &search.effects;
     let store = site.context.store;
     let lock = &site.lock;
-    let Some((files, service)) = earlier.files.zip(earlier.service) else {
-        remove(store, lock, |service| service.unit == *unit)?;
-        return Ok(());
-    };
+    let unit = &service.unit;
     systemd::run(&["stop"], &[unit])?;
-    UnitFiles::new(store)?.restore_server(unit, &files)?;
+    UnitFiles::new(store)?.restore_server(unit, files)?;
     if let Some(new) = store.services()?.service(unit) {
         super::forget_workload(store, lock, new)?;
     }
-    earlier.profile.write_workloads(lock, earlier.workloads)?;
-    remember(&earlier.profile, service, None, access.reporter)?;
+    earlier.profile.write_workloads(lock, earlier.workloads.clone())?;
+    remember(&earlier.profile, service.clone(), None, access.reporter)?;
     // The newer release may refuse the earlier line.
     if !store.is_active(&earlier.active.build.id) {
         access.stop(&access.manager.serving(store))?;
