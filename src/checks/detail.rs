@@ -1,4 +1,4 @@
-//! What a check found, as data. `ui/details.rs` has the words.
+//! A `Detail` holds a check's finding as data. `ui/details.rs` puts it into words.
 
 use serde::{Deserialize, Serialize};
 

@@ -1,4 +1,4 @@
-//! What went wrong, as data. `ui/problems.rs` has the words.
+//! A `Problem` holds the reason for an error as data. `ui/problems.rs` puts it into words.
 
 use std::path::PathBuf;
 
