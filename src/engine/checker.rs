@@ -244,7 +244,7 @@ impl Checker<'_, '_> {
                     facts: proven.facts().clone(),
                     flaws: proven.flaws().unwrap_or_default().into(),
                     refused_cases: proven.cases().refused.clone(),
-                    concessions: None,
+                    ..Merits::default()
                 };
                 self.confirm_shared_flaws(&candidate, &merits)?;
                 let proof = proven.proof();

@@ -49,6 +49,7 @@ impl<E: Effects> Search<E> {
 
     /// Returns the best build for `aim`, if any passes. An undecided trial is an error, which ends the run.
     pub fn find(&mut self, aim: Aim) -> Result<Option<Winner<E::Build>>> {
+        self.history.forget_passes();
         let mut entries: Vec<Entry<E::Build>> = Vec::new();
         loop {
             let situation = self.effects.situation(aim)?;
@@ -69,13 +70,11 @@ impl<E: Effects> Search<E> {
                 }
                 Step::Hold(candidate, objection) => {
                     if let Some(entry) = take_entry(&mut entries, &candidate) {
-                        self.hold(&situation, entry.passed, &objection)?;
+                        self.hold(&situation, entry, &objection)?;
                     }
-                    self.history.record(candidate, Outcome::Held);
                 }
                 Step::Report(failure) => self.report(&situation, failure)?,
                 Step::Take(candidate, others) => {
-                    self.history.forget_passes();
                     let passed_over = self.pass_over(others);
                     let outdid = if aim == Aim::Install { passed_over } else { Vec::new() };
                     let Some(Entry { mut passed, .. }) = take_entry(&mut entries, &candidate) else { return Ok(None) };
@@ -169,13 +168,12 @@ impl<E: Effects> Search<E> {
         self.show(&entry.passed.checks);
         match result {
             Ok(Ok(clearance)) => {
-                self.history.record_trial(&entry.candidate, clearance.concessions());
+                self.history.record_trial(&entry.candidate, clearance.concessions().first());
                 entry.passed.clearance = Some(clearance);
                 Ok(Some(entry))
             }
             Ok(Err(objection)) => {
-                self.hold(situation, entry.passed, &objection)?;
-                self.history.record(entry.candidate, Outcome::Held);
+                self.hold(situation, entry, &objection)?;
                 Ok(None)
             }
             Err(error) => {
@@ -185,7 +183,9 @@ impl<E: Effects> Search<E> {
         }
     }
 
-    fn hold(&mut self, situation: &Situation, passed: Passed<E::Build>, objection: &Objection) -> Result<()> {
+    fn hold(&mut self, situation: &Situation, entry: Entry<E::Build>, objection: &Objection) -> Result<()> {
+        let Entry { candidate, passed } = entry;
+        self.history.record(candidate, Outcome::Held);
         let rejection = self.effects.rejection(&passed.candidate, objection);
         self.show(&passed.checks);
         self.remember(situation, &passed.candidate, &rejection, Expiry::Hold)?;

@@ -16,12 +16,12 @@ pub struct Compromise<'a> {
 impl Compromise<'_> {
     /// Lower is better.
     pub fn weight(&self) -> (bool, bool, [usize; 3]) {
-        (!self.runs_workloads(), self.merits.concession().is_some(), flaw::weight(&self.merits.flaws))
+        (!self.runs_workloads(), self.merits.concession.is_some(), flaw::weight(&self.merits.flaws))
     }
 
     /// Whether it runs them at all, even if slowly.
     pub fn runs_workloads(&self) -> bool {
-        self.merits.concession().is_none_or(|why| Cause::HOLDS.contains(&why.cause))
+        self.merits.concession.as_ref().is_none_or(|why| Cause::HOLDS.contains(&why.cause))
     }
 }
 

@@ -1,4 +1,4 @@
-//! What a run has learnt so far.
+//! Records what a run has learnt of each candidate so far, from which `select` works out the next step.
 
 use super::ListingError;
 use crate::domain::candidate::Candidate;
@@ -7,22 +7,22 @@ use crate::domain::facts::Facts;
 use crate::domain::flaw::Flaw;
 use crate::error::{Cause, Error};
 
-/// A trial that was undecided is not among these: it ends the run.
+/// The result of trying one candidate. An undecided trial has no outcome, because it ends the run.
 #[derive(Clone, Debug)]
 pub enum Outcome {
     Passed(Merits),
     Rejected(Cause),
-    /// It works, but would cost the user something.
+    /// The build works, but would cost the user something.
     Held,
-    /// Passed over on the strength of an earlier run.
+    /// The build was not tried, because an earlier run's verdict still counts.
     Recalled(Cause),
-    /// A kept build whose files are not the ones that were installed.
+    /// The files of a kept build are not the ones that were installed.
     Damaged,
-    /// Its download failed, or its folder is gone.
+    /// The build's download failed, or its folder is gone.
     Unreachable(Option<Error>),
-    /// A closer look showed it to be this one, which the store knows.
+    /// The candidate turned out to be this one, which the store knows.
     Identified(Box<Candidate>),
-    /// Only listed, by a run that changes nothing.
+    /// A dry run has listed the candidate without trying it.
     Untried,
 }
 
@@ -33,15 +33,10 @@ pub struct Merits {
     pub flaws: Vec<Flaw>,
     /// The miniatures that it cannot run at all.
     pub refused_cases: Vec<String>,
-    /// The workloads' objections that let the build be taken only if nothing better works. This is `None` until the
-    /// build has been tried on the workloads, which happens only if it is otherwise worth taking.
-    pub concessions: Option<Vec<Objection>>,
-}
-
-impl Merits {
-    pub fn concession(&self) -> Option<&Objection> {
-        self.concessions.as_ref()?.first()
-    }
+    /// Whether it has been tried on the workloads, which happens only if it is otherwise worth taking.
+    pub was_tried: bool,
+    /// A workload's objection that lets the build be taken only if nothing better works.
+    pub concession: Option<Objection>,
 }
 
 #[derive(Default)]
@@ -57,9 +52,10 @@ impl History {
     }
 
     /// Records that the workloads do not hold back a candidate that has passed the checks.
-    pub fn record_trial(&mut self, candidate: &Candidate, concessions: &[Objection]) {
+    pub fn record_trial(&mut self, candidate: &Candidate, concession: Option<&Objection>) {
         if let Some((_, Outcome::Passed(merits))) = self.trials.iter_mut().find(|(known, _)| known.is(candidate)) {
-            merits.concessions = Some(concessions.into());
+            merits.was_tried = true;
+            merits.concession = concession.cloned();
         }
     }
 
@@ -67,7 +63,8 @@ impl History {
         self.trials.iter().find(|(known, _)| known.is(candidate)).map(|(_, outcome)| outcome)
     }
 
-    /// Once a build is taken, the others that passed are gone, and would have to be tried again.
+    /// Forgets the builds that passed in an earlier search. Their files went with that search, so they would have to be
+    /// tried again.
     pub fn forget_passes(&mut self) {
         self.trials.retain(|(_, outcome)| !matches!(outcome, Outcome::Passed(_)));
     }

@@ -253,10 +253,10 @@ impl<'a> Walk<'a> {
         let cost = costs::objection(self.situation, &candidate, merits);
         let objection = if is_upgrade && cost.is_some() {
             cost
-        } else if merits.concessions.is_none() {
+        } else if !merits.was_tried {
             return Err(Step::Measure(candidate).into());
         } else {
-            merits.concession().cloned().or(cost)
+            merits.concession.clone().or(cost)
         };
         match objection {
             None => return Err(self.take(candidate).into()),
