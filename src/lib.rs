@@ -21,6 +21,7 @@ mod gfx;
 mod host;
 mod label;
 mod launcher;
+mod learning;
 mod llama;
 mod manifests;
 mod ops;

@@ -15,7 +15,6 @@ pub mod evidence;
 pub mod facts;
 pub mod flaw;
 pub mod job;
-pub mod learning;
 pub mod note;
 pub mod proof;
 pub mod question;

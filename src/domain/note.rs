@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 use crate::digest::Sha256;
 use crate::host::Place;
 use crate::label::Label;
-use crate::llama::{Line, Settings};
+use crate::llama::Line;
 
 /// One line that a launcher started.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -47,22 +47,4 @@ impl Learnt {
     pub fn of(served: Sha256) -> Self {
         Self { served, places: Vec::new(), router: None, refused: Vec::new(), other_lines: Vec::new(), is_spare: false }
     }
-}
-
-impl Note {
-    /// Returns `None` for a start that serves nothing, or that must fail because a file is missing.
-    pub fn of(line: Line, settings: &Settings, unit: Option<String>) -> Option<Self> {
-        if settings.exits_at_once() {
-            return None;
-        }
-        let served = settings.served()?;
-        Some(Self { places: places(settings)?, line, served, unit, is_units_command: false, used: Duration::ZERO })
-    }
-}
-
-/// Returns `None` if a file is missing that no download would bring.
-fn places(settings: &Settings) -> Option<Vec<Place>> {
-    let folder = settings.path_of("--models-dir");
-    let places = settings.named_files().into_iter().chain(folder).map(Place::of);
-    places.filter(|place| place.is_some() || !settings.would_download()).collect()
 }

@@ -226,11 +226,6 @@ impl Workload {
         self.learnt.as_ref().is_some_and(|learnt| learnt.is_spare)
     }
 
-    /// Returns the hash under which `workload remove` keeps this workload from being learnt again.
-    pub fn served(&self) -> Option<Sha256> {
-        self.learnt.as_ref().map(|learnt| learnt.served).or_else(|| self.line.settings().served())
-    }
-
     /// Returns the same workload with another of its model's lines, which has yet to be tried.
     #[must_use]
     pub fn with_line(&self, note: &Note) -> Self {

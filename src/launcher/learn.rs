@@ -4,6 +4,7 @@ use std::ffi::OsString;
 
 use crate::domain::build::Record;
 use crate::domain::note::Note;
+use crate::learning;
 use crate::llama::{Line, Settings};
 use crate::process::running;
 use crate::store::Store;
@@ -22,7 +23,7 @@ pub fn note(store: &Store, line: Line, settings: &Settings) -> Option<(&'static 
     if !store.is_learning() || std::env::var_os(ROUTED).is_some() {
         return None;
     }
-    let note = Note::of(line, settings, own_unit())?;
+    let note = learning::note_of(line, settings, own_unit())?;
     // systemd tells each command its process id, which a program that the command starts does not have.
     let was_started_by_systemd =
         std::env::var("SYSTEMD_EXEC_PID").is_ok_and(|pid| pid == std::process::id().to_string());

@@ -11,6 +11,7 @@ use crate::error::{Cause, Error, Hint, Problem, Result};
 use crate::evaluate::gate::{self, Contender, NotPassed, baseline};
 use crate::evaluate::{self, subjects};
 use crate::label::Label;
+use crate::learning;
 use crate::progress::Unit;
 use crate::store::{Store, StoreLock};
 
@@ -84,11 +85,11 @@ fn try_on_active(store: &Store, access: &GpuAccess, workload: &mut Workload) -> 
 pub(super) fn keep(store: &Store, lock: &StoreLock, new: &Workload) -> Result<()> {
     let others = store.workloads()?.into_iter().filter(|known| known.name != new.name);
     store.write_workloads(lock, [new.clone()].into_iter().chain(others).collect())?;
-    store.change_ignored(lock, |ignored| ignored.retain(|served| Some(*served) != new.served()))
+    store.change_ignored(lock, |ignored| ignored.retain(|served| Some(*served) != learning::served_by(new)))
 }
 
 pub fn remove(store: &Store, name: &Label, progress: &dyn Reporter) -> Result<()> {
-    let served = named(store, name)?.served();
+    let served = learning::served_by(&named(store, name)?);
     let lock = store.lock(progress)?;
     let mut workloads = store.workloads()?;
     workloads.retain(|known| known.name != *name);

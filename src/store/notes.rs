@@ -12,6 +12,7 @@ use crate::digest::{Key, Sha256};
 use crate::domain::note::Note;
 use crate::environment::Inherited;
 use crate::folder::{delete, delete_where, names};
+use crate::learning;
 use crate::llama::Line;
 use crate::process::running::Running;
 use crate::process::{self, Account};
@@ -55,7 +56,7 @@ impl Store {
             let account = Account::of(server.uid()?).in_groups(groups.iter().map(String::as_str));
             let line = line.checked(Some(account).filter(Account::is_to_be_taken));
             // A file that only the sandbox has would look like one whose disk is away, and stop every update.
-            Some((profile, Note { is_units_command, ..Note::of(line.clone(), &line.settings(), unit)? }))
+            Some((profile, Note { is_units_command, ..learning::note_of(line.clone(), &line.settings(), unit)? }))
         };
         let servers = processes.iter().filter(|process| self.build_of(&process.program).is_some());
         for (profile, note) in servers.filter_map(carried) {

@@ -8,12 +8,12 @@ use crate::clock;
 use crate::digest::Sha256;
 use crate::domain::bisection::Graded;
 use crate::domain::build::{BuildKey, Record};
-use crate::domain::learning::{self, Surroundings};
 use crate::domain::verdict::WorkloadKeys;
 use crate::domain::workload::Workload;
 use crate::error::{Cause, Error, Hint, Problem, Result};
 use crate::folder::delete;
 use crate::host::{Place, Whereabouts};
+use crate::learning::{self, Surroundings};
 use crate::llama::Line;
 use crate::process::running::Running;
 
@@ -68,7 +68,7 @@ impl Store {
         let kept = self.kept()?;
         let entry = |workload: &Workload| {
             let build = workload.stays_on(active?)?;
-            Some((workload.served()?, kept.iter().find(|record| record.key() == build)?.build.id.clone()))
+            Some((learning::served_by(workload)?, kept.iter().find(|record| record.key() == build)?.build.id.clone()))
         };
         let left: Vec<_> = workloads.iter().filter_map(entry).collect();
         let path = self.profile_dir().join(LEFT_BEHIND);

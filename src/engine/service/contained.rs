@@ -7,6 +7,7 @@ use super::servers::Servers;
 use crate::container::Container;
 use crate::domain::note::Note;
 use crate::error::Result;
+use crate::learning;
 use crate::llama::{self, Line, paths};
 use crate::process::running::Running;
 use crate::store::Store;
@@ -30,7 +31,9 @@ pub fn learn(store: &Store, unit: &Unit, servers: &Servers) -> Result<()> {
         // A router's models are learnt through the router's own line.
         for server in found.iter().filter(|server| found.iter().all(|other| server.parent() != Some(other.pid()))) {
             let line = line_of(container, server)?;
-            let Some(note) = Note::of(line.clone(), &line.settings(), Some(unit.to_string())) else { continue };
+            let Some(note) = learning::note_of(line.clone(), &line.settings(), Some(unit.to_string())) else {
+                continue;
+            };
             let is_units_command = servers.is_only_server(server);
             profile.note(&Note { is_units_command, ..note });
         }

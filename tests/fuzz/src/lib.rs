@@ -38,6 +38,8 @@ pub mod host;
 pub mod label;
 #[path = "../../../src/launcher/mod.rs"]
 pub mod launcher;
+#[path = "../../../src/learning/mod.rs"]
+pub mod learning;
 #[path = "../../../src/llama/mod.rs"]
 pub mod llama;
 #[path = "../../../src/manifests/mod.rs"]

@@ -5,17 +5,20 @@
 //! - The eight models that were used last count for 30 days. A model that is running always counts.
 //! - Each model of a router is a workload too.
 
+mod note;
 mod services;
 
 use std::cmp::Reverse;
 use std::collections::BTreeMap;
 use std::time::Duration;
 
-use super::note::{Learnt, Note};
-use super::service::Services;
-use super::workload::Workload;
+pub use note::note_of;
+
 use crate::clock::DAY;
 use crate::digest::{Key, Sha256};
+use crate::domain::note::{Learnt, Note};
+use crate::domain::service::Services;
+use crate::domain::workload::Workload;
 use crate::host::Whereabouts;
 use crate::label::Label;
 use crate::llama::Line;
@@ -72,7 +75,7 @@ fn of_shells(
     names: &mut Vec<Label>,
     around: &Surroundings,
 ) -> Vec<Workload> {
-    let mut by_model: BTreeMap<_, _> = known.iter().filter_map(|one| Some((one.served()?, Vec::new()))).collect();
+    let mut by_model: BTreeMap<_, _> = known.iter().filter_map(|one| Some((served_by(one)?, Vec::new()))).collect();
     for note in notes {
         match guarded.iter_mut().find(|own| own.line.covers(&note.line)) {
             Some(own) => note_use(own, &note),
@@ -81,7 +84,7 @@ fn of_shells(
     }
     let mut learnt = Vec::new();
     for (served, notes) in by_model.into_iter().filter(|(served, _)| !around.ignored.contains(served)) {
-        let stored = known.extract_if(.., |workload| workload.served() == Some(served)).next();
+        let stored = known.extract_if(.., |workload| served_by(workload) == Some(served)).next();
         let Some(workload) = with_notes(served, notes, stored, names, |line| line.settings().title()) else { continue };
         let is_covered = !workload.has_other_lines() && guarded.iter().any(|own| own.line.covers(&workload.line));
         if !is_covered && !is_deleted(&workload, around) {
@@ -93,7 +96,7 @@ fn of_shells(
     let mut counted = Vec::new();
     for (place, workload) in learnt.into_iter().enumerate() {
         let is_recent = place < MOST_LEARNT && unused_for(&workload, around) <= LONGEST_UNUSED;
-        if is_recent || workload.served().is_some_and(around.is_running) {
+        if is_recent || served_by(&workload).is_some_and(around.is_running) {
             counted.push(workload);
         }
     }
@@ -122,9 +125,10 @@ fn routed(
         let line = Line { account: router.line.account.clone(), ..line.clone() };
         let used = Duration::from_secs(router.last_used.unwrap_or_default());
         let settings = line.settings();
-        let note = Note::of(line, &settings, router.unit.clone()).map(|note| Note { served, used, ..note });
-        let stored =
-            known.extract_if(.., |model| model.served() == Some(served) && model.router() == Some(&router.name)).next();
+        let note = note_of(line, &settings, router.unit.clone()).map(|note| Note { served, used, ..note });
+        let stored = known
+            .extract_if(.., |model| served_by(model) == Some(served) && model.router() == Some(&router.name))
+            .next();
         if let Some(mut model) = with_notes(served, note.into_iter().collect(), stored, names, |_| id.clone())
             && !around.ignored.contains(&served)
             && !is_deleted(&model, around)
@@ -138,6 +142,11 @@ fn routed(
         }
     }
     models
+}
+
+/// Returns the hash under which `workload remove` keeps a workload from being learnt again.
+pub fn served_by(workload: &Workload) -> Option<Sha256> {
+    workload.learnt.as_ref().map(|learnt| learnt.served).or_else(|| workload.line.settings().served())
 }
 
 fn new_workload(served: Sha256, note: &Note, title: &str, names: &mut Vec<Label>) -> Workload {
