@@ -17,6 +17,7 @@ mod error;
 mod evaluate;
 mod fetch;
 mod folder;
+mod freshness;
 mod gfx;
 mod host;
 mod label;

@@ -17,6 +17,7 @@ use crate::engine::service::{Patience, ServiceManager};
 use crate::engine::situation::Retry;
 use crate::engine::{Context, Downloads, Reach, Rehash};
 use crate::error::{Error, Hint, Result};
+use crate::freshness;
 use crate::host::Host;
 use crate::ops::{self, Best, preview};
 use crate::progress::Progress;
@@ -324,7 +325,7 @@ fn warn_of_old_servers(app: &App, store: &Store, answer: &mut Updated) {
 fn check(app: &App, context: &Context, host: &Host, choices: &Choices) -> Result<Updated> {
     let active = context.store.active()?;
     let available = preview::check(context, host, choices)?;
-    if !active.is_current(&host.topology, &host.root) {
+    if !freshness::is_current(&active, &host.topology, &host.root) {
         app.ui.note("the host has changed since the active build was proven, so `gfxup update` proves it again");
     }
     let last = context.store.history().find(|run| run.profile == context.store.label());

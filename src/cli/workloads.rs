@@ -5,6 +5,7 @@ use crate::domain::evidence::Objection;
 use crate::domain::workload::{State, Workload};
 use crate::engine::{self, GpuAccess};
 use crate::error::{Cause, Error, Hint, Result};
+use crate::freshness;
 use crate::label::Label;
 use crate::ops;
 use crate::ops::workload::Added;
@@ -65,7 +66,7 @@ fn add(app: &App, store: Store, args: args::WorkloadAdd) -> Result<Answer> {
         (None, Some(why)) => {
             text = format!("added {name}, but could not try it yet: {}; the next `gfxup update` does", reason(why))
         }
-        (None, None) if workload.state() == State::Proven => {
+        (None, None) if freshness::state(&workload) == State::Proven => {
             text = format!("the active build{whose} passes {name}, and every new build must now pass it too");
         }
         (None, None) => text = format!("added {name}; it is tried once there is a build{whose} that works here"),

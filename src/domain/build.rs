@@ -10,12 +10,11 @@ use super::flaw::Flaw;
 use super::proof::Proof;
 use crate::clock::Day;
 use crate::container::Image;
-use crate::digest::{Key, Sha256};
+use crate::digest::Sha256;
 use crate::environment::Plan;
 use crate::error::Cause;
 use crate::gfx::Backend;
-use crate::host::{GpuChoice, Host, Lineup, Presence, Sysroot, Topology};
-use crate::manifests::agreement;
+use crate::host::Lineup;
 use crate::publisher::{Asset, Tag};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -135,78 +134,12 @@ impl Record {
     }
 
     #[must_use]
-    pub fn failed(&self, failure: BuildFailure, host: &Host) -> Self {
-        // Every ROCm is watched from now on, since any change to one may fix the build.
-        let mut watched = [self.watched.clone(), host.rocm_libraries()].concat();
-        watched.extend([host.root.locate("/opt"), "/etc/ld.so.cache".into()]);
-        watched.extend(host.managed_folder.clone());
-        watched.sort();
-        watched.dedup();
-        let failed = Self { failure: Some(failure), watched, bad_days: Vec::new(), put_off: None, ..self.clone() };
-        Self { fingerprint: Some(failed.fingerprint_of(&host.topology, &host.root)), ..failed }
-    }
-
-    #[must_use]
     pub fn after_bad_day(&self, day: Day) -> Self {
         let others = self.bad_days.iter().copied().filter(|known| *known != day);
         Self { bad_days: others.chain([day]).collect(), ..self.clone() }
     }
 
-    /// Returns the build's flaws, if measuring them again on these GPUs would show nothing new.
-    pub fn known_flaws(&self, host: &Host, gpus: &[GpuChoice]) -> Option<Vec<Flaw>> {
-        let is_current = self.failure.is_none() && self.flaws_key == Some(self.key_for_flaws(host, gpus));
-        if is_current { self.flaws.clone() } else { None }
-    }
-
-    pub fn key_for_flaws(&self, host: &Host, gpus: &[GpuChoice]) -> Sha256 {
-        let key =
-            Key::default().with(self.fingerprint_of(&host.topology, &host.root)).with_all(host.topology.select(gpus));
-        key.with_all(agreement::TEXTS)
-            .with_all(agreement::AGREEMENT.chosen_cases().iter().map(|case| &case.name))
-            .finish()
-    }
-
-    /// Returns whether the GPUs that the build was proven on are still here.
-    pub fn presence(&self, topology: &Topology, root: &Sysroot) -> Presence {
-        let plan = &self.plan;
-        let now = topology.lineup(plan.backend, &plan.gpus);
-        if let Some(lineup) = self.lineup {
-            return lineup.presence(now);
-        }
-        // A record of gfxup 0.1 does not list its GPUs, so any GPU that the build has code for will do.
-        let needs_no_gpu = plan.backend == Backend::Cpu || self.proof < Proof::Inference;
-        if needs_no_gpu || (self.failure.is_none() && self.is_current(topology, root)) {
-            return Presence::Whole;
-        }
-        let targets = topology.targets(&topology.select(&plan.gpus));
-        let has_code = plan.backend == Backend::Vulkan
-            || targets.iter().any(|gfx| plan.drives.contains(gfx) || plan.gfx_override.is_some());
-        if now != Lineup::default() && has_code { Presence::Whole } else { Presence::Gone }
-    }
-
-    pub fn fingerprint_of(&self, topology: &Topology, root: &Sysroot) -> Sha256 {
-        self.plan.fingerprint(&self.watched, topology, root)
-    }
-
     pub fn key(&self) -> BuildKey {
         BuildKey { identity: self.build.identity, backend: self.plan.backend }
     }
-
-    pub fn setup(&self, host: &Host) -> Sha256 {
-        setup(self.key(), &self.plan, &self.watched, host)
-    }
-
-    pub fn is_current(&self, topology: &Topology, root: &Sysroot) -> bool {
-        self.fingerprint == Some(self.fingerprint_of(topology, root))
-    }
-}
-
-/// Hashes a build together with its libraries and the host. `watched` are the host's files that it loads.
-pub fn setup(build: BuildKey, plan: &Plan, watched: &[PathBuf], host: &Host) -> Sha256 {
-    let key = Key::default()
-        .with(build.identity)
-        .with(build.backend)
-        .with(plan.label())
-        .with_all(host.topology.select(&plan.gpus));
-    key.with(plan.fingerprint(watched, &host.topology, &host.root)).finish()
 }

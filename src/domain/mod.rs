@@ -1,7 +1,7 @@
 //! The types that the layers above work with, and the rules that relate them.
 //!
-//! Nothing here starts a program, opens the store or reads the clock. Whether a workload or a record is still current
-//! depends on files and variables, which `host`, `environment` and `llama` look at on their behalf.
+//! Nothing here starts a program, or reads the disk, the clock or the environment. `freshness` looks at those to find
+//! out whether a record or a baseline still applies.
 
 pub mod answers;
 pub mod baseline;

@@ -7,9 +7,8 @@ use serde::{Deserialize, Serialize};
 
 use super::build::BuildKey;
 use super::candidate::{Expiry, Rejection};
-use super::workload::Workload;
 use crate::digest::{Key, Sha256};
-use crate::host::{GpuChoice, Host};
+use crate::host::{GpuChoice, Topology};
 use crate::label::Label;
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -30,10 +29,11 @@ pub struct PastVerdict {
 pub struct WorkloadKeys(Vec<(Option<Label>, Sha256)>);
 
 impl WorkloadKeys {
-    pub fn new<'a>(profile: &Label, workloads: impl IntoIterator<Item = &'a Workload>) -> Self {
+    /// `workloads` has each workload's name, with a hash of everything that bears on its verdicts.
+    pub fn new(profile: &Label, workloads: impl IntoIterator<Item = (Label, Sha256)>) -> Self {
         let mut keys = vec![(None, Self::of_services(profile))];
-        for workload in workloads {
-            keys.push((Some(workload.name.clone()), Key::default().with(profile).with(workload.key()).finish()));
+        for (name, key) in workloads {
+            keys.push((Some(name), Key::default().with(profile).with(key).finish()));
         }
         Self(keys)
     }
@@ -89,10 +89,6 @@ impl PastVerdict {
 
 /// Hashes the state of the host for a workload's verdict. gfxup's version counts too, since another may judge
 /// differently.
-pub fn host_key(host: &Host, gpus: &[GpuChoice]) -> Sha256 {
-    Key::default()
-        .with(env!("CARGO_PKG_VERSION"))
-        .with(host.fingerprint())
-        .with_all(host.topology.select(gpus))
-        .finish()
+pub fn host_key(fingerprint: Sha256, topology: &Topology, gpus: &[GpuChoice]) -> Sha256 {
+    Key::default().with(env!("CARGO_PKG_VERSION")).with(fingerprint).with_all(topology.select(gpus)).finish()
 }

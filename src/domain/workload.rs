@@ -4,12 +4,11 @@ use std::path::PathBuf;
 
 use serde::Serialize;
 
-use super::baseline::{Baseline, Inputs};
 use super::build::BuildKey;
 use super::evidence::Objection;
 use super::note::{Learnt, Note};
 use super::standing::{Measured, Reference, Standing};
-use crate::digest::{self, Key, Sha256};
+use crate::digest::Sha256;
 use crate::label::Label;
 use crate::llama::Line;
 
@@ -62,16 +61,6 @@ impl Workload {
         }
     }
 
-    pub fn state(&self) -> State {
-        if self.failure().is_some() {
-            State::Failing
-        } else if self.baseline().is_some() {
-            State::Proven
-        } else {
-            State::Untried
-        }
-    }
-
     pub fn standing(&self) -> Option<&Standing> {
         self.standings.first()
     }
@@ -88,12 +77,6 @@ impl Workload {
         self.standing()?.measured.as_ref()
     }
 
-    /// Returns the reference's baseline, if that was taken with this line and with the files as they are now.
-    pub fn baseline(&self) -> Option<&Baseline> {
-        let baseline = self.reference()?.baseline.as_ref()?;
-        (baseline.inputs.stamp == self.stamp() || baseline.inputs.content == self.content()).then_some(baseline)
-    }
-
     /// Returns whether this line has passed, with whatever files it had then, and has not failed since.
     pub fn has_passed(&self) -> bool {
         let has_baseline = self.reference().is_some_and(|reference| reference.baseline.is_some());
@@ -106,26 +89,6 @@ impl Workload {
         let current = self.standing().and_then(content_of_baseline);
         let mut on_build = self.standings.iter().filter(|standing| standing.build == build);
         on_build.any(|standing| current.is_none() || content_of_baseline(standing) == current)
-    }
-
-    /// Returns whether the workload has passed or failed with this set-up. A failure counts only while the files are
-    /// the same.
-    pub fn was_tried_on(&self, setup: Sha256) -> bool {
-        self.standing().is_some_and(|standing| {
-            standing.setup == Some(setup)
-                && standing.failure.as_ref().is_none_or(|failure| failure.stamp == Some(self.stamp()))
-        })
-    }
-
-    /// Gives the baseline the files' new stamp after a `touch`, so that the files need not be read again.
-    pub fn renew_stamp(&mut self) {
-        let Some(inputs) = self.baseline().map(|baseline| baseline.inputs) else { return };
-        let stamp = self.stamp();
-        for reference in self.standings.iter_mut().filter_map(|standing| standing.reference.as_mut()) {
-            if let Some(baseline) = reference.baseline.as_mut().filter(|baseline| baseline.inputs == inputs) {
-                baseline.inputs.stamp = stamp;
-            }
-        }
     }
 
     /// Makes the standing on `active` the current one, if there is one.
@@ -178,31 +141,6 @@ impl Workload {
     /// without a trial of it.
     pub fn is_guarded(&self) -> bool {
         self.learnt.is_none() || self.unit.is_some()
-    }
-
-    pub fn inputs(&self) -> Inputs {
-        Inputs { stamp: self.stamp(), content: self.content() }
-    }
-
-    /// Returns a hash that changes with the line, and whenever one of its files is written or touched.
-    pub fn stamp(&self) -> Sha256 {
-        self.hash_with_files(|path| crate::host::stamp(path))
-    }
-
-    fn content(&self) -> Sha256 {
-        self.hash_with_files(|path| digest::sample(path).unwrap_or_default())
-    }
-
-    fn hash_with_files(&self, describe: impl Fn(&PathBuf) -> String) -> Sha256 {
-        let files = self.line.settings().files();
-        let line = Key::default().with(self.line.key()).with_all(self.check.iter().map(|check| check.display()));
-        line.with_all(files.iter().chain(&self.check).map(describe)).finish()
-    }
-
-    /// Returns a hash of everything that bears on a verdict. It stays the same after a `touch`.
-    pub fn key(&self) -> Sha256 {
-        let inputs = self.baseline().map_or_else(|| self.stamp(), |baseline| baseline.inputs.content);
-        Key::default().with(inputs).with(self.max_slowdown).finish()
     }
 
     /// Returns the digests of its line and of those that wait to be tried.

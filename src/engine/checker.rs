@@ -17,6 +17,7 @@ use crate::evaluate::gate::{self, Machine};
 use crate::evaluate::{
     self, BuildFiles, Judgement, Obtained, Proven, ReferenceBuild, RejectReason, Role, StagedBuild, Supplier, Verdict,
 };
+use crate::freshness;
 use crate::host::Pressure;
 use crate::select::{self, Aim, History, Merits, Situation};
 use crate::store::Receipts;
@@ -110,7 +111,8 @@ impl Checker<'_, '_> {
             None => store.check_files(id)?,
         };
         if let Some(cause) = checksum.cause.clone() {
-            store.write_record(&record.failed(BuildFailure::damaged(cause, &checksum.detail), &self.site.host))?;
+            let failure = BuildFailure::damaged(cause, &checksum.detail);
+            store.write_record(&freshness::failed(record, failure, &self.site.host))?;
             if !is_repair {
                 context.progress.warn(&format!("build {id} is damaged: {}", checksum.detail));
             }
@@ -210,7 +212,7 @@ impl Checker<'_, '_> {
         let record = candidate.record();
         let mut goal = Goal::chosen(&self.site.choices, host, candidate.backend);
         goal.preferred = record.map(|record| record.plan.clone());
-        goal.known_flaws = record.and_then(|record| record.known_flaws(host, &goal.gpus));
+        goal.known_flaws = record.and_then(|record| freshness::known_flaws(record, host, &goal.gpus));
         goal.excluded_orderings = self.excluded_orderings.into();
         if self.situation.is_repairing(candidate) {
             // A flaw that a changed host has brought out is no reason to give up a working build.

@@ -3,10 +3,10 @@
 use crate::checks::{Depth, Goal};
 use crate::domain::build::{BuildFailure, Record};
 use crate::domain::event::Reporter;
-use crate::domain::verdict;
 use crate::error::{Cause, Error, Hint, Problem, Result};
 use crate::evaluate::gate::{Clearance, Cleared};
 use crate::evaluate::{self, ProvenRecord, ReferenceBuild, Role, Verdict};
+use crate::freshness;
 use crate::host::Host;
 use crate::progress::Progress;
 use crate::store::{Store, StoreLock};
@@ -20,7 +20,7 @@ pub fn clear(store: &Store, lock: &StoreLock, record: &Record, progress: &dyn Re
         None => prove(store, record, &host, progress)?,
     };
     let workload_keys = store.workload_keys();
-    let host_key = verdict::host_key(&host, &record.plan.gpus);
+    let host_key = freshness::host_key(record, &host);
     let mut holds = store.state()?.verdicts;
     holds.retain(|hold| hold.keeps_build_out() && hold.is_from_workloads(record.key(), host_key, &workload_keys));
     match Clearance::by_choice(&holds) {
@@ -36,7 +36,7 @@ fn require_whole(store: &Store, record: &Record, host: &Host) -> Result<()> {
     let id = &record.build.id;
     let checksum = store.check_files(id)?;
     let Some(cause) = checksum.cause else { return Ok(()) };
-    store.write_record(&record.failed(BuildFailure::damaged(cause.clone(), &checksum.detail), host))?;
+    store.write_record(&freshness::failed(record, BuildFailure::damaged(cause.clone(), &checksum.detail), host))?;
     let hint = match record.build.image {
         Some(_) => Hint::NameOtherImage,
         None => Hint::InstallTag(record.build.tag.to_string()),

@@ -8,6 +8,7 @@ use crate::domain::waivers::Waivers;
 use crate::domain::workload::{State, Workload};
 use crate::error::{Cause, Error, Hint, Problem, Result};
 use crate::evaluate::gate::{Clearance, Doubt, Findings, Gate, NotPassed, Others, Tried};
+use crate::freshness;
 use crate::select::{self, History, Situation};
 
 /// Tries the build on the workloads. Returns its clearance, or the objection that holds it back. An undecided trial is
@@ -130,7 +131,7 @@ fn try_workloads<E: Effects>(
     }
 
     let mut result = if is_active { gate.refresh(workloads) } else { gate.examine(workloads) };
-    let has_proven_workload = workloads.iter().any(|workload| workload.state() == State::Proven);
+    let has_proven_workload = workloads.iter().any(|workload| freshness::state(workload) == State::Proven);
     if result.is_ok()
         && !has_proven_workload
         && let (Some(miniature), Some(active)) = (&miniature, &active)

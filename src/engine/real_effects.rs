@@ -20,6 +20,7 @@ use crate::error::Result;
 use crate::evaluate::gate::{Clearance, Machine};
 use crate::evaluate::{self, subjects};
 use crate::fetch::Location;
+use crate::freshness;
 use crate::gfx::Backend;
 use crate::host::Host;
 use crate::process::Scratch;
@@ -172,7 +173,7 @@ impl Effects for RealEffects<'_> {
     }
 
     fn mark_failed(&mut self, record: &Record, failure: BuildFailure) -> Result<()> {
-        self.site.context.store.write_record(&record.failed(failure, &self.site.host))
+        self.site.context.store.write_record(&freshness::failed(record, failure, &self.site.host))
     }
 
     fn activate(&mut self, passed: Passed<Checked>, clearance: Clearance) -> Result<Record> {

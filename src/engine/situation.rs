@@ -4,10 +4,10 @@ use crate::clock;
 use crate::diagnose::doctor;
 use crate::digest::Key;
 use crate::domain::choices::Choices;
-use crate::domain::verdict::WorkloadKeys;
 use crate::domain::workload::Workload;
 use crate::environment::{self, Inherited};
 use crate::error::{Cause, Error, Hint, Problem, Result};
+use crate::freshness;
 use crate::gfx::Backend;
 use crate::host::{Host, stamp};
 use crate::publisher::Wheel;
@@ -32,7 +32,7 @@ pub fn read(
     let state = store.state()?;
     let mut kept = Vec::new();
     for record in store.kept()? {
-        let is_current = retry == Retry::Never && record.is_current(&host.topology, &host.root);
+        let is_current = retry == Retry::Never && freshness::is_current(&record, &host.topology, &host.root);
         kept.push(Kept { record, is_current });
     }
     let workloads = store.workloads().unwrap_or_default();
@@ -50,7 +50,7 @@ pub fn read(
         stepped_back: state.stepped_back,
         past: PastVerdicts {
             host: host_state(host, &wheels),
-            workloads: WorkloadKeys::new(&store.label(), &workloads),
+            workloads: freshness::workload_keys(&store.label(), &workloads),
             verdicts: if retry == Retry::Never { state.verdicts } else { Vec::new() },
         },
         needed_builds,
@@ -63,14 +63,15 @@ pub fn read(
 /// Hashes everything whose change earns a rejected build another try. That includes the runtimes on offer.
 fn host_state(host: &Host, wheels: &[Wheel]) -> HostState {
     let user = Inherited::for_proof();
-    let mut key = Key::default().with(host.fingerprint()).with_all(wheels.iter().filter_map(|wheel| wheel.sha256));
+    let fingerprint = host.fingerprint();
+    let mut key = Key::default().with(fingerprint).with_all(wheels.iter().filter_map(|wheel| wheel.sha256));
     let others = [environment::VULKAN_MASK, environment::KPACK_FILES, environment::KPACK_FIRST];
     for name in environment::VULKAN_DRIVER_CHOICE.iter().chain(&others) {
         key = key.with_all(user.get(name));
     }
     let libraries =
         Key::default().with(stamp("/etc/ld.so.cache".as_ref())).with_all(user.get(environment::LIBRARY_PATH));
-    HostState { fingerprint: key.finish(), libraries: libraries.finish() }
+    HostState { fingerprint, with_options: key.finish(), libraries: libraries.finish() }
 }
 
 /// Returns the backends that may be used. The error says what keeps the GPU out of reach, and how to fix that.

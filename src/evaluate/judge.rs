@@ -21,6 +21,7 @@ use crate::domain::build::Record;
 use crate::domain::candidate::Expiry;
 use crate::domain::proof::Proof;
 use crate::error::{Cause, Error, Hint, Problem, Result};
+use crate::freshness;
 use crate::gfx::Backend;
 use crate::host::{GpuLoad, Host, Presence, packages};
 use crate::progress::{Progress, Silent};
@@ -160,7 +161,7 @@ pub fn gpu_load(goal: &Goal) -> GpuLoad {
 
 /// Returns an error if a GPU that the build was proven on is out of reach. Nothing can be learnt about the build then.
 pub fn absence(record: &Record, host: &Host) -> Option<Error> {
-    let accept = match record.presence(&host.topology, &host.root) {
+    let accept = match freshness::presence(record, &host.topology, &host.root) {
         Presence::Whole => return None,
         Presence::Partial => Hint::AcceptFewerGpus,
         Presence::Gone => Hint::AcceptLostGpu,

@@ -4,6 +4,7 @@ use super::Proven;
 use crate::domain::build::{Build, Record};
 use crate::domain::choices::Choices;
 use crate::domain::proof::Proof;
+use crate::freshness;
 use crate::host::{Host, Lineup};
 
 /// The record of a build that has passed on the host as it is now.
@@ -23,11 +24,11 @@ impl ProvenRecord {
         // A record with no fingerprint makes the next launch finish the proof.
         let can_be_finished = record.proof < record.wanted && !host.topology.gpus.is_empty();
         if !can_be_finished {
-            record.fingerprint = Some(record.fingerprint_of(&host.topology, &host.root));
+            record.fingerprint = Some(freshness::fingerprint(&record, &host.topology, &host.root));
         }
         if let Some(flaws) = proven.flaws() {
             record.flaws = Some(flaws.to_vec());
-            record.flaws_key = Some(record.key_for_flaws(host, &plan.gpus));
+            record.flaws_key = Some(freshness::flaws_key(&record, host, &plan.gpus));
         }
         Self(record)
     }
@@ -49,7 +50,8 @@ impl ProvenRecord {
 
     /// Reuses a build's last proof, if that passed and the host has not changed since.
     pub fn standing(record: &Record, host: &Host) -> Option<Self> {
-        (record.failure.is_none() && record.is_current(&host.topology, &host.root)).then(|| Self(record.clone()))
+        (record.failure.is_none() && freshness::is_current(record, &host.topology, &host.root))
+            .then(|| Self(record.clone()))
     }
 
     pub fn record(&self) -> &Record {

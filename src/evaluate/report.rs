@@ -7,12 +7,13 @@ use serde::{Deserialize, Serialize};
 
 use crate::checks::{Cases, Check, Fault};
 use crate::digest::Sha256;
-use crate::domain::build::{self, BuildKey};
+use crate::domain::build::BuildKey;
 use crate::domain::facts::Facts;
 use crate::domain::flaw::Flaw;
 use crate::domain::proof::Proof;
 use crate::environment::Plan;
 use crate::error::Cause;
+use crate::freshness;
 use crate::gfx::Gfx;
 use crate::host::Host;
 use crate::trial::build_under_test::CheckedBuild;
@@ -63,7 +64,7 @@ impl Proven {
             plan: self.plan.clone(),
             facts: self.facts.clone(),
             number: number.or(self.facts.number),
-            setup: build::setup(key, &self.plan, &self.host_files, host),
+            setup: freshness::setup(key, &self.plan, &self.host_files, host),
             key,
         }
     }

@@ -9,6 +9,7 @@ use crate::digest::Sha256;
 use crate::domain::build::Record;
 use crate::domain::workload::Workload;
 use crate::error::Result;
+use crate::freshness;
 use crate::host::Host;
 use crate::label::Label;
 use crate::llama::{Line, miniature};
@@ -33,7 +34,7 @@ pub fn of_record(files: BuildFiles, record: &Record, host: &Host) -> Box<dyn Sub
         facts: record.facts.clone(),
         number: record.build.number(&record.facts),
         key: record.key(),
-        setup: record.setup(host),
+        setup: freshness::setup_of(record, host),
     };
     subject(files, build, host)
 }

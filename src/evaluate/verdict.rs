@@ -11,6 +11,7 @@ use crate::clock;
 use crate::domain::build::{BuildFailure, Record};
 use crate::domain::candidate::Expiry;
 use crate::error::{Blame, Cause, Error, Hint};
+use crate::freshness;
 use crate::host::{Host, Pressure};
 
 /// The active build is rejected once it has failed in a transient way on this many days in a row.
@@ -115,7 +116,9 @@ impl Verdict {
     pub fn record(&self, before: &Record, host: &Host) -> Option<Record> {
         match self {
             Self::Passed(proven) => Some(ProvenRecord::again(before, proven, host, &before.choices).record().clone()),
-            Self::Rejected(reason) => reason.is_about_the_build().then(|| before.failed(reason.failure(), host)),
+            Self::Rejected(reason) => {
+                reason.is_about_the_build().then(|| freshness::failed(before, reason.failure(), host))
+            }
             Self::Undecided(obstacle) => obstacle.is_bad_day.then(|| before.after_bad_day(clock::today())),
         }
     }

@@ -10,6 +10,7 @@ use crate::clock;
 use crate::domain::build::{PutOff, Record};
 use crate::error::{Hint, Result};
 use crate::evaluate::{self, Role, Verdict};
+use crate::freshness;
 use crate::host::{Host, Presence, Sysroot, Topology};
 use crate::progress::{Progress, Silent};
 use crate::store::{self, Store};
@@ -42,7 +43,7 @@ pub fn ready(store: &Store, older: Option<Record>, progress: &dyn Progress) -> R
         progress.warn(&format!("the host has changed, and the build could not be checked: {error}"));
         record
     });
-    if record.presence(&topology, &root) != Presence::Whole {
+    if freshness::presence(&record, &topology, &root) != Presence::Whole {
         progress.warn_with(
             &format!("a GPU that build {} was proven on is gone or not permitted", record.build.id),
             Hint::CheckHost,
@@ -67,9 +68,9 @@ fn up_to_date(
     let is_settled = |record: &Record| {
         let is_waiting = |put_off: &PutOff| {
             (put_off.since..put_off.since + put_off.seconds).contains(&clock::seconds_now())
-                && put_off.fingerprint == record.fingerprint_of(topology, root)
+                && put_off.fingerprint == freshness::fingerprint(record, topology, root)
         };
-        record.is_current(topology, root) || record.put_off.as_ref().is_some_and(is_waiting)
+        freshness::is_current(record, topology, root) || record.put_off.as_ref().is_some_and(is_waiting)
     };
     if is_settled(record) {
         return Ok(record.clone());
@@ -97,7 +98,7 @@ fn up_to_date(
 }
 
 pub(super) fn prove(store: &Store, record: &Record, host: &Host, progress: &dyn Progress) -> Result<Record> {
-    let presence = record.presence(&host.topology, &host.root);
+    let presence = freshness::presence(record, &host.topology, &host.root);
     let goal = Goal { depth: Depth::Probe, ..Goal::again(record, host) };
     let verdict = evaluate::judge(&store.build_files(record)?, &goal, Role::Active(record), &Silent)?.verdict;
     let renewed = verdict.record(record, host).unwrap_or(record.clone());
@@ -122,7 +123,7 @@ pub(super) fn prove(store: &Store, record: &Record, host: &Host, progress: &dyn 
 }
 
 fn put_off(record: &Record, host: &Host) -> Record {
-    let fingerprint = record.fingerprint_of(&host.topology, &host.root);
+    let fingerprint = freshness::fingerprint(record, &host.topology, &host.root);
     let before = record.put_off.as_ref().filter(|before| before.fingerprint == fingerprint);
     let seconds = before.map_or(0, |before| before.seconds.saturating_mul(2)).clamp(BACK_OFF[0], BACK_OFF[1]);
     Record { put_off: Some(PutOff { fingerprint, since: clock::seconds_now(), seconds }), ..record.clone() }

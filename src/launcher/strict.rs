@@ -5,9 +5,10 @@ use super::host_change::{self, Ready};
 use crate::diagnose::doctor;
 use crate::domain::build::Record;
 use crate::domain::proof::Proof;
-use crate::domain::verdict::{self, PastVerdict};
+use crate::domain::verdict::PastVerdict;
 use crate::environment::{self, Inherited, masks};
 use crate::error::{Cause, Error, Hint, Problem, Result};
+use crate::freshness;
 use crate::gfx::Backend;
 use crate::host::{Host, Lineup, Presence, Sysroot, Topology};
 use crate::progress::Progress;
@@ -33,7 +34,7 @@ pub fn insist(store: &Store, ready: &mut Ready, user: &Inherited, progress: &dyn
     // A build from an image has never had a GPU to lose.
     let has_none =
         record.proof < Proof::Inference && topology.lineup(record.plan.backend, &record.plan.gpus) == Lineup::default();
-    if has_none || record.presence(topology, &root) != Presence::Whole {
+    if has_none || freshness::presence(record, topology, &root) != Presence::Whole {
         let finding = doctor::access(&host()).into_iter().next();
         let (cause, why) = finding.as_ref().map_or((Cause::NO_ROCM_DEVICE, Problem::GpuMissing), |finding| {
             (finding.cause.clone(), finding.detail.clone().into())
@@ -60,7 +61,7 @@ pub fn insist(store: &Store, ready: &mut Ready, user: &Inherited, progress: &dyn
     }
     // A probe says nothing of files that it does not load, or of the user's own model.
     let is_of_workload = || {
-        let host = verdict::host_key(&host(), &fresh.plan.gpus);
+        let host = freshness::host_key(&fresh, &host());
         let workloads = store.workload_keys();
         let is_against_it = |verdict: &PastVerdict| verdict.is_from_workloads(fresh.key(), host, &workloads);
         store.state().is_ok_and(|state| state.verdicts.iter().any(is_against_it))

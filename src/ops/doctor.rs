@@ -6,6 +6,7 @@ use crate::diagnose::doctor::{Finding, Severity};
 use crate::domain::build::Record;
 use crate::domain::proof::Proof;
 use crate::error::{Cause, Error, Hint, Problem};
+use crate::freshness;
 use crate::host::Host;
 use crate::llama::SERVER;
 use crate::manifests::reports;
@@ -113,7 +114,7 @@ fn active_build(store: &Store, host: &Host, active: &Record) -> Option<Finding> 
     }
     let unproven = |detail: String| Some(Finding::new(Severity::Warning, Cause::UNPROVEN, detail, Hint::Repair));
     match &active.failure {
-        _ if !active.is_current(&host.topology, &host.root) => {
+        _ if !freshness::is_current(active, &host.topology, &host.root) => {
             unproven(format!("the host has changed since build {id} was proven"))
         }
         Some(failure) => fault(Cause::UNPROVEN, format!("build {id} failed its last proof: {}", failure.detail)),

@@ -5,6 +5,7 @@ use crate::engine::report::{self, RunReport};
 use crate::engine::{Context, RealEffects, Search, Site, fastest, situation};
 use crate::error::{Hint, Result};
 use crate::evaluate;
+use crate::freshness;
 use crate::host::{Host, Presence};
 use crate::select::Aim;
 
@@ -52,6 +53,6 @@ fn require_gpu_unless_another_is_named(Site { context, host, choices, .. }: &Sit
     let names_another = choices.backend.is_some_and(|backend| backend != active.plan.backend)
         || !choices.gpus.is_empty()
         || !choices.gfx.is_empty();
-    let is_gone = active.presence(&host.topology, &host.root) == Presence::Gone;
+    let is_gone = freshness::presence(&active, &host.topology, &host.root) == Presence::Gone;
     evaluate::absence(&active, host).filter(|_| is_gone && !names_another).map_or(Ok(()), Err)
 }

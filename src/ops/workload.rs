@@ -10,6 +10,7 @@ use crate::engine::service::ServiceManager;
 use crate::error::{Cause, Error, Hint, Problem, Result};
 use crate::evaluate::gate::{self, Contender, NotPassed, baseline};
 use crate::evaluate::{self, subjects};
+use crate::freshness;
 use crate::label::Label;
 use crate::learning;
 use crate::progress::Unit;
@@ -47,7 +48,7 @@ pub(in crate::ops) fn try_out(store: &Store, access: &GpuAccess, mut new: Worklo
     if let Some(earlier) = &earlier {
         new.standings.clone_from(&earlier.standings);
         new.unit = new.unit.or(earlier.unit.clone().filter(|_| earlier.line == new.line));
-        if new.baseline().is_none() {
+        if freshness::baseline(&new).is_none() {
             new.standings.clear();
         }
     }
@@ -57,7 +58,8 @@ pub(in crate::ops) fn try_out(store: &Store, access: &GpuAccess, mut new: Worklo
         }
         obstacle => obstacle?,
     };
-    let keeps_earlier = new.state() != State::Proven && earlier.is_some_and(|earlier| earlier.state() == State::Proven);
+    let keeps_earlier = freshness::state(&new) != State::Proven
+        && earlier.is_some_and(|earlier| freshness::state(&earlier) == State::Proven);
     Ok(Added { workload: new, has_changed: has_changed && !keeps_earlier, obstacle, keeps_earlier })
 }
 
@@ -69,7 +71,7 @@ fn try_on_active(store: &Store, access: &GpuAccess, workload: &mut Workload) -> 
     };
     let Some(active) = store.active_if_any()?.filter(works) else { return Ok(None) };
     let build = subjects::of_record(store.build_files(&active)?, &active, &host);
-    if workload.state() == State::Proven {
+    if freshness::state(workload) == State::Proven {
         return Ok(None);
     }
     let _working = access.reporter.meter(&format!("trying {} on the active build", workload.name), Unit::Steps);

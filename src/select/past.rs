@@ -9,9 +9,11 @@ use crate::host::Host;
 
 #[derive(Clone, Copy)]
 pub struct HostState {
-    /// The kernel, the GPUs, every ROCm and the Vulkan settings.
+    /// The hash of the kernel, the GPUs and every ROCm.
     pub fingerprint: Sha256,
-    /// The loader's cache and search path.
+    /// The hash of the same, together with the Vulkan settings and the runtimes on offer.
+    pub with_options: Sha256,
+    /// The hash of the loader's cache and search path.
     pub libraries: Sha256,
 }
 
@@ -38,7 +40,7 @@ impl PastVerdicts {
     ) -> Option<PastVerdict> {
         let workload = rejection.workload.as_ref().and_then(|name| self.workloads.of(name));
         let host = if workload.is_some() {
-            host_key(candidate, occasion)
+            self.key_for_workloads(candidate, occasion)
         } else {
             self.key_for_checks(candidate, expiry, occasion)?
         };
@@ -55,10 +57,15 @@ impl PastVerdicts {
     pub(super) fn on(&self, candidate: &Candidate, occasion: &Occasion) -> Vec<&PastVerdict> {
         let Some(build) = candidate.key() else { return Vec::new() };
         let still_counts = |verdict: &&PastVerdict| match verdict.workload {
-            Some(_) => verdict.is_from_workloads(build, host_key(candidate, occasion), &self.workloads),
+            Some(_) => verdict.is_from_workloads(build, self.key_for_workloads(candidate, occasion), &self.workloads),
             None => verdict.host == self.key_for_checks(candidate, verdict.expiry, occasion),
         };
         self.verdicts.iter().filter(|verdict| verdict.build == Some(build)).filter(still_counts).collect()
+    }
+
+    fn key_for_workloads(&self, candidate: &Candidate, occasion: &Occasion) -> Sha256 {
+        let gpus = occasion.choices.scope(occasion.host, candidate.backend).gpus;
+        verdict::host_key(self.host.fingerprint, &occasion.host.topology, &gpus)
     }
 
     /// A verdict of the checks depends on what was asked for, and a hold on the active build too.
@@ -68,7 +75,7 @@ impl PastVerdicts {
         let key = Key::default()
             .with(env!("CARGO_PKG_VERSION"))
             .with(candidate.identity?)
-            .with(self.host.fingerprint)
+            .with(self.host.with_options)
             .with(candidate.backend)
             .with_all(host.topology.select(&scope.gpus))
             .with_all(&scope.targets)
@@ -84,8 +91,4 @@ impl PastVerdicts {
             }
         }
     }
-}
-
-fn host_key(candidate: &Candidate, occasion: &Occasion) -> Sha256 {
-    verdict::host_key(occasion.host, &occasion.choices.scope(occasion.host, candidate.backend).gpus)
 }

@@ -3,11 +3,13 @@
 use std::time::Duration;
 
 use super::{BISECTION, SERVICES, STATE, Store, StoreLock, WORKLOADS, format};
+use crate::domain::build::Record;
 use crate::domain::candidate::{Candidate, Expiry, Rejection};
 use crate::domain::evidence::Evidence;
-use crate::domain::verdict::{self, PastVerdict};
+use crate::domain::verdict::PastVerdict;
 use crate::error::{Cause, Result};
 use crate::folder::delete;
+use crate::freshness;
 use crate::progress::Silent;
 
 /// The version that gave each workload its standings, and put all verdicts into one record.
@@ -76,7 +78,8 @@ impl Store {
         let host = self.host()?;
         let keys = self.workload_keys();
         for workload in self.workloads_file()?.workloads {
-            for record in self.kept()?.iter().filter(|record| workload.wrong_setups().contains(&record.setup(&host))) {
+            let was_wrong = |record: &&Record| workload.wrong_setups().contains(&freshness::setup_of(record, &host));
+            for record in self.kept()?.iter().filter(was_wrong) {
                 let rejection = Rejection {
                     workload: Some(workload.name().clone()),
                     evidence: vec![Evidence::FoundWrong],
@@ -85,7 +88,7 @@ impl Store {
                 let verdict = PastVerdict {
                     build: Some(record.key()),
                     expiry: Expiry::Hold,
-                    host: Some(verdict::host_key(&host, &record.plan.gpus)),
+                    host: Some(freshness::host_key(record, &host)),
                     workload: keys.of(workload.name()),
                     rejection,
                 };

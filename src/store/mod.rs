@@ -35,12 +35,12 @@ use crate::archive::Inventory;
 use crate::checks::Check;
 use crate::digest::Sha256;
 use crate::domain::build::{Build, Record};
-use crate::domain::verdict::WorkloadKeys;
 use crate::error::{Cause, Error, Hint, Problem, Result};
 use crate::evaluate::gate::Cleared;
 use crate::evaluate::workspace::{Staging, Workspace};
 use crate::evaluate::{self, BuildFiles, ProvenRecord};
 use crate::folder::names;
+use crate::freshness;
 use crate::gfx::Backend;
 use crate::label::Label;
 use crate::process::Scratch;
@@ -294,7 +294,7 @@ impl Store {
         self.move_tag(record)?;
         self.point_at(id)?;
         workloads.retain(|workload| !cleared.clearance().gives_up(workload));
-        let keys = WorkloadKeys::new(&self.label(), &workloads);
+        let keys = freshness::workload_keys(&self.label(), &workloads);
         self.write_workloads(lock, workloads)?;
         self.change_state(lock, |state| {
             state.choices = Some(record.choices.clone());

@@ -12,6 +12,7 @@ use crate::domain::verdict::WorkloadKeys;
 use crate::domain::workload::Workload;
 use crate::error::{Cause, Error, Hint, Problem, Result};
 use crate::folder::delete;
+use crate::freshness;
 use crate::host::{Place, Whereabouts};
 use crate::learning::{self, Surroundings};
 use crate::llama::Line;
@@ -60,7 +61,7 @@ impl Store {
 
     /// What this profile's verdicts can be filed under now.
     pub fn workload_keys(&self) -> WorkloadKeys {
-        WorkloadKeys::new(&self.label(), &self.workloads().unwrap_or_default())
+        freshness::workload_keys(&self.label(), &self.workloads().unwrap_or_default())
     }
 
     /// A launcher has no time to read the workloads, so it gets a short list of its own.

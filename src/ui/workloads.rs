@@ -4,6 +4,7 @@ use super::{Page, evidence};
 use crate::domain::speed::Metric;
 use crate::domain::workload::{State, Workload};
 use crate::evaluate::gate::files;
+use crate::freshness;
 use crate::llama::Line;
 use crate::ops::bench::Timing;
 use crate::text;
@@ -19,7 +20,7 @@ pub fn origin(workload: &Workload) -> &'static str {
 }
 
 pub fn state(workload: &Workload) -> &'static str {
-    match workload.state() {
+    match freshness::state(workload) {
         State::Proven => "each update is tried on it",
         State::Untried => "the next update tries it for the first time",
         State::Failing => "it fails on the active build",

@@ -45,6 +45,13 @@ def test_no_two_files_of_a_folder_import_each_other():
         graphlib.TopologicalSorter(used).prepare()
 
 
+def test_domain_and_select_read_nothing_from_the_machine():
+    modules = r"\b(fs|fs_err|env|freshness|learning)::|\b(stamp|now|seconds_now|today)\(\)"
+    methods = r"\.(settings|fingerprint|covers|exists|metadata|rocm_libraries|whereabouts)\(|\bline\.key\("
+    pure = {path: text for path, text in SOURCES.items() if path.parts[0] in ("domain", "select")}
+    assert [path for path, text in pure.items() if re.search(f"{modules}|{methods}", text)] == []
+
+
 def test_only_cli_and_ui_word_a_hint():
     wording = re.compile(r'\.hint\(\s*("|format!)|Hint::Worded\(("|format!)')
     assert [path for path, text in SOURCES.items() if path.parts[0] not in ("cli", "ui") and wording.search(text)] == []

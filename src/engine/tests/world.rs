@@ -14,13 +14,14 @@ use crate::domain::facts::Facts;
 use crate::domain::flaw::Flaw;
 use crate::domain::proof::Proof;
 use crate::domain::state::SteppedBack;
-use crate::domain::verdict::{PastVerdict, WorkloadKeys};
+use crate::domain::verdict::PastVerdict;
 use crate::domain::workload::Workload;
 use crate::engine::{Attempt, Effects, Passed, Reach, Search, update};
 use crate::environment::{Ordering, Plan};
 use crate::error::{Cause, Error, Result};
 use crate::evaluate::RejectReason;
 use crate::evaluate::gate::{Clearance, Machine};
+use crate::freshness;
 use crate::gfx::Backend;
 use crate::host::{Gpu, Host};
 use crate::label::Label;
@@ -177,7 +178,8 @@ impl Effects for &mut World {
         let mut host = Host::default();
         host.topology.gpus.push(Gpu { gfx: "gfx1201".parse().ok(), rocm_index: Some(0), ..Gpu::default() });
         host.os.glibc = Some("2.39".into());
-        let state = HostState { fingerprint: Sha256::of(self.host_changes.to_string()), libraries: Sha256::of("") };
+        let fingerprint = Sha256::of(self.host_changes.to_string());
+        let state = HostState { fingerprint, with_options: fingerprint, libraries: Sha256::of("") };
         Ok(Situation {
             aim,
             host,
@@ -188,7 +190,7 @@ impl Effects for &mut World {
             stepped_back: self.stepped_back.clone(),
             past: PastVerdicts {
                 host: state,
-                workloads: WorkloadKeys::new(&Label::made_from("default"), &self.workloads),
+                workloads: freshness::workload_keys(&Label::made_from("default"), &self.workloads),
                 verdicts: self.remembered.clone(),
             },
             needed_builds: self.workloads()?.iter().flat_map(Workload::needed_builds).collect(),

@@ -10,6 +10,7 @@ use crate::domain::question::Question;
 use crate::domain::reading::WIDEST_LIMIT;
 use crate::domain::standing::{Reference, Standing};
 use crate::error::Cause;
+use crate::freshness;
 use crate::trial::subject::{Purpose, Request, ServerRun};
 
 /// A baseline that the CPU has yet to check. The two steps are apart so that services can run during the second.
@@ -40,7 +41,7 @@ pub fn measure(contender: Contender, max_context: Option<usize>) -> Tried<Unchec
         return Err(NotPassed::Held(wrong));
     }
     let mut baseline =
-        Baseline { interface, left_out: request.left_out, ..run.to_baseline(contender.workload.inputs()) };
+        Baseline { interface, left_out: request.left_out, ..run.to_baseline(freshness::inputs(contender.workload)) };
     if baseline.noise.text == 0.0 {
         baseline.noise.text = noise_from_other_attention(contender, &run)?.unwrap_or(0.0);
     }

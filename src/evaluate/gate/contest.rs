@@ -13,6 +13,7 @@ use crate::domain::job::Times;
 use crate::domain::question::Question;
 use crate::domain::script::{Job, Script};
 use crate::error::Cause;
+use crate::freshness;
 use crate::trial::subject::{Purpose, Request};
 use crate::trial::timings::Timings;
 
@@ -31,7 +32,7 @@ pub struct Challenge {
 pub fn baseline_of(best: Contender) -> Tried<Baseline> {
     let backend = best.build.build().backend;
     if best.workload.reference().is_some_and(|reference| reference.build.backend == backend)
-        && let Some(baseline) = best.workload.baseline()
+        && let Some(baseline) = freshness::baseline(best.workload)
     {
         return Ok(baseline.clone());
     }

@@ -3,12 +3,13 @@
 use crate::domain::evidence::{Evidence, Objection};
 use crate::domain::workload::Workload;
 use crate::error::Cause;
+use crate::freshness;
 use crate::llama::gguf;
 
 /// Returns how many bytes of the files a GPU is to hold, or zero if that is not known.
 pub fn inspect(workload: &Workload) -> Result<u64, Objection> {
     let settings = workload.line.settings();
-    let baseline = workload.baseline();
+    let baseline = freshness::baseline(workload);
     let mut bytes = 0;
     for path in settings.named_files() {
         let Some(file) = path.metadata().ok().filter(|file| file.is_file()) else {

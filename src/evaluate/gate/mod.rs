@@ -32,6 +32,7 @@ use crate::domain::standing::{Failing, Reference, Standing};
 use crate::domain::waivers::Waivers;
 use crate::domain::workload::Workload;
 use crate::error::Cause;
+use crate::freshness;
 use crate::label::Label;
 use crate::trial::subject::{Purpose, Request, Subject};
 use against_reference::AgainstReference;
@@ -138,7 +139,7 @@ impl<'a> Gate<'a> {
     ) -> Tried<Standing> {
         let tried = workload.clone();
         let candidate = Contender { machine: self.machine, workload: &tried, build: self.build };
-        let (Some(reference), Some(baseline)) = (tried.reference(), tried.baseline()) else {
+        let (Some(reference), Some(baseline)) = (tried.reference(), freshness::baseline(&tried)) else {
             let (standing, evidence) = baseline::take(candidate)?;
             self.add_row(Name::Model, &tried, evidence);
             return Ok(standing);
@@ -226,7 +227,7 @@ impl<'a> Gate<'a> {
     fn blocks_nothing(&self, workload: &Workload, why: &Objection) -> bool {
         match workload.failure() {
             Some(known) => known.is_about_answers() || !why.is_about_answers(),
-            None => workload.baseline().is_none() && !why.is_about_answers(),
+            None => freshness::baseline(workload).is_none() && !why.is_about_answers(),
         }
     }
 
@@ -276,7 +277,7 @@ impl<'a> Gate<'a> {
     }
 
     fn changed_interface(&self, workload: &Workload) -> Tried<Vec<Objection>> {
-        let Some(baseline) = workload.baseline() else { return Ok(Vec::new()) };
+        let Some(baseline) = freshness::baseline(workload) else { return Ok(Vec::new()) };
         Ok(differences::of_interface(&baseline.interface, &self.build.interface(workload)?))
     }
 
@@ -318,7 +319,7 @@ impl<'a> Gate<'a> {
 pub fn failing(workload: &Workload, build: &dyn Subject, why: Objection) -> Standing {
     let standing =
         workload.standing().map_or(Standing::untried(build.build()), |known| known.carried_to(build.build()));
-    let failure = Failing { why: why.of(workload), stamp: Some(workload.stamp()) };
+    let failure = Failing { why: why.of(workload), stamp: Some(freshness::stamp(workload)) };
     Standing { setup: Some(build.setup()), failure: Some(failure), ..standing }
 }
 

@@ -16,6 +16,7 @@ use crate::domain::evidence::{Evidence, Objection};
 use crate::domain::standing::Standing;
 use crate::domain::waivers::Waivers;
 use crate::domain::workload::Workload;
+use crate::freshness;
 use crate::label::Label;
 use crate::trial::fault;
 use crate::trial::subject::Subject;
@@ -29,9 +30,10 @@ impl Gate<'_> {
         }
         for index in 0..workloads.len() {
             let workload = &mut workloads[index];
-            workload.renew_stamp();
+            freshness::renew_stamp(workload);
             let is_refused = self.earlier.contains(&(Expiry::StaysBehind, workload.name.clone()));
-            let is_due = workload.baseline().is_some() && !workload.was_tried_on(self.build.setup());
+            let is_due =
+                freshness::baseline(workload).is_some() && !freshness::was_tried_on(workload, self.build.setup());
             if !is_due || is_refused || self.is_left_out(workload) {
                 continue;
             }
@@ -60,7 +62,8 @@ impl Gate<'_> {
             }
             self.try_other_lines(active, &mut workloads[index])?;
             let workload = &workloads[index];
-            if workload.baseline().is_some() || (workload.failure().is_some() && workload.was_tried_on(active.setup()))
+            if freshness::baseline(workload).is_some()
+                || (workload.failure().is_some() && freshness::was_tried_on(workload, active.setup()))
             {
                 continue;
             }

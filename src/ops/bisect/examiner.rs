@@ -10,13 +10,13 @@ use crate::domain::bisection::{Grade, Graded, Stage};
 use crate::domain::build::Record;
 use crate::domain::candidate::Candidate;
 use crate::domain::flaw;
-use crate::domain::verdict::WorkloadKeys;
 use crate::domain::waivers::Waivers;
 use crate::domain::workload::Workload;
 use crate::engine::{self, Attempt, Checked, Effects, Passed, RealEffects};
 use crate::error::{Cause, Error, Hint, Problem, Result};
 use crate::evaluate::gate::{Doubt, Gate, NotPassed, Others};
 use crate::evaluate::{self, Circumstances, Ruling};
+use crate::freshness;
 use crate::label::Label;
 use crate::process::Ending;
 use crate::publisher::Tag;
@@ -35,7 +35,7 @@ pub enum Test {
 impl Test {
     pub fn digest(&self) -> Sha256 {
         match self {
-            Self::Workloads(workloads) => WorkloadKeys::new(&Label::made_from("bisect"), workloads).digest(),
+            Self::Workloads(workloads) => freshness::workload_keys(&Label::made_from("bisect"), workloads).digest(),
             Self::Command(words) => command::digest(words),
         }
     }

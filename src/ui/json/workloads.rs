@@ -9,6 +9,7 @@ use crate::domain::question::Question;
 use crate::domain::speed::{Metric, Speeds};
 use crate::domain::workload::{self, State};
 use crate::error::Cause;
+use crate::freshness;
 use crate::label::Label;
 use crate::ops::bench::Timing;
 use crate::store::Store;
@@ -83,7 +84,7 @@ impl From<&workload::Workload> for Workload {
             withheld: line.withheld,
             folder: super::path(line.folder),
             max_slowdown: workload.max_slowdown,
-            state: workload.state(),
+            state: freshness::state(workload),
             failure: workload
                 .failure()
                 .map(|why| WorkloadFailure { cause: why.cause.clone(), detail: evidence::objection(why) }),

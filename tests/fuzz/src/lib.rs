@@ -30,6 +30,8 @@ pub mod evaluate;
 pub mod fetch;
 #[path = "../../../src/folder.rs"]
 pub mod folder;
+#[path = "../../../src/freshness/mod.rs"]
+pub mod freshness;
 #[path = "../../../src/gfx.rs"]
 pub mod gfx;
 #[path = "../../../src/host/mod.rs"]
