@@ -30,11 +30,11 @@ pub fn choose(search: &mut Search<RealEffects>) -> Result<Option<Winner<Checked>
             return Ok(rocm.or(vulkan));
         }
     };
-    let Tally { total, wins, refusals } = compare(search, &rocm, &vulkan)?;
-    let Times { best: rocm_seconds, contender: vulkan_seconds } = total;
-    let is_fast_enough =
-        if usual == Backend::Vulkan { vulkan_seconds <= rocm_seconds } else { wins > 0 && total.is_gain() };
-    let mut winner = if is_fast_enough && refusals == 0 { vulkan } else { rocm };
+    let (on_usual, on_other) = if usual == Backend::Rocm { (rocm, vulkan) } else { (vulkan, rocm) };
+    let Tally { total, wins, refusals } = compare(search, &on_usual, &on_other)?;
+    let mut winner = if wins > 0 && refusals == 0 && total.is_gain() { on_other } else { on_usual };
+    let (rocm_seconds, vulkan_seconds) =
+        if usual == Backend::Rocm { (total.best, total.contender) } else { (total.contender, total.best) };
 
     let fastest = winner.passed.candidate.backend;
     search.effects.site.choices.backend = (fastest != usual).then_some(fastest);
@@ -53,27 +53,27 @@ fn best_of(search: &mut Search<RealEffects>, backend: Backend) -> Result<Option<
     best
 }
 
-/// How Vulkan did against ROCm over all the workloads.
+/// How the other backend did against the usual one over all the workloads.
 struct Tally {
     total: Times,
     wins: usize,
-    /// The number of workloads that Vulkan fails, or answers differently.
+    /// The number of workloads that the other backend fails, or answers differently.
     refusals: usize,
 }
 
-fn compare(search: &Search<RealEffects>, rocm: &Winner<Checked>, vulkan: &Winner<Checked>) -> Result<Tally> {
+fn compare(search: &Search<RealEffects>, usual: &Winner<Checked>, other: &Winner<Checked>) -> Result<Tally> {
     let effects = &search.effects;
     let progress = effects.site.context.progress;
-    let on_rocm = effects.subject(&rocm.passed);
-    let on_vulkan = effects.subject(&vulkan.passed);
+    let on_usual = effects.subject(&usual.passed);
+    let on_other = effects.subject(&other.passed);
     let mut workloads = effects.workloads()?;
     workloads.retain(|workload| workload.failure().is_none() && workload.line.settings().names_model());
 
     let mut tally = Tally { total: Times { best: 0.0, contender: 0.0 }, wins: 0, refusals: 0 };
     for workload in &workloads {
         progress.working(&format!("timing `{}` on ROCm and on Vulkan", workload.name));
-        let best = Contender { machine: effects.machine(), workload, build: &*on_rocm };
-        let contender = Contender { build: &*on_vulkan, ..best };
+        let best = Contender { machine: effects.machine(), workload, build: &*on_usual };
+        let contender = Contender { build: &*on_other, ..best };
         let challenge =
             contest::baseline_of(best).and_then(|baseline| contest::challenge(best, &baseline, contender, USUAL_JOB));
         match challenge {
@@ -84,7 +84,8 @@ fn compare(search: &Search<RealEffects>, rocm: &Winner<Checked>, vulkan: &Winner
             }
             Ok(Challenge { times: None, outcome }) => {
                 if let Err(why) = outcome {
-                    progress.warn(&format!("on Vulkan, {}", effects.describe(&why.of(workload))));
+                    let title = other.passed.candidate.title();
+                    progress.warn(&format!("on {title}, {}", effects.describe(&why.of(workload))));
                 }
                 tally.refusals += 1;
             }

@@ -5,6 +5,7 @@ import os
 import pytest
 
 from helpers import rocm
+from rig import models
 from rig.bundles import Bundle
 from rig.world import NOBODY
 
@@ -140,6 +141,15 @@ def test_an_apu_that_needs_an_override_takes_vulkan_and_stays_on_it(steam_deck):
     assert steam_deck.json("update")["build"]["tag"].startswith("b10060")
     assert not steam_deck.json("update")["changed"] and not has_fetched_rocm(steam_deck)
     assert steam_deck.json("install", "--backend", "rocm")["build"]["backend"] == "rocm"
+
+
+@pytest.mark.parametrize(("fault", "winner"), [("slow-97", "vulkan"), ("slow-50", "rocm")])
+def test_such_an_apu_leaves_vulkan_only_for_a_clear_gain(steam_deck, fault, winner):
+    tools = ("llama-server",)
+    steam_deck.release(10050, Bundle("gfx103X", fault, tools=tools), Bundle("vulkan", tools=tools))
+    steam_deck.json("install")
+    steam_deck.json("workload", "add", "chat", "--", "-m", models.random_model(), *models.FLAGS)
+    assert steam_deck.json("install", "--fastest")["build"]["backend"] == winner
 
 
 def test_such_an_apu_falls_back_on_rocm_until_there_is_a_vulkan_build(steam_deck):
