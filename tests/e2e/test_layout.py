@@ -46,7 +46,7 @@ def test_no_two_files_of_a_folder_import_each_other():
 
 
 def test_domain_and_select_read_nothing_from_the_machine():
-    modules = r"\b(fs|fs_err|env|freshness|learning)::|\b(stamp|now|seconds_now|today)\(\)"
+    modules = r"\b(fs|fs_err|env|freshness|learning)::|\bstamp\(|\b(now|seconds_now|today)\(\)"
     methods = r"\.(settings|fingerprint|covers|exists|metadata|rocm_libraries|whereabouts)\(|\bline\.key\("
     pure = {path: text for path, text in SOURCES.items() if path.parts[0] in ("domain", "select")}
     assert [path for path, text in pure.items() if re.search(f"{modules}|{methods}", text)] == []
