@@ -18,6 +18,9 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+# gfxup exits with this code when it could not get a reliable result.
+UNDECIDED = 3
+
 
 @dataclass(frozen=True)
 class Change:
@@ -59,8 +62,7 @@ LINES = {
 @dataclass
 class Verdict:
     change: Change
-    is_taken: bool
-    cause: str
+    ending: str
     distance: dict[str, Any]
     seconds: float
 
@@ -74,7 +76,8 @@ class Trials:
     def run(self, *words: object) -> Any:
         variables = {**os.environ, "GFXUP_HOME": str(self.scratch / "store"), "GFXUP_NO_AGREEMENT": "1"}
         command = [str(self.gfxup), "--offline", "--json", *map(str, words)]
-        return json.loads(subprocess.run(command, cwd=self.models, env=variables, capture_output=True).stdout)
+        done = subprocess.run(command, cwd=self.models, env=variables, capture_output=True)
+        return {**json.loads(done.stdout), "exit_code": done.returncode}
 
     def offer(self, script: str) -> Any:
         """The script runs for the trained model alone, so that the probe still passes."""
@@ -106,8 +109,17 @@ class Trials:
             evidence = [one for row in answer["checks"] for one in row["evidence"]]
             distances = [one for one in evidence if one["kind"] == "distance" and one["from"] == "baseline"]
             farthest: dict[str, Any] = max(distances, key=lambda one: one["value"] / one["limit"], default={})
-            yield Verdict(change, answer["ok"], (answer["error"] or {}).get("cause", ""), farthest, seconds)
+            yield Verdict(change, ending_of(answer), farthest, seconds)
             self.run("use", reference)
+
+
+def ending_of(answer: dict[str, Any]) -> str:
+    """An undecided trial has the same causes as a hold, but says nothing about the change, so it is marked."""
+    if answer["ok"]:
+        return "taken"
+    if answer["exit_code"] == UNDECIDED:
+        return f"undecided: {' '.join(answer['error']['message'].split())}"
+    return str(answer["error"]["cause"])
 
 
 def spoil_projector(models: Path) -> None:
@@ -131,8 +143,8 @@ def main(arguments: list[str]) -> None:
                 figures = (
                     f"{found['question']} {found['value']:.3f} of {found['limit']:.3f}" if found else "no distance"
                 )
-                ending = "taken" if verdict.is_taken else verdict.cause
-                print(model, verdict.change.words, figures, ending, f"{verdict.seconds:.0f} s", sep="\t", flush=True)
+                seconds = f"{verdict.seconds:.0f} s"
+                print(model, verdict.change.words, figures, verdict.ending, seconds, sep="\t", flush=True)
 
 
 if __name__ == "__main__":
