@@ -158,8 +158,7 @@ def test_root_sends_a_service_only_a_key_that_the_service_could_read_itself(one_
     with world.spawn("/usr/bin/python3", "-c", EAVESDROPPER, port, *flags, stdout=subprocess.PIPE, text=True) as server:
         wait_for(lambda: is_listening(port))
         world.user = None
-        with rig_systemd.control_group_of(server.pid) as group:
-            world.tool("systemctl", f"printf 'LoadState=loaded\\nActiveState=active\\nControlGroup={group}\\n'")
+        with rig_systemd.mock_unit(world, server.pid, "ActiveState=active"):
             world.release(10060, rocm())
             world.json("update", "--service", "llama", "--now", code=None)
             server.kill()

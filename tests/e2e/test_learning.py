@@ -8,6 +8,7 @@ from pathlib import Path
 import pytest
 
 from helpers import LINE, WRONG, adding, check, on_model, rocm, update, workloads
+from rig import systemd as rig_systemd
 from rig.bundles import Bundle
 from rig.stand_ins import stand_in
 from rig.world import NOBODY, wait_for
@@ -200,7 +201,7 @@ def test_root_runs_a_line_as_the_owner_of_its_note(one_gpu):
     assert set((one_gpu.home / "who").read_text().split()) == {str(NOBODY)}
 
 
-@pytest.mark.skipif(os.geteuid() != 0, reason="it takes root")
+@pytest.mark.skipif(not rig_systemd.is_possible(), reason="it takes root and a control group")
 def test_what_a_services_user_notes_in_their_cache_runs_as_that_user(one_gpu):
     world = one_gpu
     (world.home / ".cache").mkdir()
@@ -211,10 +212,10 @@ def test_what_a_services_user_notes_in_their_cache_runs_as_that_user(one_gpu):
     launch(world, "llama-server", *LINE)
     world.user = None
     assert not workloads(world)
-    # This manager's unit is stopped, and takes in every process.
-    world.tool("systemctl", "printf 'LoadState=loaded\\nUser=nobody\\nControlGroup=/\\n'")
     world.release_changed(10060, rocm(), on_model('id -u >>"$HOME/who"'))
-    assert update(world, "--service", "llama") == (10060, [])
+    # The unit's process shows gfxup where the user's cache is.
+    with world.spawn("sleep", "infinity") as process, rig_systemd.mock_unit(world, process.pid, "User=nobody"):
+        assert update(world, "--service", "llama") == (10060, [])
     assert set((world.home / "who").read_text().split()) == {str(NOBODY)}
 
 

@@ -23,12 +23,16 @@ def is_possible() -> bool:
 
 
 @contextlib.contextmanager
-def control_group_of(pid: int) -> Iterator[str]:
-    """Moves a process into a new control group, as a unit's would be. The process must end before the block does."""
+def mock_unit(world: World, pid: int, *properties: str) -> Iterator[None]:
+    """Has a mock `systemctl` show a unit that holds one process, which is killed at the end of the block.
+
+    The process gets a control group of its own, because gfxup sends requests to every listener in a unit's group."""
     folder = Path(tempfile.mkdtemp(prefix="gfxup-rig-", dir=control_groups()[0]))
     (folder / "cgroup.procs").write_text(str(pid))
+    shown = ["LoadState=loaded", f"ControlGroup=/{folder.name}", *properties]
+    world.tool("systemctl", f"printf '%s\\n' {' '.join(shown)}")
     try:
-        yield f"/{folder.name}"
+        yield
     finally:
         (folder / "cgroup.kill").write_text("1")
         wait_for(lambda: not (folder / "cgroup.procs").read_text())
